@@ -1,0 +1,44 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Room for two paths of PATH_MAX and the words around them. */
+static _Thread_local char message[9216];
+
+static void compose(const char *tail, const char *format, va_list arguments)
+{
+    /* The arguments and the tail may point into the current message. */
+    char text[sizeof(message)];
+    int length = vsnprintf(text, sizeof(text), format, arguments);
+
+    if (tail && length >= 0 && (size_t)length < sizeof(text))
+        snprintf(text + length, sizeof(text) - length, ": %s", tail);
+    memcpy(message, text, strlen(text) + 1);
+}
+
+void error_set(int cause, const char *format, ...)
+{
+    int saved = errno;
+    va_list arguments;
+
+    va_start(arguments, format);
+    compose(cause ? strerror(cause) : NULL, format, arguments);
+    va_end(arguments);
+    errno = saved;
+}
+
+void error_prefix(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    compose(message, format, arguments);
+    va_end(arguments);
+}
+
+const char *error_message(void)
+{
+    return message;
+}

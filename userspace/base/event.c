@@ -1,0 +1,51 @@
+#include "base/event.h"
+
+#include "base/arena.h"
+#include "base/text.h"
+
+const char *event_kind_name(enum event_kind kind)
+{
+    static const char *const names[] = {
+        [EVENT_FILE] = "file",           [EVENT_EXEC] = "exec", [EVENT_DNS] = "dns",
+        [EVENT_CONNECT] = "connect",     [EVENT_HTTP] = "http", [EVENT_SECRET] = "secret",
+        [EVENT_LIFECYCLE] = "lifecycle",
+    };
+
+    return names[kind];
+}
+
+const char *verdict_name(enum verdict verdict)
+{
+    return verdict == VERDICT_ALLOW ? "allow" : "deny";
+}
+
+json_t *json_text(const char *text)
+{
+    SCOPED_FREE char *escaped = text ? text_escape(text) : NULL;
+
+    return escaped ? json_string_nocheck(escaped) : NULL;
+}
+
+json_t *json_time(struct timespec time)
+{
+    char seconds[32];
+    struct tm parts;
+
+    if (!gmtime_r(&time.tv_sec, &parts) || !strftime(seconds, sizeof(seconds), "%FT%T", &parts))
+        return NULL;
+    return json_sprintf("%s.%06ldZ", seconds, time.tv_nsec / 1000);
+}
+
+json_t *event_to_json(const struct event *event, const char *sandbox)
+{
+    struct timespec time = event->time;
+
+    if (time.tv_sec == 0)
+        clock_gettime(CLOCK_REALTIME, &time);
+    return json_pack("{so ss ss ss so* so so so* so* so*}", "time", json_time(time), "sandbox",
+                     sandbox, "kind", event_kind_name(event->kind), "verdict",
+                     verdict_name(event->verdict), "operation", json_text(event->operation),
+                     "target", json_text(event->target), "rule", json_text(event->rule), "remedy",
+                     json_text(event->remedy), "pid", event->pid ? json_integer(event->pid) : NULL,
+                     "program", json_text(event->program));
+}

@@ -1,0 +1,59 @@
+/* What every boundary reports, in one form. docs/events.md describes the fields. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+#include <time.h>
+
+#include "base/macros.h"
+
+enum event_kind {
+    EVENT_FILE,
+    EVENT_EXEC,
+    EVENT_DNS,
+    EVENT_CONNECT,
+    EVENT_HTTP,
+    EVENT_SECRET,
+    EVENT_LIFECYCLE,
+};
+
+enum verdict {
+    VERDICT_ALLOW,
+    VERDICT_DENY,
+};
+
+/* The strings are borrowed for the length of the call that delivers the event. */
+struct event {
+    struct timespec time; /* zero means now */
+    enum event_kind kind;
+    enum verdict verdict;
+    const char *operation; /* what was tried: "read", "rename", "connect" */
+    const char *target;
+    const char *rule;    /* "file:line", the flag as typed, or a default's name */
+    const char *remedy;  /* the smallest change that would allow it, or null */
+    pid_t pid;           /* 0 where unknown */
+    const char *program; /* null where unknown */
+};
+
+struct event_sink {
+    void (*deliver)(void *context, const struct event *event);
+    void *context;
+};
+
+static inline void event_emit(const struct event_sink *sink, const struct event *event)
+{
+    if (sink && sink->deliver)
+        sink->deliver(sink->context, event);
+}
+
+const char *event_kind_name(enum event_kind kind);
+const char *verdict_name(enum verdict verdict);
+
+/* Null when out of memory. */
+json_t *event_to_json(const struct event *event, const char *sandbox);
+
+/* Any bytes as an escaped JSON string; null for null. */
+json_t *json_text(const char *text);
+
+/* RFC 3339 in UTC, to the microsecond. */
+json_t *json_time(struct timespec time);

@@ -1,0 +1,148 @@
+#include "base/fd.h"
+
+#include <limits.h>
+#include <linux/openat2.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void fd_close(int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+void dir_close(DIR **dir)
+{
+    if (*dir)
+        closedir(*dir);
+    *dir = NULL;
+}
+
+int fd_write_all(int fd, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)data + done, size - done);
+
+        if (written >= 0)
+            done += written;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return fail_errno("cannot write");
+    }
+    return 0;
+}
+
+int fd_read_all(struct arena *arena, int fd, size_t limit, struct blob *out)
+{
+    size_t size = 0, capacity = 4096;
+    char *data = arena_alloc(arena, capacity, 1);
+
+    NEED(data);
+    for (;;) {
+        if (size + 1 == capacity)
+            TRY(vec_grow(arena, &data, &capacity, 1));
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, data + size, capacity - size - 1));
+        if (got < 0)
+            return fail_errno("cannot read it");
+        if (got == 0)
+            break;
+        size += got;
+        if (size > limit)
+            return fail(EFBIG, "it is larger than the limit of %zu KiB", limit / 1024);
+    }
+    *out = (struct blob){data, size};
+    return 0;
+}
+
+int file_read(int dir, const char *path, char *buffer, size_t size)
+{
+    SCOPED_FD fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    ssize_t length = fd < 0 ? -1 : read(fd, buffer, size - 1);
+
+    if (length < 0)
+        return fail_errno("cannot read %s", path);
+    if (length > 0 && buffer[length - 1] == '\n')
+        length--;
+    buffer[length] = '\0';
+    return (int)length;
+}
+
+int file_write(int dir, const char *path, const char *text)
+{
+    SCOPED_FD fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
+
+    if (fd < 0 || write(fd, text, strlen(text)) < 0)
+        return fail_errno("cannot write %s", path);
+    return 0;
+}
+
+static int open_short(int dir, const char *path, int flags)
+{
+    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+
+    return (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
+}
+
+int open_exact(int dir, const char *path, int flags)
+{
+    SCOPED_FD reached = -1;
+    const char *rest = path;
+
+    while (strnlen(rest, PATH_MAX) == PATH_MAX) {
+        const char *cut = memrchr(rest, '/', PATH_MAX);
+        char part[PATH_MAX];
+
+        if (!cut || cut == rest)
+            break;
+        memcpy(part, rest, cut - rest);
+        part[cut - rest] = '\0';
+        dir = open_short(dir, part, O_PATH | O_DIRECTORY);
+        fd_close(&reached);
+        if (dir < 0)
+            return fail_errno("cannot open %s", path);
+        reached = dir;
+        rest = cut + 1;
+    }
+    int fd = open_short(dir, rest, flags);
+    return fd < 0 ? fail_errno("cannot open %s", path) : fd;
+}
+
+DIR *dir_open(int dir, const char *path)
+{
+    SCOPED_FD fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+
+    if (stream)
+        fd_take(&fd);
+    return stream;
+}
+
+struct dirent *dir_next(DIR *dir)
+{
+    struct dirent *entry;
+
+    do {
+        errno = 0;
+        entry = readdir(dir);
+    } while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+    return entry;
+}
+
+mode_t dir_entry_type(DIR *dir, const struct dirent *entry)
+{
+    struct stat status;
+
+    if (entry->d_type != DT_UNKNOWN)
+        return DTTOIF(entry->d_type);
+    if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    return status.st_mode & S_IFMT;
+}

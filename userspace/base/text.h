@@ -1,0 +1,41 @@
+/* Strings: comparison, spelling hints, and safe display. */
+#pragma once
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+static inline bool text_is(const char *text, const char *other)
+{
+    return strcmp(text, other) == 0;
+}
+
+/* What follows `prefix` in `text`, or null if it does not start so. */
+const char *text_after(const char *text, const char *prefix);
+bool text_ends_with(const char *text, const char *suffix);
+
+/* Whether `word` is one of the words in `list`, which `separator` divides. */
+bool text_has_word(const char *list, char separator, const char *word);
+
+/* Keeps the nearest of the spellings that it is offered. */
+struct spelling {
+    const char *typed;
+    const char *nearest;
+    size_t distance;
+};
+
+void spelling_offer(struct spelling *spelling, const char *candidate);
+
+/*
+ * A copy that is valid UTF-8 and cannot steer a terminal: control characters, characters that
+ * reorder text, and bytes that are not UTF-8 become \xNN, and a backslash is doubled.
+ * The caller frees it. Null when out of memory.
+ */
+char *text_escape(const char *text);
+
+/* Writes one escaped line. */
+void print_line(FILE *stream, const char *format, ...) PRINTF(2, 3);
+
+/* One line for the user, on standard error. */
+#define say(...) print_line(stderr, "bailey: " __VA_ARGS__)

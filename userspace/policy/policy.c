@@ -1,0 +1,125 @@
+#include "policy/policy.h"
+
+#include <ctype.h>
+#include <limits.h>
+
+#include "base/text.h"
+#include "policy/address.h"
+#include "policy/values.h"
+
+const char *rule_kind_key(enum rule_kind kind)
+{
+    static const char *const keys[] = {
+        [RULE_READ] = "files.read",
+        [RULE_WRITE] = "files.write",
+        [RULE_READONLY] = "files.readonly",
+        [RULE_DENY] = "files.deny",
+        [RULE_EXEC_ALLOW] = "exec.allow",
+        [RULE_EXEC_DENY] = "exec.deny",
+        [RULE_NET_ALLOW] = "net.allow",
+        [RULE_NET_DENY] = "net.deny",
+        [RULE_SYSTEM_PROGRAMS] = "baseline.programs",
+        [RULE_SYSTEM_LIBRARIES] = "baseline.libraries",
+        [RULE_SYSTEM_FILES] = "baseline.etc",
+        [RULE_SYSTEM_DEVICES] = "baseline.devices",
+        [RULE_PRIVATE] = "baseline.private",
+    };
+
+    return keys[kind];
+}
+
+static const struct {
+    const char *key;
+    int (*parse)(const char *text, uint64_t *value);
+} settings[SETTING_COUNT] = {
+    [SETTING_LEVEL] = {"level", parse_level},
+    [SETTING_STRICT] = {"strict", parse_boolean},
+    [SETTING_MODE] = {"mode", parse_mode},
+    [SETTING_SUBSTRATE] = {"substrate", parse_substrate},
+    [SETTING_EXEC_SYSTEM] = {"exec.system", parse_boolean},
+    [SETTING_EXEC_WRITABLE] = {"baseline.writable_programs", parse_boolean},
+    [SETTING_MEMORY] = {"limits.memory", parse_memory},
+    [SETTING_CPUS] = {"limits.cpus", parse_cpus},
+    [SETTING_PIDS] = {"limits.pids", parse_pids},
+    [SETTING_DISK] = {"limits.disk", parse_disk},
+    [SETTING_TIMEOUT] = {"limits.timeout", parse_duration},
+};
+
+const char *setting_key(enum setting_id id)
+{
+    return settings[id].key;
+}
+
+int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin)
+{
+    uint64_t value;
+
+    TRY(settings[id].parse(text, &value));
+    if (origin.layer >= policy->settings[id].origin.layer)
+        policy->settings[id] = (struct setting){value, text, origin};
+    return 0;
+}
+
+int policy_add_variable(struct policy *policy, struct variable variable)
+{
+    if (!*variable.name || strpbrk(variable.name, "= \t\r\n"))
+        return fail(EINVAL, "'%s' is not a variable's name", variable.name);
+    VEC_EACH (old, &policy->variables) {
+        if (!text_is(old->name, variable.name))
+            continue;
+        if (variable.origin.layer >= old->origin.layer)
+            *old = variable;
+        return 0;
+    }
+    if (policy->variables.count == POLICY_RULES_MAX)
+        return fail(E2BIG, "a policy may set at most %d variables", POLICY_RULES_MAX);
+    return VEC_PUSH(policy->arena, &policy->variables, variable);
+}
+
+/* Refuses spellings that would be taken literally, and so protect or grant nothing. */
+static int check_path(const char *text)
+{
+    size_t length = strlen(text);
+    const char *brace = strchr(text, '{'), *comma = brace ? strchr(brace, ',') : NULL;
+
+    if (length == 0)
+        return fail(EINVAL, "the path is empty");
+    if (length >= PATH_MAX)
+        return fail(ENAMETOOLONG, "the path is longer than %d bytes", PATH_MAX - 1);
+    if (isspace((unsigned char)text[0]) || isspace((unsigned char)text[length - 1]))
+        return fail(EINVAL, "'%s' starts or ends with white space", text);
+    if (text[0] == '~' && text[1] && text[1] != '/')
+        return fail(EINVAL, "'%s': only ~ and ~/ stand for a home folder", text);
+    if (text[0] == '$')
+        return fail(EINVAL, "'%s': variables are not expanded; use ~ or a full path", text);
+    if (text[0] == '!')
+        return fail(EINVAL, "'%s': a rule cannot be negated; use deny or readonly", text);
+    if (strstr(text, "://"))
+        return fail(EINVAL, "'%s' is a URL, where a path is needed", text);
+    if (strchr(text, '\\') && !strchr(text, '/'))
+        return fail(EINVAL, "'%s': write paths with forward slashes", text);
+    if ((comma && strchr(comma, '}')) || (strchr(text, '*') && strpbrk(text, "?[")))
+        return fail(EINVAL, "'%s': the only wildcards are * and **; write a rule for each", text);
+    return 0;
+}
+
+int policy_add_rule(struct policy *policy, struct rule rule)
+{
+    struct address_rule address;
+
+    if (rule_is_net(rule.kind))
+        TRY(address_rule_parse(rule.text, rule.kind == RULE_NET_ALLOW, &address));
+    else if (rule.origin.layer != LAYER_BASELINE)
+        TRY(check_path(rule.text));
+    if (rule.origin.layer != LAYER_BASELINE && policy->written_rules++ == POLICY_RULES_MAX)
+        return fail(E2BIG, "a policy may have at most %d rules", POLICY_RULES_MAX);
+    TRY(VEC_PUSH(policy->arena, &policy->rules, rule));
+    return policy_rule_number(policy, &policy->rules.at[policy->rules.count - 1]);
+}
+
+const struct rule *policy_rule(const struct policy *policy, unsigned number)
+{
+    if (number < BLY_RULE_FIRST || number - BLY_RULE_FIRST >= policy->rules.count)
+        return NULL;
+    return &policy->rules.at[number - BLY_RULE_FIRST];
+}

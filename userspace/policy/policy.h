@@ -1,0 +1,120 @@
+/* A policy as it was written: rules and settings from the level, files and flags, joined. */
+#pragma once
+
+#include "base/arena.h"
+#include "tables.h"
+
+#define POLICY_BYTES_MAX (4 << 20)
+#define POLICY_RULES_MAX 10000
+#define POLICY_NESTING_MAX 32
+
+/* Who set something. For a single value a later layer beats an earlier one. */
+enum layer {
+    LAYER_UNSET,
+    LAYER_BASELINE,
+    LAYER_FILE,
+    LAYER_FLAG,
+};
+
+struct origin {
+    enum layer layer;
+    const char *label; /* "file:line", the flag as typed, or "baseline:NAME" */
+};
+
+enum rule_kind {
+    RULE_READ,
+    RULE_WRITE,
+    RULE_READONLY,
+    RULE_DENY,
+    RULE_EXEC_ALLOW,
+    RULE_EXEC_DENY,
+    RULE_NET_ALLOW,
+    RULE_NET_DENY,
+    /* Only the baseline has these. */
+    RULE_SYSTEM_PROGRAMS,
+    RULE_SYSTEM_LIBRARIES,
+    RULE_SYSTEM_FILES,
+    RULE_SYSTEM_DEVICES,
+    RULE_PRIVATE,
+};
+
+struct rule {
+    enum rule_kind kind;
+    const char *text;
+    struct origin origin;
+};
+
+enum level {
+    LEVEL_LOW,
+    LEVEL_MEDIUM,
+};
+
+enum setting_id {
+    SETTING_LEVEL,
+    SETTING_STRICT,
+    SETTING_MODE,
+    SETTING_SUBSTRATE,
+    SETTING_EXEC_SYSTEM,
+    SETTING_EXEC_WRITABLE,
+    SETTING_MEMORY,  /* bytes; 0 is half of the host's */
+    SETTING_CPUS,    /* thousandths of a CPU; 0 is no limit */
+    SETTING_PIDS,    /* processes and threads */
+    SETTING_DISK,    /* bytes in /workspace */
+    SETTING_TIMEOUT, /* milliseconds; 0 is no limit */
+    SETTING_COUNT,
+};
+
+struct setting {
+    uint64_t value;
+    const char *text;
+    struct origin origin;
+};
+
+struct variable {
+    const char *name;
+    const char *value; /* null takes the caller's */
+    struct origin origin;
+};
+
+struct policy {
+    struct arena *arena;
+    VEC(struct rule) rules;
+    size_t written_rules; /* those that are not the baseline's */
+    struct setting settings[SETTING_COUNT];
+    VEC(struct variable) variables;
+    strings files; /* the policy files that were read */
+};
+
+static inline uint64_t policy_value(const struct policy *policy, enum setting_id id)
+{
+    return policy->settings[id].value;
+}
+
+/* Each checks the text, which must outlive the policy. Callers add where it came from. */
+int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin);
+int policy_add_variable(struct policy *policy, struct variable variable);
+
+/* Returns the number by which tables and events know the new rule. */
+int policy_add_rule(struct policy *policy, struct rule rule);
+
+/* Null for a decision that no rule makes. */
+const struct rule *policy_rule(const struct policy *policy, unsigned number);
+
+static inline uint16_t policy_rule_number(const struct policy *policy, const struct rule *rule)
+{
+    return BLY_RULE_FIRST + (rule - policy->rules.at);
+}
+
+/* The key under which a policy file has it, such as "files.deny" or "limits.memory". */
+const char *rule_kind_key(enum rule_kind kind);
+const char *setting_key(enum setting_id id);
+
+static inline bool rule_restricts(enum rule_kind kind)
+{
+    return kind == RULE_READONLY || kind == RULE_DENY || kind == RULE_EXEC_DENY;
+}
+
+static inline bool rule_is_net(enum rule_kind kind)
+{
+    return kind == RULE_NET_ALLOW || kind == RULE_NET_DENY;
+}
