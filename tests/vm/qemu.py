@@ -22,6 +22,8 @@ KERNEL_ARGUMENTS = (
     "nowatchdog", "no_timer_check", "tsc=reliable",
     # Each of these saves emulated work that no test depends on.
     "mitigations=off", "cryptomgr.notests",
+    # Routing interrupts through ACPI takes over a second, and virtio uses MSI-X anyway.
+    "acpi=noirq",
 )
 
 KERNEL_FAULT = re.compile(r"^\[ *\d+\.\d+\] ((?:BUG:|kernel BUG|Oops|Kernel panic).*)", re.M)
