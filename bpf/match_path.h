@@ -9,10 +9,10 @@
 
 struct bly_match {
     struct bly_table table;
-    __u32 at;     /* position in the tree; 0 once the path has left it */
-    __u32 last;   /* the deepest node reached, whose rules cover the path */
-    __u16 state;  /* of the pattern automaton */
-    __u16 broken; /* too deep, or a table could not be read: nothing is allowed */
+    __u32 at;              /* position in the tree; 0 once the path has left it */
+    __u32 last;            /* the deepest node reached, whose rules cover the path */
+    __u16 state;           /* of the pattern automaton */
+    __u16 broken;          /* too deep, or a table could not be read: nothing is allowed */
     struct bly_node found; /* the patterns matched so far; after bly_finish(), all that holds */
 };
 
@@ -24,7 +24,7 @@ union bly_chunk {
 
 BLY_INLINE void bly_start(struct bly_match *match)
 {
-    match->at = match->last = match->table.layout.root;
+    match->at = match->last = BLY_ROOT_NODE;
     match->state = match->table.layout.rows ? BLY_STATE_START : BLY_STATE_DEAD;
     match->broken = 0;
     match->found = (struct bly_node){0};
@@ -100,7 +100,7 @@ BLY_INLINE void bly_step(struct bly_match *match, const union bly_chunk *chunk, 
 /* Ends the path. `found` then holds its rules, and what the tree has below it. */
 BLY_INLINE void bly_finish(struct bly_match *match)
 {
-    bly_gather(match, match->last, match->at != 0);
+    bly_gather(match, match->table.layout.nodes + match->last, match->at != 0);
 }
 
 BLY_INLINE __u16 bly_restriction(const struct bly_node *found, int anywhere, int granted)

@@ -13,10 +13,10 @@
 #define BLY_INLINE static inline __attribute__((always_inline))
 
 #define BLY_CELLS_PER_PAGE 16
-#define BLY_CHUNK 16        /* bytes of a name in one key */
-#define BLY_NAME_MAX 255    /* bytes in a name */
-#define BLY_DEPTH_MAX 1024  /* names in a path; anything deeper is denied */
-#define BLY_PROBES_MAX 32   /* cells that one lookup may try */
+#define BLY_CHUNK 16         /* bytes of a name in one key */
+#define BLY_NAME_MAX 255     /* bytes in a name */
+#define BLY_DEPTH_MAX 1024   /* names in a path; anything deeper is denied */
+#define BLY_PROBES_MAX 32    /* cells that one lookup may try */
 #define BLY_STATES_MAX 32768 /* rows of the pattern automaton */
 
 /* Decisions that no rule of a policy makes. The policy's own rules are numbered after them. */
@@ -53,7 +53,6 @@ enum bly_node_flag {
     BLY_NODE_GRANTED = 1,    /* in a grant or a private folder, not one of the system's */
     BLY_NODE_PASSAGE = 2,    /* a folder on the way to something visible, so it may be listed */
     BLY_NODE_EXEC_BELOW = 4, /* an exec rule names something below */
-    BLY_NODE_BRANCH = 8,     /* some rule names something below */
 };
 
 /* What holds at a node of the path tree, or where a name ends in the pattern automaton. */
@@ -71,6 +70,7 @@ struct bly_entry {
     __u64 unused;
 };
 
+#define BLY_ROOT_NODE 1
 #define BLY_SCOPE_MORE 0x40000000U /* the name goes on after this chunk */
 #define BLY_SCOPE_NET 0x80000000U
 
@@ -94,12 +94,12 @@ union bly_page {
 struct bly_layout {
     __u32 hash_mask;
     __u32 hash_seed;
-    __u32 root;          /* cell of the path tree's root node */
-    __u32 rows;          /* page of state 0; 0 when there are no patterns */
-    __u32 row_nodes;     /* cell of the automaton's first node */
-    __u32 prefixes;      /* cell where the prefix lengths start: IPv4's, then IPv6's */
+    __u32 nodes;     /* cell of the path tree's node 0; the root is node 1 */
+    __u32 rows;      /* page of state 0; 0 when there are no patterns */
+    __u32 row_nodes; /* cell of the automaton's first node */
+    __u32 prefixes;  /* cell where the prefix lengths start: IPv4's, then IPv6's */
     __u16 prefix_count[2];
-    __u32 slot;          /* in the kernel, which of the node's tables this is */
+    __u32 slot; /* in the kernel, which of the node's tables this is */
 };
 
 _Static_assert(sizeof(union bly_cell) == 32, "cell size");

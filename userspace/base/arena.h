@@ -41,7 +41,7 @@ int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size);
     })
 
 #define VEC_EACH(item, vec)                                                                        \
-    for (__typeof__((vec)->at) item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
+    for (__typeof__(&*(vec)->at) item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
 
 static inline void free_scoped(void *pointer)
 {

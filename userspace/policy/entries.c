@@ -46,8 +46,7 @@ static int grow(struct entries *entries)
     return 0;
 }
 
-int entries_get(struct entries *entries, const __u64 key[2], uint32_t scope,
-                struct bly_entry **out)
+int entries_get(struct entries *entries, const __u64 key[2], uint32_t scope, struct bly_entry **out)
 {
     struct bly_entry *cell = find(entries, key, scope);
 

@@ -76,6 +76,14 @@ int policy_add_variable(struct policy *policy, struct variable variable)
     return VEC_PUSH(policy->arena, &policy->variables, variable);
 }
 
+int policy_check_use(const char *name)
+{
+    if (!strpbrk(name, "/."))
+        return fail(ENOTSUP, "'%s': presets are not supported yet; give a policy file's path",
+                    name);
+    return 0;
+}
+
 /* Refuses spellings that would be taken literally, and so protect or grant nothing. */
 static int check_path(const char *text)
 {

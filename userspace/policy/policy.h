@@ -94,6 +94,9 @@ static inline uint64_t policy_value(const struct policy *policy, enum setting_id
 int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin);
 int policy_add_variable(struct policy *policy, struct variable variable);
 
+/* Whether `use` can take this name. */
+int policy_check_use(const char *name);
+
 /* Returns the number by which tables and events know the new rule. */
 int policy_add_rule(struct policy *policy, struct rule rule);
 

@@ -1,0 +1,79 @@
+# `make` builds build/bailey. `make help` lists the other targets.
+
+VERSION := 0.1.0
+BUILD ?= build
+CLANG ?= clang
+INIT_CC ?= musl-gcc
+CFLAGS ?= -O2 -g
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
+	$(if $(filter -O0,$(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+LANGUAGE := -std=gnu17 -D_GNU_SOURCE -Iuserspace -iquote bpf -iquote $(BUILD) \
+	-DBUILD_DIR='"$(BUILD)"' -DBAILEY_VERSION='"$(VERSION)"'
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP
+LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
+LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd
+
+BPF_LANGUAGE := -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
+
+SOURCES := $(wildcard $(addprefix userspace/,$(addsuffix /*.c,base policy enforce sandbox))) \
+	userspace/init/channel.c
+CLI_SOURCES := $(wildcard userspace/cli/*.c)
+BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c))
+FILTERS := $(BUILD)/seccomp/with-memfd.bpf $(BUILD)/seccomp/without-memfd.bpf
+
+objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean help
+
+all: $(BUILD)/bailey ## build the programs
+
+$(BUILD)/bailey: $(call objects,obj,$(CLI_SOURCES) $(SOURCES))
+	$(LINK) -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+# What is built into the program, in every kind of build.
+embedding = $(foreach kind,obj sanitized fuzzing,$(BUILD)/$(kind)/userspace/$(1).o)
+$(call embedding,policy/merge): $(wildcard policy/*.yaml policy/levels/*.yaml)
+$(call embedding,enforce/programs): $(BPF_OBJECTS) $(BUILD)/bpf_version.h
+$(call embedding,enforce/confine): $(FILTERS)
+$(call embedding,sandbox/native): $(BUILD)/init/bailey-init
+
+# BTF needs -g. The rest of the debugging data is dropped, and no path of the build is kept.
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_LANGUAGE) $(WARNINGS) -O2 -g -fdebug-compilation-dir=. -c -o $@ $<
+	llvm-strip --strip-debug $@
+
+$(BUILD)/bpf_version.h: $(BPF_OBJECTS)
+	printf '#define BPF_VERSION "v1-%.16s"\n' "$$(cat $^ | sha256sum)" >$@
+
+$(BUILD)/seccomp/generate: userspace/enforce/seccomp/generate.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -o $@ $< -lseccomp
+
+$(BUILD)/seccomp/%.bpf: $(BUILD)/seccomp/generate
+	$< $* >$@
+
+# Every sandbox has a copy of the init, so it is linked against a small C library.
+$(BUILD)/init/bailey-init: $(wildcard userspace/init/*.[ch])
+	@mkdir -p $(@D)
+	$(INIT_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -ffunction-sections -Wl,--gc-sections \
+		-o $@ $(filter %.c,$^)
+
+# The folder itself stays, since in a sandbox it may be a mount point.
+clean: ## remove what was built
+	rm -rf $(BUILD)/*
+
+help: ## show this list
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile mk/*.mk | expand -t 14
+
+include $(wildcard mk/*.mk)
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/* How user space ties a table to a cgroup. */
+#pragma once
+
+#include "tables.h"
+
+#define BLY_SLOTS 16384   /* bindings at one time */
+#define BLY_LEVELS_MAX 32 /* how deep a bound cgroup may lie */
+#define BLY_RING_BYTES (128 * 1024)
+
+enum bly_binding_flag {
+    BLY_BIND_FILES = 1,
+    BLY_BIND_NET = 2,
+    BLY_BIND_REPORT_ALLOWED = 4, /* programs and connections that are allowed are events too */
+    BLY_BIND_MEMORY_FILES_RUN = 8,
+};
+
+/* Keyed by the id of a cgroup, and in force for all below it. */
+struct bly_binding {
+    struct bly_layout layout;
+    __u64 cgroup;
+    __u32 flags;
+    __u32 unused;
+};
+
+_Static_assert(sizeof(struct bly_binding) == 48, "binding size");

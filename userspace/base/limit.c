@@ -1,0 +1,17 @@
+#include "base/limit.h"
+
+#include <sys/resource.h>
+
+static struct rlimit original;
+
+void descriptor_limit_raise(void)
+{
+    if (getrlimit(RLIMIT_NOFILE, &original) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){original.rlim_max, original.rlim_max});
+}
+
+void descriptor_limit_restore(void)
+{
+    if (original.rlim_max)
+        setrlimit(RLIMIT_NOFILE, &original);
+}

@@ -1,0 +1,83 @@
+#include "cli/holds.h"
+
+#include "base/event.h"
+#include "base/fd.h"
+#include "base/text.h"
+
+static bool shares_limit(const struct hold *hold, const struct hold *other)
+{
+    return hold_is_written(other) && other->limit == hold->limit;
+}
+
+void holds_warn(const struct plan *plan)
+{
+    VEC_EACH (hold, &plan->holds) {
+        const struct hold *first = plan->holds.at;
+        size_t others = 0;
+
+        if (!hold_is_written(hold) || hold->status != STATUS_PARTIAL)
+            continue;
+        while (!shares_limit(hold, first))
+            first++;
+        if (first != hold)
+            continue;
+        VEC_EACH (other, &plan->holds)
+            others += other != hold && shares_limit(hold, other);
+        if (others)
+            say("partial: %s and %zu more: %s", hold->origin.label, others, hold->limit);
+        else
+            say("partial: %s: %s", hold->origin.label, hold->limit);
+    }
+}
+
+void holds_print(const struct plan *plan, bool written)
+{
+    VEC_EACH (hold, &plan->holds) {
+        if (hold_is_written(hold) != written)
+            continue;
+        if (hold->origin.layer == LAYER_FLAG)
+            print_line(stdout, "  %-11s %s [%s]", status_name(hold->status), hold->origin.label,
+                       hold->enforcer);
+        else
+            print_line(stdout, "  %-11s %s: %s [%s]", status_name(hold->status), hold->origin.label,
+                       hold->text, hold->enforcer);
+        if (hold->limit)
+            print_line(stdout, "  %-11s   %s", "", hold->limit);
+    }
+}
+
+json_t *holds_to_json(const struct plan *plan)
+{
+    json_auto_t *list = json_array();
+
+    VEC_EACH (hold, &plan->holds)
+        if (json_array_append_new(
+                list, json_pack("{so ss so sb ss ss ss*}", "rule", json_text(hold->origin.label),
+                                "key", hold->key, "value", json_text(hold->text), "baseline",
+                                !hold_is_written(hold), "status", status_name(hold->status),
+                                "enforcer", hold->enforcer, "limit", hold->limit)) < 0)
+            return NULL;
+    return json_incref(list);
+}
+
+json_t *strings_to_json(const strings *list)
+{
+    json_auto_t *array = json_array();
+
+    VEC_EACH (text, list)
+        if (json_array_append_new(array, json_text(*text)) < 0)
+            return NULL;
+    return json_incref(array);
+}
+
+int json_write(int fd, json_t *value)
+{
+    SCOPED_FREE char *text =
+        value ? json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) : NULL;
+
+    json_decref(value);
+    NEED(text);
+    size_t length = strlen(text);
+    text[length] = '\n';
+    return fd_write_all(fd, text, length + 1);
+}

@@ -1,0 +1,27 @@
+/* Where a run's events go: to the audit file, and into a tally of denials. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/event.h"
+
+struct denial {
+    struct event event; /* the first of its kind */
+    uint64_t count;
+};
+
+struct journal {
+    struct arena *arena;
+    const char *sandbox;
+    int audit; /* -1 for none */
+    size_t audit_bytes;
+    int audit_error;
+    VEC(struct denial) denials; /* the distinct ones, up to a limit */
+    uint64_t denial_count;
+    uint64_t lost;
+};
+
+/* An event_sink's function, for a journal. */
+void journal_deliver(void *context, const struct event *event);
+
+/* A few lines on standard error, if there were any denials. */
+void journal_summarise(const struct journal *journal);

@@ -1,0 +1,212 @@
+#include "cli/options.h"
+
+#include "base/text.h"
+#include "policy/merge.h"
+
+struct option;
+typedef int option_reader(struct options *options, const struct option *option, const char *value,
+                          struct origin origin);
+
+struct option {
+    const char *name;
+    const char *value; /* its name in the help; null if the option takes none */
+    unsigned groups;
+    option_reader *read; /* null for a feature that is not there yet */
+    int id;
+    const char *help;
+};
+
+#define READER(name)                                                                               \
+    static int name(struct options *options, __attribute__((unused)) const struct option *option,  \
+                    __attribute__((unused)) const char *value,                                     \
+                    __attribute__((unused)) struct origin origin)
+
+READER(read_rule)
+{
+    return policy_add_rule(&options->policy, (struct rule){option->id, value, origin});
+}
+
+READER(read_setting)
+{
+    return policy_set(&options->policy, option->id, value ? value : "true", origin);
+}
+
+READER(read_policy)
+{
+    return policy_merge_file(&options->policy, value);
+}
+
+READER(read_use)
+{
+    TRY(policy_check_use(value));
+    return policy_merge_file(&options->policy, value);
+}
+
+static bool looks_like_key(const char *name)
+{
+    static const char *const words[] = {"KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL"};
+
+    ARRAY_EACH (word, words)
+        if (strcasestr(name, *word))
+            return true;
+    return false;
+}
+
+READER(read_env)
+{
+    const char *equals = strchrnul(value, '=');
+    const char *name = arena_strndup(options->policy.arena, value, equals - value);
+
+    NEED(name);
+    if (looks_like_key(name))
+        say("warning: --env %s looks like a key, and the command can read it", name);
+    return policy_add_variable(&options->policy,
+                               (struct variable){name, *equals ? equals + 1 : NULL, origin});
+}
+
+static int set_once(const char **slot, const char *value)
+{
+    if (*slot)
+        return fail(EINVAL, "it can be given only once");
+    if (!*value)
+        return fail(EINVAL, "the path is empty");
+    *slot = value;
+    return 0;
+}
+
+READER(read_input)
+{
+    return set_once(&options->input, value);
+}
+
+READER(read_output)
+{
+    return set_once(&options->outputs[option->id], value);
+}
+
+READER(read_json)
+{
+    options->json = true;
+    return 0;
+}
+
+READER(read_help)
+{
+    options->help = true;
+    return 0;
+}
+
+static const struct option table[] = {
+    {"policy", "FILE", OPTIONS_POLICY, read_policy, 0, "read a policy file; also -p"},
+    {"use", "FILE", OPTIONS_POLICY, read_use, 0, "join another policy file"},
+    {"level", "low|medium", OPTIONS_POLICY, read_setting, SETTING_LEVEL,
+     "the baseline; medium by default"},
+    {"strict", NULL, OPTIONS_POLICY, read_setting, SETTING_STRICT,
+     "refuse a rule that is only partly enforced here"},
+    {"read", "PATH", OPTIONS_POLICY, read_rule, RULE_READ, "let it read a file or folder"},
+    {"write", "PATH", OPTIONS_POLICY, read_rule, RULE_WRITE, "let it read and write one"},
+    {"deny", "PATTERN", OPTIONS_POLICY, read_rule, RULE_DENY, "deny paths, whatever allows them"},
+    {"exec", "PATH", OPTIONS_POLICY, read_rule, RULE_EXEC_ALLOW,
+     "let a program, or those in a folder, run"},
+    {"allow", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_ALLOW, "allow an address or network"},
+    {"env", "NAME[=VALUE]", OPTIONS_POLICY, read_env, 0, "set a variable, or pass on yours"},
+    {"timeout", "TIME", OPTIONS_POLICY, read_setting, SETTING_TIMEOUT, "end it after 30s, 5m, ..."},
+    {"memory", "SIZE", OPTIONS_POLICY, read_setting, SETTING_MEMORY, "limit memory: 512M, 2G, ..."},
+    {"cpus", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_CPUS, "limit CPU use: 0.5, 2, ..."},
+    {"pids", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_PIDS, "limit processes and threads"},
+    {"substrate", "native", OPTIONS_POLICY, read_setting, SETTING_SUBSTRATE, "what it runs on"},
+    {"secret", "NAME@HOST", OPTIONS_POLICY, NULL, 0, NULL},
+    {"image", "PATH", OPTIONS_POLICY, NULL, 0, NULL},
+    {"publish", "HOSTPORT:PORT", OPTIONS_RUN, NULL, 0, NULL},
+    {"review", NULL, OPTIONS_RUN, NULL, 0, NULL},
+    {"in", "PATH", OPTIONS_RUN, read_input, 0, "copy a file, or a folder's content, to /workspace"},
+    {"out", "DIR", OPTIONS_RUN, read_output, OUTPUT_FOLDER,
+     "copy the regular files of /workspace here at the end"},
+    {"audit", "FILE", OPTIONS_RUN, read_output, OUTPUT_AUDIT, "append events, as JSON Lines"},
+    {"report", "FILE", OPTIONS_RUN, read_output, OUTPUT_REPORT,
+     "write the task's receipt, as JSON"},
+    {"json", NULL, OPTIONS_QUERY, read_json, 0, "answer in JSON"},
+    {"help", NULL, ~0U, read_help, 0, "show this help; also -h"},
+};
+
+static int find_option(unsigned groups, const char *name, const struct option **out)
+{
+    struct spelling spelling = {.typed = name};
+
+    ARRAY_EACH (option, table) {
+        if (!(option->groups & groups))
+            continue;
+        *out = option;
+        if (text_is(option->name, name))
+            return option->read ? 0 : fail(ENOTSUP, "--%s is not supported yet", name);
+        spelling_offer(&spelling, option->name);
+    }
+    return fail(EINVAL, "unknown option --%s; did you mean --%s?", name, spelling.nearest);
+}
+
+static int apply(struct options *options, const struct option *option, const char *value)
+{
+    /* A variable's value may be a key, which must stay out of every message. */
+    int shown = value ? (int)strcspn(value, option->read == read_env ? "=" : "") : 0;
+    const char *label = arena_printf(options->policy.arena, "--%s%s%.*s", option->name,
+                                     value ? " " : "", shown, value ? value : "");
+
+    NEED(label);
+    int result = option->read(options, option, value, (struct origin){LAYER_FLAG, label});
+    if (result >= 0)
+        return 0;
+    return option->read == read_policy ? result : fail_within(result, "--%s", option->name);
+}
+
+/* Reads the option at **cursor, and leaves *cursor on the last word that it used. */
+static int read_option(struct options *options, unsigned groups, char ***cursor)
+{
+    const char *word = **cursor, *name = word + 2, *value = NULL;
+    const struct option *option;
+
+    if (text_is(word, "-h")) {
+        name = "help";
+    } else if (word[1] == 'p') {
+        name = "policy";
+        value = word[2] ? word + 2 : NULL;
+    } else if (word[1] != '-') {
+        return fail(EINVAL, "unknown option %s", word);
+    } else if ((value = strchr(name, '='))) {
+        NEED(name = arena_strndup(options->policy.arena, name, value++ - name));
+    }
+    TRY(find_option(groups, name, &option));
+    if (value && !option->value)
+        return fail(EINVAL, "--%s takes no value", name);
+    if (!value && option->value) {
+        value = *++*cursor;
+        if (!value || text_is(value, "--"))
+            return fail(EINVAL, "--%s needs a value: %s", name, option->value);
+    }
+    return apply(options, option, value);
+}
+
+int options_parse(struct options *options, unsigned groups, int argc, char **argv)
+{
+    bool ended = false;
+
+    NEED(options->words = arena_alloc(options->policy.arena, argc + 1, sizeof(char *)));
+    for (char **cursor = argv; *cursor; cursor++) {
+        if (!ended && text_is(*cursor, "--")) {
+            ended = true;
+        } else if (!ended && **cursor == '-' && (*cursor)[1]) {
+            TRY(read_option(options, groups, &cursor));
+        } else {
+            options->words[options->word_count++] = *cursor;
+            ended |= (groups & OPTIONS_RUN) != 0;
+        }
+    }
+    return 0;
+}
+
+void options_print_help(FILE *stream, unsigned groups)
+{
+    ARRAY_EACH (option, table)
+        if ((option->groups & groups) && option->help)
+            fprintf(stream, "  --%s %-*s %s\n", option->name, 18 - (int)strlen(option->name),
+                    option->value ? option->value : "", option->help);
+}

@@ -1,0 +1,87 @@
+/* `bailey policy why`: asks the same table, through the same matcher, as the kernel does. */
+#include <unistd.h>
+
+#include "base/event.h"
+#include "base/text.h"
+#include "cli/holds.h"
+#include "cli/verbs.h"
+#include "policy/address.h"
+#include "policy/decide.h"
+#include "policy/explain.h"
+#include "policy/merge.h"
+
+struct answer {
+    const char *operation, *target, *flag;
+    struct bly_verdict verdict;
+};
+
+static int ask_connect(const struct plan *plan, const char *text, struct answer *answer)
+{
+    char target[DESTINATION_TEXT_SIZE];
+    struct bly_destination to;
+
+    TRY(destination_parse(text, &to));
+    destination_format(&to, target);
+    NEED(answer->target = arena_strdup(plan->arena, target));
+    answer->flag = "--allow";
+    answer->verdict = bly_is_loopback(&to.address) ? bly_allow(BLY_RULE_LOOPBACK)
+                                                   : bly_decide_net(&plan->table, &to);
+    return 0;
+}
+
+static int ask_path(const struct plan *plan, const char *text, enum bly_effect wanted,
+                    struct answer *answer)
+{
+    if (!text)
+        return fail(ENOENT, "no program of that name is on PATH; for a file here, write ./NAME");
+    TRY(resolve_target(plan->arena, &plan->resolved, plan->caller, text, &answer->target));
+    answer->flag = explain_flag(wanted);
+    answer->verdict = decide_path(&plan->table, answer->target, wanted);
+    return 0;
+}
+
+static int ask(struct policy *policy, const struct caller *caller, const char *text,
+               struct answer *answer)
+{
+    /* A program's name is asked about as `bailey run` would take it. */
+    bool by_name = text_is(answer->operation, "exec") && !strchr(text, '/');
+    struct plan plan;
+
+    TRY(policy_merge_baseline(policy));
+    TRY(plan_compile(policy, caller, &(struct request){.command = by_name ? text : NULL}, &plan));
+    if (text_is(answer->operation, "connect"))
+        return ask_connect(&plan, text, answer);
+    if (text_is(answer->operation, "exec"))
+        return ask_path(&plan, by_name ? plan.resolved.program : text, BLY_EXEC, answer);
+    return ask_path(&plan, text, text_is(answer->operation, "read") ? BLY_READ : BLY_WRITE, answer);
+}
+
+int verb_policy_why(struct options *options, const struct caller *caller)
+{
+    struct policy *policy = &options->policy;
+    struct answer answer = {.operation = options->words[0]};
+    const char *remedy = NULL;
+
+    if (options->word_count != 2 || !*options->words[1] ||
+        !text_has_word("read write exec connect", ' ', answer.operation))
+        return fail(EINVAL, "why needs read, write, exec or connect, and then a target");
+    TRY(ask(policy, caller, options->words[1], &answer));
+
+    unsigned number = answer.verdict.rule;
+    const char *verdict = verdict_name(answer.verdict.allowed ? VERDICT_ALLOW : VERDICT_DENY);
+    if (!answer.verdict.allowed)
+        NEED(remedy = explain_remedy(policy->arena, policy, number, answer.flag, answer.target));
+    if (options->json) {
+        TRY(json_write(STDOUT_FILENO,
+                       json_pack("{ss ss so so so*}", "verdict", verdict, "operation",
+                                 answer.operation, "target", json_text(answer.target), "rule",
+                                 json_text(explain_rule(policy, number)), "remedy",
+                                 json_text(remedy))));
+    } else {
+        print_line(stdout, "%s: %s %s (%s)", verdict, answer.operation, answer.target,
+                   explain_rule(policy, number));
+        if (remedy)
+            print_line(stdout, "remedy: %s", remedy);
+    }
+    return !answer.verdict.allowed;
+}

@@ -1,0 +1,74 @@
+#include "cli/receipt.h"
+
+#include "cli/holds.h"
+#include "policy/digest.h"
+
+static const char *const outcome_names[] = {
+    [OUTCOME_ERROR] = "error",
+    [OUTCOME_EXITED] = "exited",
+    [OUTCOME_SIGNALED] = "signaled",
+    [OUTCOME_TIMEOUT] = "timeout",
+    [OUTCOME_OUT_OF_MEMORY] = "out-of-memory",
+    [OUTCOME_NOT_PERMITTED] = "not-permitted",
+    [OUTCOME_NOT_FOUND] = "not-found",
+};
+
+static json_t *known(int64_t figure)
+{
+    return figure < 0 ? json_null() : json_integer(figure);
+}
+
+static json_t *describe_usage(const struct usage *usage)
+{
+    return json_pack("{so so so so so}", "peak_memory_bytes", known(usage->peak_memory),
+                     "peak_pids", known(usage->peak_pids), "cpu_microseconds",
+                     known(usage->cpu_time), "oom_kills", known(usage->oom_kills), "forks_refused",
+                     known(usage->forks_refused));
+}
+
+static json_t *describe_denials(const struct journal *journal)
+{
+    json_auto_t *list = json_array();
+
+    VEC_EACH (denial, &journal->denials) {
+        json_t *entry = event_to_json(&denial->event, journal->sandbox);
+
+        if (json_array_append_new(list, entry) < 0 ||
+            json_object_set_new(entry, "count", json_integer((json_int_t)denial->count)) < 0)
+            return NULL;
+    }
+    return json_incref(list);
+}
+
+static double seconds_since(struct timespec start)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)(now.tv_sec - start.tv_sec) + (double)(now.tv_nsec - start.tv_nsec) / 1e9;
+}
+
+int receipt_write(int fd, const struct receipt *receipt)
+{
+    const struct result *result = &receipt->result;
+    const struct plan *plan = receipt->plan;
+    char digest[POLICY_DIGEST_SIZE];
+
+    TRY(policy_digest(receipt->policy, digest));
+    /* Only the program: its arguments may hold a secret. */
+    json_t *object = json_pack(
+        "{si ss so so sf si ss so* so* ss so so sI so s[] s[] so sI s{sb sb}}", "version", 1,
+        "sandbox", receipt->sandbox->id, "program", json_text(receipt->command[0]), "started",
+        json_time(receipt->started), "seconds", seconds_since(receipt->started), "exit_code",
+        result->exit_code, "outcome", outcome_names[result->outcome], "signal",
+        result->signal ? json_integer(result->signal) : NULL, "error", json_text(receipt->error),
+        "policy_hash", digest, "rules", plan ? holds_to_json(plan) : json_array(), "denials",
+        describe_denials(receipt->journal), "denial_count",
+        (json_int_t)receipt->journal->denial_count, "unobserved",
+        plan ? strings_to_json(&plan->unobserved) : json_array(), "hosts_reached", "secrets_used",
+        "resources", describe_usage(&receipt->sandbox->usage), "events_lost",
+        (json_int_t)receipt->journal->lost, "teardown", "checked", true, "clean", receipt->clean);
+
+    int written = json_write(fd, object);
+    return written < 0 ? fail_within(written, "the receipt") : 0;
+}

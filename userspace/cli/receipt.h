@@ -1,0 +1,19 @@
+/* The receipt of a task. docs/events.md describes its fields. */
+#pragma once
+
+#include "cli/journal.h"
+#include "sandbox/sandbox.h"
+
+struct receipt {
+    const struct sandbox *sandbox;
+    const struct policy *policy;
+    const struct plan *plan; /* null if the run failed before there was one */
+    const struct journal *journal;
+    char *const *command;
+    struct timespec started;
+    struct result result;
+    const char *error; /* why bailey failed or refused, or null */
+    bool clean;        /* teardown left nothing behind */
+};
+
+int receipt_write(int fd, const struct receipt *receipt);

@@ -1,0 +1,241 @@
+/* `bailey run`: one task in one sandbox, from its arguments to its receipt. */
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/holds.h"
+#include "cli/receipt.h"
+#include "cli/verbs.h"
+#include "policy/decide.h"
+#include "policy/explain.h"
+#include "policy/merge.h"
+#include "sandbox/exit_codes.h"
+#include "sandbox/native.h"
+#include "sandbox/transfer.h"
+
+struct run {
+    struct arena *arena;
+    struct options *options;
+    const struct caller *caller;
+    struct machine machine;
+    struct plan plan;
+    struct journal journal;
+    struct event_sink sink;
+    struct sandbox sandbox;
+    struct receipt receipt;
+    int report, destination, signals;
+};
+
+static int open_output(const struct run *run, const char *path, int flags, int *fd)
+{
+    if (!path)
+        return 0;
+    ACCESS_FILES_AS(run->caller->uid, run->caller->gid);
+    *fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0666);
+    return *fd < 0 ? fail_errno("cannot write %s", path) : 0;
+}
+
+/* They are opened first, so that a task is not run only to lose its results. */
+static int open_outputs(struct run *run)
+{
+    const char *const *outputs = run->plan.resolved.outputs;
+
+    TRY(open_output(run, outputs[OUTPUT_REPORT], O_TRUNC, &run->report));
+    TRY(open_output(run, outputs[OUTPUT_AUDIT], O_APPEND, &run->journal.audit));
+    if (outputs[OUTPUT_FOLDER])
+        TRY(run->destination = transfer_open_destination(&run->plan, outputs[OUTPUT_FOLDER]));
+    return 0;
+}
+
+static int make_plan(struct run *run)
+{
+    struct request request = {.command = run->options->words[0]};
+
+    TRY(policy_merge_baseline(&run->options->policy));
+    TRY(machine_open(run->arena, run->caller, &run->machine));
+    TRY(sandboxes_sweep(&run->machine));
+    request.state_folder = run->machine.state.path;
+    memcpy(request.outputs, run->options->outputs, sizeof(request.outputs));
+    TRY(plan_compile(&run->options->policy, run->caller, &request, &run->plan));
+    TRY(open_outputs(run));
+    TRY(machine_probe(run->arena, &run->machine));
+    TRY(plan_for_host(&run->plan, &run->machine.host));
+    run->receipt.plan = &run->plan;
+    return plan_accept(&run->plan);
+}
+
+/* From here on a signal goes to the command, and bailey stays to clean up. */
+static int catch_signals(struct run *run)
+{
+    static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                    SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    ARRAY_EACH (number, passed_on) {
+        struct sigaction current;
+
+        /* What nohup has us ignore stays ignored. */
+        if (sigaction(*number, NULL, &current) == 0 && current.sa_handler != SIG_IGN)
+            sigaddset(&signals, *number);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    run->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (run->signals < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0)
+        return fail_errno("cannot catch signals");
+    return 0;
+}
+
+/* A mount refuses a program without an event, so the table is asked why. */
+static int explain_not_started(struct run *run)
+{
+    const struct resolved *resolved = &run->plan.resolved;
+    struct result *result = &run->receipt.result;
+    const char *name = run->options->words[0], *path = resolved->real_program;
+
+    if (result->outcome == OUTCOME_NOT_FOUND && (!path || resolved_shows(resolved, path))) {
+        say("%s: %s", name, path ? "its interpreter was not found" : "not found");
+        return 0;
+    }
+    if (result->outcome == OUTCOME_NOT_PERMITTED) {
+        NEED(path = path_join(run->arena, resolved->cwd, resolved->program));
+        TRY(resolve_target(run->arena, resolved, run->caller, path, &path));
+    }
+    struct bly_verdict verdict = decide_path(&run->plan.table, path, BLY_EXEC);
+    if (result->outcome == OUTCOME_NOT_FOUND)
+        verdict = bly_deny(BLY_RULE_DEFAULT);
+    *result = (struct result){OUTCOME_NOT_PERMITTED, EXIT_NOT_PERMITTED, 0, result->error};
+    say("%s: may not run: %s", name,
+        verdict.allowed ? strerror(result->error) : "the policy denies it");
+    if (verdict.allowed || run->journal.denial_count)
+        return 0;
+    const struct policy *policy = run->plan.policy;
+    event_emit(&run->sink,
+               &(struct event){
+                   .kind = EVENT_EXEC,
+                   .verdict = VERDICT_DENY,
+                   .operation = "exec",
+                   .target = path,
+                   .rule = explain_rule(policy, verdict.rule),
+                   .remedy = explain_remedy(run->arena, policy, verdict.rule, "--exec", path),
+               });
+    return 0;
+}
+
+static int run_task(struct run *run)
+{
+    const struct resolved *resolved = &run->plan.resolved;
+    struct result *result = &run->receipt.result;
+
+    TRY(make_plan(run));
+    if (!resolved->program) {
+        *result = (struct result){OUTCOME_NOT_FOUND, EXIT_NOT_FOUND, 0, ENOENT};
+        return explain_not_started(run);
+    }
+    TRY(catch_signals(run));
+    run->sandbox.report_allowed = run->journal.audit >= 0;
+    TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine, &native_substrate));
+    TRY(plan_accept(&run->plan));
+    holds_warn(&run->plan);
+    TRY(sandbox_claim(&run->sandbox, &(struct claim){.input = run->options->input}));
+    TRY(sandbox_exec(&run->sandbox,
+                     &(struct command){.program = resolved->program,
+                                       .folder = resolved->cwd,
+                                       .arguments = run->options->words,
+                                       .environment = &resolved->environment,
+                                       .streams = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO},
+                                       .signals = run->signals},
+                     result));
+    if (result->error)
+        return explain_not_started(run);
+    if (run->destination < 0)
+        return 0;
+    return transfer_out(&run->sandbox, run->destination, resolved->outputs[OUTPUT_FOLDER]);
+}
+
+static void note_failure(struct run *run)
+{
+    say("%s", error_message());
+    if (!run->receipt.error)
+        run->receipt.error = arena_strdup(run->arena, error_message());
+    run->receipt.result = (struct result){OUTCOME_ERROR, EXIT_REFUSED, 0, 0};
+    sandbox_announce(&run->sandbox, "error");
+}
+
+static void report_limits(const struct run *run)
+{
+    const struct limits *limits = &run->plan.limits;
+    const struct usage *usage = &run->sandbox.usage;
+
+    if (run->receipt.result.outcome == OUTCOME_TIMEOUT)
+        say("timed out after %s", run->plan.policy->settings[SETTING_TIMEOUT].text);
+    if (usage->oom_kills > 0)
+        say("out of memory: a process was killed at the limit of %" PRIu64 "M; --memory raises it",
+            limits->memory >> 20);
+    if (usage->forks_refused > 0)
+        say("the limit of %" PRIu64 " processes was reached; --pids raises it", limits->pids);
+}
+
+/* With no plan, nothing says whether a symlink on the way can be trusted, so none is followed. */
+static void open_report_unplanned(struct run *run)
+{
+    const char *path = run->options->outputs[OUTPUT_REPORT];
+    SCOPED_FD existing = open_exact(AT_FDCWD, path, O_PATH);
+
+    if (existing >= 0 || existing == -ENOENT)
+        open_output(run, path, O_TRUNC | O_NOFOLLOW | O_NONBLOCK, &run->report);
+}
+
+static int conclude(struct run *run)
+{
+    run->receipt.clean = sandbox_destroy(&run->sandbox) == 0;
+    if (!run->receipt.clean)
+        note_failure(run);
+    run->journal.lost += run->sandbox.lost_events;
+    journal_summarise(&run->journal);
+    report_limits(run);
+    if (run->options->outputs[OUTPUT_REPORT] && !run->plan.policy)
+        open_report_unplanned(run);
+    if (run->report >= 0)
+        TRY(receipt_write(run->report, &run->receipt));
+    return run->receipt.result.exit_code;
+}
+
+static void run_close(struct run *run)
+{
+    machine_close(&run->machine);
+    fd_close(&run->journal.audit);
+    fd_close(&run->report);
+    fd_close(&run->destination);
+    fd_close(&run->signals);
+}
+
+int verb_run(struct options *options, const struct caller *caller)
+{
+    SCOPED(run_close)
+    struct run run = {
+        .arena = options->policy.arena,
+        .options = options,
+        .caller = caller,
+        .journal = {.arena = options->policy.arena, .sandbox = run.sandbox.id, .audit = -1},
+        .sink = {journal_deliver, &run.journal},
+        .receipt = {.sandbox = &run.sandbox,
+                    .policy = &options->policy,
+                    .journal = &run.journal,
+                    .command = options->words},
+        .report = -1,
+        .destination = -1,
+        .signals = -1,
+    };
+
+    if (options->word_count == 0 || !*options->words[0])
+        return fail(EINVAL, "run needs a command, as in: bailey run -- python3 script.py");
+    clock_gettime(CLOCK_REALTIME, &run.receipt.started);
+    TRY(sandbox_init(&run.sandbox, &run.sink));
+    if (run_task(&run) < 0)
+        note_failure(&run);
+    return conclude(&run);
+}

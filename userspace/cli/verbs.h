@@ -1,0 +1,10 @@
+/* Each verb returns bailey's exit status, or a failure for main() to report. */
+#pragma once
+
+#include "cli/options.h"
+
+int verb_run(struct options *options, const struct caller *caller);
+int verb_doctor(struct options *options, const struct caller *caller);
+int verb_policy_check(struct options *options, const struct caller *caller);
+int verb_policy_why(struct options *options, const struct caller *caller);
+int verb_unpin(struct options *options, const struct caller *caller);

@@ -1,0 +1,164 @@
+#include "enforce/bind.h"
+
+#include <bpf/bpf.h>
+#include <sys/param.h>
+
+#include "base/fd.h"
+#include "enforce/cgroup.h"
+
+/* Enough for most policies, so that a slot's table is seldom replaced. */
+#define TABLE_PAGES_MIN 128U
+
+static int claim_slot(struct binding *binding, const struct programs *programs)
+{
+    uint64_t none = 0;
+
+    for (uint32_t slot = 0; slot < BLY_SLOTS; slot++) {
+        if (bpf_map_update_elem(programs->maps[MAP_OWNERS], &slot, &binding->entry.cgroup,
+                                BPF_NOEXIST) == 0) {
+            binding->programs = programs;
+            binding->entry.layout.slot = slot;
+            if (bpf_map_update_elem(programs->maps[MAP_LOST], &slot, &none, BPF_ANY) < 0)
+                break;
+            return 0;
+        }
+        if (errno != EEXIST)
+            break;
+    }
+    if (errno == EEXIST || errno == E2BIG)
+        return fail(ENOSPC, "this host already has the most sandboxes possible, %d", BLY_SLOTS);
+    return fail_errno("cannot take a slot in the kernel's maps");
+}
+
+/* The map that an earlier binding left in this slot, if it is large enough; else -1. */
+static int reuse_map(const struct binding *binding, enum map_id outer, uint32_t entries)
+{
+    struct bpf_map_info info = {0};
+    uint32_t id, size = sizeof(info);
+
+    if (bpf_map_lookup_elem(binding->programs->maps[outer], &binding->entry.layout.slot, &id) < 0)
+        return -1;
+    SCOPED_FD fd = bpf_map_get_fd_by_id(id);
+    if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &size) < 0 || info.max_entries < entries)
+        return -1;
+    return fd_take(&fd);
+}
+
+/* Takes over `made`, and returns it once it is in the slot. */
+static int install_map(const struct binding *binding, enum map_id outer, int made)
+{
+    SCOPED_FD fd = made;
+
+    if (fd < 0 || bpf_map_update_elem(binding->programs->maps[outer], &binding->entry.layout.slot,
+                                      &fd, BPF_ANY) < 0)
+        return fail_errno("cannot make a kernel map for the sandbox");
+    return fd_take(&fd);
+}
+
+static int write_table(const struct binding *binding, const struct bly_table *table)
+{
+    LIBBPF_OPTS(bpf_map_create_opts, inner, .map_flags = BPF_F_INNER_MAP);
+    SCOPED_FD fd = reuse_map(binding, MAP_TABLES, table->page_count);
+    uint32_t count = table->page_count;
+
+    if (fd < 0)
+        TRY(fd = install_map(binding, MAP_TABLES,
+                             bpf_map_create(BPF_MAP_TYPE_ARRAY, "bailey_table", sizeof(uint32_t),
+                                            sizeof(union bly_page), MAX(count, TABLE_PAGES_MIN),
+                                            &inner)));
+    SCOPED_FREE uint32_t *keys = calloc(count, sizeof(*keys));
+    NEED(keys);
+    for (uint32_t page = 0; page < count; page++)
+        keys[page] = page;
+    if (bpf_map_update_batch(fd, keys, table->pages, &count, NULL) < 0)
+        return fail_errno("cannot write the policy into the kernel");
+    return 0;
+}
+
+static int fill_slot(struct binding *binding, int cgroup, const struct bly_table *table)
+{
+    TRY(write_table(binding, table));
+    binding->ring = reuse_map(binding, MAP_RINGS, BLY_RING_BYTES);
+    if (binding->ring < 0)
+        TRY(binding->ring = install_map(
+                binding, MAP_RINGS,
+                bpf_map_create(BPF_MAP_TYPE_RINGBUF, "bailey_events", 0, 0, BLY_RING_BYTES, NULL)));
+    return binding->entry.flags & BLY_BIND_NET ? programs_attach_net(binding->programs, cgroup) : 0;
+}
+
+int binding_prepare(const struct programs *programs, int cgroup, const struct bly_table *table,
+                    uint32_t flags, struct binding *out)
+{
+    struct binding binding = {.entry = {.layout = table->layout, .flags = flags}, .ring = -1};
+    uint64_t id;
+
+    TRY(cgroup_id(cgroup, &id));
+    binding.entry.cgroup = id;
+    int result = claim_slot(&binding, programs);
+    if (result == 0)
+        result = fill_slot(&binding, cgroup, table);
+    if (result < 0) {
+        binding_release(&binding);
+        return result;
+    }
+    *out = binding;
+    return 0;
+}
+
+int binding_arm(const struct binding *binding)
+{
+    if (bpf_map_update_elem(binding->programs->maps[MAP_BINDINGS], &binding->entry.cgroup,
+                            &binding->entry, BPF_ANY) < 0)
+        return fail_errno("cannot bind the policy to the cgroup");
+    return 0;
+}
+
+uint64_t binding_lost_events(const struct binding *binding)
+{
+    uint64_t count = 0;
+
+    if (binding->programs)
+        bpf_map_lookup_elem(binding->programs->maps[MAP_LOST], &binding->entry.layout.slot, &count);
+    return count;
+}
+
+/* The binding goes first: its slot must not be written while anything can still read it. */
+static int release(const struct programs *programs, uint64_t cgroup, uint32_t slot)
+{
+    if ((bpf_map_delete_elem(programs->maps[MAP_BINDINGS], &cgroup) < 0 && errno != ENOENT) ||
+        bpf_map_delete_elem(programs->maps[MAP_OWNERS], &slot) < 0)
+        return fail_errno("cannot remove the sandbox's binding");
+    return 0;
+}
+
+int binding_release(struct binding *binding)
+{
+    const struct programs *programs = TAKE(binding->programs);
+
+    if (!programs)
+        return 0;
+    fd_close(&binding->ring);
+    return release(programs, binding->entry.cgroup, binding->entry.layout.slot);
+}
+
+int bindings_collect(const struct programs *programs, const char *cgroup_mount)
+{
+    SCOPED_FD mount = open(cgroup_mount, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int owners = programs->maps[MAP_OWNERS], remaining = 0;
+    uint32_t slot, next;
+    uint64_t cgroup;
+
+    if (mount < 0)
+        return fail_errno("cannot open %s", cgroup_mount);
+    for (bool more = bpf_map_get_next_key(owners, NULL, &next) == 0; more;) {
+        slot = next;
+        more = bpf_map_get_next_key(owners, &slot, &next) == 0;
+        if (bpf_map_lookup_elem(owners, &slot, &cgroup) < 0)
+            continue;
+        if (cgroup_exists(mount, cgroup))
+            remaining++;
+        else
+            TRY(release(programs, cgroup, slot));
+    }
+    return remaining;
+}

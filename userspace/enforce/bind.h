@@ -1,0 +1,31 @@
+/* Ties a table to a cgroup in the kernel programs. It needs nothing from whoever made the cgroup.
+ */
+#pragma once
+
+#include "binding.h"
+#include "enforce/programs.h"
+#include "lookup.h"
+
+struct binding {
+    const struct programs *programs; /* null when it holds nothing */
+    struct bly_binding entry;
+    int ring;
+};
+
+/*
+ * Takes a slot, writes the table into it, and with BLY_BIND_NET attaches the network programs,
+ * which refuse everything until the binding is armed.
+ */
+int binding_prepare(const struct programs *programs, int cgroup, const struct bly_table *table,
+                    uint32_t flags, struct binding *out);
+
+/* Puts the rules in force, in one write. */
+int binding_arm(const struct binding *binding);
+
+uint64_t binding_lost_events(const struct binding *binding);
+
+/* Lifts the file rules, so it is for a cgroup that has no process left. */
+int binding_release(struct binding *binding);
+
+/* Releases the bindings whose cgroups have gone, and returns how many remain. */
+int bindings_collect(const struct programs *programs, const char *cgroup_mount);

@@ -1,0 +1,46 @@
+/* The cgroups of one sandbox: one on v2, and on a hybrid host one more for each v1 controller. */
+#pragma once
+
+#include "enforce/hierarchy.h"
+#include "policy/plan.h"
+
+/* Index of the v2 cgroup, after those of the v1 controllers. */
+#define CGROUP_UNIFIED CONTROLLER_COUNT
+
+struct cgroup {
+    const char *paths[CONTROLLER_COUNT + 1]; /* null where there is none */
+    int fds[CONTROLLER_COUNT + 1];
+    int joins[CONTROLLER_COUNT]; /* the v1 "tasks" files */
+    bool on_unified[CONTROLLER_COUNT];
+};
+
+#define CGROUP_NONE ((struct cgroup){.fds = {-1, -1, -1, -1}, .joins = {-1, -1, -1}})
+
+/* -1 where a figure is not known. */
+struct usage {
+    int64_t peak_memory; /* bytes */
+    int64_t peak_pids;
+    int64_t cpu_time; /* microseconds */
+    int64_t oom_kills;
+    int64_t forks_refused;
+};
+
+/* Chooses the paths, so that they can be recorded before anything is made. */
+int cgroup_name(struct arena *arena, const struct hierarchy *hierarchy, const char *id,
+                const struct limits *limits, struct cgroup *out);
+int cgroup_create(struct cgroup *cgroup, const struct limits *limits);
+
+/* Moves the calling process, which has one thread, into the v1 cgroups. */
+int cgroup_join_v1(const struct cgroup *cgroup);
+
+struct usage cgroup_usage(const struct cgroup *cgroup);
+void cgroup_close(struct cgroup *cgroup);
+
+/* Removes a cgroup, waiting a moment for processes that are ending. One that is gone is fine. */
+int cgroup_remove(const char *path);
+
+/* The id by which the kernel programs know the v2 cgroup open at `fd`. */
+int cgroup_id(int fd, uint64_t *id);
+
+/* `mount` is an open folder of the v2 hierarchy. In doubt, a cgroup exists. */
+bool cgroup_exists(int mount, uint64_t id);

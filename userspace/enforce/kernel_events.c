@@ -1,0 +1,141 @@
+#include "enforce/kernel_events.h"
+
+#include <bpf/libbpf.h>
+
+#include "base/text.h"
+#include "events.h"
+#include "policy/address.h"
+#include "policy/explain.h"
+
+#define BATCH 256
+#define NANOSECONDS 1000000000LL
+
+static const struct {
+    const char *name;
+    enum event_kind kind;
+    const char *flag; /* that grants it; null if nothing does */
+} operations[BLY_OP_COUNT] = {
+    [BLY_OP_READ] = {"read", EVENT_FILE, "--read"},
+    [BLY_OP_WRITE] = {"write", EVENT_FILE, "--write"},
+    [BLY_OP_CREATE] = {"create", EVENT_FILE, "--write"},
+    [BLY_OP_TRUNCATE] = {"truncate", EVENT_FILE, "--write"},
+    [BLY_OP_REMOVE] = {"remove", EVENT_FILE, "--write"},
+    [BLY_OP_RENAME] = {"rename", EVENT_FILE, "--write"},
+    [BLY_OP_LINK] = {"link", EVENT_FILE, "--write"},
+    [BLY_OP_CHMOD] = {"chmod", EVENT_FILE, "--write"},
+    [BLY_OP_CHOWN] = {"chown", EVENT_FILE, "--write"},
+    [BLY_OP_ATTRIBUTES] = {"attributes", EVENT_FILE, "--write"},
+    [BLY_OP_SOCKET] = {"socket", EVENT_FILE, "--write"},
+    [BLY_OP_EXEC] = {"exec", EVENT_EXEC, "--exec"},
+    [BLY_OP_LOAD] = {"load", EVENT_EXEC, "--exec"},
+    [BLY_OP_MOUNT] = {"mount", EVENT_FILE, NULL},
+    [BLY_OP_BPF] = {"bpf", EVENT_EXEC, NULL},
+    [BLY_OP_TRACE] = {"trace", EVENT_EXEC, NULL},
+    [BLY_OP_SIGNAL] = {"signal", EVENT_EXEC, NULL},
+    [BLY_OP_CONNECT] = {"connect", EVENT_CONNECT, "--allow"},
+    [BLY_OP_SEND] = {"send", EVENT_CONNECT, "--allow"},
+    [BLY_OP_PACKET] = {"packet", EVENT_CONNECT, "--allow"},
+};
+
+static struct timespec wall_time(uint64_t monotonic)
+{
+    struct timespec wall, now;
+
+    clock_gettime(CLOCK_REALTIME, &wall);
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t time =
+        (wall.tv_sec - now.tv_sec) * NANOSECONDS + wall.tv_nsec - now.tv_nsec + (int64_t)monotonic;
+    return (struct timespec){time / NANOSECONDS, time % NANOSECONDS};
+}
+
+/* The names come last name first. A path that does not reach the root starts with "...". */
+static const char *join_names(struct arena *arena, const struct bly_event *record, size_t size)
+{
+    const char *names = (const char *)(record + 1), *end = names + size;
+    char *path = arena_alloc(arena, size + sizeof("..."), 1);
+
+    if (!path || size == 0)
+        return path ? "/" : NULL;
+    char *start = path + size + 3;
+    for (size_t length;
+         names < end && (length = strnlen(names, end - names)) < (size_t)(end - names);
+         names += length + 1) {
+        start = memcpy(start - length, names, length);
+        *--start = '/';
+    }
+    if (record->verdict.rule == BLY_RULE_MEMORY_FILE)
+        return start + 1;
+    return record->rooted ? start : memset(start - 3, '.', 3);
+}
+
+static const char *describe_target(struct arena *arena, const struct bly_event *record, size_t size)
+{
+    char text[DESTINATION_TEXT_SIZE];
+
+    if (!operations[record->operation].flag)
+        return "the host";
+    if (operations[record->operation].kind != EVENT_CONNECT)
+        return join_names(arena, record, size - sizeof(*record));
+    destination_format(&record->to, text);
+    return arena_strdup(arena, text);
+}
+
+static bool deliver(const struct kernel_events *events, const struct bly_event *record, size_t size)
+{
+    SCOPED_ARENA arena = {0};
+    struct event event = {
+        .time = wall_time(record->time),
+        .kind = operations[record->operation].kind,
+        .verdict = record->verdict.allowed ? VERDICT_ALLOW : VERDICT_DENY,
+        .operation = operations[record->operation].name,
+        .target = describe_target(&arena, record, size),
+        .rule = explain_rule(events->policy, record->verdict.rule),
+        .pid = (pid_t)record->pid,
+    };
+
+    if (!event.target)
+        return false;
+    if (record->pid)
+        event.program = arena_strndup(&arena, record->program, sizeof(record->program));
+    if (!record->verdict.allowed)
+        event.remedy = explain_remedy(&arena, events->policy, record->verdict.rule,
+                                      operations[record->operation].flag, event.target);
+    event_emit(events->sink, &event);
+    return true;
+}
+
+static int on_record(void *context, void *data, size_t size)
+{
+    struct kernel_events *events = context;
+    const struct bly_event *record = data;
+
+    /* A supervisor that was killed may have left its own records in this slot. */
+    if (size >= sizeof(*record) && record->cgroup == events->cgroup &&
+        (record->operation >= BLY_OP_COUNT || !deliver(events, record, size)))
+        events->lost++;
+    return ++events->batch == BATCH ? -EAGAIN : 0;
+}
+
+int kernel_events_open(struct kernel_events *events, const struct binding *binding,
+                       const struct policy *policy, const struct event_sink *sink)
+{
+    *events =
+        (struct kernel_events){.cgroup = binding->entry.cgroup, .policy = policy, .sink = sink};
+    events->ring = ring_buffer__new(binding->ring, on_record, events, NULL);
+    if (!events->ring)
+        return fail_errno("cannot read the sandbox's events");
+    while (kernel_events_read(events))
+        ;
+    return 0;
+}
+
+bool kernel_events_read(struct kernel_events *events)
+{
+    events->batch = 0;
+    return events->ring && ring_buffer__consume(events->ring) == -EAGAIN;
+}
+
+void kernel_events_close(struct kernel_events *events)
+{
+    ring_buffer__free(TAKE(events->ring));
+}

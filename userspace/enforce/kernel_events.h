@@ -1,0 +1,23 @@
+/* Reads a binding's ring buffer, and turns its records into events. */
+#pragma once
+
+#include "base/event.h"
+#include "enforce/bind.h"
+#include "policy/policy.h"
+
+struct kernel_events {
+    struct ring_buffer *ring;
+    uint64_t cgroup;
+    const struct policy *policy;
+    const struct event_sink *sink;
+    size_t batch;
+    uint64_t lost; /* records that could not be made into events */
+};
+
+/* `events` must stay where it is until closed. Poll the binding's ring to know when to read. */
+int kernel_events_open(struct kernel_events *events, const struct binding *binding,
+                       const struct policy *policy, const struct event_sink *sink);
+
+/* Delivers a bounded number, so that a flood cannot hold up the caller. True if more wait. */
+bool kernel_events_read(struct kernel_events *events);
+void kernel_events_close(struct kernel_events *events);

@@ -1,0 +1,61 @@
+#include "enforce/machine.h"
+
+#include <sys/sysinfo.h>
+
+#include "base/fd.h"
+#include "enforce/landlock.h"
+
+int machine_open(struct arena *arena, const struct caller *caller, struct machine *machine)
+{
+    *machine = (struct machine){.caller = caller, .state.fd = -1};
+    programs_init(&machine->programs);
+    TRY(state_open(arena, caller, &machine->state));
+    return hierarchy_find(arena, caller, &machine->hierarchy);
+}
+
+static int probe_programs(struct arena *arena, struct machine *machine)
+{
+    struct host *host = &machine->host;
+
+    if (!machine->caller->privileged) {
+        host->no_net = "only root can load BPF programs; run bailey with sudo";
+    } else if (!machine->hierarchy.unified) {
+        host->no_net = "there is no writable cgroup v2 hierarchy; mount one at /sys/fs/cgroup";
+    } else {
+        int result = pins_open(&machine->state, &machine->hierarchy, &machine->programs);
+
+        /* Only a kernel that will not do it is a reason to go on without. */
+        if (result < 0 && result != -EPERM && result != -ENOSYS && result != -EINVAL &&
+            result != -ENODEV && result != -EACCES)
+            return result;
+        if (result < 0)
+            NEED(host->no_net = arena_strdup(arena, error_message()));
+    }
+    host->bpf_net = !host->no_net;
+    host->bpf_lsm = machine->programs.link_count > 0;
+    if (!host->bpf_lsm)
+        host->no_lsm = host->no_net ?: machine->programs.no_lsm;
+    return 0;
+}
+
+int machine_probe(struct arena *arena, struct machine *machine)
+{
+    struct host *host = &machine->host;
+    struct sysinfo system;
+
+    if (sysinfo(&system) < 0)
+        return fail_errno("cannot tell how much memory the host has");
+    host->memory = (uint64_t)system.totalram * system.mem_unit;
+    host->landlock = landlock_abi();
+    for (int controller = 0; controller < CONTROLLER_COUNT; controller++)
+        host->controllers[controller] = machine->hierarchy.parents[controller];
+    return probe_programs(arena, machine);
+}
+
+void machine_close(struct machine *machine)
+{
+    if (!machine->caller)
+        return;
+    programs_close(&machine->programs);
+    fd_close(&machine->state.fd);
+}

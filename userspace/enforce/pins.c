@@ -1,0 +1,187 @@
+#include "enforce/pins.h"
+
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "enforce/bind.h"
+#include "enforce/lsm_proof.h"
+
+#define HOST_BPFFS "/sys/fs/bpf"
+#define OWN_BPFFS "/run/bailey/bpf"
+#define LOADING "loading"
+
+static bool is_bpffs(const char *path)
+{
+    struct statfs status;
+
+    return statfs(path, &status) == 0 && status.f_type == BPF_FS_MAGIC;
+}
+
+/* Our own comes first, so that mounting the host's later does not hide the pins. */
+static const char *sets_folder(void)
+{
+    return !is_bpffs(OWN_BPFFS) && is_bpffs(HOST_BPFFS) ? HOST_BPFFS "/bailey"
+                                                        : OWN_BPFFS "/bailey";
+}
+
+static int lock(const struct state *state, int kind)
+{
+    if (TEMP_FAILURE_RETRY(flock(state->fd, kind)) < 0)
+        return fail_errno("cannot lock %s", state->path);
+    return 0;
+}
+
+void pins_unlock(const struct state *state)
+{
+    flock(state->fd, LOCK_UN);
+}
+
+static int remove_set(const char *folder)
+{
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, folder);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        unlinkat(dirfd(dir), entry->d_name, 0);
+    return rmdir(folder) < 0 && errno != ENOENT ? fail_errno("cannot remove %s", folder) : 0;
+}
+
+static int count_bound(const char *folder, const struct hierarchy *hierarchy)
+{
+    struct programs programs;
+    int result = programs_open_bindings(folder, &programs);
+
+    if (result < 0)
+        return result == -ENOENT ? 0 : result;
+    result = bindings_collect(&programs, hierarchy->mount);
+    programs_close(&programs);
+    return result;
+}
+
+struct census {
+    int sets, bound;
+};
+
+/* Goes through every set, and with `prune` removes those that no sandbox uses. */
+static int visit_sets(const struct hierarchy *hierarchy, bool prune, struct census *census)
+{
+    SCOPED_ARENA arena = {0};
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, sets_folder());
+
+    *census = (struct census){0};
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        const char *folder = path_join(&arena, sets_folder(), entry->d_name);
+
+        NEED(folder);
+        int bound = count_bound(folder, hierarchy);
+        TRY(bound);
+        census->sets++;
+        census->bound += bound;
+        if (prune && bound == 0)
+            TRY(remove_set(folder));
+    }
+    return 0;
+}
+
+static int make_sets_folder(void)
+{
+    if (!is_bpffs(OWN_BPFFS) && !is_bpffs(HOST_BPFFS) &&
+        ((mkdir(OWN_BPFFS, 0700) < 0 && errno != EEXIST) ||
+         mount("bpf", OWN_BPFFS, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700") < 0))
+        return fail_errno("cannot mount a bpffs at " OWN_BPFFS);
+    if (mkdir(sets_folder(), 0700) < 0 && errno != EEXIST)
+        return fail_errno("cannot make %s", sets_folder());
+    return 0;
+}
+
+static int build_set(const char *folder, const struct hierarchy *hierarchy)
+{
+    TRY(remove_set(folder));
+    if (mkdir(folder, 0700) < 0)
+        return fail_errno("cannot make %s", folder);
+    TRY(programs_load_net(folder));
+    int result = programs_load_lsm(folder);
+    if (result == 0)
+        result = lsm_prove(folder, hierarchy);
+    /* A passing shortage must not pass for a kernel without BPF-LSM until the next boot. */
+    if (result == -ENOMEM || result == -EMFILE || result == -EAGAIN)
+        return result;
+    return result < 0 ? programs_drop_lsm(folder, error_message()) : 0;
+}
+
+static int load_set(const struct hierarchy *hierarchy)
+{
+    SCOPED_ARENA arena = {0};
+    struct census census;
+
+    TRY(make_sets_folder());
+    const char *loading = path_join(&arena, sets_folder(), LOADING);
+    const char *folder = path_join(&arena, sets_folder(), programs_version());
+    NEED(loading && folder);
+    /* Another first run may have won the lock. */
+    if (access(folder, F_OK) == 0)
+        return 0;
+    TRY(visit_sets(hierarchy, true, &census));
+    int result = build_set(loading, hierarchy);
+    if (result == 0 && rename(loading, folder) < 0)
+        result = fail_errno("cannot publish %s", folder);
+    if (result < 0)
+        remove_set(loading);
+    return result;
+}
+
+static int open_set(struct programs *out)
+{
+    char folder[128];
+
+    snprintf(folder, sizeof(folder), "%s/%s", sets_folder(), programs_version());
+    return programs_open(folder, out);
+}
+
+int pins_open(const struct state *state, const struct hierarchy *hierarchy, struct programs *out)
+{
+    TRY(lock(state, LOCK_SH));
+    int result = open_set(out);
+    /* Changing the lock lets go of it for a moment, in which the set could be removed again. */
+    for (int try = 0; result == -ENOENT && try < 3; try++) {
+        TRY(lock(state, LOCK_EX));
+        result = load_set(hierarchy);
+        TRY(lock(state, LOCK_SH));
+        if (result < 0)
+            break;
+        result = open_set(out);
+    }
+    return result;
+}
+
+int pins_collect(const struct state *state, const struct hierarchy *hierarchy)
+{
+    struct census census;
+
+    TRY(lock(state, LOCK_EX));
+    int result = visit_sets(hierarchy, false, &census);
+    pins_unlock(state);
+    return result;
+}
+
+int pins_remove(const struct state *state, const struct hierarchy *hierarchy)
+{
+    struct census census;
+
+    TRY(lock(state, LOCK_EX));
+    TRY(visit_sets(hierarchy, false, &census));
+    if (census.bound > 0)
+        return fail(EBUSY, "%d sandbox%s still bound, so nothing was removed", census.bound,
+                    census.bound == 1 ? " is" : "es are");
+    TRY(visit_sets(hierarchy, true, &census));
+    TRY(remove_set(sets_folder()));
+    if (is_bpffs(OWN_BPFFS) && (umount2(OWN_BPFFS, MNT_DETACH) < 0 || rmdir(OWN_BPFFS) < 0))
+        return fail_errno("cannot unmount " OWN_BPFFS);
+    return census.sets;
+}

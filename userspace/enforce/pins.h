@@ -1,0 +1,23 @@
+/*
+ * Keeps the programs loaded between runs, in BPFFS/bailey/VERSION.
+ *
+ * The protocol rests on a lock on the state folder. A run holds it shared from opening the pins
+ * until its binding has a slot. Loading, removing and releasing others' bindings hold it
+ * exclusive. A set is built and proved under another name and then renamed, so one that is there
+ * is whole.
+ */
+#pragma once
+
+#include "enforce/hierarchy.h"
+#include "enforce/programs.h"
+#include "enforce/state.h"
+
+/* Opens this release's set, loading it if this is the first run, and keeps the shared lock. */
+int pins_open(const struct state *state, const struct hierarchy *hierarchy, struct programs *out);
+void pins_unlock(const struct state *state);
+
+/* Releases the bindings, in every set, whose cgroups have gone. */
+int pins_collect(const struct state *state, const struct hierarchy *hierarchy);
+
+/* Removes every set, and returns how many there were. With a sandbox bound it is -EBUSY. */
+int pins_remove(const struct state *state, const struct hierarchy *hierarchy);

@@ -1,0 +1,250 @@
+#include "enforce/rootfs.h"
+
+#include <inttypes.h>
+#include <sys/mount.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+
+/* What masks are made of. They are unlinked before the root is entered. */
+#define BLANK_FILE ".mask-file"
+#define BLANK_FOLDER ".mask-folder"
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
+
+struct builder {
+    struct arena *arena;
+    int root;
+    VEC(int) shells; /* to make read-only once they hold their mount points */
+    bool has_blanks;
+};
+
+static bool is_device(const struct mount *mount)
+{
+    return path_within(mount->path, "/dev") && is_system_path(mount->path);
+}
+
+static uint64_t attributes_of(const struct mount *mount)
+{
+    uint64_t attributes = MOUNT_ATTR_NOSUID;
+
+    /* A device is written through a read-only mount too, and its mode then cannot be changed. */
+    if (!mount->write || is_device(mount))
+        attributes |= MOUNT_ATTR_RDONLY;
+    if (!is_device(mount))
+        attributes |= MOUNT_ATTR_NODEV;
+    return mount->load ? attributes : attributes | MOUNT_ATTR_NOEXEC;
+}
+
+/* A copy shares mount events with its source until it is made private. */
+static int copy_tree(int source, const char *name, struct mount_attr attributes)
+{
+    SCOPED_FD tree =
+        open_tree(source, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+
+    attributes.propagation = MS_PRIVATE;
+    if (tree < 0 ||
+        mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof(attributes)) < 0)
+        return fail_errno("cannot copy the mount");
+    return fd_take(&tree);
+}
+
+int rootfs_open_tree(const struct mount *mount, int idmap)
+{
+    /* Flags are only ever added, so what the host has made read-only or noexec stays so. */
+    struct mount_attr attributes = {.attr_set = attributes_of(mount)};
+    SCOPED_FD source = open_exact(AT_FDCWD, mount->path, O_PATH | O_NOFOLLOW);
+    struct stat status;
+
+    TRY(source);
+    if (fstat(source, &status) < 0 || (status.st_mode & S_IFMT) != mount->type)
+        return fail(ESTALE, "it was replaced while the sandbox was being made");
+    if (idmap >= 0) {
+        attributes.attr_set |= MOUNT_ATTR_IDMAP;
+        attributes.userns_fd = idmap;
+    }
+    return copy_tree(source, "", attributes);
+}
+
+/* `options` are names and values in turn, and end with null. */
+static int new_filesystem(const char *type, const char *const *options, uint64_t attributes)
+{
+    SCOPED_FD context = fsopen(type, FSOPEN_CLOEXEC);
+    int result = context;
+
+    for (; result >= 0 && *options; options += 2)
+        result = fsconfig(context, FSCONFIG_SET_STRING, options[0], options[1], 0);
+    if (result >= 0)
+        result = fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
+    if (result >= 0)
+        result = fsmount(context, FSMOUNT_CLOEXEC, attributes);
+    return result < 0 ? fail_errno("cannot make a %s filesystem", type) : result;
+}
+
+static int new_scratch(const struct mount *mount)
+{
+    bool shared = text_is(mount->path, "/tmp") || text_is(mount->path, "/dev/shm");
+    char size[24], inodes[24];
+
+    snprintf(size, sizeof(size), "%" PRIu64, mount->size);
+    /* Empty files take the kernel's memory but none of the size. */
+    snprintf(inodes, sizeof(inodes), "%" PRIu64, MAX(mount->size / 2048, 4096));
+    return new_filesystem(
+        "tmpfs",
+        (const char *[]){"size", size, "nr_inodes", inodes, "mode", shared ? "1777" : "755", NULL},
+        attributes_of(mount));
+}
+
+static int new_shell(struct builder *builder)
+{
+    SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, INERT);
+
+    TRY(tree);
+    int copy = fcntl(tree, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return fail_errno("cannot keep a mount open");
+    TRY(VEC_PUSH(builder->arena, &builder->shells, copy));
+    return fd_take(&tree);
+}
+
+static int new_mask(struct builder *builder, mode_t type)
+{
+    if (!builder->has_blanks && (mknodat(builder->root, BLANK_FILE, S_IFREG, 0) < 0 ||
+                                 mkdirat(builder->root, BLANK_FOLDER, 0) < 0))
+        return fail_errno("cannot make a mask");
+    builder->has_blanks = true;
+    return copy_tree(builder->root, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE,
+                     (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
+}
+
+static int new_tree(struct builder *builder, const struct mount *mount)
+{
+    switch (mount->kind) {
+    case MOUNT_HOST:
+        return rootfs_open_tree(mount, -1);
+    case MOUNT_MASK:
+        return new_mask(builder, mount->type);
+    case MOUNT_SCRATCH:
+        return new_scratch(mount);
+    case MOUNT_SUBDIR:
+        return copy_tree(builder->root, mount->path + 1,
+                         (struct mount_attr){.attr_clr = MOUNT_ATTR_NOEXEC});
+    case MOUNT_PROC:
+        return new_filesystem("proc", (const char *[]){NULL},
+                              mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
+    case MOUNT_DEVPTS:
+        /* All of a host's terminals come out of one allowance. */
+        return new_filesystem(
+            "devpts", (const char *[]){"ptmxmode", "666", "mode", "620", "max", "128", NULL},
+            MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+    default:
+        return new_shell(builder);
+    }
+}
+
+static int write_file(int root, const char *path, const char *content)
+{
+    SCOPED_FD fd = openat(root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+    return fd < 0 || fd_write_all(fd, content, strlen(content)) < 0 ? -1 : 0;
+}
+
+static int make_entry(int root, const struct mount *mount)
+{
+    const char *path = mount->path + 1;
+
+    if (mount->kind == MOUNT_LINK)
+        return symlinkat(mount->content, root, path);
+    if (mount->kind == MOUNT_FILE)
+        return write_file(root, path, mount->content);
+    return S_ISDIR(mount->type) ? mkdirat(root, path, 0755) : mknodat(root, path, S_IFREG, 0);
+}
+
+/* Only ever called for paths in our own tmpfs, where nothing untrusted has been. */
+static int make_point(struct builder *builder, const struct mount *mount)
+{
+    if (make_entry(builder->root, mount) == 0 || errno == EEXIST)
+        return 0;
+    struct mount parent = {
+        .kind = MOUNT_SHELL, .path = path_parent(builder->arena, mount->path), .type = S_IFDIR};
+    if (errno != ENOENT)
+        return fail_errno("cannot make it");
+    NEED(parent.path);
+    TRY(make_point(builder, &parent));
+    return make_entry(builder->root, mount) < 0 ? fail_errno("cannot make it") : 0;
+}
+
+static int attach(struct builder *builder, const struct mount *mount, int opened)
+{
+    SCOPED_FD target = open_exact(builder->root, mount->path + 1, O_PATH | O_NOFOLLOW);
+    SCOPED_FD tree = opened;
+
+    /* The sandbox might make such a folder searchable later, so the folder itself is masked. */
+    if (target == -EACCES && mount->in_host) {
+        struct mount above = {.kind = MOUNT_MASK, .type = S_IFDIR, .in_host = true};
+
+        NEED(above.path = path_parent(builder->arena, mount->path));
+        return attach(builder, &above, -1);
+    }
+    /* It has been removed since the plan was made, or lies below a mask made as above. */
+    if (target == -ENOENT && mount->in_host)
+        return 0;
+    TRY(target);
+    if (tree < 0)
+        TRY(tree = new_tree(builder, mount));
+    if (move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+        return fail_errno("cannot attach it");
+    return 0;
+}
+
+static int add_mount(struct builder *builder, const struct mount *mount, int opened)
+{
+    if (!mount->in_host)
+        TRY(make_point(builder, mount));
+    return mount->kind == MOUNT_LINK || mount->kind == MOUNT_FILE ? 0
+                                                                  : attach(builder, mount, opened);
+}
+
+static int seal(struct builder *builder)
+{
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+
+    if (builder->has_blanks && (unlinkat(builder->root, BLANK_FILE, 0) < 0 ||
+                                unlinkat(builder->root, BLANK_FOLDER, AT_REMOVEDIR) < 0))
+        return fail_errno("cannot tidy the root");
+    VEC_EACH (shell, &builder->shells)
+        if (mount_setattr(*shell, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) < 0)
+            return fail_errno("cannot make the root read-only");
+    return 0;
+}
+
+/* The descriptors that it leaves open all close when the init is run. */
+int rootfs_enter(const struct plan *plan, const int *trees)
+{
+    struct builder builder = {.arena = plan->arena};
+
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail_errno("cannot mount in the new namespace");
+    /* Absolute paths start below anything mounted on "/", so they still lead to the host's files.
+     */
+    TRY(builder.root = new_shell(&builder));
+    if (move_mount(builder.root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return fail_errno("cannot mount the new root");
+
+    for (size_t i = 0; i < plan->mounts.count; i++) {
+        int result = add_mount(&builder, &plan->mounts.at[i], trees[i]);
+
+        if (result < 0)
+            return fail_within(result, "cannot mount %s", plan->mounts.at[i].path);
+    }
+    TRY(seal(&builder));
+    if (fchdir(builder.root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+        umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return fail_errno("cannot enter the new root");
+    return 0;
+}

@@ -1,0 +1,236 @@
+/*
+ * Process 1 of a sandbox. It is as confined as the commands that it starts and holds nothing of
+ * the caller's. It reaps orphans and passes signals on. When it ends, the kernel ends the rest.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "init/channel.h"
+
+struct init {
+    pid_t command; /* 0 when none is running */
+    int terminal;  /* the sandbox's side of the command's terminal, or -1 */
+};
+
+/* Why a command did not start, sent from the child. */
+struct refusal {
+    int error;
+    int of_program; /* else its folder or streams were the trouble */
+};
+
+/* Without a supervisor the sandbox must not go on. */
+static void tell(struct message message)
+{
+    if (channel_send(CHANNEL_FD, &message) < 0)
+        _exit(1);
+}
+
+static void tell_failure(int error, const char *what)
+{
+    tell((struct message){
+        .type = MESSAGE_FAILED, .value = error, .size = strlen(what), .bytes = (char *)what});
+}
+
+static void tell_with_fd(enum message_type type, int fd)
+{
+    tell((struct message){.type = type, .fds = {fd}, .fd_count = fd >= 0});
+    close(fd);
+}
+
+/* The init leads the session, so that the command's group has a parent in it and can be stopped. */
+static void open_terminal(struct init *init)
+{
+    int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+
+    if (master >= 0 && unlockpt(master) == 0)
+        init->terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (init->terminal < 0 || ioctl(init->terminal, TIOCSCTTY, 0) < 0)
+        tell_failure(errno, "cannot open a terminal");
+    else
+        tell_with_fd(MESSAGE_TERMINAL, master);
+}
+
+static int take_streams(const struct init *init, const struct exec_request *request,
+                        const int *passed)
+{
+    for (int stream = 0; stream < 3; stream++) {
+        int fd = init->terminal;
+
+        if (request->streams[stream] == STREAM_PASSED)
+            fd = *passed++;
+        else if (request->streams[stream] == STREAM_NULL)
+            fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+        if (dup2(fd, stream) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A shell runs a file with no recognised format as a script, and so do we. */
+static void exec_as_script(const struct exec_request *request)
+{
+    size_t count = 1;
+
+    while (request->arguments[count])
+        count++;
+    char **arguments = calloc(count + 2, sizeof(char *));
+    if (!arguments)
+        return;
+    arguments[0] = "/bin/sh";
+    arguments[1] = (char *)request->program;
+    memcpy(arguments + 2, request->arguments + 1, (count - 1) * sizeof(char *));
+    execve(arguments[0], arguments, request->variables);
+    free(arguments);
+}
+
+static struct refusal become_command(const struct init *init, const struct exec_request *request,
+                                     const int *passed)
+{
+    sigset_t none;
+
+    if (setpgid(0, 0) < 0 || (init->terminal >= 0 && tcsetpgrp(init->terminal, getpid()) < 0) ||
+        take_streams(init, request, passed) < 0 || chdir(request->folder) < 0)
+        return (struct refusal){errno, 0};
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execve(request->program, request->arguments, request->variables);
+    if (errno == ENOEXEC)
+        exec_as_script(request);
+    return (struct refusal){errno, 1};
+}
+
+static void close_terminal(struct init *init)
+{
+    close(init->terminal);
+    init->terminal = -1;
+}
+
+static struct refusal start(struct init *init, const struct exec_request *request,
+                            const int *passed)
+{
+    struct refusal refusal = {0};
+    int report[2];
+
+    if (pipe2(report, O_CLOEXEC) < 0)
+        return (struct refusal){errno, 0};
+    pid_t pid = fork();
+    if (pid == 0) {
+        refusal = become_command(init, request, passed);
+        _exit(write(report[1], &refusal, sizeof(refusal)) < 0);
+    }
+    if (pid < 0)
+        refusal.error = errno;
+    close(report[1]);
+    if (pid > 0 && read(report[0], &refusal, sizeof(refusal)) == 0)
+        init->command = pid;
+    close(report[0]);
+    return refusal;
+}
+
+static void on_exec_message(struct init *init, const struct message *message)
+{
+    struct exec_request request;
+    int result = init->command ? -EBUSY : exec_request_unpack(message, &request);
+
+    if (result < 0) {
+        tell_failure(-result, "the init cannot take the command");
+        return;
+    }
+    struct refusal refusal = start(init, &request, message->fds);
+    free(request.arguments);
+    if (init->command) {
+        tell((struct message){.type = MESSAGE_STARTED});
+        return;
+    }
+    close_terminal(init);
+    if (refusal.of_program)
+        tell((struct message){.type = MESSAGE_NOT_STARTED, .value = refusal.error});
+    else
+        tell_failure(refusal.error, "cannot start the command in its working folder");
+}
+
+static void on_message(struct init *init)
+{
+    struct message message;
+
+    if (channel_receive(CHANNEL_FD, &message) < 0)
+        _exit(0);
+    if (message.type == MESSAGE_EXEC)
+        on_exec_message(init, &message);
+    else if (message.type == MESSAGE_OPEN_TERMINAL)
+        open_terminal(init);
+    else if (message.type == MESSAGE_SIGNAL && init->command)
+        kill(message.value < 0 ? -init->command : init->command, abs(message.value));
+    message_release(&message);
+}
+
+/* One signal reaches every process at once, so none can fork its way past it. */
+static void end_task(struct init *init, int status)
+{
+    kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0)
+        ;
+    close_terminal(init);
+    init->command = 0;
+    tell((struct message){.type = MESSAGE_ENDED, .value = status});
+}
+
+static void on_children(struct init *init, int signals)
+{
+    struct signalfd_siginfo info;
+    int status;
+
+    if (read(signals, &info, sizeof(info)) < 0)
+        return;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+        if (pid == init->command && WIFSTOPPED(status))
+            tell((struct message){.type = MESSAGE_STOPPED});
+        else if (pid == init->command)
+            end_task(init, status);
+    }
+}
+
+int main(void)
+{
+    struct init init = {.terminal = -1};
+    sigset_t children, blocked;
+
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    blocked = children;
+    /* A child takes the terminal while it is still in the background. */
+    sigaddset(&blocked, SIGTTOU);
+    signal(SIGCHLD, SIG_DFL);
+    int signals = signalfd(-1, &children, SFD_CLOEXEC);
+    /* Commands have this same user. Not being dumpable keeps them out of its memory and files. */
+    if (signals < 0 || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "bailey-init") < 0 ||
+        fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0) {
+        tell_failure(errno, "the init cannot set itself up");
+        return 1;
+    }
+    tell_with_fd(MESSAGE_READY, open("/workspace", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+    for (;;) {
+        struct pollfd sources[] = {{.fd = CHANNEL_FD, .events = POLLIN},
+                                   {.fd = signals, .events = POLLIN}};
+
+        if (poll(sources, 2, -1) < 0 && errno != EINTR)
+            return 1;
+        if (sources[1].revents)
+            on_children(&init, signals);
+        if (sources[0].revents)
+            on_message(&init);
+    }
+}

@@ -1,0 +1,51 @@
+#include "policy/digest.h"
+
+#include <inttypes.h>
+#include <sha2.h>
+
+#include "base/text.h"
+
+static int add_line(struct arena *arena, strings *lines, const char *line)
+{
+    NEED(line);
+    return VEC_PUSH(arena, lines, line);
+}
+
+static int list_lines(struct arena *arena, const struct policy *policy, strings *lines)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule->origin.layer != LAYER_BASELINE)
+            TRY(add_line(arena, lines,
+                         arena_printf(arena, "%s %s", rule_kind_key(rule->kind), rule->text)));
+    for (int id = 0; id < SETTING_COUNT; id++)
+        if (policy_value(policy, id))
+            TRY(add_line(
+                arena, lines,
+                arena_printf(arena, "%s %" PRIu64, setting_key(id), policy_value(policy, id))));
+    /* A value is left out: the hash would let a short secret be guessed. */
+    VEC_EACH (variable, &policy->variables)
+        TRY(add_line(arena, lines, arena_printf(arena, "env %s", variable->name)));
+    return 0;
+}
+
+static int compare_lines(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+int policy_digest(const struct policy *policy, char digest[POLICY_DIGEST_SIZE])
+{
+    SCOPED_ARENA arena = {0};
+    strings lines = {0};
+    SHA2_CTX hash;
+
+    TRY(list_lines(&arena, policy, &lines));
+    if (lines.count)
+        qsort(lines.at, lines.count, sizeof(*lines.at), compare_lines);
+    SHA256Init(&hash);
+    VEC_EACH (line, &lines)
+        if (line == lines.at || !text_is(line[-1], *line))
+            SHA256Update(&hash, (const uint8_t *)*line, strlen(*line) + 1);
+    SHA256End(&hash, stpcpy(digest, "sha256:"));
+    return 0;
+}

@@ -1,0 +1,10 @@
+/* A hash of what a policy says, whatever its layout, its order, or which flags and files said it.
+ */
+#pragma once
+
+#include "policy/policy.h"
+
+#define POLICY_DIGEST_SIZE                                                                         \
+    sizeof("sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef")
+
+int policy_digest(const struct policy *policy, char digest[POLICY_DIGEST_SIZE]);

@@ -1,0 +1,146 @@
+#include "policy/document.h"
+
+#include <yaml.h>
+
+#include "base/text.h"
+#include "policy/policy.h"
+
+#define QUOTE_HINT "a value that starts with * must be in quotes, as in \"**/.env\""
+
+struct reader {
+    struct arena *arena;
+    const char *name;
+    yaml_parser_t parser;
+    yaml_event_t event;
+};
+
+static int refuse(const struct reader *reader, yaml_mark_t mark, const char *reason)
+{
+    return fail(EINVAL, "%s:%zu:%zu: %s", reader->name, mark.line + 1, mark.column + 1, reason);
+}
+
+static int advance(struct reader *reader)
+{
+    const yaml_parser_t *parser = &reader->parser;
+
+    yaml_event_delete(&reader->event);
+    if (yaml_parser_parse(&reader->parser, &reader->event))
+        return 0;
+    if (parser->error == YAML_MEMORY_ERROR)
+        return fail(ENOMEM, "out of memory");
+    if (parser->error == YAML_READER_ERROR)
+        return fail(EINVAL, "%s: byte %zu: %s; save it as UTF-8", reader->name,
+                    parser->problem_offset, parser->problem);
+    if (parser->context && strstr(parser->context, "alias"))
+        return refuse(reader, parser->context_mark, QUOTE_HINT);
+    if (parser->buffer.pointer && *parser->buffer.pointer == '\t')
+        return refuse(reader, parser->problem_mark, "YAML is indented with spaces, not tabs");
+    return refuse(reader, parser->problem_mark, parser->problem);
+}
+
+static int read_scalar(struct reader *reader, struct node *node)
+{
+    const yaml_event_t *event = &reader->event;
+    const char *text = (const char *)event->data.scalar.value;
+
+    if (strlen(text) != event->data.scalar.length)
+        return refuse(reader, event->start_mark, "a value cannot hold a NUL");
+    if (event->data.scalar.tag)
+        return refuse(reader, event->start_mark,
+                      "YAML tags, which start with !, are not supported");
+    NEED(node->text = arena_strdup(reader->arena, text));
+    bool plain = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    node->type = plain && text_has_word(" ~ null Null NULL", ' ', text) ? NODE_NULL : NODE_TEXT;
+    return 0;
+}
+
+static int read_node(struct reader *reader, unsigned depth, struct node **out);
+
+static int read_value(struct reader *reader, unsigned depth, const struct node *map,
+                      struct node *key)
+{
+    size_t count = 0;
+
+    if (key->type != NODE_TEXT)
+        return fail(EINVAL, "%s:%u:%u: a key must be a word", reader->name, key->line, key->column);
+    for (const struct node *other = map->first; other != key; other = other->next) {
+        if (text_is(other->text, key->text))
+            return fail(EINVAL, "%s:%u:%u: the key '%s' is repeated; it is also on line %u",
+                        reader->name, key->line, key->column, key->text, other->line);
+        if (++count == POLICY_RULES_MAX)
+            return refuse(reader, reader->event.start_mark, "too many keys");
+    }
+    TRY(advance(reader));
+    return read_node(reader, depth, &key->value);
+}
+
+static int read_children(struct reader *reader, unsigned depth, struct node *node)
+{
+    if (depth > POLICY_NESTING_MAX)
+        return refuse(reader, reader->event.start_mark, "nested deeper than the limit of 32");
+    for (struct node **link = &node->first;; link = &(*link)->next) {
+        TRY(advance(reader));
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT ||
+            reader->event.type == YAML_MAPPING_END_EVENT)
+            return 0;
+        TRY(read_node(reader, depth, link));
+        if (node->type == NODE_MAP)
+            TRY(read_value(reader, depth, node, *link));
+    }
+}
+
+/* Reads the node that starts at the current event. */
+static int read_node(struct reader *reader, unsigned depth, struct node **out)
+{
+    struct node *node = arena_alloc(reader->arena, 1, sizeof(*node));
+
+    NEED(*out = node);
+    node->line = reader->event.start_mark.line + 1;
+    node->column = reader->event.start_mark.column + 1;
+    switch (reader->event.type) {
+    case YAML_SCALAR_EVENT:
+        return read_scalar(reader, node);
+    case YAML_SEQUENCE_START_EVENT:
+        node->type = NODE_LIST;
+        return read_children(reader, depth + 1, node);
+    case YAML_MAPPING_START_EVENT:
+        node->type = NODE_MAP;
+        return read_children(reader, depth + 1, node);
+    default:
+        return refuse(reader, reader->event.start_mark,
+                      "YAML aliases are not supported; " QUOTE_HINT);
+    }
+}
+
+static int read_stream(struct reader *reader, struct node **out)
+{
+    struct node *root = arena_alloc(reader->arena, 1, sizeof(*root)), *node;
+
+    NEED(root);
+    while (reader->event.type != YAML_STREAM_END_EVENT) {
+        TRY(advance(reader));
+        if (reader->event.type != YAML_DOCUMENT_START_EVENT)
+            continue;
+        yaml_mark_t start = reader->event.start_mark;
+        TRY(advance(reader));
+        TRY(read_node(reader, 0, &node));
+        if (node->type != NODE_NULL && root->type != NODE_NULL)
+            return refuse(reader, start, "a second document starts here; a policy has one");
+        if (node->type != NODE_NULL)
+            root = node;
+    }
+    *out = root;
+    return 0;
+}
+
+int document_parse(struct arena *arena, const char *name, struct blob text, struct node **out)
+{
+    struct reader reader = {.arena = arena, .name = name};
+
+    NEED(yaml_parser_initialize(&reader.parser));
+    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);
+    int result = read_stream(&reader, out);
+    yaml_event_delete(&reader.event);
+    yaml_parser_delete(&reader.parser);
+    return result;
+}

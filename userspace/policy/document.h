@@ -1,0 +1,23 @@
+/* YAML text as a tree, with the checks that libyaml leaves out. */
+#pragma once
+
+#include "base/arena.h"
+
+enum node_type {
+    NODE_NULL,
+    NODE_TEXT,
+    NODE_LIST,
+    NODE_MAP,
+};
+
+struct node {
+    enum node_type type;
+    const char *text;   /* of NODE_TEXT; for NODE_NULL, how it was spelt */
+    struct node *first; /* a list's items, or a map's keys */
+    struct node *next;
+    struct node *value; /* of a key */
+    unsigned line, column;
+};
+
+/* Errors start with "NAME:LINE:COLUMN". A text with no content gives NODE_NULL. */
+int document_parse(struct arena *arena, const char *name, struct blob text, struct node **out);

@@ -1,0 +1,25 @@
+/* What a host can enforce for this caller. enforce/probe.c finds it out. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The Landlock ABI from which connecting to a unix socket can be refused. */
+#define LANDLOCK_ABI_SOCKETS 9
+
+enum controller {
+    CONTROLLER_MEMORY,
+    CONTROLLER_PIDS,
+    CONTROLLER_CPU,
+    CONTROLLER_COUNT,
+};
+
+struct host {
+    bool bpf_lsm;
+    bool bpf_net;
+    const char *no_lsm; /* why not, and how to get it */
+    const char *no_net;
+    int landlock; /* its ABI, or 0 */
+    bool controllers[CONTROLLER_COUNT];
+    uint64_t memory; /* bytes */
+};

@@ -1,0 +1,30 @@
+/* Where a path leads on the host, and by which symlinks. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/arena.h"
+
+struct link {
+    const char *path, *target;
+};
+
+struct location {
+    const char *path;    /* absolute, with no symlink, "." or ".." */
+    mode_t type;         /* S_IFMT bits, or 0 if nothing is known to be there */
+    const char *blocked; /* a folder on the way that may not be searched, or null */
+    VEC(struct link) links;
+};
+
+/* Limits which of the host's symlinks count. */
+struct link_filter {
+    bool (*follows)(const void *context, const char *path);
+    const void *context;
+};
+
+/* `path` is absolute, and need not exist. `filter` may be null. */
+int locate(struct arena *arena, const char *path, const struct link_filter *filter,
+           struct location *out);
+
+/* The type of what `folder/name` leads to, or 0. */
+mode_t type_at(const char *folder, const char *name);

@@ -1,0 +1,217 @@
+#include "policy/parse.h"
+
+#include "base/text.h"
+#include "policy/document.h"
+
+struct parser {
+    struct policy *policy;
+    const char *name;
+    enum layer layer;
+    strings *uses;
+};
+
+struct key;
+typedef int key_reader(struct parser *parser, const struct key *key, const struct node *value);
+
+struct key {
+    const char *path; /* "files.read" */
+    key_reader *read; /* null for a key whose feature is not there yet */
+    int id;
+};
+
+static int at(const struct parser *parser, const struct node *node, int result)
+{
+    if (result >= 0)
+        return 0;
+    return fail_within(result, "%s:%u:%u", parser->name, node->line, node->column);
+}
+
+static int make_origin(const struct parser *parser, const struct key *key, const struct node *node,
+                       struct origin *out)
+{
+    const char *dot = strchr(key->path, '.');
+    struct arena *arena = parser->policy->arena;
+
+    out->layer = parser->layer;
+    if (parser->layer == LAYER_BASELINE)
+        NEED(out->label = arena_printf(arena, "baseline:%s", dot ? dot + 1 : key->path));
+    else
+        NEED(out->label = arena_printf(arena, "%s:%u", parser->name, node->line));
+    return 0;
+}
+
+static int need_text(const struct parser *parser, const struct key *key, const struct node *node)
+{
+    if (node->type == NODE_TEXT)
+        return 0;
+    if (node->type != NODE_NULL)
+        return at(parser, node,
+                  fail(EINVAL, "%s needs a plain value here; quote one that holds [, { or \": \"",
+                       key->path));
+    if (text_is(node->text, "~"))
+        return at(parser, node,
+                  fail(EINVAL, "to YAML a bare ~ is no value; for the home folder write \"~\""));
+    return at(parser, node, fail(EINVAL, "%s has no value here", key->path));
+}
+
+/* A list may be written as one value, or as nothing at all. */
+static int read_each(struct parser *parser, const struct key *key, const struct node *value,
+                     key_reader *read)
+{
+    if (value->type == NODE_NULL && !text_is(value->text, "~"))
+        return 0;
+    for (const struct node *item = value->type == NODE_LIST ? value->first : value; item;
+         item = item->next) {
+        TRY(need_text(parser, key, item));
+        TRY(at(parser, item, read(parser, key, item)));
+    }
+    return 0;
+}
+
+static int read_rule(struct parser *parser, const struct key *key, const struct node *item)
+{
+    struct rule rule = {.kind = key->id, .text = item->text};
+
+    TRY(make_origin(parser, key, item, &rule.origin));
+    return policy_add_rule(parser->policy, rule);
+}
+
+static int read_rules(struct parser *parser, const struct key *key, const struct node *value)
+{
+    /* Where ~ cannot be a path, or could only grant, it is YAML's null: an empty list. */
+    if (value->type == NODE_NULL && !rule_restricts(key->id))
+        return 0;
+    return read_each(parser, key, value, read_rule);
+}
+
+static int read_use(struct parser *parser, const struct key *key, const struct node *item)
+{
+    (void)key;
+    TRY(policy_check_use(item->text));
+    return VEC_PUSH(parser->policy->arena, parser->uses, item->text);
+}
+
+static int read_uses(struct parser *parser, const struct key *key, const struct node *value)
+{
+    return read_each(parser, key, value, read_use);
+}
+
+static int read_setting(struct parser *parser, const struct key *key, const struct node *value)
+{
+    struct origin origin;
+
+    TRY(need_text(parser, key, value));
+    TRY(make_origin(parser, key, value, &origin));
+    return at(parser, value, policy_set(parser->policy, key->id, value->text, origin));
+}
+
+static int read_version(struct parser *parser, const struct key *key, const struct node *value)
+{
+    TRY(need_text(parser, key, value));
+    if (text_is(value->text, "1") || text_is(value->text, "1.0"))
+        return 0;
+    return at(
+        parser, value,
+        fail(ENOTSUP, "policy version '%s' is unknown; this release reads version 1", value->text));
+}
+
+static int read_env(struct parser *parser, const struct key *key, const struct node *value)
+{
+    if (value->type != NODE_MAP && value->type != NODE_NULL)
+        return at(parser, value, fail(EINVAL, "env needs names and values, as in {TZ: UTC}"));
+    for (const struct node *name = value->first; name; name = name->next) {
+        struct variable variable = {.name = name->text};
+
+        if (name->value->type != NODE_NULL) {
+            TRY(need_text(parser, key, name->value));
+            variable.value = name->value->text;
+        }
+        TRY(make_origin(parser, key, name, &variable.origin));
+        TRY(at(parser, name, policy_add_variable(parser->policy, variable)));
+    }
+    return 0;
+}
+
+static key_reader read_section;
+
+typedef VEC(struct key) key_list;
+
+static int list_keys(struct arena *arena, key_list *keys)
+{
+    static const struct key fixed[] = {
+        {"version", read_version, 0},  {"use", read_uses, 0},    {"files", read_section, 0},
+        {"exec", read_section, 0},     {"net", read_section, 0}, {"limits", read_section, 0},
+        {"baseline", read_section, 0}, {"env", read_env, 0},     {"image", NULL, 0},
+        {"secrets", NULL, 0},          {"tests", NULL, 0},       {"limits.upload", NULL, 0},
+    };
+
+    ARRAY_EACH (key, fixed)
+        TRY(VEC_PUSH(arena, keys, *key));
+    for (int kind = 0; kind < RULE_PRIVATE; kind++)
+        TRY(VEC_PUSH(arena, keys, (struct key){rule_kind_key(kind), read_rules, kind}));
+    for (int id = 0; id < SETTING_COUNT; id++)
+        TRY(VEC_PUSH(arena, keys, (struct key){setting_key(id), read_setting, id}));
+    return 0;
+}
+
+/* A key's own name if it belongs directly to `section`, else null. */
+static const char *name_in(const char *section, const char *path)
+{
+    const char *name = text_after(path, section);
+
+    if (name && *section)
+        name = text_after(name, ".");
+    return name && !strchr(name, '.') ? name : NULL;
+}
+
+static int read_key(struct parser *parser, const key_list *keys, const char *section,
+                    const struct node *written)
+{
+    struct spelling spelling = {.typed = written->text};
+    const char *elsewhere = NULL;
+
+    VEC_EACH (key, keys) {
+        const char *name = name_in(section, key->path), *dot = strchr(key->path, '.');
+
+        if (text_after(key->path, "baseline") && parser->layer != LAYER_BASELINE)
+            continue;
+        if (name && text_is(name, written->text) && key->read)
+            return key->read(parser, key, written->value);
+        if (name && text_is(name, written->text))
+            return at(parser, written, fail(ENOTSUP, "'%s' is not supported yet", key->path));
+        if (name)
+            spelling_offer(&spelling, name);
+        else if (!elsewhere && text_is(dot ? dot + 1 : key->path, written->text))
+            elsewhere = key->path;
+    }
+    return at(parser, written,
+              fail(EINVAL, "unknown key '%s'%s%s; did you mean '%s'?", written->text,
+                   *section ? " in " : "", section, elsewhere ? elsewhere : spelling.nearest));
+}
+
+static int read_section(struct parser *parser, const struct key *key, const struct node *value)
+{
+    SCOPED_ARENA scratch = {0};
+    key_list keys = {0};
+
+    if (value->type != NODE_MAP && value->type != NODE_NULL)
+        return at(parser, value,
+                  fail(EINVAL, "%s needs keys, each followed by a colon and a space",
+                       *key->path ? key->path : "a policy"));
+    TRY(list_keys(&scratch, &keys));
+    for (const struct node *written = value->first; written; written = written->next)
+        TRY(read_key(parser, &keys, key->path, written));
+    return 0;
+}
+
+int policy_parse(struct policy *policy, const char *name, struct blob text, enum layer layer,
+                 strings *uses)
+{
+    struct parser parser = {policy, name, layer, uses};
+    struct node *root;
+
+    TRY(document_parse(policy->arena, name, text, &root));
+    if (root->type != NODE_TEXT && !root->first)
+        return fail(EINVAL, "%s: the policy is empty; the least is 'version: 1'", name);
+    return read_section(&parser, &(struct key){.path = ""}, root);
+}

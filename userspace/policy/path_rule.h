@@ -1,0 +1,53 @@
+/* A rule on a path once the filesystem has been consulted: what the compiler takes. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/arena.h"
+#include "tables.h"
+
+#define EFFECT(effect) (1U << (effect))
+#define EFFECTS_READ EFFECT(BLY_READ)
+#define EFFECTS_WRITE (EFFECTS_READ | EFFECT(BLY_WRITE))
+#define EFFECTS_LOAD (EFFECTS_READ | EFFECT(BLY_MAP))
+#define EFFECTS_EXEC (EFFECTS_LOAD | EFFECT(BLY_EXEC))
+#define EFFECTS_RESTRICT                                                                           \
+    (EFFECT(BLY_READONLY) | EFFECT(BLY_DENY) | EFFECT(BLY_READONLY_GRANTED) |                      \
+     EFFECT(BLY_DENY_GRANTED))
+
+/* What the sandbox finds at a path because of the rule. */
+enum place {
+    PLACE_NONE,    /* nothing new: the rule only gives or takes rights */
+    PLACE_SYSTEM,  /* the host's, from the baseline or a toolchain */
+    PLACE_GRANT,   /* the host's, because the policy asks for it */
+    PLACE_SCRATCH, /* an empty private folder */
+    PLACE_SHELL,   /* a read-only folder that holds only the way to a grant */
+    PLACE_PROC,
+    PLACE_DEVPTS,
+    PLACE_FILE, /* a made-up file */
+    PLACE_LINK, /* a symlink */
+};
+
+struct path_rule {
+    const char *path;    /* absolute, with no symlink before its last name */
+    const char *pattern; /* what must follow `path`, with wildcards; or null */
+    const char *content; /* of PLACE_FILE, or the target of PLACE_LINK */
+    uint64_t size;       /* of PLACE_SCRATCH */
+    mode_t type;         /* S_IFMT bits of what is there, or 0 if nothing is */
+    enum place place;
+    uint16_t rule;
+    uint8_t effects;
+    bool loader; /* the dynamic loader, which the kernel runs on behalf of programs */
+    bool hooks;  /* git's hooks: where they may not run, git must see that and pass over them */
+    bool hidden; /* a mask must cover it though no rule denies reading it */
+};
+
+typedef VEC(struct path_rule) path_rules;
+
+static inline bool place_is_host(enum place place)
+{
+    return place == PLACE_SYSTEM || place == PLACE_GRANT;
+}
+
+/* Folders come before what they hold; on one path, rules that place something come first. */
+void path_rules_sort(path_rules *rules);

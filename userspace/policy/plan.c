@@ -1,0 +1,66 @@
+#include "policy/plan.h"
+
+#include "policy/compile.h"
+
+int plan_compile(struct policy *policy, const struct caller *caller, const struct request *request,
+                 struct plan *out)
+{
+    struct plan plan = {.arena = policy->arena, .policy = policy, .caller = caller};
+
+    TRY(resolve(policy, caller, request, &plan.resolved));
+    TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
+    plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
+    *out = plan;
+    return 0;
+}
+
+int plan_for_host(struct plan *plan, const struct host *host)
+{
+    const struct policy *policy = plan->policy;
+
+    plan->host = host;
+    plan->limits = (struct limits){
+        .memory = policy_value(policy, SETTING_MEMORY) ?: host->memory / 2,
+        .cpus = policy_value(policy, SETTING_CPUS),
+        .pids = policy_value(policy, SETTING_PIDS),
+        .disk = policy_value(policy, SETTING_DISK),
+        .timeout = policy_value(policy, SETTING_TIMEOUT),
+    };
+    if (!host->bpf_lsm)
+        plan->watched = plan->resolved.git_watched;
+    TRY(plan_mounts(plan));
+    return plan_holds(plan);
+}
+
+void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)
+{
+    VEC_EACH (hold, &plan->holds) {
+        if (hold->rule == rule && hold->status != STATUS_UNSUPPORTED) {
+            hold->status = STATUS_PARTIAL;
+            hold->limit = limit;
+        }
+    }
+}
+
+int plan_accept(const struct plan *plan)
+{
+    bool strict = policy_value(plan->policy, SETTING_STRICT);
+
+    VEC_EACH (hold, &plan->holds) {
+        if (!hold_is_written(hold))
+            continue;
+        if (hold->status == STATUS_UNSUPPORTED)
+            return fail(ENOTSUP, "%s: unsupported here: %s", hold->origin.label, hold->limit);
+        if (hold->status == STATUS_PARTIAL && strict)
+            return fail(ENOTSUP, "%s: strict refuses a rule that is partial here: %s",
+                        hold->origin.label, hold->limit);
+    }
+    return 0;
+}
+
+const char *status_name(enum status status)
+{
+    if (status == STATUS_ENFORCED)
+        return "enforced";
+    return status == STATUS_PARTIAL ? "partial" : "unsupported";
+}

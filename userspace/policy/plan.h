@@ -1,0 +1,91 @@
+/* How a policy is held on one host: the mounts to make, and each rule's enforcer and status. */
+#pragma once
+
+#include "policy/host.h"
+#include "policy/resolve.h"
+
+enum mount_kind {
+    MOUNT_HOST,    /* the host's file or folder of the same path */
+    MOUNT_MASK,    /* an empty file or folder that nobody may open */
+    MOUNT_SCRATCH, /* a tmpfs */
+    MOUNT_SUBDIR,  /* a folder in a tmpfs, with other rights */
+    MOUNT_SHELL,
+    MOUNT_PROC,
+    MOUNT_DEVPTS,
+    MOUNT_FILE,
+    MOUNT_LINK,
+};
+
+struct mount {
+    enum mount_kind kind;
+    const char *path;
+    const char *content; /* of MOUNT_FILE, or the target of MOUNT_LINK */
+    uint64_t size;
+    mode_t type;
+    uint16_t rule;
+    bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
+    bool idmap;
+    bool write, load, exec;
+};
+
+typedef VEC(struct mount) mounts;
+
+enum status {
+    STATUS_ENFORCED,
+    STATUS_PARTIAL,
+    STATUS_UNSUPPORTED,
+};
+
+/* How far one rule, limit or promise of the baseline is held. */
+struct hold {
+    struct origin origin;
+    uint16_t rule;
+    const char *key, *text;
+    const char *enforcer;
+    enum status status;
+    const char *limit; /* what is not held, or the remedy; null when enforced */
+};
+
+struct limits {
+    uint64_t memory, cpus, pids, disk, timeout; /* in the units of their settings */
+};
+
+struct plan {
+    struct arena *arena;
+    const struct policy *policy;
+    const struct caller *caller;
+    const struct host *host;
+    struct resolved resolved;
+    struct bly_table table;
+    mounts mounts;
+    strings folders; /* to make on the host for a mount, and to remove again if still empty */
+    strings watched; /* must not be left behind, since no mount can keep them from being made */
+    bool memory_files_run;
+    struct limits limits;
+    VEC(struct hold) holds;
+    strings unobserved; /* the kinds of denial that leave no event */
+};
+
+/* Resolves and compiles the policy: all that a question about it needs. */
+int plan_compile(struct policy *policy, const struct caller *caller, const struct request *request,
+                 struct plan *out);
+
+/* Chooses the enforcers. */
+int plan_for_host(struct plan *plan, const struct host *host);
+
+/* Records a limit on a rule that is found only when its mount is made. */
+void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
+
+/* Fails if a rule that the user wrote is unsupported, or is partial under `strict`. */
+int plan_accept(const struct plan *plan);
+
+static inline bool hold_is_written(const struct hold *hold)
+{
+    return hold->origin.layer > LAYER_BASELINE;
+}
+
+const char *status_name(enum status status);
+
+/* The parts of plan_for_host(). */
+int plan_mounts(struct plan *plan);
+int plan_holds(struct plan *plan);

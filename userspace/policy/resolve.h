@@ -1,0 +1,74 @@
+/*
+ * Gives a policy's paths their meaning on this host. This stage, which is resolve.c and the
+ * resolve_*.c files, is the only one that reads the filesystem.
+ */
+#pragma once
+
+#include "lookup.h"
+#include "policy/caller.h"
+#include "policy/locate.h"
+#include "policy/path_rule.h"
+#include "policy/policy.h"
+
+#define WORKSPACE "/workspace"
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+enum output {
+    OUTPUT_AUDIT,
+    OUTPUT_REPORT,
+    OUTPUT_FOLDER,
+    OUTPUT_COUNT,
+};
+
+/* What a run adds to its policy. Any member may be null. */
+struct request {
+    const char *command;
+    const char *state_folder;
+    const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
+};
+
+/* Something that keeps a rule from meaning all that it says. */
+struct gap {
+    uint16_t rule;
+    bool without_lsm; /* only where BPF-LSM is missing */
+    const char *limit;
+};
+
+struct resolved {
+    path_rules paths; /* sorted */
+    VEC(struct gap) gaps;
+    strings writable;         /* the host paths that are granted for writing */
+    strings missing;          /* folders that a mount may need, and that do not exist */
+    strings git_watched;      /* missing files that would make the host's git run a program */
+    bool git;                 /* a repository is granted for writing */
+    const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
+    const char *real_program; /* where that leads on the host; null if it is not there */
+    const char *cwd;
+    strings environment;
+    const char *outputs[OUTPUT_COUNT];
+};
+
+/* Adds the baseline's derived rules to `policy`. */
+int resolve(struct policy *policy, const struct caller *caller, const struct request *request,
+            struct resolved *out);
+
+/* The absolute path that `text` leads to for a process in the sandbox. */
+int resolve_target(struct arena *arena, const struct resolved *resolved,
+                   const struct caller *caller, const char *text, const char **out);
+
+/* Locates a path that bailey itself will use, refusing a symlink that a sandbox could have made. */
+int resolve_own_path(struct arena *arena, const struct resolved *resolved,
+                     const struct caller *caller, const char *text, struct location *out);
+
+/* Whether the sandbox finds the host's own file at `path`. */
+bool resolved_shows(const struct resolved *resolved, const char *path);
+
+/*
+ * For a host without BPF-LSM: adds to `points` whatever a restricting pattern matches now, and
+ * with `sockets`, the host's unix sockets that are visible and not writable.
+ */
+int resolve_masks(struct arena *arena, const struct resolved *resolved,
+                  const struct bly_table *table, bool sockets, path_rules *points);
+
+/* The system's own folders, which are never idmapped and hold no toolchain. */
+bool is_system_path(const char *path);

@@ -1,0 +1,386 @@
+/*
+ * The host's git runs what a repository's hooks and settings tell it to, with the user's full
+ * rights. So in a repository that a sandbox may write, those stay read-only.
+ */
+#include <grp.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/resolver.h"
+
+#define SEARCH_DEPTH 3
+#define NESTING_MAX 8
+#define GIT_SECONDS 5
+
+struct git {
+    struct resolver *resolver;
+    struct arena *arena;
+    uint16_t rule;
+    strings visited;
+    const char *name, *email;
+};
+
+/* One line of `git config --list`. */
+struct git_setting {
+    const char *file, *key, *value;
+};
+
+typedef VEC(struct git_setting) git_settings;
+
+static _Noreturn void exec_git(const struct caller *caller, int output, const char *where,
+                               const char *file)
+{
+    static const char *const programs[] = {"/usr/bin/git", "/usr/local/bin/git"};
+    const char *of_repository[] = {"git", "--git-dir", where, "config", "-lz", "--show-origin", 0};
+    const char *of_file[] = {"git", "config", "-lz", "--show-origin", "--file", file, NULL};
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    if (caller->privileged &&
+        (setgroups(0, NULL) < 0 || setgid(caller->gid) < 0 || setuid(caller->uid) < 0))
+        _exit(1);
+    if (dup2(null, 0) < 0 || dup2(output, 1) < 0 || dup2(null, 2) < 0 || chdir("/") < 0 ||
+        setenv("HOME", caller->home, 1) < 0 || unsetenv("GIT_CONFIG") < 0)
+        _exit(1);
+    /* A named pipe in place of a settings file would block it for ever. */
+    alarm(GIT_SECONDS);
+    ARRAY_EACH (program, programs)
+        execv(*program, (char *const *)(file ? of_file : of_repository));
+    _exit(1);
+}
+
+/* Only git knows how its includes and conditions combine, so it is asked. It runs nothing here. */
+static int read_settings(struct git *git, const char *where, const char *file, git_settings *out)
+{
+    struct blob text;
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno("cannot run git");
+    pid_t pid = fork();
+    if (pid == 0)
+        exec_git(git->resolver->caller, ends[1], where, file);
+    fd_close(&ends[1]);
+    int result = pid < 0 ? fail_errno("cannot run git")
+                         : fd_read_all(git->arena, ends[0], POLICY_BYTES_MAX, &text);
+    fd_close(&ends[0]);
+    if (pid > 0)
+        waitpid(pid, NULL, 0);
+    if (result < 0)
+        return fail_within(result, "the git settings of %s", where);
+
+    for (char *at = (char *)text.data, *end = at + text.size; at + strlen(at) < end;) {
+        struct git_setting setting = {text_after(at, "file:"), at + strlen(at) + 1, ""};
+        char *newline = strchr(setting.key, '\n');
+
+        at = strchr(setting.key, '\0');
+        at += at < end;
+        if (newline) {
+            *newline = '\0';
+            setting.value = newline + 1;
+        }
+        TRY(VEC_PUSH(git->arena, out, setting));
+    }
+    return 0;
+}
+
+static int locate_in(struct git *git, const char *folder, const char *name, struct location *out)
+{
+    const char *path = path_within(name, "~")
+                           ? absolute_path(git->arena, git->resolver->caller, name)
+                           : path_join(git->arena, folder, name);
+
+    NEED(path);
+    return locate(git->arena, path, NULL, out);
+}
+
+static int protect(struct git *git, const char *folder, const char *name, struct location *out)
+{
+    struct resolver *resolver = git->resolver;
+
+    TRY(locate_in(git, folder, name, out));
+    bool writable = resolver_may_be_planted(resolver, out->path);
+    if (writable && !out->type)
+        TRY(VEC_PUSH(git->arena, &resolver->out.git_watched, out->path));
+    if (writable || out->links.count)
+        TRY(resolver_restrict(resolver, out, BLY_READONLY, git->rule));
+    return 0;
+}
+
+typedef int entry_visitor(struct git *git, const char *folder, const char *name, unsigned depth);
+
+static int visit_entries(struct git *git, const char *parent, const char *name, mode_t type,
+                         entry_visitor *visit, unsigned depth)
+{
+    const char *folder = *name ? path_join(git->arena, parent, name) : parent;
+
+    NEED(folder);
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, folder);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        if (dir_entry_type(dir, entry) == type)
+            TRY(visit(git, folder, entry->d_name, depth));
+    return 0;
+}
+
+static int protect_linked_hook(struct git *git, const char *folder, const char *name,
+                               unsigned depth)
+{
+    struct location location;
+
+    (void)depth;
+    return protect(git, folder, name, &location);
+}
+
+static int protect_hooks(struct git *git, const char *folder, const char *name)
+{
+    struct location hooks;
+
+    TRY(protect(git, folder, name, &hooks));
+    if (!S_ISDIR(hooks.type))
+        return 0;
+    TRY(resolver_add(git->resolver,
+                     (struct path_rule){.path = hooks.path, .type = S_IFDIR, .hooks = true}));
+    return visit_entries(git, hooks.path, "", S_IFLNK, protect_linked_hook, 0);
+}
+
+static int apply_setting(struct git *git, const struct git_setting *setting, const char *worktree)
+{
+    const char *key = setting->key, *value = setting->value;
+    struct location location;
+
+    if (!*value)
+        return 0;
+    if (text_is(key, "core.hookspath"))
+        return protect_hooks(git, worktree, value);
+    if (text_is(key, "core.fsmonitor") && strchr(value, '/'))
+        return protect(git, worktree, value, &location);
+    if (setting->file && text_after(key, "include") && text_ends_with(key, ".path")) {
+        const char *folder = path_parent(git->arena, setting->file);
+
+        NEED(folder);
+        return protect(git, folder, value, &location);
+    }
+    return 0;
+}
+
+static int apply_settings(struct git *git, const char *gitdir, const char *worktree)
+{
+    const char *name = NULL, *email = NULL, *file = "";
+    git_settings settings = {0};
+    struct location location;
+
+    TRY(read_settings(git, gitdir, NULL, &settings));
+    VEC_EACH (setting, &settings) {
+        if (setting->file && !text_is(setting->file, file))
+            TRY(protect(git, "/", file = setting->file, &location));
+        if (text_is(setting->key, "user.name"))
+            name = setting->value;
+        if (text_is(setting->key, "user.email"))
+            email = setting->value;
+        TRY(apply_setting(git, setting, worktree));
+    }
+    git->name = git->name ?: name;
+    git->email = git->email ?: email;
+    return 0;
+}
+
+/* Where a one-line pointer file leads: a gitfile, or a worktree's way back. Else a null path. */
+static int read_pointer(struct git *git, const char *folder, const char *name, const char *prefix,
+                        struct location *out)
+{
+    const char *path = path_join(git->arena, folder, name);
+    char text[PATH_MAX];
+
+    NEED(path);
+    *out = (struct location){0};
+    if (file_read(AT_FDCWD, path, text, sizeof(text)) < 0 || !text_after(text, prefix))
+        return 0;
+    text[strcspn(text, "\r\n")] = '\0';
+    return locate_in(git, folder, text_after(text, prefix), out);
+}
+
+static bool is_gitdir(const char *folder)
+{
+    return type_at(folder, "HEAD") && type_at(folder, "objects") && type_at(folder, "refs");
+}
+
+static int protect_names(struct git *git, const char *folder, const char *names)
+{
+    struct location location;
+    char *cursor = arena_strdup(git->arena, names);
+
+    NEED(cursor);
+    for (const char *name; (name = strsep(&cursor, " "));)
+        TRY(protect(git, folder, name, &location));
+    return 0;
+}
+
+static int protect_linked_worktree(struct git *git, const char *folder, const char *name,
+                                   unsigned depth)
+{
+    const char *gitdir = path_join(git->arena, folder, name);
+    struct location gitfile;
+
+    (void)depth;
+    NEED(gitdir);
+    TRY(protect_names(git, gitdir, "commondir gitdir config.worktree"));
+    TRY(read_pointer(git, gitdir, "gitdir", "", &gitfile));
+    return S_ISREG(gitfile.type) ? protect(git, "/", gitfile.path, &gitfile) : 0;
+}
+
+static entry_visitor protect_module;
+
+static int protect_gitdir(struct git *git, const char *gitdir, unsigned depth)
+{
+    VEC_EACH (visited, &git->visited)
+        if (text_is(*visited, gitdir))
+            return 0;
+    TRY(VEC_PUSH(git->arena, &git->visited, gitdir));
+    TRY(protect_names(git, gitdir, "config config.worktree commondir"));
+    TRY(protect_hooks(git, gitdir, "hooks"));
+    TRY(visit_entries(git, gitdir, "worktrees", S_IFDIR, protect_linked_worktree, depth));
+    return visit_entries(git, gitdir, "modules", S_IFDIR, protect_module, depth + 1);
+}
+
+/* A submodule's name may have slashes, so its folder can lie some way below modules/. */
+static int protect_module(struct git *git, const char *folder, const char *name, unsigned depth)
+{
+    const char *path = path_join(git->arena, folder, name);
+
+    NEED(path);
+    if (depth > 4 * NESTING_MAX)
+        return 0;
+    if (is_gitdir(path))
+        return protect_gitdir(git, path, depth);
+    return visit_entries(git, path, "", S_IFDIR, protect_module, depth + 1);
+}
+
+/*
+ * A linked worktree commits into its main repository, which is therefore granted too. A sandbox
+ * could have written the gitfile, so the repository must also point back, from a place that
+ * the sandbox cannot write.
+ */
+static int adopt_main_repository(struct git *git, const char *worktree, const char *gitdir,
+                                 const char *common)
+{
+    struct resolver *resolver = git->resolver;
+    const char *gitfile = path_join(git->arena, worktree, ".git");
+    struct location back;
+
+    NEED(gitfile);
+    TRY(read_pointer(git, gitdir, "gitdir", "", &back));
+    if (!back.path || !text_is(back.path, gitfile) || resolver_may_be_planted(resolver, gitdir))
+        return 0;
+    int rule = resolver_derive(resolver, RULE_WRITE, "baseline:git-worktree", common);
+    TRY(rule);
+    TRY(VEC_PUSH(git->arena, &resolver->out.writable, common));
+    return resolver_show(resolver, &(struct location){.path = common, .type = S_IFDIR}, PLACE_GRANT,
+                         EFFECTS_WRITE, rule);
+}
+
+static int protect_worktree(struct git *git, const char *worktree, unsigned depth);
+
+static int protect_submodules(struct git *git, const char *worktree, unsigned depth)
+{
+    const char *file = path_join(git->arena, worktree, ".gitmodules");
+    git_settings settings = {0};
+    struct location location;
+
+    NEED(file);
+    if (depth == NESTING_MAX || !S_ISREG(type_at(worktree, ".gitmodules")))
+        return 0;
+    TRY(read_settings(git, worktree, file, &settings));
+    VEC_EACH (setting, &settings) {
+        if (!text_after(setting->key, "submodule.") || !text_ends_with(setting->key, ".path"))
+            continue;
+        TRY(locate_in(git, worktree, setting->value, &location));
+        if (!path_within(location.path, worktree) || text_is(location.path, worktree))
+            continue;
+        if (type_at(location.path, ".git"))
+            TRY(protect_worktree(git, location.path, depth + 1));
+        else
+            TRY(protect(git, location.path, ".git", &location));
+    }
+    return 0;
+}
+
+static int protect_worktree(struct git *git, const char *worktree, unsigned depth)
+{
+    struct location gitdir;
+
+    TRY(locate_in(git, worktree, ".git", &gitdir));
+    VEC_EACH (link, &gitdir.links)
+        TRY(resolver_restrict(git->resolver, &(struct location){link->path, .type = S_IFLNK},
+                              BLY_READONLY, git->rule));
+    if (S_ISREG(gitdir.type)) {
+        TRY(protect(git, worktree, ".git", &gitdir));
+        TRY(read_pointer(git, worktree, ".git", "gitdir: ", &gitdir));
+    }
+    if (!S_ISDIR(gitdir.type))
+        return 0;
+
+    const char *above = path_parent(git->arena, gitdir.path), *common;
+    NEED(above);
+    NEED(common = path_parent(git->arena, above));
+    if (!text_is(path_name(above), "worktrees") || !is_gitdir(common))
+        common = gitdir.path;
+    else if (depth == 0)
+        TRY(adopt_main_repository(git, worktree, gitdir.path, common));
+    TRY(protect_gitdir(git, common, 0));
+    TRY(apply_settings(git, gitdir.path, worktree));
+    return protect_submodules(git, worktree, depth);
+}
+
+static int search(struct git *git, const char *parent, const char *name, unsigned depth)
+{
+    const char *folder = *name ? path_join(git->arena, parent, name) : parent;
+
+    NEED(folder);
+    if (type_at(folder, ".git"))
+        return protect_worktree(git, folder, 0);
+    if (is_gitdir(folder)) {
+        TRY(protect_gitdir(git, folder, 0));
+        return apply_settings(git, folder, folder);
+    }
+    if (depth == SEARCH_DEPTH || *name == '.' || text_is(name, "node_modules"))
+        return 0;
+    return visit_entries(git, folder, "", S_IFDIR, search, depth + 1);
+}
+
+static const char *setting_line(struct arena *arena, const char *key, const char *value)
+{
+    if (!value)
+        return "";
+    char *quoted = arena_alloc(arena, strlen(value) * 2 + 1, 1), *out = quoted;
+    for (; quoted && *value && *value != '\n'; value++) {
+        if (*value == '"' || *value == '\\')
+            *out++ = '\\';
+        *out++ = *value;
+    }
+    return quoted ? arena_printf(arena, "\t%s = \"%s\"\n", key, quoted) : NULL;
+}
+
+int resolve_git(struct resolver *resolver)
+{
+    struct git git = {.resolver = resolver, .arena = resolver->arena};
+    strings granted = resolver->out.writable;
+    int rule = resolver_derive(resolver, RULE_READONLY, "baseline:git", "git's hooks and settings");
+
+    TRY(rule);
+    git.rule = rule;
+    VEC_EACH (folder, &granted)
+        TRY(search(&git, *folder, "", 0));
+    resolver->out.git = git.visited.count > 0;
+    if (!git.name && !git.email)
+        return 0;
+
+    const char *name = setting_line(git.arena, "name", git.name);
+    const char *email = setting_line(git.arena, "email", git.email);
+    NEED(name && email);
+    NEED(resolver->git_user = arena_printf(git.arena, "[user]\n%s%s", name, email));
+    return 0;
+}

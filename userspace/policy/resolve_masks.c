@@ -1,0 +1,122 @@
+/* Finds what mounts must cover where no BPF-LSM program judges each path. */
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/locate.h"
+#include "policy/resolve.h"
+#include "policy/scan.h"
+
+struct finder {
+    struct arena *arena;
+    path_rules *points;
+};
+
+static int add_point(struct finder *finder, const char *path, mode_t type, bool hidden)
+{
+    struct path_rule point = {.path = arena_strdup(finder->arena, path), .type = type};
+
+    NEED(point.path);
+    point.hidden = hidden;
+    return VEC_PUSH(finder->arena, finder->points, point);
+}
+
+static int add_match(void *context, const struct scan_hit *hit)
+{
+    struct bly_match match = walk_result(hit->walk);
+
+    /* A folder that cannot be listed now could be opened up by the sandbox later. */
+    TRY(add_point(context, hit->path, hit->type, hit->unreadable));
+    return bly_decide(&match, BLY_READ).allowed ? SCAN_DESCEND : SCAN_SKIP;
+}
+
+/* The part of a host place that a pattern can reach, or null. */
+static const char *overlap(const struct path_rule *pattern, const struct path_rule *place)
+{
+    bool floats = pattern->effects & (EFFECT(BLY_DENY_GRANTED) | EFFECT(BLY_READONLY_GRANTED));
+
+    if (!place_is_host(place->place) || !S_ISDIR(place->type) ||
+        (floats && place->place != PLACE_GRANT))
+        return NULL;
+    if (path_within(place->path, pattern->path))
+        return place->path;
+    return path_within(pattern->path, place->path) ? pattern->path : NULL;
+}
+
+static int find_matches(struct finder *finder, const path_rules *paths,
+                        const struct bly_table *table)
+{
+    const struct path_rule *previous = NULL;
+    const char *covered = NULL;
+    SCOPED_ARENA scratch = {0};
+    path_rules roots = {0};
+
+    VEC_EACH (pattern, paths) {
+        if (!pattern->pattern || !(pattern->effects & EFFECTS_RESTRICT) ||
+            (previous && previous->effects == pattern->effects &&
+             text_is(previous->path, pattern->path)))
+            continue;
+        previous = pattern;
+        VEC_EACH (place, paths)
+            if (overlap(pattern, place))
+                TRY(VEC_PUSH(&scratch, &roots,
+                             (struct path_rule){.path = overlap(pattern, place)}));
+    }
+    path_rules_sort(&roots);
+    VEC_EACH (root, &roots) {
+        if (covered && path_within(root->path, covered))
+            continue;
+        covered = root->path;
+        TRY(scan(table, root->path, add_match, finder));
+    }
+    return 0;
+}
+
+/* A read-only mount does not stop a connection, so such sockets are masked. */
+static int add_socket(struct finder *finder, const struct resolved *resolved,
+                      const struct bly_table *table, const char *path)
+{
+    SCOPED_ARENA scratch = {0};
+    struct location location;
+
+    /* A socket whose name can no longer be followed is not reachable inside either. */
+    if (locate(&scratch, path, NULL, &location) < 0 || !S_ISSOCK(location.type) ||
+        !resolved_shows(resolved, location.path) ||
+        decide_path(table, location.path, BLY_WRITE).allowed)
+        return 0;
+    return add_point(finder, location.path, S_IFSOCK, true);
+}
+
+static int find_sockets(struct finder *finder, const struct resolved *resolved,
+                        const struct bly_table *table)
+{
+    FILE *list = fopen("/proc/self/net/unix", "re");
+    char line[512], previous[512] = "";
+    int result = 0;
+
+    if (!list)
+        return fail_errno("cannot list the host's unix sockets");
+    while (result == 0 && fgets(line, sizeof(line), list)) {
+        char *path = strstr(line, " /");
+
+        if (!path || text_is(path, previous))
+            continue;
+        memcpy(previous, path, strlen(path) + 1);
+        path[strcspn(path, "\n")] = '\0';
+        result = add_socket(finder, resolved, table, path + 1);
+    }
+    fclose(list);
+    return result;
+}
+
+int resolve_masks(struct arena *arena, const struct resolved *resolved,
+                  const struct bly_table *table, bool sockets, path_rules *points)
+{
+    struct finder finder = {arena, points};
+    bool grants = false;
+
+    TRY(find_matches(&finder, &resolved->paths, table));
+    VEC_EACH (rule, &resolved->paths)
+        grants |= rule->place == PLACE_GRANT;
+    return sockets && grants ? find_sockets(&finder, resolved, table) : 0;
+}

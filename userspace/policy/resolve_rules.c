@@ -1,0 +1,335 @@
+/* The file and exec rules of a policy and its baseline, as rules on real paths. */
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/compile.h"
+#include "policy/resolver.h"
+#include "policy/scan.h"
+
+#define MATCHES_MAX 10000
+
+/* A written rule, split where its first wildcard starts. */
+struct target {
+    struct resolver *resolver;
+    struct rule rule;
+    uint16_t number;
+    struct location location;
+    const char *pattern; /* null if there is no wildcard */
+    bool floats;         /* it starts with a double star, so with no folder */
+    size_t matches;
+};
+
+static bool is_program_name(const struct rule *rule)
+{
+    return (rule->kind == RULE_EXEC_ALLOW || rule->kind == RULE_EXEC_DENY) &&
+           !strpbrk(rule->text, "/*") && !text_has_word(". .. ~", ' ', rule->text);
+}
+
+/* Drops what adds nothing: "." and empty names, and a final "**", since rules cover all below. */
+static int tidy_pattern(struct arena *arena, const char *text, const char **out)
+{
+    char *pattern = arena_alloc(arena, strlen(text) + 1, 1), *end = pattern, *kept = pattern;
+
+    NEED(pattern);
+    for (size_t length; (length = path_next(&text)); text += length) {
+        if (length == 2 && text_after(text, ".."))
+            return fail(EINVAL, "'..' cannot follow a wildcard");
+        if (length == 1 && *text == '.')
+            continue;
+        if (end > pattern)
+            *end++ = '/';
+        end = mempcpy(end, text, length);
+        if (length == 1 || strspn(text, "*") != length)
+            kept = end;
+    }
+    *kept = '\0';
+    *out = *pattern ? pattern : NULL;
+    return 0;
+}
+
+static int locate_target(struct target *target)
+{
+    struct resolver *resolver = target->resolver;
+    const char *text = target->rule.text, *star = strchr(text, '*');
+
+    if (star) {
+        const char *slash = memrchr(text, '/', star - text), *start = slash ? slash + 1 : text;
+
+        TRY(tidy_pattern(resolver->arena, start, &target->pattern));
+        target->floats = target->pattern && text_after(text, "**");
+        NEED(text = arena_strndup(resolver->arena, text, start - text));
+    }
+    const char *path = absolute_path(resolver->arena, resolver->caller, text);
+    NEED(path);
+    return locate(resolver->arena, path, NULL, &target->location);
+}
+
+static int add_gap(struct target *target, bool without_lsm, const char *limit)
+{
+    return VEC_PUSH(target->resolver->arena, &target->resolver->out.gaps,
+                    (struct gap){target->number, without_lsm, limit});
+}
+
+static int add_restriction(struct target *target)
+{
+    bool denies = target->rule.kind != RULE_READONLY;
+    enum bly_effect effect = denies ? BLY_DENY : BLY_READONLY;
+    struct path_rule rule = {
+        .path = target->location.path, .pattern = target->pattern, .rule = target->number};
+
+    if (!target->pattern)
+        return resolver_restrict(target->resolver, &target->location, effect, target->number);
+    if (target->floats) {
+        rule.path = "/";
+        effect = denies ? BLY_DENY_GRANTED : BLY_READONLY_GRANTED;
+    }
+    rule.effects = EFFECT(effect);
+    return resolver_add(target->resolver, rule);
+}
+
+static uint8_t effects_of(const struct target *target, mode_t type)
+{
+    switch (target->rule.kind) {
+    case RULE_WRITE:
+        return resolver_write_effects(target->resolver);
+    case RULE_EXEC_ALLOW:
+        return EFFECTS_EXEC;
+    case RULE_SYSTEM_PROGRAMS:
+        return policy_value(target->resolver->policy, SETTING_EXEC_SYSTEM) ? EFFECTS_EXEC
+                                                                           : EFFECTS_READ;
+    case RULE_SYSTEM_LIBRARIES:
+        return EFFECTS_LOAD;
+    case RULE_SYSTEM_DEVICES:
+        return S_ISCHR(type) ? EFFECTS_WRITE : 0;
+    default:
+        return EFFECTS_READ;
+    }
+}
+
+static int check_grantable(const struct target *target, const char *path)
+{
+    if (path_within(path, "/proc") || path_within(path, "/dev/pts") || text_is(path, "/dev"))
+        return fail(EPERM, "the host's %s cannot be granted; the sandbox has its own", path);
+    if (target->rule.kind == RULE_WRITE && path_within(path, "/sys"))
+        return fail(EPERM, "%s controls the host's kernel, and can be granted only to read", path);
+    return 0;
+}
+
+static int grant(struct target *target, const struct location *location);
+
+/* The sandbox's root is its own, so a grant of / is a grant of what it holds. */
+static int grant_root(struct target *target)
+{
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, "/");
+
+    if (!dir)
+        return fail_errno("cannot list /");
+    for (const struct dirent *entry; (entry = dir_next(dir));) {
+        const char *path = path_join(target->resolver->arena, "/", entry->d_name);
+        struct location location;
+
+        NEED(path);
+        if (text_has_word("/proc /sys /dev /tmp " WORKSPACE, ' ', path))
+            continue;
+        TRY(locate(target->resolver->arena, path, NULL, &location));
+        if (location.links.count)
+            TRY(resolver_add_links(target->resolver, &location, target->number));
+        else
+            TRY(grant(target, &location));
+    }
+    return 0;
+}
+
+static int grant_missing(struct target *target, struct location location)
+{
+    struct resolver *resolver = target->resolver;
+    enum rule_kind kind = target->rule.kind;
+    bool in_writable = resolver_may_be_planted(resolver, location.path);
+    const char *parent = path_parent(resolver->arena, location.path);
+    enum place place = PLACE_NONE;
+
+    NEED(parent);
+    if (location.blocked)
+        return fail(EACCES, "the folder %s may not be searched", location.blocked);
+    if (kind == RULE_EXEC_ALLOW && in_writable) {
+        place = PLACE_GRANT;
+    } else if (kind == RULE_WRITE && !in_writable && !path_within(location.path, WORKSPACE)) {
+        if (!S_ISDIR(type_at(parent, "")))
+            return add_gap(target, false, "neither it nor its folder exists, so it grants nothing");
+        place = PLACE_GRANT;
+        TRY(VEC_PUSH(resolver->arena, &resolver->out.writable, location.path));
+    }
+    if (place == PLACE_GRANT) {
+        location.type = S_IFDIR;
+        TRY(VEC_PUSH(resolver->arena, &resolver->out.missing, location.path));
+    }
+    return resolver_show(resolver, &location, place, effects_of(target, 0), target->number);
+}
+
+static int grant(struct target *target, const struct location *location)
+{
+    struct resolver *resolver = target->resolver;
+    uint8_t effects = effects_of(target, location->type);
+    enum rule_kind kind = target->rule.kind;
+
+    if (target->rule.origin.layer == LAYER_BASELINE) {
+        if (!location->type || !effects)
+            return 0;
+        return resolver_show(resolver, location, PLACE_SYSTEM, effects, target->number);
+    }
+    if (text_is(location->path, "/"))
+        return grant_root(target);
+    TRY(check_grantable(target, location->path));
+    /* "--exec /tmp" means the /tmp that the sandbox sees, and must not show the host's. */
+    if (kind == RULE_EXEC_ALLOW && resolver_is_scratch(resolver, location->path))
+        return resolver_show(resolver, location, PLACE_NONE, effects, target->number);
+    if (!location->type)
+        return grant_missing(target, *location);
+    if (kind == RULE_WRITE)
+        TRY(VEC_PUSH(resolver->arena, &resolver->out.writable, location->path));
+    return resolver_show(resolver, location, PLACE_GRANT, effects, target->number);
+}
+
+static int grant_match(void *context, const struct scan_hit *hit)
+{
+    struct target *target = context;
+    struct location location = {.type = hit->type};
+
+    if (hit->unreadable || hit->walk->match.broken || S_ISLNK(hit->type) || !hit->type)
+        return SCAN_SKIP;
+    if (++target->matches > MATCHES_MAX)
+        return fail(E2BIG, "it matches more than %d paths; grant their folder", MATCHES_MAX);
+    NEED(location.path = arena_strdup(target->resolver->arena, hit->path));
+    TRY(grant(target, &location));
+    return SCAN_SKIP;
+}
+
+/* Only what exists can be mounted, so a pattern grants its present matches. */
+static int grant_pattern(struct target *target)
+{
+    struct resolver *resolver = target->resolver;
+    struct path_rule rule = {.path = target->location.path,
+                             .pattern = target->pattern,
+                             .rule = target->number,
+                             .effects = EFFECT(BLY_EXEC) | EFFECT(BLY_MAP)};
+    bool follows =
+        target->rule.kind == RULE_EXEC_ALLOW && resolved_shows(&resolver->out, rule.path);
+    SCOPED_ARENA scratch = {0};
+    struct bly_table table;
+
+    TRY(compile(&scratch, &(path_rules){&rule, 1, 1}, NULL, &table));
+    TRY(resolver_add_links(resolver, &target->location, target->number));
+    TRY(scan(&table, rule.path, grant_match, target));
+    if (follows)
+        TRY(resolver_add(resolver, rule));
+    if (target->rule.origin.layer == LAYER_BASELINE)
+        return 0;
+    return add_gap(target, follows, "a pattern grants only what it matches at the start");
+}
+
+/* The kernel opens the loader as it would a program, even where programs may not run. */
+static int mark_loaders(struct resolver *resolver)
+{
+    static const char *const loaders[] = {
+        "/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux.so.2",        "/lib/ld-musl-x86_64.so.1",
+        "/lib/ld-linux-aarch64.so.1",  "/lib/ld-musl-aarch64.so.1",
+    };
+    struct location location;
+
+    ARRAY_EACH (loader, loaders) {
+        TRY(locate(resolver->arena, *loader, NULL, &location));
+        TRY(resolver_add(resolver, (struct path_rule){
+                                       .path = location.path, .type = location.type, .loader = 1}));
+    }
+    return 0;
+}
+
+/* An earlier task could have turned ./build into a symlink to ~/.ssh. */
+static int check_reach(const struct target *target, const struct link *link)
+{
+    const struct resolver *resolver = target->resolver;
+    const char *path = target->location.path;
+
+    if (target->rule.kind == RULE_WRITE ? resolver_may_be_planted(resolver, path)
+                                        : resolved_shows(&resolver->out, path))
+        return 0;
+    return fail(EPERM,
+                "%s is a symlink in a writable folder, so a sandbox could have made it, and "
+                "it leads out to %s; if you mean that path, name it",
+                link->path, path);
+}
+
+static int resolve_target_rule(struct target *target)
+{
+    if (is_program_name(&target->rule) && target->rule.kind == RULE_EXEC_ALLOW)
+        return resolve_allowed_program(target->resolver, target->rule.text, target->number);
+    if (is_program_name(&target->rule))
+        return resolve_denied_program(target->resolver, target->rule.text, target->number);
+    if (rule_restricts(target->rule.kind))
+        return add_restriction(target);
+    return target->pattern ? grant_pattern(target) : grant(target, &target->location);
+}
+
+typedef VEC(struct target) targets;
+
+static const struct link *link_in_writable(const targets *all, const struct target *target)
+{
+    if (target->rule.origin.layer == LAYER_BASELINE || rule_restricts(target->rule.kind))
+        return NULL;
+    VEC_EACH (link, &target->location.links)
+        VEC_EACH (other, all)
+            if (other->rule.kind == RULE_WRITE && path_within(link->path, other->location.path))
+                return link;
+    return NULL;
+}
+
+/* Each pass needs to know what those before it grant, whatever the order of the rules. */
+enum pass {
+    PASS_WRITE,
+    PASS_OTHER,
+    PASS_EXEC,
+    PASS_LINKED,
+    PASS_COUNT,
+};
+
+static int resolve_in_pass(const targets *all, struct target *target, enum pass pass)
+{
+    const struct link *link = link_in_writable(all, target);
+    enum pass own = target->rule.kind == RULE_WRITE ? PASS_WRITE : PASS_OTHER;
+
+    if (link || target->rule.kind == RULE_EXEC_ALLOW)
+        own = link ? PASS_LINKED : PASS_EXEC;
+    if (own != pass)
+        return 0;
+    if (link)
+        TRY(check_reach(target, link));
+    return resolve_target_rule(target);
+}
+
+static int blame(const struct target *target, int result)
+{
+    return result < 0 ? fail_within(result, "%s", target->rule.origin.label) : 0;
+}
+
+int resolve_rules(struct resolver *resolver)
+{
+    targets all = {0};
+
+    VEC_EACH (rule, &resolver->policy->rules) {
+        struct target target = {.resolver = resolver,
+                                .rule = *rule,
+                                .number = policy_rule_number(resolver->policy, rule)};
+
+        if (rule_is_net(rule->kind))
+            continue;
+        if (!is_program_name(rule))
+            TRY(blame(&target, locate_target(&target)));
+        TRY(VEC_PUSH(resolver->arena, &all, target));
+    }
+    for (enum pass pass = 0; pass < PASS_COUNT; pass++)
+        VEC_EACH (target, &all)
+            TRY(blame(target, resolve_in_pass(&all, target, pass)));
+    return policy_value(resolver->policy, SETTING_EXEC_SYSTEM) ? 0 : mark_loaders(resolver);
+}

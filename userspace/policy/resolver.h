@@ -1,0 +1,54 @@
+/* What the parts of the resolve stage share. */
+#pragma once
+
+#include "policy/locate.h"
+#include "policy/resolve.h"
+
+struct resolver {
+    struct arena *arena;
+    struct policy *policy;
+    const struct caller *caller;
+    struct resolved out;
+    const char *home;     /* with symlinks resolved */
+    strings variables;    /* NAME=VALUE that a toolchain needs */
+    const char *git_user; /* the caller's name and email, as git settings */
+};
+
+/* The absolute path for text that may be relative or start with ~. Null when out of memory. */
+const char *absolute_path(struct arena *arena, const struct caller *caller, const char *text);
+
+/* Whether an earlier sandbox with this policy could have written `path`. */
+bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
+
+/* Adds a rule of the baseline that is derived from the host, and returns its number. */
+int resolver_derive(struct resolver *resolver, enum rule_kind kind, const char *label,
+                    const char *text);
+
+int resolver_add(struct resolver *resolver, struct path_rule rule);
+int resolver_add_links(struct resolver *resolver, const struct location *location, uint16_t rule);
+
+/* The effects of a rule that grants writing, which depend on the level. */
+uint8_t resolver_write_effects(const struct resolver *resolver);
+
+/* Makes `location` visible with these effects, with the symlinks that lead to it. */
+int resolver_show(struct resolver *resolver, const struct location *location, enum place place,
+                  uint8_t effects, uint16_t rule);
+
+/* Denies or protects `location`, and protects the symlinks that lead to it. */
+int resolver_restrict(struct resolver *resolver, const struct location *location,
+                      enum bly_effect effect, uint16_t rule);
+
+/* resolve_rules.c: the rules that are written in the policy and the baseline. */
+int resolve_rules(struct resolver *resolver);
+
+/* resolve_programs.c */
+int resolve_command(struct resolver *resolver, const char *command);
+int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_t rule);
+int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t rule);
+
+/* resolve_git.c: protects the repositories that are granted for writing. */
+int resolve_git(struct resolver *resolver);
+
+/* resolve_private.c: what the sandbox has of its own. It comes last, since grants displace it. */
+int resolve_private(struct resolver *resolver);
+bool resolver_is_scratch(const struct resolver *resolver, const char *path);

@@ -1,0 +1,201 @@
+#include "policy/values.h"
+
+#include <ctype.h>
+
+#include "base/text.h"
+#include "policy/policy.h"
+
+#define KIB 1024ULL
+#define MIB (KIB * KIB)
+#define QUANTITY_MAX (1ULL << 50)
+
+struct unit {
+    const char *names;
+    uint64_t scale;
+};
+
+static bool is_one_of(const char *text, size_t length, const char *words)
+{
+    char lower[16];
+
+    if (length >= sizeof(lower))
+        return false;
+    for (size_t i = 0; i < length; i++)
+        lower[i] = (char)tolower((unsigned char)text[i]);
+    lower[length] = '\0';
+    return text_has_word(words, ' ', lower);
+}
+
+static bool is_word(const char *text, const char *words)
+{
+    return is_one_of(text, strlen(text), words);
+}
+
+int parse_boolean(const char *text, uint64_t *value)
+{
+    if (!is_word(text, "true yes on false no off"))
+        return fail(EINVAL, "'%s' must be true or false", text);
+    *value = is_word(text, "true yes on");
+    return 0;
+}
+
+int parse_level(const char *text, uint64_t *value)
+{
+    if (is_word(text, "high"))
+        return fail(ENOTSUP, "the level high needs the gvisor substrate, which is not supported "
+                             "yet; the levels are low and medium");
+    if (is_word(text, "critical"))
+        return fail(ENOTSUP, "the level critical needs a kernel of its own, in a microVM, which "
+                             "is not supported yet");
+    if (!is_word(text, "low medium"))
+        return fail(EINVAL, "'%s' is not a level; use low or medium", text);
+    *value = is_word(text, "low") ? LEVEL_LOW : LEVEL_MEDIUM;
+    return 0;
+}
+
+static int parse_only(const char *text, const char *what, const char *only, const char *later,
+                      uint64_t *value)
+{
+    if (is_word(text, later))
+        return fail(ENOTSUP, "the %s %s is not supported yet; use %s", what, text, only);
+    if (!is_word(text, only))
+        return fail(EINVAL, "'%s' is not a %s; use %s", text, what, only);
+    *value = 0;
+    return 0;
+}
+
+int parse_mode(const char *text, uint64_t *value)
+{
+    return parse_only(text, "mode", "enforce", "audit", value);
+}
+
+int parse_substrate(const char *text, uint64_t *value)
+{
+    return parse_only(text, "substrate", "native", "runc gvisor", value);
+}
+
+/* Reads a decimal number and its unit at *cursor. The units end with one whose scale is 0. */
+static bool read_quantity(const char **cursor, const struct unit *units, uint64_t *value)
+{
+    const char *at = *cursor;
+    double digits = 0, divisor = 1;
+    bool any = false;
+
+    for (; isdigit((unsigned char)*at); at++, any = true)
+        digits = digits * 10 + (*at - '0');
+    if (*at == '.') {
+        for (at++; isdigit((unsigned char)*at); at++, any = true) {
+            digits = digits * 10 + (*at - '0');
+            divisor *= 10;
+        }
+    }
+    at += strspn(at, " ");
+    size_t length = 0;
+    while (isalpha((unsigned char)at[length]))
+        length++;
+    while (units->scale && !is_one_of(at, length, units->names))
+        units++;
+
+    double scaled = digits * (double)units->scale / divisor;
+    if (!any || !units->scale || !(scaled <= (double)QUANTITY_MAX))
+        return false;
+    *value = (uint64_t)scaled;
+    *cursor = at + length + strspn(at + length, " ");
+    return true;
+}
+
+static bool read_whole(const char *text, const struct unit *units, uint64_t *value)
+{
+    return read_quantity(&text, units, value) && !*text;
+}
+
+int parse_size(const char *text, uint64_t *value)
+{
+    static const struct unit units[] = {
+        {" b", 1},
+        {"k kb ki kib", KIB},
+        {"m mb mi mib", MIB},
+        {"g gb gi gib", KIB * MIB},
+        {"t tb ti tib", MIB * MIB},
+        {0},
+    };
+    uint64_t size;
+
+    if (!read_whole(text, units, &size))
+        return fail(EINVAL, "'%s' is not a size such as 512M or 2G", text);
+    *value = size;
+    return 0;
+}
+
+static int parse_size_from(const char *text, uint64_t least, uint64_t *value)
+{
+    uint64_t size;
+
+    TRY(parse_size(text, &size));
+    if (size < least)
+        return fail(ERANGE,
+                    "'%s' is less than the least that works, %lluK; give a unit, as in 512M", text,
+                    least / KIB);
+    *value = size;
+    return 0;
+}
+
+int parse_memory(const char *text, uint64_t *value)
+{
+    return parse_size_from(text, 4 * MIB, value);
+}
+
+int parse_disk(const char *text, uint64_t *value)
+{
+    return parse_size_from(text, 64 * KIB, value);
+}
+
+int parse_duration(const char *text, uint64_t *value)
+{
+    static const struct unit units[] = {
+        {"", 1000},
+        {"ms", 1},
+        {"s sec secs second seconds", 1000},
+        {"m min mins minute minutes", 60000},
+        {"h hr hour hours", 3600000},
+        {"d day days", 86400000},
+        {0},
+    };
+    uint64_t total = 0, part;
+    const char *at = text;
+
+    if (!read_whole(text, units, &total)) {
+        /* In a sum every part needs its unit: "1m30" could mean two things. */
+        total = 0;
+        while (total < QUANTITY_MAX && read_quantity(&at, units + 1, &part))
+            total += part;
+        if (*at)
+            total = 0;
+    }
+    if (total == 0 || total > 3650 * 86400000ULL)
+        return fail(EINVAL, "'%s' is not a time above zero, such as 30s, 5m or 1h30m", text);
+    *value = total;
+    return 0;
+}
+
+int parse_cpus(const char *text, uint64_t *value)
+{
+    static const struct unit units[] = {{"", 1000}, {"m", 1}, {0}};
+    uint64_t thousandths;
+
+    if (!read_whole(text, units, &thousandths) || thousandths < 10 || thousandths > 8192000)
+        return fail(EINVAL, "'%s' is not a number of CPUs from 0.01 to 8192, such as 0.5", text);
+    *value = thousandths;
+    return 0;
+}
+
+int parse_pids(const char *text, uint64_t *value)
+{
+    static const struct unit units[] = {{"", 1}, {0}};
+    uint64_t count;
+
+    if (strchr(text, '.') || !read_whole(text, units, &count) || count < 1 || count > 4000000)
+        return fail(EINVAL, "'%s' is not a whole number of processes from 1 to 4000000", text);
+    *value = count;
+    return 0;
+}

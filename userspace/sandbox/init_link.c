@@ -1,0 +1,41 @@
+#include "sandbox/init_link.h"
+
+#include <string.h>
+
+static int lost(int result)
+{
+    if (result == -EPIPE)
+        return fail(EPIPE, "the sandbox's init ended unexpectedly");
+    return fail(-result, "cannot talk to the sandbox's init: %s", strerror(-result));
+}
+
+int init_send(const struct init_process *init, struct message message)
+{
+    int result = channel_send(init->channel, &message);
+
+    return result < 0 ? lost(result) : 0;
+}
+
+int init_receive(const struct init_process *init, struct message *out)
+{
+    int result = channel_receive(init->channel, out);
+
+    if (result < 0)
+        return lost(result);
+    if (out->type != MESSAGE_FAILED)
+        return 0;
+    error_set(out->value, "%s", out->bytes);
+    message_release(out);
+    return -EIO;
+}
+
+int init_expect(const struct init_process *init, enum message_type type, int *fd)
+{
+    SCOPED(message_release) struct message message = {0};
+
+    TRY(init_receive(init, &message));
+    if (message.type != type)
+        return fail(EPROTO, "the sandbox's init sent an unexpected message");
+    *fd = message.fd_count ? message.fds[--message.fd_count] : -1;
+    return 0;
+}

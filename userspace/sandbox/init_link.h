@@ -1,0 +1,13 @@
+/* The supervisor's end of the channel to an init. */
+#pragma once
+
+#include "init/channel.h"
+#include "sandbox/sandbox.h"
+
+int init_send(const struct init_process *init, struct message message);
+
+/* A failure that the sandbox reports becomes this call's. Release the message afterwards. */
+int init_receive(const struct init_process *init, struct message *out);
+
+/* Waits for one kind of message, and takes its descriptor: -1 if it has none. */
+int init_expect(const struct init_process *init, enum message_type type, int *fd);

@@ -1,0 +1,76 @@
+#include "sandbox/leftovers.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+
+int leftover_remove_folder(const char *path)
+{
+    SCOPED_ARENA arena = {0};
+    const char *parent = path_parent(&arena, path);
+
+    NEED(parent);
+    SCOPED_FD folder = open_exact(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
+    /* Every other failure means that it is now the task's, or gone. */
+    if (folder >= 0 && unlinkat(folder, path_name(path), AT_REMOVEDIR) < 0 && errno == EIO)
+        return fail_errno("cannot remove %s", path);
+    return 0;
+}
+
+/* The task could have taken the owner's rights away from the folder, to keep what it made. */
+static int rename_in(int folder, const char *name, const char *aside)
+{
+    struct stat status;
+    char handle[32];
+
+    if (renameat(folder, name, folder, aside) == 0)
+        return 0;
+    snprintf(handle, sizeof(handle), "/proc/self/fd/%d", folder);
+    if (errno != EACCES || fstat(folder, &status) < 0 || chmod(handle, status.st_mode | 0700) < 0)
+        return -1;
+    return renameat(folder, name, folder, aside);
+}
+
+int leftover_set_aside(const char *path, const char *id)
+{
+    SCOPED_ARENA arena = {0};
+    const char *parent = path_parent(&arena, path);
+    const char *aside = arena_printf(&arena, "%s.untrusted-%s", path, id);
+
+    NEED(parent && aside);
+    SCOPED_FD folder = open_exact(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
+    /* A symlink above it decides what it holds, and is set aside in its place. */
+    if (folder == -ELOOP)
+        return leftover_set_aside(parent, id);
+    if (folder >= 0 && rename_in(folder, path_name(path), path_name(aside)) == 0)
+        say("%s appeared during the task and could make git run a program; it is now %s", path,
+            aside);
+    else if (errno != ENOENT && errno != ENOTDIR)
+        return fail_errno("cannot make sure that the task left no %s", path);
+    return 0;
+}
+
+static int reown(int folder, const char *name, uid_t owner)
+{
+    SCOPED_FD fd = open_exact(folder, name, O_PATH | O_NOFOLLOW);
+    struct stat status;
+
+    if (fd == -ENOENT)
+        return 0;
+    if (fd < 0 || fstat(fd, &status) < 0 ||
+        (status.st_uid == owner && fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0))
+        return fail_errno("cannot give %s to root", name);
+    SCOPED_DIR *dir = S_ISDIR(status.st_mode) ? dir_open(fd, ".") : NULL;
+    fd_close(&fd);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        TRY(reown(dirfd(dir), entry->d_name, owner));
+    return 0;
+}
+
+int leftover_reown(const char *path, uid_t owner)
+{
+    return reown(AT_FDCWD, path, owner);
+}

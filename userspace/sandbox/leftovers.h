@@ -1,0 +1,13 @@
+/* Tidies a user's folders after a sandbox. It could write there, so no symlink is followed. */
+#pragma once
+
+#include <sys/types.h>
+
+/* Removes a folder if it is empty. */
+int leftover_remove_folder(const char *path);
+
+/* Renames whatever is at `path`, so that git does not act on it, and says so. */
+int leftover_set_aside(const char *path, const char *id);
+
+/* Gives to root all that `owner` has at or below `path`. */
+int leftover_reown(const char *path, uid_t owner);

@@ -1,0 +1,150 @@
+#include "sandbox/record.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "enforce/cgroup.h"
+#include "sandbox/identity.h"
+#include "sandbox/leftovers.h"
+
+#define FOLDER "sandboxes"
+#define RECORD_BYTES_MAX (64 << 20)
+
+static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched", "reown"};
+
+static int open_folder(int state_folder)
+{
+    if (mkdirat(state_folder, FOLDER, 0700) < 0 && errno != EEXIST)
+        return fail_errno("cannot make the folder for records");
+    return open_exact(state_folder, FOLDER, O_RDONLY | O_DIRECTORY);
+}
+
+int record_open(struct arena *arena, int state_folder, const char *id, struct record *out)
+{
+    SCOPED_FD folder = open_folder(state_folder);
+    SCOPED_FD fd = -1;
+    struct stat status;
+
+    TRY(folder);
+    /* A sweep may take the record away between its being made and its being locked. */
+    do {
+        fd_close(&fd);
+        fd = openat(folder, id, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &status) < 0)
+            return fail_errno("cannot make the sandbox's record");
+    } while (status.st_nlink == 0);
+    *out =
+        (struct record){.arena = arena, .folder = fd_take(&folder), .fd = fd_take(&fd), .id = id};
+    int result = fd_write_all(out->fd, RECORD_FORMAT, sizeof(RECORD_FORMAT));
+    return result < 0 ? fail_within(result, "the sandbox's record") : 0;
+}
+
+int record_add(struct record *record, enum entry_kind kind, const char *path)
+{
+    int result = fd_write_all(record->fd, kind_names[kind], strlen(kind_names[kind]) + 1);
+
+    if (result == 0)
+        result = fd_write_all(record->fd, path, strlen(path) + 1);
+    if (result < 0)
+        return fail_within(result, "the sandbox's record");
+    return VEC_PUSH(record->arena, &record->entries, (struct entry){kind, path});
+}
+
+static int undo_entry(const struct entry *entry, const char *id)
+{
+    switch (entry->kind) {
+    case ENTRY_CGROUP:
+        return cgroup_remove(entry->path);
+    case ENTRY_FOLDER:
+        return leftover_remove_folder(entry->path);
+    case ENTRY_WATCHED:
+        return leftover_set_aside(entry->path, id);
+    default:
+        return leftover_reown(entry->path, identity_of_sandbox(id));
+    }
+}
+
+int record_undo(struct record *record)
+{
+    int result = 0;
+
+    if (!record->id)
+        return 0;
+    while (record->entries.count) {
+        int undone = undo_entry(&record->entries.at[--record->entries.count], record->id);
+
+        result = undone < 0 ? undone : result;
+    }
+    if (result == 0 && unlinkat(record->folder, record->id, 0) < 0)
+        result = fail_errno("cannot remove the record of the sandbox %s", record->id);
+    fd_close(&record->fd);
+    fd_close(&record->folder);
+    record->id = NULL;
+    return result;
+}
+
+/* The next whole string, or null. */
+static const char *next_string(const char **at, const char *end)
+{
+    const char *start = *at, *stop = memchr(start, '\0', end - start);
+
+    *at = stop ? stop + 1 : end;
+    return stop ? start : NULL;
+}
+
+int record_parse(struct arena *arena, struct blob text, entry_list *out)
+{
+    const char *at = text.data, *end = at + text.size, *format = next_string(&at, end);
+
+    if (format && !text_is(format, RECORD_FORMAT))
+        return fail(ENOTSUP, "its format is unknown");
+    for (const char *name, *path;
+         (name = next_string(&at, end)) && (path = next_string(&at, end));) {
+        struct entry entry = {0, path};
+
+        while (entry.kind < ENTRY_KINDS && !text_is(name, kind_names[entry.kind]))
+            entry.kind++;
+        if (entry.kind == ENTRY_KINDS || *path != '/')
+            return fail(ENOTSUP, "it has an entry of the unknown kind '%s'", name);
+        TRY(VEC_PUSH(arena, out, entry));
+    }
+    return 0;
+}
+
+/* Returns 1 if the record was a dead supervisor's. */
+static int sweep_one(int folder, const char *id)
+{
+    SCOPED_FD fd = openat(folder, id, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    SCOPED_ARENA arena = {0};
+    struct record record = {.id = id, .fd = -1};
+    struct stat status;
+    struct blob text;
+
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || fstat(fd, &status) < 0 || !status.st_nlink)
+        return 0;
+    TRY(fd_read_all(&arena, fd, RECORD_BYTES_MAX, &text));
+    /* A later release's record is left for that release. */
+    if (record_parse(&arena, text, &record.entries) < 0)
+        return 0;
+    record.folder = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    TRY(record_undo(&record));
+    return 1;
+}
+
+int records_sweep(int state_folder)
+{
+    SCOPED_DIR *dir = dir_open(state_folder, FOLDER);
+    int count = 0;
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        int result = sweep_one(dirfd(dir), entry->d_name);
+
+        /* Another task's remains are no reason to refuse this one. */
+        if (result < 0)
+            say("cannot clear the sandbox %s: %s", entry->d_name, error_message());
+        count += result != 0;
+    }
+    return count;
+}

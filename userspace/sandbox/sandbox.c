@@ -1,0 +1,150 @@
+#include "sandbox/sandbox.h"
+
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "sandbox/init_link.h"
+#include "sandbox/transfer.h"
+
+int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
+{
+    *sandbox = (struct sandbox){
+        .sink = sink,
+        .cgroup = CGROUP_NONE,
+        .init = {.pidfd = -1, .channel = -1, .workspace = -1},
+        .usage = {-1, -1, -1, -1, -1},
+    };
+    return identity_new_id(sandbox->id);
+}
+
+void sandbox_announce(const struct sandbox *sandbox, const char *state)
+{
+    event_emit(sandbox->sink, &(struct event){.kind = EVENT_LIFECYCLE,
+                                              .verdict = VERDICT_ALLOW,
+                                              .target = state,
+                                              .rule = "baseline:lifetime"});
+}
+
+static int make_folder(struct sandbox *sandbox, const char *path)
+{
+    const struct caller *caller = sandbox->plan->caller;
+    const char *above = path_parent(sandbox->plan->arena, path);
+
+    NEED(above);
+    SCOPED_FD parent = open_exact(AT_FDCWD, above, O_PATH | O_DIRECTORY);
+    if (parent == -ENOENT) {
+        TRY(make_folder(sandbox, above));
+        parent = open_exact(AT_FDCWD, above, O_PATH | O_DIRECTORY);
+    }
+    TRY(parent);
+    TRY(record_add(&sandbox->record, ENTRY_FOLDER, path));
+    ACCESS_FILES_AS(caller->uid, caller->gid);
+    if (mkdirat(parent, path_name(path), 0777) < 0 && errno != EEXIST)
+        return fail_errno("cannot make the folder %s", path);
+    return 0;
+}
+
+static int prepare_host(struct sandbox *sandbox)
+{
+    const struct plan *plan = sandbox->plan;
+    const struct machine *machine = sandbox->machine;
+
+    TRY(record_open(plan->arena, machine->state.fd, sandbox->id, &sandbox->record));
+    VEC_EACH (folder, &plan->folders)
+        TRY(make_folder(sandbox, *folder));
+    VEC_EACH (path, &plan->watched)
+        TRY(record_add(&sandbox->record, ENTRY_WATCHED, *path));
+    TRY(cgroup_name(plan->arena, &machine->hierarchy, sandbox->id, &plan->limits,
+                    &sandbox->cgroup));
+    ARRAY_EACH (path, sandbox->cgroup.paths)
+        if (*path)
+            TRY(record_add(&sandbox->record, ENTRY_CGROUP, *path));
+    return cgroup_create(&sandbox->cgroup, &plan->limits);
+}
+
+static int prepare_binding(struct sandbox *sandbox)
+{
+    const struct plan *plan = sandbox->plan;
+    uint32_t flags = BLY_BIND_NET | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
+                     (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
+                     (sandbox->report_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
+
+    TRY(binding_prepare(&sandbox->machine->programs, sandbox->cgroup.fds[CGROUP_UNIFIED],
+                        &plan->table, flags, &sandbox->binding));
+    pins_unlock(&sandbox->machine->state);
+    return kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink);
+}
+
+int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine,
+                   const struct substrate *substrate)
+{
+    sandbox->plan = plan;
+    sandbox->machine = machine;
+    sandbox->identity = identity_choose(plan->caller, sandbox->id);
+    sandbox_announce(sandbox, "provisioning");
+    TRY(prepare_host(sandbox));
+    TRY(substrate->launch(sandbox));
+    /* The binding is prepared while the init sets itself up, and armed before any command. */
+    if (plan->host->bpf_net)
+        TRY(prepare_binding(sandbox));
+    TRY(init_expect(&sandbox->init, MESSAGE_READY, &sandbox->init.workspace));
+    if (plan->host->bpf_net)
+        TRY(binding_arm(&sandbox->binding));
+    sandbox_announce(sandbox, "running");
+    return 0;
+}
+
+int sandbox_claim(struct sandbox *sandbox, const struct claim *claim)
+{
+    return claim->input ? transfer_in(sandbox, claim->input) : 0;
+}
+
+void sandbox_stop(struct sandbox *sandbox)
+{
+    struct init_process *init = &sandbox->init;
+    struct rusage used = {0};
+
+    if (init->pid <= 0)
+        return;
+    /* The first process of a namespace can be reaped only when all the others are gone. */
+    pidfd_send_signal(init->pidfd, SIGKILL, NULL, 0);
+    TEMP_FAILURE_RETRY(wait4(init->pid, NULL, 0, &used));
+    init->pid = 0;
+    while (kernel_events_read(&sandbox->events))
+        ;
+    sandbox->lost_events = binding_lost_events(&sandbox->binding) + sandbox->events.lost;
+    sandbox->usage = cgroup_usage(&sandbox->cgroup);
+    if (sandbox->usage.cpu_time < 0)
+        sandbox->usage.cpu_time = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 +
+                                  used.ru_utime.tv_usec + used.ru_stime.tv_usec;
+    if (sandbox->usage.peak_memory < 0)
+        sandbox->usage.peak_memory = used.ru_maxrss * 1024;
+}
+
+int sandbox_destroy(struct sandbox *sandbox)
+{
+    if (sandbox->plan)
+        sandbox_announce(sandbox, "teardown");
+    sandbox_stop(sandbox);
+    fd_close(&sandbox->init.pidfd);
+    fd_close(&sandbox->init.channel);
+    fd_close(&sandbox->init.workspace);
+    kernel_events_close(&sandbox->events);
+    int released = binding_release(&sandbox->binding);
+    cgroup_close(&sandbox->cgroup);
+    TRY(record_undo(&sandbox->record));
+    return released;
+}
+
+int sandboxes_sweep(const struct machine *machine)
+{
+    if (records_sweep(machine->state.fd) == 0 || !machine->caller->privileged ||
+        !machine->hierarchy.mount)
+        return 0;
+    return pins_collect(&machine->state, &machine->hierarchy);
+}

@@ -1,0 +1,92 @@
+/* The life of a sandbox, the same on every substrate: create, claim, exec, destroy. */
+#pragma once
+
+#include "enforce/cgroup.h"
+#include "enforce/kernel_events.h"
+#include "enforce/machine.h"
+#include "sandbox/identity.h"
+#include "sandbox/record.h"
+
+struct sandbox;
+
+/* A way to get a confined init running. */
+struct substrate {
+    const char *name;
+    /* Starts the init in the sandbox's cgroups and sets `init`. It need not wait for it. */
+    int (*launch)(struct sandbox *sandbox);
+};
+
+struct init_process {
+    pid_t pid; /* 0 when there is none; killing it ends every process of the sandbox */
+    int pidfd;
+    int channel;
+    int workspace; /* stays readable after the init has gone */
+};
+
+struct sandbox {
+    char id[SANDBOX_ID_SIZE];
+    struct plan *plan;
+    struct machine *machine;
+    const struct event_sink *sink;
+    bool report_allowed;
+    struct identity identity;
+    struct record record;
+    struct cgroup cgroup;
+    struct binding binding;
+    struct kernel_events events;
+    struct init_process init;
+    struct usage usage;   /* known once it has been stopped */
+    uint64_t lost_events; /* likewise */
+};
+
+/* What makes a sandbox one task's. */
+struct claim {
+    const char *input; /* a host file or folder to copy into the workspace, or null */
+};
+
+struct command {
+    const char *program, *folder;
+    char *const *arguments;
+    const strings *environment;
+    int streams[3];
+    int signals; /* a signalfd whose signals are passed on, or -1 */
+};
+
+enum outcome {
+    OUTCOME_ERROR, /* bailey failed or refused */
+    OUTCOME_EXITED,
+    OUTCOME_SIGNALED,
+    OUTCOME_TIMEOUT,
+    OUTCOME_OUT_OF_MEMORY,
+    OUTCOME_NOT_PERMITTED,
+    OUTCOME_NOT_FOUND,
+};
+
+struct result {
+    enum outcome outcome;
+    int exit_code;
+    int signal; /* that ended the command, or 0 */
+    int error;  /* why it could not be run, or 0 */
+};
+
+/* Gives a dormant sandbox its id. From here on it must not move, and must be destroyed. */
+int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink);
+
+/* Builds every boundary and starts the init. It may add limits to the plan, so check that after. */
+int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine,
+                   const struct substrate *substrate);
+int sandbox_claim(struct sandbox *sandbox, const struct claim *claim);
+
+/* Runs a command until it ends or the plan's timeout passes. None of its processes outlives it. */
+int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out);
+
+/* Ends every process at once. The workspace can still be read. */
+void sandbox_stop(struct sandbox *sandbox);
+
+/* Stops it, and removes all that it put on the host. Success means that nothing is left. */
+int sandbox_destroy(struct sandbox *sandbox);
+
+void sandbox_announce(const struct sandbox *sandbox, const char *state);
+
+/* Clears what killed supervisors left behind. Live sandboxes are not touched. */
+int sandboxes_sweep(const struct machine *machine);

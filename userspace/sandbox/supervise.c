@@ -1,0 +1,217 @@
+/* sandbox_exec(): starts a command, and watches over it until it ends. */
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "sandbox/exit_codes.h"
+#include "sandbox/streams.h"
+
+struct supervisor {
+    struct sandbox *sandbox;
+    const struct command *command;
+    struct streams streams;
+    int deadline; /* a timerfd */
+    bool suspend_passed_on;
+    bool ended;
+    struct result result;
+};
+
+static int send_command(struct supervisor *supervisor)
+{
+    const struct command *command = supervisor->command;
+    SCOPED_FREE char **variables = calloc(command->environment->count + 1, sizeof(*variables));
+    struct exec_request request = {.folder = command->folder,
+                                   .program = command->program,
+                                   .arguments = (char **)command->arguments,
+                                   .variables = variables};
+    struct message message = {.type = MESSAGE_EXEC};
+
+    NEED(variables);
+    for (size_t i = 0; i < command->environment->count; i++)
+        variables[i] = (char *)command->environment->at[i];
+    for (int stream = 0; stream < 3; stream++) {
+        request.streams[stream] = supervisor->streams.sources[stream];
+        if (request.streams[stream] == STREAM_PASSED)
+            message.fds[message.fd_count++] = supervisor->streams.passed[stream];
+    }
+    int result = exec_request_pack(&request, &message);
+    if (result < 0)
+        return fail(-result, "cannot send the command: %s", strerror(-result));
+    result = init_send(&supervisor->sandbox->init, message);
+    free(message.bytes);
+    streams_handed_over(&supervisor->streams);
+    return result;
+}
+
+static int start_clock(struct supervisor *supervisor)
+{
+    uint64_t timeout = supervisor->sandbox->plan->limits.timeout;
+    struct itimerspec when = {
+        .it_value = {(time_t)(timeout / 1000), (long)(timeout % 1000) * 1000000}};
+
+    if (timeout == 0)
+        return 0;
+    supervisor->deadline = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (supervisor->deadline < 0 || timerfd_settime(supervisor->deadline, 0, &when, NULL) < 0)
+        return fail_errno("cannot set the timeout");
+    return 0;
+}
+
+/* If the init has gone, reading the channel says so. */
+static void pass_signal(const struct supervisor *supervisor, int value)
+{
+    init_send(&supervisor->sandbox->init, (struct message){.type = MESSAGE_SIGNAL, .value = value});
+}
+
+/*
+ * Stops along with the command, so that the caller's shell gets the terminal back. The command's
+ * children may still run, so a timer wakes us for the deadline.
+ */
+static int suspend(struct supervisor *supervisor)
+{
+    struct terminal *terminal = &supervisor->streams.terminal;
+    struct sigevent wake = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
+    bool whole_job = atomic_exchange(&terminal->input.suspend_typed, false);
+    struct itimerspec left = {0};
+    sigset_t stop, before;
+    timer_t timer;
+
+    if (!terminal->interactive && !supervisor->suspend_passed_on)
+        return 0;
+    supervisor->suspend_passed_on = false;
+    if (supervisor->deadline >= 0 && timerfd_gettime(supervisor->deadline, &left) == 0 &&
+        !left.it_value.tv_sec && left.it_value.tv_nsec < 100000000)
+        return 0;
+    if (timer_create(CLOCK_MONOTONIC, &wake, &timer) < 0 ||
+        timer_settime(timer, 0, &left, NULL) < 0)
+        return fail_errno("cannot keep the timeout while suspended");
+    terminal_restore(terminal);
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTSTP);
+    /* Only the user's own key may stop the rest of the caller's job. */
+    kill(whole_job ? 0 : getpid(), SIGTSTP);
+    pthread_sigmask(SIG_UNBLOCK, &stop, &before);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    timer_delete(timer);
+    terminal_refresh(terminal);
+    pass_signal(supervisor, -SIGCONT);
+    return 0;
+}
+
+static void on_signal(struct supervisor *supervisor)
+{
+    struct signalfd_siginfo info;
+
+    if (read(supervisor->command->signals, &info, sizeof(info)) != sizeof(info))
+        return;
+    int number = (int)info.ssi_signo;
+    if (number == SIGWINCH || number == SIGCONT)
+        terminal_refresh(&supervisor->streams.terminal);
+    supervisor->suspend_passed_on |= number == SIGTSTP;
+    /* What a terminal sends goes to the whole job; the rest are for the command alone. */
+    if (number == SIGTERM || number == SIGUSR1 || number == SIGUSR2)
+        pass_signal(supervisor, number);
+    else if (number != SIGWINCH)
+        pass_signal(supervisor, -number);
+}
+
+static void end(struct supervisor *supervisor, struct result result)
+{
+    supervisor->result = result;
+    supervisor->ended = true;
+}
+
+static struct result result_of(const struct sandbox *sandbox, int status)
+{
+    struct result result = {OUTCOME_EXITED, WEXITSTATUS(status), 0, 0};
+
+    if (WIFSIGNALED(status))
+        result =
+            (struct result){OUTCOME_SIGNALED, EXIT_SIGNAL + WTERMSIG(status), WTERMSIG(status), 0};
+    /* A shell whose child was killed passes that on as its own status. */
+    if (result.exit_code == EXIT_SIGNAL + SIGKILL && cgroup_usage(&sandbox->cgroup).oom_kills > 0)
+        result.outcome = OUTCOME_OUT_OF_MEMORY;
+    return result;
+}
+
+static int on_message(struct supervisor *supervisor)
+{
+    SCOPED(message_release) struct message message = {0};
+    struct sandbox *sandbox = supervisor->sandbox;
+    int result = init_receive(&sandbox->init, &message);
+
+    /* The kernel may pick the init when memory runs out, as when a tmpfs holds it all. */
+    if (result == -EPIPE && cgroup_usage(&sandbox->cgroup).oom_kills > 0) {
+        sandbox_stop(sandbox);
+        message = (struct message){.type = MESSAGE_ENDED, .value = SIGKILL};
+    } else if (result < 0) {
+        return result;
+    }
+    if (message.type == MESSAGE_ENDED)
+        end(supervisor, result_of(sandbox, message.value));
+    else if (message.type == MESSAGE_NOT_STARTED && message.value == ENOENT)
+        end(supervisor, (struct result){OUTCOME_NOT_FOUND, EXIT_NOT_FOUND, 0, ENOENT});
+    else if (message.type == MESSAGE_NOT_STARTED)
+        end(supervisor,
+            (struct result){OUTCOME_NOT_PERMITTED, EXIT_NOT_PERMITTED, 0, message.value});
+    return message.type == MESSAGE_STOPPED ? suspend(supervisor) : 0;
+}
+
+static int watch(struct supervisor *supervisor)
+{
+    struct sandbox *sandbox = supervisor->sandbox;
+
+    while (!supervisor->ended) {
+        struct pollfd sources[] = {
+            {.fd = sandbox->init.channel, .events = POLLIN},
+            {.fd = supervisor->deadline, .events = POLLIN},
+            {.fd = supervisor->command->signals, .events = POLLIN},
+            {.fd = sandbox->events.ring ? sandbox->binding.ring : -1, .events = POLLIN},
+        };
+
+        if (poll(sources, COUNT(sources), -1) < 0 && errno != EINTR)
+            return fail_errno("cannot wait for the command");
+        if (sources[3].revents)
+            kernel_events_read(&sandbox->events);
+        if (sources[2].revents)
+            on_signal(supervisor);
+        if (sources[0].revents)
+            TRY(on_message(supervisor));
+        if (sources[1].revents && !supervisor->ended) {
+            sandbox_stop(sandbox);
+            end(supervisor, (struct result){OUTCOME_TIMEOUT, EXIT_TIMEOUT, 0, 0});
+        }
+    }
+    while (kernel_events_read(&sandbox->events))
+        ;
+    return 0;
+}
+
+static int supervise(struct supervisor *supervisor)
+{
+    TRY(streams_open(&supervisor->streams, supervisor->sandbox, supervisor->command->streams));
+    TRY(start_clock(supervisor));
+    sandbox_announce(supervisor->sandbox, "executing");
+    TRY(send_command(supervisor));
+    return watch(supervisor);
+}
+
+int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out)
+{
+    struct supervisor supervisor = {.sandbox = sandbox, .command = command, .deadline = -1};
+    int result = supervise(&supervisor);
+
+    if (result < 0)
+        sandbox_stop(sandbox);
+    fd_close(&supervisor.deadline);
+    int closed = streams_close(&supervisor.streams, command->signals);
+    TRY(result);
+    TRY(closed);
+    sandbox_announce(sandbox, "completed");
+    *out = supervisor.result;
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* Copies files into and out of a sandbox's workspace, while no command is running in it. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* A file, or what a folder holds. What the policy denies is left out, with an event. */
+int transfer_in(struct sandbox *sandbox, const char *source);
+
+/* Makes the folder for transfer_out() and opens it. `path` has no symlink in it. */
+int transfer_open_destination(const struct plan *plan, const char *path);
+
+/* Only regular files, and never over one that the policy protects. */
+int transfer_out(struct sandbox *sandbox, int folder, const char *path);
