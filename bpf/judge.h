@@ -76,7 +76,8 @@ BLY_FUNCTION int report(struct attempt *attempt, __u32 rule, __u32 allowed)
 {
     if (!attempt)
         return 0;
-    const struct bly_binding *binding = bpf_map_lookup_elem(&bindings, &attempt->cgroup);
+    __u64 cgroup = attempt->cgroup;
+    const struct bly_binding *binding = bpf_map_lookup_elem(&bindings, &cgroup);
     if (!binding)
         return 0;
     struct path_event *event = bpf_task_storage_get(&drafts, bpf_get_current_task_btf(), 0,
@@ -194,7 +195,7 @@ static long tour_step(__u32 step, struct touring *touring)
     }
     tour->verdict = bly_deny(BLY_RULE_TOO_DEEP);
     tour_advance(tour);
-    return tour->finished;
+    return tour->finished != 0;
 }
 
 /*

@@ -171,8 +171,8 @@ HOOK(unix_may_send, BLY_OP_SOCKET)
 /* Runs for a script and again for its interpreter. */
 HOOK(bprm_check_security, BLY_OP_EXEC)
 {
-    struct bly_verdict verdict =
-        judge_file(attempt, READ(linux_binprm, argument(arguments, 0), file), BLY_EXEC);
+    __u64 file = READ(linux_binprm, argument(arguments, 0), file);
+    struct bly_verdict verdict = judge_file(attempt, file, BLY_EXEC);
 
     if (verdict.allowed && (attempt->flags & BLY_BIND_REPORT_ALLOWED))
         report(attempt, verdict.rule, 1);

@@ -36,12 +36,14 @@ BLY_INLINE bool bly_settled(const struct bly_match *match)
     return match->at == 0 && match->state == BLY_STATE_DEAD;
 }
 
-BLY_INLINE __u16 bly_column(struct bly_match *match, __u8 column)
+BLY_FUNCTION __u32 bly_column(struct bly_match *match, __u32 column)
 {
+    if (!match)
+        return 0;
     const union bly_page *row = bly_page(&match->table, match->table.layout.rows + match->state);
 
     if (row)
-        return row->next[column];
+        return row->next[column & 0xff];
     match->broken = 1;
     return 0;
 }
@@ -65,10 +67,8 @@ BLY_FUNCTION int bly_gather(struct bly_match *match, __u32 index, int exact)
     return 0;
 }
 
-BLY_FUNCTION int bly_step_patterns(struct bly_match *match, const union bly_chunk *chunk, int last)
+BLY_INLINE void bly_step_patterns(struct bly_match *match, const union bly_chunk *chunk, int last)
 {
-    if (!match || !chunk)
-        return 0;
     for (int i = 0; i < BLY_CHUNK && chunk->byte[i] && match->state != BLY_STATE_DEAD; i++)
         match->state = bly_column(match, chunk->byte[i]);
     if (last && match->state != BLY_STATE_DEAD) {
@@ -78,12 +78,13 @@ BLY_FUNCTION int bly_step_patterns(struct bly_match *match, const union bly_chun
         if (node)
             bly_gather(match, match->table.layout.row_nodes + node, 0);
     }
-    return 0;
 }
 
 /* Feeds one chunk of a name; `last` says that the name ends with it. */
-BLY_INLINE void bly_step(struct bly_match *match, const union bly_chunk *chunk, int last)
+BLY_FUNCTION int bly_step(struct bly_match *match, const union bly_chunk *chunk, int last)
 {
+    if (!match || !chunk)
+        return 0;
     if (match->at) {
         __u32 scope = last ? match->at : match->at | BLY_SCOPE_MORE;
 
@@ -95,6 +96,7 @@ BLY_INLINE void bly_step(struct bly_match *match, const union bly_chunk *chunk, 
     }
     if (match->state != BLY_STATE_DEAD)
         bly_step_patterns(match, chunk, last);
+    return 0;
 }
 
 /* Ends the path. `found` then holds its rules, and what the tree has below it. */
@@ -122,7 +124,10 @@ BLY_INLINE struct bly_verdict bly_decide(const struct bly_match *match, enum bly
         rule = bly_restriction(found, BLY_READONLY, BLY_READONLY_GRANTED);
     if (rule)
         return bly_deny(rule);
-    rule = found->rule[wanted & (BLY_EFFECTS - 1)];
+    /* What clang knows of these would let it index in ways that the verifier cannot follow. */
+    __u64 index = wanted;
+    __asm__("" : "+r"(found), "+r"(index));
+    rule = found->rule[index & (BLY_EFFECTS - 1)];
     if (rule)
         return bly_allow(rule);
     if (wanted == BLY_READ && (found->flags & BLY_NODE_PASSAGE))

@@ -16,7 +16,7 @@
 #define BLY_CHUNK 16         /* bytes of a name in one key */
 #define BLY_NAME_MAX 255     /* bytes in a name */
 #define BLY_DEPTH_MAX 1024   /* names in a path; anything deeper is denied */
-#define BLY_PROBES_MAX 32    /* cells that one lookup may try */
+#define BLY_PROBES_MAX 24    /* cells that one lookup may try */
 #define BLY_STATES_MAX 32768 /* rows of the pattern automaton */
 
 /* Decisions that no rule of a policy makes. The policy's own rules are numbered after them. */

@@ -16,7 +16,11 @@
 #define CLIMB_STEPS_MAX (4 * BLY_DEPTH_MAX) /* names and mounts */
 
 /* Kernel addresses are held as numbers, and read with probes. */
-#define READ(type, address, ...) ((__u64)BPF_CORE_READ((struct type *)(address), __VA_ARGS__))
+#define READ(type, address, ...)                                                                   \
+    __extension__({                                                                                \
+        struct type *read_ = (struct type *)(address);                                             \
+        (__u64) BPF_CORE_READ(read_, __VA_ARGS__);                                                 \
+    })
 
 struct place {
     __u64 mount; /* a struct mount */
@@ -123,8 +127,8 @@ BLY_FUNCTION int feed_name(struct bly_match *match, __u64 dentry)
         __u64 size = length - done;
 
         /* The barrier keeps the bound on the very register that the verifier sees passed. */
-        barrier_var(size);
         int last = size <= BLY_CHUNK;
+        barrier_var(size);
         if (size > BLY_CHUNK)
             size = BLY_CHUNK;
         if (bpf_probe_read_kernel(&chunk, size, (const void *)(text + done)) != 0)
