@@ -15,7 +15,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD 
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
 LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd
 
-BPF_LANGUAGE := -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
+BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
 SOURCES := $(wildcard $(addprefix userspace/,$(addsuffix /*.c,base policy enforce sandbox))) \

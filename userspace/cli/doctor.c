@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "cli/holds.h"
 #include "cli/verbs.h"
-#include "policy/merge.h"
 #include "sandbox/native.h"
 
 #define NO_CGROUP                                                                                  \
@@ -107,7 +106,7 @@ int verb_doctor(struct options *options, const struct caller *caller)
     SCOPED(machine_close) struct machine machine = {0};
     struct plan plan;
 
-    TRY(policy_merge_baseline(policy));
+    TRY(options_load_policy(options));
     TRY(machine_open(policy->arena, caller, &machine));
     TRY(sandboxes_sweep(&machine));
     TRY(plan_compile(policy, caller, &(struct request){0}, &plan));

@@ -33,13 +33,13 @@ READER(read_setting)
 
 READER(read_policy)
 {
-    return policy_merge_file(&options->policy, value);
+    return VEC_PUSH(options->policy.arena, &options->files, value);
 }
 
 READER(read_use)
 {
     TRY(policy_check_use(value));
-    return policy_merge_file(&options->policy, value);
+    return VEC_PUSH(options->policy.arena, &options->uses, value);
 }
 
 static bool looks_like_key(const char *name)
@@ -153,9 +153,7 @@ static int apply(struct options *options, const struct option *option, const cha
 
     NEED(label);
     int result = option->read(options, option, value, (struct origin){LAYER_FLAG, label});
-    if (result >= 0)
-        return 0;
-    return option->read == read_policy ? result : fail_within(result, "--%s", option->name);
+    return result < 0 ? fail_within(result, "--%s", option->name) : 0;
 }
 
 /* Reads the option at **cursor, and leaves *cursor on the last word that it used. */
@@ -201,6 +199,15 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
         }
     }
     return 0;
+}
+
+int options_load_policy(struct options *options)
+{
+    VEC_EACH (file, &options->uses)
+        TRY(policy_merge_file(&options->policy, *file));
+    VEC_EACH (file, &options->files)
+        TRY(policy_merge_file(&options->policy, *file));
+    return policy_merge_baseline(&options->policy);
 }
 
 void options_print_help(FILE *stream, unsigned groups)

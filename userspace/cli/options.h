@@ -14,6 +14,7 @@ enum option_group {
 
 struct options {
     struct policy policy;
+    strings uses, files; /* policy files, not yet read */
     const char *input;
     const char *outputs[OUTPUT_COUNT];
     bool json, help;
@@ -23,4 +24,8 @@ struct options {
 
 /* With OPTIONS_RUN the first word ends the options; otherwise they may be mixed. */
 int options_parse(struct options *options, unsigned groups, int argc, char **argv);
+
+/* Completes the policy with the files that were named, and then the baseline. */
+int options_load_policy(struct options *options);
+
 void options_print_help(FILE *stream, unsigned groups);

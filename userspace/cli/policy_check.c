@@ -7,7 +7,6 @@
 #include "cli/verbs.h"
 #include "enforce/machine.h"
 #include "policy/digest.h"
-#include "policy/merge.h"
 
 int verb_policy_check(struct options *options, const struct caller *caller)
 {
@@ -17,10 +16,10 @@ int verb_policy_check(struct options *options, const struct caller *caller)
     struct plan plan;
 
     for (char **file = options->words; *file; file++)
-        TRY(policy_merge_file(policy, *file));
+        TRY(VEC_PUSH(policy->arena, &options->files, *file));
+    TRY(options_load_policy(options));
     if (!policy->files.count && !policy->written_rules)
         return fail(EINVAL, "check needs a policy, as in: bailey policy check -p policy.yaml");
-    TRY(policy_merge_baseline(policy));
     TRY(plan_compile(policy, caller, &(struct request){0}, &plan));
     TRY(machine_open(policy->arena, caller, &machine));
     TRY(machine_probe(policy->arena, &machine));

@@ -8,7 +8,6 @@
 #include "policy/address.h"
 #include "policy/decide.h"
 #include "policy/explain.h"
-#include "policy/merge.h"
 
 struct answer {
     const char *operation, *target, *flag;
@@ -37,6 +36,9 @@ static int ask_path(const struct plan *plan, const char *text, enum bly_effect w
     TRY(resolve_target(plan->arena, &plan->resolved, plan->caller, text, &answer->target));
     answer->flag = explain_flag(wanted);
     answer->verdict = decide_path(&plan->table, answer->target, wanted);
+    if (answer->verdict.allowed &&
+        resolved_hides(&plan->resolved, answer->target, wanted == BLY_WRITE))
+        answer->verdict = bly_deny(BLY_RULE_DEFAULT);
     return 0;
 }
 
@@ -47,7 +49,6 @@ static int ask(struct policy *policy, const struct caller *caller, const char *t
     bool by_name = text_is(answer->operation, "exec") && !strchr(text, '/');
     struct plan plan;
 
-    TRY(policy_merge_baseline(policy));
     TRY(plan_compile(policy, caller, &(struct request){.command = by_name ? text : NULL}, &plan));
     if (text_is(answer->operation, "connect"))
         return ask_connect(&plan, text, answer);
@@ -65,6 +66,7 @@ int verb_policy_why(struct options *options, const struct caller *caller)
     if (options->word_count != 2 || !*options->words[1] ||
         !text_has_word("read write exec connect", ' ', answer.operation))
         return fail(EINVAL, "why needs read, write, exec or connect, and then a target");
+    TRY(options_load_policy(options));
     TRY(ask(policy, caller, options->words[1], &answer));
 
     unsigned number = answer.verdict.rule;

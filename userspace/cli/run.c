@@ -11,7 +11,6 @@
 #include "cli/verbs.h"
 #include "policy/decide.h"
 #include "policy/explain.h"
-#include "policy/merge.h"
 #include "sandbox/exit_codes.h"
 #include "sandbox/native.h"
 #include "sandbox/transfer.h"
@@ -54,7 +53,7 @@ static int make_plan(struct run *run)
 {
     struct request request = {.command = run->options->words[0]};
 
-    TRY(policy_merge_baseline(&run->options->policy));
+    TRY(options_load_policy(run->options));
     TRY(machine_open(run->arena, run->caller, &run->machine));
     TRY(sandboxes_sweep(&run->machine));
     request.state_folder = run->machine.state.path;

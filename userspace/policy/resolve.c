@@ -227,7 +227,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
 
     ACCESS_FILES_AS(caller->uid, caller->gid);
     TRY(locate(resolver.arena, caller->home, NULL, &home));
-    resolver.home = home.path;
+    resolver.out.home = home.path;
     TRY(resolve_rules(&resolver));
     TRY(resolve_git(&resolver));
     bool cwd_shown = shows(&resolver.out.paths, caller->cwd, true);

@@ -38,12 +38,13 @@ struct resolved {
     path_rules paths; /* sorted */
     VEC(struct gap) gaps;
     strings writable;         /* the host paths that are granted for writing */
+    strings scratch;          /* the private folders */
     strings missing;          /* folders that a mount may need, and that do not exist */
     strings git_watched;      /* missing files that would make the host's git run a program */
     bool git;                 /* a repository is granted for writing */
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
-    const char *cwd;
+    const char *cwd, *home;
     strings environment;
     const char *outputs[OUTPUT_COUNT];
 };
@@ -62,6 +63,12 @@ int resolve_own_path(struct arena *arena, const struct resolved *resolved,
 
 /* Whether the sandbox finds the host's own file at `path`. */
 bool resolved_shows(const struct resolved *resolved, const char *path);
+
+/*
+ * Whether a question about `path` means a file of the host that a private folder hides. The
+ * sandbox's own ~/.ssh may be read, but that is not what someone who asks wants to know.
+ */
+bool resolved_hides(const struct resolved *resolved, const char *path, bool writing);
 
 /*
  * For a host without BPF-LSM: adds to `points` whatever a restricting pattern matches now, and

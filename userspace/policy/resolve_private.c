@@ -1,4 +1,5 @@
 /* What a sandbox has of its own: empty folders, /proc, /dev and the made-up files of /etc. */
+#include <limits.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
@@ -21,7 +22,7 @@ static void list_scratch(const struct resolver *resolver, struct scratch list[SC
     list[0] = (struct scratch){WORKSPACE, "baseline:workspace", disk};
     list[1] = (struct scratch){"/tmp", "baseline:tmp", TMP_SIZE};
     list[2] = (struct scratch){"/dev/shm", "baseline:shm", TMP_SIZE};
-    list[3] = (struct scratch){resolver->home, "baseline:home", disk};
+    list[3] = (struct scratch){resolver->out.home, "baseline:home", disk};
 }
 
 bool resolver_is_scratch(const struct resolver *resolver, const char *path)
@@ -45,8 +46,9 @@ static int add_private(struct resolver *resolver, const char *label, struct path
     return resolver_add(resolver, made);
 }
 
-static int add_scratch(struct resolver *resolver, strings *made)
+static int add_scratch(struct resolver *resolver)
 {
+    strings *made = &resolver->out.scratch;
     struct scratch list[SCRATCH_COUNT];
 
     list_scratch(resolver, list);
@@ -69,18 +71,39 @@ static int add_scratch(struct resolver *resolver, strings *made)
     return 0;
 }
 
+/* The innermost private folder above `path`, or null. */
+static const char *scratch_above(const struct resolved *resolved, const char *path)
+{
+    const char *nearest = NULL;
+
+    VEC_EACH (folder, &resolved->scratch)
+        if (path_within(path, *folder) && (!nearest || path_within(*folder, nearest)))
+            nearest = *folder;
+    return nearest && !text_is(nearest, path) ? nearest : NULL;
+}
+
+bool resolved_hides(const struct resolved *resolved, const char *path, bool writing)
+{
+    const char *scratch = scratch_above(resolved, path);
+    char name[NAME_MAX + 1];
+
+    if (!scratch || resolved_shows(resolved, path) || text_is(scratch, WORKSPACE))
+        return false;
+    const char *below = path + strlen(scratch);
+    int length = (int)path_next(&below);
+    snprintf(name, sizeof(name), "%.*s", length, below);
+    return type_at(scratch, name) || (!writing && text_is(scratch, resolved->home));
+}
+
 /*
  * With /tmp/job/out granted, a write to /tmp/job/notes would land in the private /tmp and vanish.
  * So the folders between a private folder and a grant are read-only.
  */
-static int add_shell(struct resolver *resolver, const strings *scratch, const char *grant)
+static int add_shell(struct resolver *resolver, const char *grant)
 {
-    const char *nearest = "";
+    const char *scratch = scratch_above(&resolver->out, grant);
+    const char *end = scratch ? strchr(grant + strlen(scratch) + 1, '/') : NULL;
 
-    VEC_EACH (folder, scratch)
-        if (path_within(grant, *folder) && strlen(*folder) > strlen(nearest))
-            nearest = *folder;
-    const char *end = *nearest ? strchr(grant + strlen(nearest) + 1, '/') : NULL;
     if (!end)
         return 0;
     const char *path = arena_strndup(resolver->arena, grant, end - grant);
@@ -148,12 +171,11 @@ static int add_kernel_folders(struct resolver *resolver)
 int resolve_private(struct resolver *resolver)
 {
     size_t count = resolver->out.paths.count;
-    strings scratch = {0};
 
-    TRY(add_scratch(resolver, &scratch));
+    TRY(add_scratch(resolver));
     for (size_t i = 0; i < count; i++)
         if (resolver->out.paths.at[i].place == PLACE_GRANT)
-            TRY(add_shell(resolver, &scratch, resolver->out.paths.at[i].path));
+            TRY(add_shell(resolver, resolver->out.paths.at[i].path));
     TRY(add_files(resolver));
     return add_kernel_folders(resolver);
 }

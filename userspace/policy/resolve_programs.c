@@ -61,7 +61,7 @@ static int grant_toolchain(const struct chase *chase, const char *path)
 
     NEED(path);
     TRY(locate(resolver->arena, path, NULL, &location));
-    if (!location.type || path_within(resolver->home, location.path) ||
+    if (!location.type || path_within(resolver->out.home, location.path) ||
         resolver_may_be_planted(resolver, path))
         return 0;
     return resolver_show(resolver, &location, PLACE_SYSTEM, EFFECTS_EXEC, chase->rule);
@@ -134,7 +134,8 @@ static int grant_rustup(const struct chase *chase, const char *bin)
     TRY(pass_variable(resolver, "RUSTUP_HOME", home));
     TRY(pass_variable(resolver, "RUSTUP_TOOLCHAIN", getenv("RUSTUP_TOOLCHAIN")));
     TRY(grant_toolchain(chase, bin));
-    return grant_toolchain(chase, path_join(resolver->arena, resolver->home, home ?: ".rustup"));
+    return grant_toolchain(chase,
+                           path_join(resolver->arena, resolver->out.home, home ?: ".rustup"));
 }
 
 static bool is_toolchain_root(const struct chase *chase, const char *root)
@@ -143,7 +144,7 @@ static bool is_toolchain_root(const struct chase *chase, const char *root)
                                         "lib/rustlib", "bin/python3", "lib/modules"};
 
     /* These hold a user's data beside their programs. */
-    if (path_within(chase->resolver->home, root) || text_is(path_name(root), ".local"))
+    if (path_within(chase->resolver->out.home, root) || text_is(path_name(root), ".local"))
         return false;
     ARRAY_EACH (mark, marks)
         if (type_at(root, *mark) && (type_at(root, "lib") || type_at(root, "pyvenv.cfg")))

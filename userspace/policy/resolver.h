@@ -9,7 +9,6 @@ struct resolver {
     struct policy *policy;
     const struct caller *caller;
     struct resolved out;
-    const char *home;     /* with symlinks resolved */
     strings variables;    /* NAME=VALUE that a toolchain needs */
     const char *git_user; /* the caller's name and email, as git settings */
 };

@@ -1,0 +1,85 @@
+# Tests, linters, the demo and the benchmark. docs/contributing.md says what each covers.
+
+PYTHON ?= /usr/bin/python3
+KERNEL ?= 6.12
+JOBS := -j$(shell nproc)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+SANITIZE := -O1 -g -DBAILEY_SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
+FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+HELPERS := $(BUILD)/tests/probe $(BUILD)/tests/bound $(BUILD)/tests/start_time
+
+.PHONY: test test-programs lint demo demo-vm bench e2e-vm
+
+test: ## install what is missing, build, and run every suite
+	scripts/install-deps build test guest
+	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs
+	$(PYTHON) tests/run $(SUITES)
+
+test-programs: $(UNIT_TESTS) $(FUZZERS) $(HELPERS)
+
+e2e-vm: all $(HELPERS) ## run the end-to-end suite in the guest; KERNEL=6.1 or 6.12
+	tests/vm/run --kernel $(KERNEL) -- $(PYTHON) -m pytest tests/e2e $(ARGS)
+
+demo: ## install what is missing, build, and run a task in a sandbox
+	scripts/install-deps build demo
+	$(MAKE) $(JOBS) --silent
+	scripts/demo
+
+demo-vm: ## the same in the guest, with BPF-LSM
+	scripts/install-deps build demo guest
+	$(MAKE) $(JOBS) --silent
+	tests/vm/run --kernel $(KERNEL) -- scripts/demo </dev/null
+
+bench: ## measure bailey beside its peers
+	scripts/install-deps build bench
+	$(MAKE) $(JOBS) --silent all $(BUILD)/tests/start_time
+	$(SUDO) env -u SUDO_UID tests/bench/run
+
+$(BUILD)/sanitized/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZE) -MMD -MP -c -o $@ $<
+
+$(BUILD)/fuzzing/%.o: %.c
+	@mkdir -p $(@D)
+	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZE) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+
+$(BUILD)/%/libbailey.a: $(addprefix $(BUILD)/%/,$(SOURCES:.c=.o))
+	$(RM) $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/tests/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/libbailey.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES) -lcmocka
+
+$(BUILD)/tests/fuzz/%: $(BUILD)/fuzzing/tests/fuzz/%.o $(BUILD)/fuzzing/libbailey.a
+	@mkdir -p $(@D)
+	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/tests/probe: $(BUILD)/obj/tests/e2e/probe.o
+$(BUILD)/tests/start_time: $(BUILD)/obj/tests/bench/start_time.o
+$(BUILD)/tests/bound: $(call objects,obj,tests/e2e/bound.c userspace/cli/options.c \
+	userspace/cli/journal.c) $(BUILD)/obj/libbailey.a
+$(HELPERS):
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LIBRARIES)
+
+C_FILES = $(shell find bpf vmlinux userspace tests -name '*.[ch]')
+TIDY_STAMPS = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+scripts_for = $(shell grep -rlIE '^\#!.*$(1)$$' .ci scripts tests)
+
+$(BUILD)/tidy/bpf/%.ok: TIDY_FLAGS = $(BPF_LANGUAGE)
+$(BUILD)/tidy/%.ok: TIDY_FLAGS = $(LANGUAGE)
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(BUILD)/bpf_version.h
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(TIDY_FLAGS) >$@.log 2>&1 || { cat $@.log; false; }
+	@touch $@
+
+lint: $(TIDY_STAMPS) ## run the formatter's check, the linters and the type checker
+	clang-format --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m flake8 tests $(call scripts_for,python3)
+	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/run
+	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/vm/run \
+		$(wildcard tests/vm/*.py)
+	shellcheck $(call scripts_for,sh)

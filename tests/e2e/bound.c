@@ -1,0 +1,94 @@
+/*
+ * Runs a command as root under one set of kernel programs and no other boundary, so that a test
+ * sees what those programs hold by themselves. It takes the options of `bailey run`.
+ *
+ *     bound files|net [options] -- COMMAND...
+ *
+ * The command has mount and network namespaces of its own, so nothing that gets past the programs
+ * reaches the host. With `net` it gets the egress program as descriptor 3.
+ */
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "cli/journal.h"
+#include "cli/options.h"
+#include "enforce/spawn.h"
+#include "sandbox/sandbox.h"
+
+static int run_command(struct sandbox *sandbox, char **command, bool net)
+{
+    SCOPED_FD pidfd = -1;
+    int status;
+    pid_t pid = spawn(CLONE_NEWNET, sandbox->cgroup.fds[CGROUP_UNIFIED], &pidfd);
+
+    if (pid == 0) {
+        if (net)
+            dup2(sandbox->machine->programs.net[0], 3);
+        execv(command[0], command);
+        _exit(127);
+    }
+    if (pid < 0 || waitpid(pid, &status, 0) < 0)
+        return fail_errno("cannot run the command");
+    while (kernel_events_read(&sandbox->events))
+        ;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+}
+
+static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **command, bool net)
+{
+    struct machine *machine = sandbox->machine;
+    struct hierarchy unified = {.unified = machine->hierarchy.unified};
+
+    if (!(net ? machine->host.bpf_net : machine->host.bpf_lsm))
+        return fail(ENOTSUP, "%s", machine->host.no_lsm);
+    TRY(record_open(plan->arena, machine->state.fd, sandbox->id, &sandbox->record));
+    TRY(cgroup_name(plan->arena, &unified, sandbox->id, &plan->limits, &sandbox->cgroup));
+    TRY(record_add(&sandbox->record, ENTRY_CGROUP, sandbox->cgroup.paths[CGROUP_UNIFIED]));
+    TRY(cgroup_create(&sandbox->cgroup, &plan->limits));
+    TRY(binding_prepare(&machine->programs, sandbox->cgroup.fds[CGROUP_UNIFIED], &plan->table,
+                        net ? BLY_BIND_NET : BLY_BIND_FILES, &sandbox->binding));
+    pins_unlock(&machine->state);
+    TRY(kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink));
+    TRY(binding_arm(&sandbox->binding));
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail_errno("cannot make a mount namespace");
+    return run_command(sandbox, command, net);
+}
+
+static int run(struct arena *arena, int argc, char **argv)
+{
+    struct options options = {.policy.arena = arena};
+    SCOPED(machine_close) struct machine machine = {0};
+    struct sandbox sandbox;
+    struct caller caller;
+    struct plan plan;
+
+    TRY(options_parse(&options, OPTIONS_POLICY | OPTIONS_RUN, argc - 2, argv + 2));
+    TRY(caller_identify(arena, &caller));
+    TRY(options_load_policy(&options));
+    TRY(plan_compile(&options.policy, &caller, &(struct request){0}, &plan));
+    TRY(machine_open(arena, &caller, &machine));
+    TRY(machine_probe(arena, &machine));
+
+    SCOPED_FD audit = open(options.outputs[OUTPUT_AUDIT], O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    struct journal journal = {.arena = arena, .sandbox = sandbox.id, .audit = audit};
+    struct event_sink sink = {journal_deliver, &journal};
+    TRY(sandbox_init(&sandbox, &sink));
+    sandbox.machine = &machine;
+    int result = bind_and_run(&sandbox, &plan, options.words, text_is(argv[1], "net"));
+    TRY(sandbox_destroy(&sandbox));
+    return result;
+}
+
+int main(int argc, char **argv)
+{
+    SCOPED_ARENA arena = {0};
+    int status = argc > 2 ? run(&arena, argc, argv) : fail(EINVAL, "say files or net");
+
+    if (status < 0)
+        say("%s", error_message());
+    return status < 0 ? 125 : status;
+}

@@ -1,0 +1,204 @@
+"""Runs bailey for the tests, as root or as an ordinary user."""
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+GUEST = os.environ.get("BAILEY_GUEST")
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ORDINARY_UID = 61234
+PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def read_events(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def processes_matching(word):
+    """The processes that have `word` among their arguments."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if word.encode() in (entry / "cmdline").read_bytes().split(b"\0"):
+                found.append(int(entry.name))
+    return found
+
+
+def cgroups_of(sandbox):
+    """Where this sandbox has cgroups: on v2 under bailey's own, on v1 under the caller's."""
+    root = Path("/sys/fs/cgroup")
+    parents = [root / "bailey", root / "unified/bailey"]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        parents.append(root / controllers / path.lstrip("/"))
+    return [path for parent in parents if (path := parent / f"bailey-{sandbox}").exists()]
+
+
+class Probe:
+    """A running probe program. Calling it makes one system call and gives "ok" or the errno."""
+
+    def __init__(self, process, audit, report):
+        self.process, self.audit, self.report_path = process, audit, report
+        self.stderr = None
+
+    def __call__(self, *words):
+        self.process.stdin.write("\t".join(map(str, words)) + "\n")
+        self.process.stdin.flush()
+        answer = self.process.stdout.readline()
+        assert answer, self.process.stderr.read()
+        return answer.strip()
+
+    @property
+    def events(self):
+        return read_events(self.audit)
+
+    @property
+    def denials(self):
+        return [(event["operation"], event["target"], event["rule"])
+                for event in self.events if event["verdict"] == "deny"]
+
+    @property
+    def report(self):
+        return json.loads(self.report_path.read_text())
+
+
+class Caller:
+    """A user with a home folder and a project folder, who runs bailey from the project."""
+
+    def __init__(self, programs, top, uid):
+        self.programs, self.top, self.uid = programs, top, uid
+        self.bailey = programs / "bailey"
+        self.home, self.project = top / "home", top / "project"
+        self.environment = {"PATH": SYSTEM_PATH, "HOME": str(self.home), "LANG": "C.UTF-8",
+                            "TERM": "xterm"}
+        self.numbers = itertools.count()
+        self.project.mkdir()
+        self.home.mkdir(mode=0o700)
+        for folder in (top, self.home, self.project):
+            os.chown(folder, uid, uid)
+
+    def folder(self, name):
+        path = self.project / name
+        for part in reversed([path, *path.parents]):
+            if not part.exists():
+                part.mkdir()
+                os.chown(part, self.uid, self.uid)
+        return Path(os.path.normpath(path))
+
+    def file(self, name, content="content\n", mode=0o644):
+        path = self.folder(Path(name).parent) / Path(name).name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        os.chown(path, self.uid, self.uid)
+        path.chmod(mode)
+        return path
+
+    def program(self, name):
+        return self.file(name, Path("/bin/true").read_bytes(), 0o755)
+
+    def link(self, name, target):
+        path = self.folder(Path(name).parent) / Path(name).name
+        path.symlink_to(target)
+        os.lchown(path, self.uid, self.uid)
+        return path
+
+    def policy(self, **keys):
+        return self.file(f"../policy-{next(self.numbers)}.yaml", json.dumps({"version": 1, **keys}))
+
+    def options(self, env=None, **others):
+        identity = {"user": self.uid, "group": self.uid, "extra_groups": []} if self.uid else {}
+        return {"cwd": self.project, "env": self.environment | (env or {}), "text": True,
+                "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **identity, **others}
+
+    def host(self, *command, timeout=PATIENCE, **options):
+        """Runs a command as this user, outside any sandbox."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(list(map(str, command)), timeout=timeout, **self.options(**options))
+
+    def verb(self, *words, **options):
+        return self.host(self.bailey, *words, **options)
+
+    def run(self, *words, **options):
+        return self.verb("run", *words, **options)
+
+    def shell(self, script, *flags, **options):
+        return self.run(*flags, "--", "sh", "-c", script, **options)
+
+    def receipt(self, *words, **options):
+        path = self.top / f"report-{next(self.numbers)}.json"
+        done = self.run("--report", path, *words, **options)
+        return done, json.loads(path.read_text())
+
+    @contextlib.contextmanager
+    def start(self, *command, **options):
+        options.setdefault("stdin", subprocess.PIPE)
+        with subprocess.Popen(list(map(str, command)), **self.options(**options)) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    @contextlib.contextmanager
+    def probe(self, *flags, launcher=None, **options):
+        """A sandbox in which the probe program waits for calls. It has started when this yields."""
+        number, program = next(self.numbers), self.programs / "probe"
+        audit, report = self.top / f"audit-{number}.jsonl", self.top / f"report-{number}.json"
+        with self.start(*(launcher or [self.bailey, "run"]), "--audit", audit, "--report", report,
+                        "--exec", program, *flags, "--", program, **options) as process:
+            probe = Probe(process, audit, report)
+            assert probe("read", "/dev/null") == "ok"
+            yield probe
+            _, probe.stderr = process.communicate(timeout=PATIENCE)
+            assert process.returncode == 0, probe.stderr
+
+    def bound(self, programs, *flags):
+        """Like probe(), but with only the kernel programs for "files" or "net" in force."""
+        return self.probe(*flags, launcher=[self.programs / "bound", programs])
+
+    def why(self, *words):
+        done = self.verb("policy", "why", "--json", *words)
+        assert done.returncode in (0, 1), done.stderr
+        answer = json.loads(done.stdout)
+        assert done.returncode == (answer["verdict"] == "deny")
+        return answer
+
+    def has(self, feature):
+        return doctor(self.bailey, self.uid)["features"][feature]["available"]
+
+    @property
+    def lsm(self):
+        return self.has("bpf-lsm")
+
+    def either(self, lsm, mounts):
+        """What is expected with BPF-LSM, and with mounts and Landlock."""
+        return lsm if self.lsm else mounts
+
+
+@functools.cache
+def doctor(bailey, uid):
+    done = subprocess.run([bailey, "doctor", "--json"], capture_output=True, user=uid, group=uid,
+                          extra_groups=[], cwd="/", env={"PATH": SYSTEM_PATH})
+    assert done.returncode == 0, done
+    return json.loads(done.stdout)
+
+
+def install_programs(folder):
+    """Copies them to where every user can run them, which the checkout need not be."""
+    folder.chmod(0o755)
+    build = REPOSITORY / "build"
+    for program in [*build.glob("bailey*"), build / "tests/probe", build / "tests/bound"]:
+        shutil.copy(program, folder)

@@ -1,0 +1,154 @@
+"""What only BPF-LSM holds, and what it holds with no other boundary to help."""
+
+import os
+import signal
+
+import pytest
+
+from harness import wait_until
+
+pytestmark = pytest.mark.guest
+
+
+def test_the_guest_tests_both_enforcers(root, user):
+    assert root.lsm and not user.lsm and user.has("landlock")
+
+
+def test_a_file_that_appears_later_is_denied_and_each_denial_is_an_event(root):
+    with root.probe("--write", ".", "--deny", "**/.env") as box:
+        secret, twin = root.file("sub/.env"), root.file("sub/twin")
+        calls = [("read",), ("link", "alias"), ("truncate",), ("rename", "moved"), ("unlink",)]
+        for call, *others in calls:
+            assert box(call, secret, *others) == "EACCES"
+        for call, *others in calls[:4]:
+            assert box(call, twin, *others) == "ok"
+        assert (box("unlink", "moved"), box("create", ".env")) == ("ok", "EACCES")
+        outside = root.host("sh", "-ec", "cat sub/.env; mv sub/.env x; ln x sub/.env; : >x; rm x")
+        assert (outside.returncode, outside.stdout) == (0, "content\n")
+    assert box.denials == [
+        *[(name, str(secret), "--deny **/.env")
+          for name in ("read", "link", "truncate", "rename", "remove")],
+        ("create", str(root.project / ".env"), "--deny **/.env")]
+    assert all(event["program"] == "probe" and event["pid"] > 1
+               for event in box.events if event["verdict"] == "deny")
+    assert f"denied read {secret}" in box.stderr and "partial" not in box.stderr
+
+
+def test_a_rule_outlasts_the_host_replacing_the_file(root):
+    root.file(".env")
+    with root.probe("--write", ".", "--deny", ".env") as box:
+        assert root.host("sed", "-i", "s/c/C/", ".env").returncode == 0
+        assert box("read", ".env") == "EACCES"
+
+
+def test_nothing_can_be_planted_under_a_protected_name(root):
+    root.file("staged/hooks/run")
+    with root.probe("-p", root.policy(files={"write": ".", "readonly": "./tool/hooks"})) as box:
+        assert box("rename", "staged", "tool") == "EACCES"
+        assert box("symlink", "staged", "tool") == "EACCES"
+        assert (box("mkdir", "tool"), box("mkdir", "tool/hooks")) == ("ok", "EACCES")
+        assert (box("symlink", "staged", "other"), box("mkdir", "tool/docs")) == ("ok", "ok")
+
+
+def test_an_exec_pattern_covers_programs_built_later(root):
+    with root.probe("--write", ".", "--exec", "./**/*.bin") as box:
+        assert box("exec", root.program("x/a.bin")) == "ok"
+        assert box("exec", root.program("x/a.out")) == "EACCES"
+        assert box("rename", "x/a.out", "x/b.bin") == "EXDEV"
+    assert ("allow", str(root.project / "x/a.bin")) in [
+        (event["verdict"], event["target"]) for event in box.events if event["kind"] == "exec"]
+
+
+def test_a_setuid_file_cannot_be_rewritten(root):
+    with root.probe("--write", ".") as box:
+        assert box("write", root.file("setuid", mode=0o4755)) == "EACCES"
+        assert box("write", root.file("plain", mode=0o755)) == "ok"
+
+
+def test_a_path_too_deep_to_walk_is_denied(root):
+    root.host("mkdir", "-p", "/".join(["d"] * 1030))
+    with root.probe("--write", ".") as box:
+        assert box("create", "/".join(["d"] * 1000 + ["file"])) == "ok"
+        assert box("create", "/".join(["d"] * 1030 + ["file"])) == "EACCES"
+    assert [rule for _, _, rule in box.denials] == ["too-deep"]
+
+
+def test_rules_hold_on_an_overlay(root, user):
+    for name in ("lower/.env", "lower/twin"):
+        user.file(name)
+    user.folder("upper"), user.folder("work")
+    merged = user.folder("merged")
+    assert root.host("mount", "-t", "overlay", "none", merged, "-o",
+                     "lowerdir=lower,upperdir=upper,workdir=work", cwd=user.project).returncode == 0
+    try:
+        with root.probe("--write", merged, "--deny", "**/.env",
+                        env={"SUDO_UID": str(user.uid), "SUDO_GID": str(user.uid)},
+                        cwd=merged, launcher=[root.bailey, "run"]) as box:
+            for call in ("read", "write", "touch", "unlink"):
+                assert (box(call, ".env"), box(call, "twin")) == ("EACCES", "ok")
+    finally:
+        root.host("umount", merged)
+
+
+def test_the_programs_alone_hold_grants_against_root(root):
+    readable, writable, hidden = root.file("in/f"), root.file("out/f"), root.file("../hidden")
+    with root.bound("files", "--read", "in", "--write", "out") as box:
+        assert [box("read", path) for path in (hidden, readable)] == ["EACCES", "ok"]
+        for call in ("write", "empty", "truncate", "chmod", "chown", "touch", "xattr", "acl",
+                     "unlink"):
+            assert (box(call, readable), box(call, writable)) == ("EACCES", "ok"), call
+        for call in ("create", "mkfifo", "mkdir", "rmdir"):
+            name = call.replace("rm", "mk")
+            root.folder("in/mkdir") if call == "rmdir" else None
+            assert (box(call, f"in/{name}"), box(call, f"out/{name}")) == ("EACCES", "ok"), call
+        assert box("link", readable, "out/alias") == "EACCES"
+        assert (box("exec", root.program("out/t")), box("exec", "/bin/true")) == ("EACCES", "ok")
+
+
+def test_the_programs_alone_forbid_mount_bpf_and_reaching_outwards(root):
+    with root.start("sleep", "100") as neighbour:
+        calls = [("mount", root.folder("point")), ("umount", "point"), ("bpf",),
+                 ("signal", neighbour.pid), ("trace", neighbour.pid)]
+        with root.bound("net") as unbound:
+            assert [unbound(*call) for call in calls] == ["ok"] * 5
+        calls[1] = ("umount", "/dev/shm")
+        with root.bound("files", "--write", ".") as box:
+            assert [box(*call) for call in calls] == ["EPERM"] * 5
+            assert (box("signal", "child"), box("trace", "child")) == ("ok", "ok")
+    assert [(name, rule) for name, _, rule in box.denials] == [
+        (name, "confinement") for name in ("mount", "mount", "bpf", "signal", "trace")]
+
+
+def test_a_cgroup_below_the_bound_one_is_covered(root):
+    hidden = root.file("../hidden")
+    with root.bound("files") as box:
+        pid = open(f"/proc/{box.process.pid}/task/{box.process.pid}/children").read().strip()
+        own = "/sys/fs/cgroup" + open(f"/proc/{pid}/cgroup").read().strip().removeprefix("0::")
+        os.mkdir(f"{own}/below")
+        for cgroup, answer in [(f"{own}/below", "EACCES"), ("/sys/fs/cgroup", "ok")]:
+            with open(f"{cgroup}/cgroup.procs", "w") as procs:
+                procs.write(pid)
+            assert box("read", hidden) == answer
+        os.rmdir(f"{own}/below")
+
+
+def test_a_flood_of_denials_is_counted_even_where_events_are_lost(root):
+    root.file(".env")
+    flood = "read\t.env\n" * 3000
+    with root.probe("--write", ".", "--deny", ".env") as box:
+        box.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: ") T " in open(f"/proc/{box.process.pid}/stat").read())
+        box.process.stdin.write(flood)
+        box.process.stdin.flush()
+        assert {box.process.stdout.readline() for _ in range(3000)} == {"EACCES\n"}
+        box.process.send_signal(signal.SIGCONT)
+    assert box.report["events_lost"] > 0
+    assert box.report["events_lost"] + len(box.denials) == 3000
+    assert "events were lost" in box.stderr
+
+
+def test_text_from_the_sandbox_is_escaped(root):
+    done, receipt = root.receipt("--write", ".", "--deny", "**/*.key", "--", "sh", "-c",
+                                 r"""exec 2>/dev/null; : >"$(printf '\033[2J\n\377é.key')" """)
+    assert receipt["denials"][0]["target"].endswith(r"/\x1b[2J\x0a\xffé.key")
+    assert "\x1b" not in done.stderr and len(done.stderr.splitlines()) == 1

@@ -1,0 +1,159 @@
+"""Identity, the kernel's surface, streams, signals and exit statuses."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from harness import PATIENCE, processes_matching, wait_until
+
+CLONE_NEWUSER = 0x10000000
+
+
+def test_it_has_no_privilege_and_namespaces_of_its_own(caller):
+    kinds = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
+    links = " ".join(f"/proc/self/ns/{kind}" for kind in kinds)
+    done = caller.shell(f"readlink {links}; cat /proc/self/uid_map /proc/self/status")
+    lines = done.stdout.splitlines()
+    assert len(set(lines[:7]) - {os.readlink(link) for link in links.split()}) == 7
+    inside, outside, count = map(int, lines[7].split())
+    assert inside != 0 and outside != 0 and count == 1
+    status = dict(line.split(":", 1) for line in lines[8:])
+    assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
+    assert (int(status["NoNewPrivs"]), int(status["Seccomp"])) == (1, 2)
+
+
+def test_seccomp_refuses_on_every_abi(caller):
+    calls = [
+        (("call", 272, CLONE_NEWUSER), "EPERM"), (("call", 272, 0x400), "ok"),  # unshare
+        (("call32", 310, CLONE_NEWUSER), "EPERM"), (("call32", 310, 0x400), "ok"),
+        (("call", 56, CLONE_NEWUSER), "EPERM"), (("call", 435), "ENOSYS"),  # clone, clone3
+        (("call", 425), "ENOSYS"), (("call32", 425), "ENOSYS"),  # io_uring_setup
+        (("call", 250), "EPERM"), (("call32", 288), "EPERM"),  # keyctl
+        (("call", 41, socket.AF_VSOCK, 1), "EAFNOSUPPORT"), (("call", 41, socket.AF_INET, 1), "ok"),
+        (("call", 41, 1 << 32 | socket.AF_VSOCK, 1), "EAFNOSUPPORT"),
+        (("call32", 359, socket.AF_VSOCK, 1), "EAFNOSUPPORT"), (("call32", 359, 2, 1), "ok"),
+        (("call32", 102, 1), "EAFNOSUPPORT"),  # socketcall(SYS_SOCKET)
+        (("call", 41, socket.AF_NETLINK, 3, 12), "EAFNOSUPPORT"), (("call", 41, 16, 3, 0), "ok"),
+        (("call", 41, socket.AF_INET, 1, 132), "EAFNOSUPPORT"),  # SCTP
+        (("call", 16, 0, 1 << 32 | 0x5412), "EPERM"), (("call", 16, 0, 0x5413), "ENOTTY"),  # ioctl
+        (("call", 0x40000027), "ENOSYS"), (("call32", 20), "ok"),  # getpid on x32, and on i386
+        (("mount", "/tmp"), "EPERM"), (("bpf",), "EPERM"),
+    ]
+    with caller.probe() as box:
+        assert [(call, box(*call)) for call, _ in calls] == calls
+
+
+def test_the_init_is_out_of_the_commands_reach(caller):
+    with caller.probe() as box:
+        assert (box("trace", 1), box("trace", "child")) == ("EPERM", "ok")
+        for path in ("mem", "environ", "exe", "fd/3"):
+            assert box("read", f"/proc/1/{path}") == "EACCES"
+        assert (box("call", 62, 1, int(signal.SIGKILL)), box("read", "/dev/null")) == ("ok", "ok")
+
+
+def test_only_the_named_variables_get_in(caller):
+    policy = caller.policy(env={"TZ": "UTC", "BOTH": "file", "PASSED": None})
+    done = caller.run("-p", policy, "--env", "BOTH=flag", "--env", "API_KEY=hush", "env",
+                      env={"PASSED": "yes", "AWS_SECRET": "no"})
+    assert dict(line.split("=") for line in done.stdout.splitlines()) == caller.environment | {
+        "TZ": "UTC", "BOTH": "flag", "PASSED": "yes", "API_KEY": "hush"}
+    assert "API_KEY looks like a key" in done.stderr and "hush" not in done.stderr
+
+
+def test_bytes_pass_through_pipes_files_and_sockets(caller):
+    data = bytes(range(256)) * 4096
+    script = "cat /dev/stdin >/dev/stdout; printf '\\377' >/dev/stderr"
+    done = caller.host("sh", "-c", 'cat | "$@" 2>&1 | cat', "-", caller.bailey, "run", "sh", "-c",
+                       script, input=data, text=False)
+    assert done.stdout == data + b"\xff"
+
+    result = caller.top / "result"
+    with open(caller.file("given", data), "rb") as given, open(result, "wb") as out:
+        caller.shell(script + "; echo end", stdin=given, stdout=out, stderr=subprocess.STDOUT)
+    assert result.read_bytes() == data + b"\xffend\n"
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b"ping")
+        ours.shutdown(socket.SHUT_WR)
+        assert caller.shell(script, stdin=theirs, stdout=theirs, text=False).returncode == 0
+        assert ours.recv(16) == b"ping"
+
+
+def test_input_that_it_does_not_read_is_left_for_the_next(caller):
+    caller.file("lines", "1\n2\n3\n")
+    done = caller.host("sh", "-c", f"{{ {caller.bailey} run sh -c 'read x'; cat; }} <lines")
+    assert done.stdout == "2\n3\n"
+
+
+def test_output_that_cannot_be_written_is_an_error(caller):
+    with open("/dev/full", "w") as full:
+        done = caller.shell("echo lost", stdout=full)
+    assert done.returncode == 125 and "No space left" in done.stderr
+
+
+def test_a_closed_reader_ends_the_command_as_usual(caller):
+    assert caller.host("sh", "-c", f"{caller.bailey} run yes | head -1").stdout == "y\n"
+
+
+@pytest.mark.parametrize("flags, script, status, outcome", [
+    ([], "exit 42", 42, "exited"),
+    ([], "exit 143", 143, "exited"),
+    ([], "kill $$", 143, "signaled"),
+    ([], "kill -9 $$", 137, "signaled"),
+    (["--timeout", "300ms"], "trap '' TERM; sleep 999", 124, "timeout"),
+    (["--timeout", "300ms"], "kill -STOP $$", 124, "timeout"),
+])
+def test_p3_endings_are_told_apart(caller, flags, script, status, outcome):
+    done, receipt = caller.receipt(*flags, "--", "sh", "-c", script)
+    assert (done.returncode, receipt["exit_code"], receipt["outcome"]) == (status, status, outcome)
+    assert receipt["teardown"] == {"checked": True, "clean": True}
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "USR1"])
+def test_signals_are_passed_on(caller, name):
+    with caller.start(caller.bailey, "run", "sh", "-c",
+                      f"trap 'exit 7' {name}; echo ready; while :; do sleep 0.1; done") as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.Signals[f"SIG{name}"])
+        assert process.wait(PATIENCE) == 7
+
+
+def test_p2_orphans_are_reaped(caller):
+    script = "for i in $(seq 200); do (true &) || exit; done; sleep 1; cat /proc/[0-9]*/stat"
+    done = caller.shell(script, "--pids", "64")
+    assert done.returncode == 0, done.stderr
+    assert "bailey-init" in done.stdout and ") Z " not in done.stdout
+
+
+def test_p4_nothing_outlives_the_command(caller):
+    mark = f"999.{os.getpid()}"
+    with caller.start(caller.bailey, "run", "sh", "-c",
+                      f"setsid sleep {mark} & read x; echo ok") as process:
+        wait_until(lambda: processes_matching(mark))
+        assert process.communicate("\n", PATIENCE)[0] == "ok\n"
+    assert processes_matching(mark) == []
+
+
+def test_the_receipt_and_events_have_their_fields(caller):
+    with caller.probe("--write", ".", "--deny", "x") as box:
+        pass
+    receipt = box.report
+    assert set(receipt) >= {"exit_code", "outcome", "policy_hash", "rules", "denials", "unobserved",
+                            "hosts_reached", "secrets_used", "resources", "events_lost", "teardown"}
+    status = {rule["rule"]: rule["status"] for rule in receipt["rules"]}
+    assert status["--write ."] == status["baseline:network"] == "enforced"
+    assert status["--deny x"] == caller.either("enforced", "partial")
+    assert receipt["resources"]["peak_memory_bytes"] > 0
+    assert [event["target"] for event in box.events if event["kind"] == "lifecycle"] == [
+        "provisioning", "running", "executing", "completed", "teardown"]
+    for event in box.events:
+        assert set(event) >= {"time", "sandbox", "kind", "verdict", "target", "rule"}
+        assert event["sandbox"] == receipt["sandbox"]
+    checked = caller.verb("policy", "check", "--json", "--deny", "x", "--write", ".",
+                          "--exec", caller.programs / "probe")
+    assert json.loads(checked.stdout)["policy_hash"] == receipt["policy_hash"]

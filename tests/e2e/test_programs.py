@@ -1,0 +1,175 @@
+"""Exec rules, and how COMMAND is found. One suite for both enforcers."""
+
+import os
+import shutil
+
+import pytest
+
+from harness import SYSTEM_PATH
+
+SCRIPT = "#!/bin/sh\necho {}\n"
+
+
+def test_python_reads_its_program_from_standard_input(root):
+    done = root.run("--", "python3", "-", input="print(6*7)",
+                    env={name: os.environ[name] for name in ("PATH", "HOME")})
+    assert (done.returncode, done.stdout, done.stderr) == (0, "42\n", "")
+
+
+def test_a_program_that_may_not_run_has_no_other_way(caller):
+    written, allowed = caller.program("tool"), caller.program("bin/tool")
+    with caller.probe("--write", ".", "--exec", "./bin") as box:
+        for way, refusal in [("exec", "EACCES"), ("loader", "ENOEXEC"), ("mprotect", "EACCES"),
+                             ("map", caller.either("EACCES", "EPERM"))]:
+            assert (box(way, written), box(way, allowed)) == (refusal, "ok"), way
+        assert box("symlink", written, "bin/symlink") == "ok"
+        assert box("exec", "bin/symlink") == "EACCES"
+        assert box("link", written, "bin/link") == "EXDEV"
+        assert box("rename", written, "bin/moved") == "EXDEV"
+        assert box("memfd", written) == caller.either("EACCES", "ENOSYS")
+        assert box("memfd-loader", written) == caller.either("ENOEXEC", "ENOSYS")
+
+
+@pytest.mark.parametrize("level, status", [("medium", 126), ("low", 0)])
+def test_the_level_decides_whether_writable_folders_hold_programs(caller, level, status):
+    script = "for d in /tmp /workspace /dev/shm ~ .; do cp /bin/true $d/t; $d/t; echo $?; done"
+    done = caller.shell(script, "--level", level, "--write", ".")
+    assert done.stdout.split() == [str(status)] * 5
+
+
+def test_at_the_low_level_memory_files_run_and_read_grants_do_not(caller):
+    with caller.probe("--level", "low", "--read", caller.program("tool")) as box:
+        assert box("memfd", "/bin/true") == "ok"
+        assert box("exec", caller.project / "tool") == "EACCES"
+
+
+def test_a_private_folder_can_be_made_to_hold_programs(caller):
+    script = "mkdir -p bin; for d in /tmp bin .; do cp /bin/true $d/t; $d/t; echo $?; done; ls /tmp"
+    done = caller.shell(script, "--exec", "/tmp", "--exec", "/workspace/bin")
+    assert done.stdout.split()[:3] == ["0", "0", "126"]
+    assert caller.file("../../" + caller.top.name + "/mark").name not in done.stdout
+
+
+def test_a_missing_exec_folder_works_and_is_not_left_behind(caller):
+    flags = ["--write", ".", "--exec", "./out/bin"]
+    assert caller.shell("true", *flags).returncode == 0
+    assert list(caller.project.iterdir()) == []
+    assert caller.shell("mkdir -p out/bin; cp /bin/true out/bin; out/bin/true", *flags).returncode == 0
+
+
+def test_a_denied_program_cannot_be_run_or_copied(caller):
+    with caller.probe("-p", caller.policy(exec={"deny": ["false"]})) as box:
+        for path in ("/usr/bin/false", "/bin/false"):
+            assert (box("exec", path), box("read", path)) == ("EACCES", "EACCES")
+        assert (box("exec", "/bin/true"), box("read", "/bin/true")) == ("ok", "ok")
+
+
+def test_f4_without_the_systems_programs_only_the_listed_run(caller):
+    policy = caller.policy(exec={"system": False, "allow": ["python3"]})
+    with caller.probe("-p", policy) as box:
+        for path in ("/usr/bin/python3", os.path.realpath("/usr/bin/python3")):
+            assert box("exec", path, "-Scpass") == "ok"
+        assert box("exec", "/usr/bin/true") == "EACCES"
+        assert box("loader", "/usr/bin/true") == caller.either("EACCES", "ENOEXEC")
+    status = {rule["key"]: rule["status"] for rule in box.report["rules"]}
+    assert status["exec.system"] == caller.either("enforced", "partial")
+
+
+def test_a_program_that_may_not_run_gives_126_and_the_remedy(caller):
+    tool = caller.program("tool")
+    for flags in ([], ["--write", "."]):
+        done, receipt = caller.receipt(*flags, "--", "./tool")
+        assert (done.returncode, receipt["outcome"]) == (126, "not-permitted")
+        assert f"add --exec {tool}" in done.stderr
+    assert caller.run("--exec", "./tool", "--", "./tool").returncode == 0
+
+
+def test_a_missing_program_gives_127(caller):
+    caller.file("orphan", "#!/no/such/interpreter\n", 0o755)
+    for command in ("no-such-program", "./no-such-program", "./orphan"):
+        done, receipt = caller.receipt("--exec", ".", "--", command)
+        assert (done.returncode, receipt["outcome"]) == (127, "not-found")
+        assert "not found" in done.stderr
+
+
+def test_f10_a_pyenv_shim_runs_the_version_that_it_would_outside(caller):
+    pyenv = caller.home / ".pyenv"
+    for version in ("3.1", "3.2"):
+        caller.file(pyenv / f"versions/{version}/bin/python3",
+                    SCRIPT.format(f"{version}; ls -A ~; touch {pyenv}/x"), 0o755)
+    caller.file(pyenv / "libexec/pyenv",
+                f'#!/bin/sh\nexec {pyenv}/versions/${{PYENV_VERSION:-3.1}}/bin/"$2"\n', 0o755)
+    caller.file(pyenv / "shims/python3",
+                f"#!/usr/bin/env bash\nexec {pyenv}/libexec/pyenv exec python3\n", 0o755)
+    caller.file("../home/.ssh/id")
+    environment = {"PATH": f"{pyenv}/shims:{SYSTEM_PATH}"}
+    done = caller.run("python3", env=environment)
+    assert done.stdout.split() == ["3.1", ".pyenv"]
+    assert "Read-only file system" in done.stderr
+    caller.file(".python-version", "3.2\r\n")
+    assert caller.run("python3", env=environment).stdout.split() == ["3.2", ".pyenv"]
+
+
+def test_f10_an_nvm_script_finds_its_own_node(caller):
+    version = caller.home / ".nvm/versions/node/v1"
+    caller.file(version / "bin/node", SCRIPT.format('nvm "$(basename "$1")"; ls -A ~/.nvm'), 0o755)
+    caller.file(version / "lib/node_modules/npm/cli.js", "#!/usr/bin/env node\n", 0o755)
+    caller.link(version / "bin/npm", "../lib/node_modules/npm/cli.js")
+    caller.file("../home/.nvm/token")
+    done = caller.run("npm", env={"PATH": f"{version}/bin:{SYSTEM_PATH}"})
+    assert done.stdout.split() == ["nvm", "npm", "versions"], done.stderr
+
+
+def test_rustup_is_granted_without_cargos_credentials(caller):
+    caller.file("../home/.cargo/bin/rustup", SCRIPT.format("~/.cargo/* ~/.rustup/*"), 0o755)
+    caller.link("../home/.cargo/bin/cargo", "rustup")
+    caller.file("../home/.cargo/credentials.toml")
+    caller.file("../home/.rustup/settings.toml")
+    done = caller.run("cargo", env={"PATH": f"{caller.home}/.cargo/bin:{SYSTEM_PATH}"})
+    assert [os.path.basename(path) for path in done.stdout.split()] == ["bin", "settings.toml"]
+
+
+def test_a_lone_program_on_path_is_granted_alone_and_beats_the_systems(caller):
+    caller.file("../home/bin/true", SCRIPT.format("mine ~/bin/*"), 0o755)
+    caller.file("../home/bin/other")
+    done = caller.run("true", env={"PATH": f"{caller.home}/bin:{SYSTEM_PATH}"})
+    assert done.stdout == f"mine {caller.home}/bin/true\n"
+
+
+def test_a_planted_symlink_on_path_grants_nothing(caller):
+    private = caller.file("../home/scripts/deploy", SCRIPT.format("secret"), 0o755)
+    caller.link(".venv/bin/python3", private)
+    done = caller.run("--write", ".", "python3",
+                      env={"PATH": f"{caller.project}/.venv/bin:{SYSTEM_PATH}"})
+    assert (done.returncode, done.stdout) == (126, "")
+
+
+def test_f10_the_systems_tools_work(caller):
+    script = """echo 'int main(void) { return 0; }' >a.c && cc a.c -o a && echo cc
+                echo a b | awk '{ print $2 }'; tput colors; whoami; getent hosts localhost | wc -l"""
+    done = caller.shell(script)
+    assert done.stdout.split() == ["cc", "b", "8", "sandbox", "1"], done.stderr
+
+
+def test_f7_devices_pools_and_sockets_work_with_no_policy(caller):
+    program = """if True:
+        import asyncio, concurrent.futures, socket
+        open("/dev/null", "w").write("x")
+        assert len(open("/dev/urandom", "rb").read(8)) == 8
+        with concurrent.futures.ProcessPoolExecutor(2) as pool:
+            assert list(pool.map(abs, [-1, -2])) == [1, 2]
+        async def main():
+            await asyncio.start_unix_server(lambda _, out: out.write(b"unix\\n"), "/tmp/s")
+            await asyncio.start_server(lambda _, out: out.write(b"tcp\\n"), "localhost", 8000)
+            for opening in asyncio.open_unix_connection("/tmp/s"), \\
+                    asyncio.open_connection("localhost", 8000):
+                print((await (await opening)[0].readline()).decode(), end="")
+        asyncio.run(main())
+    """
+    done = caller.run("python3", "-c", program)
+    assert (done.stdout, done.stderr) == ("unix\ntcp\n", "")
+
+
+def test_a_file_with_no_first_line_is_run_by_the_shell(caller):
+    shutil.copymode("/bin/true", caller.file("plain", 'echo "$1"\n'))
+    assert caller.run("--exec", ".", "./plain", "hello").stdout == "hello\n"

@@ -1,0 +1,114 @@
+"""P1: a terminal behaves as it does without the sandbox."""
+
+import contextlib
+import fcntl
+import os
+import select
+import struct
+import termios
+
+from harness import PATIENCE, processes_matching, wait_until
+
+
+class Screen:
+    def __init__(self, master):
+        self.master, self.unread = master, b""
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, text):
+        """Waits for the text, and returns what came before it."""
+        while text.encode() not in self.unread:
+            assert select.select([self.master], [], [], PATIENCE)[0], self.unread
+            self.unread += os.read(self.master, 4096)
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before.decode()
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+
+@contextlib.contextmanager
+def shell(caller):
+    master, slave = os.openpty()
+    screen = Screen(master)
+    screen.resize(24, 80)
+    try:
+        with caller.start("setsid", "--ctty", "sh", "-i", stdin=slave, stdout=slave, stderr=slave,
+                          env={"PS1": "prompt> ", "B": str(caller.bailey)}):
+            screen.expect("prompt> ")
+            yield screen
+    finally:
+        os.close(master)
+        os.close(slave)
+
+
+def test_p1_size_typing_and_ctrl_c(caller):
+    caller.file("script", "trap 'stty size' WINCH; stty size; read x; echo got-$x\n"
+                          "while :; do sleep 0.1; done\n")
+    with shell(caller) as screen:
+        before = termios.tcgetattr(screen.master)
+        screen.type("$B run --read . sh script; echo status-$?\n")
+        screen.expect("24 80\r\n")
+        screen.type("wordd\x7f\r")
+        screen.expect("got-word\r\n")
+        screen.resize(50, 132)
+        screen.expect("50 132\r\n")
+        screen.type("\x03")
+        screen.expect("status-130")
+        assert termios.tcgetattr(screen.master) == before
+
+
+def test_p1_ctrl_z_and_fg(caller):
+    with shell(caller) as screen:
+        before = termios.tcgetattr(screen.master)
+        screen.type("$B run sh -c 'echo r$((1+1)); read x; echo got-$x; exit 9'\n")
+        screen.expect("r2")
+        screen.type("\x1a")
+        screen.expect("Stopped")
+        screen.expect("prompt> ")
+        assert termios.tcgetattr(screen.master) == before
+        screen.type("fg; echo status-$?\n")
+        screen.expect("exit 9")
+        screen.type("back\n")
+        screen.expect("got-back")
+        screen.expect("status-9")
+
+
+def test_stopping_itself_does_not_escape_the_timeout(caller):
+    mark = f"998.{os.getpid()}"
+    caller.file("script", f"sleep {mark} & sleep 0.5; kill -STOP $$\n")
+    with shell(caller) as screen:
+        screen.type("$B run --timeout 4s --read . sh script\n")
+        wait_until(lambda: processes_matching(mark))
+        screen.expect("timed out")
+        assert processes_matching(mark) == []
+
+
+def test_p1_it_can_open_a_pty_but_cannot_type_into_the_callers(caller):
+    caller.file("script.py", """if True:
+        import fcntl, os, termios
+        master, slave = os.openpty()
+        os.write(master, b"inner\\n")
+        print(os.read(slave, 99).decode().strip() + "-pty")
+        for fd in 0, os.open("/dev/tty", os.O_RDWR):
+            try:
+                fcntl.ioctl(fd, termios.TIOCSTI, b"x")
+            except PermissionError:
+                print("refused", os.fstat(0).st_dev != int(os.environ["OUTER"]))
+    """)
+    with shell(caller) as screen:
+        screen.type("$B run --read . --env OUTER=$(stat -Lc %d /dev/stdin) python3 -S script.py\n")
+        screen.expect("inner-pty\r\nrefused True\r\nrefused True\r\n")
+
+
+def test_only_the_streams_that_are_terminals_become_one(caller):
+    test = "sh -c 'for n in 0 1 2; do test -t $n && echo tty$n; done; cat'"
+    with shell(caller) as screen:
+        screen.type(f"echo piped | $B run {test}\n")
+        screen.expect("tty1\r\ntty2\r\npiped\r\nprompt> ")
+        screen.type(f"$B run {test} >out\n")
+        screen.type("typed\n\x04")
+        screen.expect("prompt> ")
+    assert (caller.project / "out").read_text() == "tty0\ntty2\ntyped\n"
