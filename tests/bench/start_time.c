@@ -42,7 +42,8 @@ static double time_once(const struct contender *contender, const posix_spawn_fil
 
     usleep(SETTLE_MICROSECONDS);
     double start = now();
-    if (posix_spawnp(&pid, *contender->command, quiet, NULL, contender->command, environ) == 0)
+    if (*contender->command &&
+        posix_spawnp(&pid, *contender->command, quiet, NULL, contender->command, environ) == 0)
         waitpid(pid, &status, 0);
     if (status != 0) {
         fprintf(stderr, "%s failed\n", contender->name);

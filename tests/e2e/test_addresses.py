@@ -1,4 +1,4 @@
-"""The cgroup programs. Frames are put to the egress program with BPF_PROG_TEST_RUN: none is sent."""
+"""The cgroup programs. Frames go to the egress program by BPF_PROG_TEST_RUN: none is sent."""
 
 import ipaddress
 import random
@@ -64,7 +64,7 @@ def test_networks_ports_and_protocols(root):
 
 def test_headers_that_hide_the_destination_are_dropped(root):
     with root.bound("net", "-p", root.policy(net={"allow": EVERYTHING})) as box:
-        assert [box("frame", frame(address)) for address in ("192.0.2.1", "2001:db8::1")] == [PASS] * 2
+        assert box("frame", frame("192.0.2.1")) == box("frame", frame("2001:db8::1")) == PASS
         assert box("frame", frame("192.0.2.1", options=b"\x83\x07\x04\xc0\x00\x02\x02\x00")) == DROP
         assert box("frame", frame("192.0.2.1", fragment=100)) == DROP
         assert box("frame", frame("2001:db8::1", protocol=43)) == DROP
@@ -101,7 +101,8 @@ def test_why_agrees_with_the_egress_program(root):
             to, port, kind = address(), rng.choice([80, 443, 22]), rng.choice([TCP, UDP])
             target = f"{'udp' if kind == UDP else 'tcp'}://[{to}]:{port}"
             verdicts.append(root.why("-p", policy, "connect", target)["verdict"])
-            assert (box("frame", frame(to, port, kind)) == PASS) == (verdicts[-1] == "allow"), target
+            expected = PASS if verdicts[-1] == "allow" else DROP
+            assert box("frame", frame(to, port, kind)) == expected, target
     assert set(verdicts) == {"allow", "deny"}
 
 

@@ -8,6 +8,8 @@ import subprocess
 
 import pytest
 
+from harness import GUEST
+
 CHANGES = ["write", "empty", "truncate", "chmod", "chown", "touch", "xattr", "acl"]
 
 
@@ -73,13 +75,13 @@ def test_readonly_grants_nothing(caller):
         assert box("read", outside) == "ENOENT"
 
 
-@pytest.mark.parametrize("pattern", ["./a/b/secret", "./a/*/secret", "./a/**/secret", "**/b/secret"])
+@pytest.mark.parametrize("pattern",
+                         ["./a/b/secret", "./a/*/secret", "./a/**/secret", "**/b/secret"])
 def test_renaming_a_folder_above_gains_no_access(caller, pattern):
     secret = caller.file("a/b/secret")
     caller.file("free/b2/file")
     with caller.probe("--write", ".", "--deny", pattern) as box:
-        assert box("rename", "a/b", "moved") == caller.either("EACCES", "EXDEV") or \
-            not caller.lsm and box("rename", "a/b", "moved") == "EBUSY"
+        assert box("rename", "a/b", "moved") in caller.either(["EACCES"], ["EXDEV", "EBUSY"])
         if not pattern.startswith("**"):
             assert box("rename", "a", "moved") == caller.either("EACCES", "EBUSY")
         assert box("rename", "free", "freed") == "ok"
@@ -175,8 +177,8 @@ def test_f6_renames_and_links_work_across_one_grant(caller):
 def test_f8_a_write_outside_is_an_error_and_never_vanishes(caller):
     caller.folder("../home/code/app")
     with caller.probe("--write", ".", "--write", "~/code/app") as box:
-        for path in ("/new", "/etc/new", "/usr/new", "/dev/new", "../new", caller.home / "code/new"):
-            assert box("create", path) == "EROFS", path
+        for folder in ("", "/etc", "/usr", "/dev", "..", caller.home / "code"):
+            assert box("create", f"{folder}/new") == "EROFS", folder
         for path in ("new", "/tmp/new", "/workspace/new", "/dev/shm/new", caller.home / "new"):
             assert box("create", path) == "ok", path
     assert (caller.project / "new").exists() and not (caller.home / "new").exists()
@@ -224,7 +226,8 @@ def listening(caller, name, kind):
 @pytest.mark.parametrize("call, kind", [("unix", socket.SOCK_STREAM),
                                         ("unix-datagram", socket.SOCK_DGRAM)])
 def test_a_unix_socket_needs_write(caller, call, kind):
-    with listening(caller, "in/s", kind) as readable, listening(caller, "out/s", kind) as writable, \
+    with listening(caller, "in/s", kind) as readable, \
+            listening(caller, "out/s", kind) as writable, \
             caller.probe("--read", "in", "--write", "out") as box:
         assert (box(call, readable), box(call, writable)) == ("EACCES", "ok")
 
@@ -264,18 +267,23 @@ def test_under_sudo_it_acts_for_the_real_user(root, user):
 
 def test_system_folders_are_never_idmapped(root):
     with root.probe("--read", "/") as box:
-        assert (box("read", "/etc/shadow"), box("read", "/etc/group")) in [("EACCES", "ok"),
-                                                                           ("ENOENT", "ok")]
+        assert box("read", "/etc/shadow") == ("ENOENT" if GUEST else "EACCES")
+        assert box("read", root.programs / "bound") == "ok"
         assert box("create", "/tmp/private") == "ok"
         assert box("read", "/etc/hosts") == "ok"
 
 
 def test_a_filesystem_that_cannot_be_idmapped_is_said_and_handed_back(root):
-    script = f"""mount -t ramfs none . && cd $PWD && chmod 777 . && echo secret >own && chmod 600 own
+    script = f"""mount -t ramfs none . && cd $PWD && chmod 777 . && echo >own && chmod 600 own
                  {root.bailey} run --write . -- sh -c 'echo >made; cat own'; stat -c %u made"""
     done = root.host("unshare", "--mount", "sh", "-c", script)
     assert done.stdout == "0\n"
     assert "cannot be idmapped" in done.stderr and "own: Permission denied" in done.stderr
+
+
+def test_root_is_told_when_a_folder_is_not_its_own(root, user):
+    done = root.shell("echo >made", "--write", ".", cwd=user.project)
+    assert "belongs to another user" in done.stderr and "Permission denied" in done.stderr
 
 
 def test_its_policy_and_records_are_read_only_inside(caller):
@@ -306,7 +314,7 @@ def test_the_hosts_kernel_folders_cannot_be_granted(caller):
 def test_no_descriptor_of_a_host_file_gets_in(caller):
     given, other = caller.file("given"), caller.file("other")
     with open(given) as stream, open(other) as extra:
-        done = caller.shell("cat /dev/stdin; chmod 777 /dev/stdin; echo x >/dev/stdin; ls /proc/$$/fd",
+        done = caller.shell("cat /dev/stdin; chmod 777 /dev/fd/0; echo >/dev/fd/0; ls /proc/$$/fd",
                             stdin=stream, pass_fds=[extra.fileno()], stderr=subprocess.DEVNULL)
     assert done.stdout.split() == ["content", "0", "1", "2"]
     assert given.read_text() == "content\n" and stat.S_IMODE(given.stat().st_mode) == 0o644

@@ -60,8 +60,8 @@ def test_f3_no_route_plants_a_hook_or_setting(owner):
     git(owner, "config", "include.path", "../shared.cfg")
     owner.file("tools/hooks/pre-push")
     owner.link(".git/hooks/post-merge", "../../merge.sh")
-    protected = [owner.file("shared.cfg", ""), owner.file("merge.sh"), ".git/config", "lib/one/.git",
-                 ".git/modules/lib/one/config", "tools/hooks/pre-push"]
+    protected = [owner.file("shared.cfg", ""), owner.file("merge.sh"), ".git/config",
+                 "lib/one/.git", ".git/modules/lib/one/config", "tools/hooks/pre-push"]
     with owner.probe("--write", ".") as box:
         for path in protected:
             assert box("write", path) == owner.either("EACCES", "EROFS"), path
@@ -97,7 +97,8 @@ def test_this_repository_builds_and_commits_in_a_sandbox(root):
     git(root, "init", "-q")
     # Under emulation, optimising would take most of the suite's time.
     done = root.run("--write", ".", "--exec", "./build", "--", "make",
-                    *(["CFLAGS=-O0"] if GUEST else ["-j2"]), timeout=1200, stdout=subprocess.DEVNULL)
+                    *(["CFLAGS=-O0"] if GUEST else ["-j2"]), timeout=1200,
+                    stdout=subprocess.DEVNULL)
     assert (done.returncode, done.stderr) == (0, "")
     done = root.shell("build/bailey --version && git add . && git commit -qm built",
                       "--write", ".", "--exec", "./build")

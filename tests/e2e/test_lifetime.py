@@ -144,5 +144,6 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(user):
 def test_the_demo_shows_what_was_allowed_and_denied(root):
     done = root.host(REPOSITORY / "scripts/demo")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.findall(r"^  (allowed|denied) ", done.stdout, re.M) == ["allowed"] * 2 + ["denied"] * 5
+    steps = re.findall(r"^  (allowed|denied) ", done.stdout, re.M)
+    assert steps == ["allowed"] * 2 + ["denied"] * 5
     assert "{'north': 165, 'south': 80}" in done.stdout

@@ -78,7 +78,8 @@ def test_other_ways_to_save_a_policy_mean_the_same(user, content):
 
 
 def test_lists_are_joined_and_a_flag_beats_a_file_beats_what_it_uses(user):
-    user.file("../base/team.yaml", "files: {deny: [secret]}\nlimits: {pids: 10, disk: 1M, memory: 1G}")
+    user.file("../base/team.yaml",
+              "files: {deny: [secret]}\nlimits: {pids: 10, disk: 1M, memory: 1G}")
     policy = user.file("../own.yaml", "limits: {pids: 20, memory: 2G}\nuse: base/team.yaml\n")
     done = user.verb("policy", "check", "--json", "--memory", "3G", "-p", policy, "--write", ".")
     values = {rule["key"]: rule["value"] for rule in json.loads(done.stdout)["rules"]}

@@ -47,14 +47,15 @@ def test_a_private_folder_can_be_made_to_hold_programs(caller):
     script = "mkdir -p bin; for d in /tmp bin .; do cp /bin/true $d/t; $d/t; echo $?; done; ls /tmp"
     done = caller.shell(script, "--exec", "/tmp", "--exec", "/workspace/bin")
     assert done.stdout.split()[:3] == ["0", "0", "126"]
-    assert caller.file("../../" + caller.top.name + "/mark").name not in done.stdout
+    assert caller.top.name not in done.stdout
 
 
 def test_a_missing_exec_folder_works_and_is_not_left_behind(caller):
     flags = ["--write", ".", "--exec", "./out/bin"]
     assert caller.shell("true", *flags).returncode == 0
     assert list(caller.project.iterdir()) == []
-    assert caller.shell("mkdir -p out/bin; cp /bin/true out/bin; out/bin/true", *flags).returncode == 0
+    done = caller.shell("mkdir -p out/bin; cp /bin/true out/bin; out/bin/true", *flags)
+    assert done.returncode == 0
 
 
 def test_a_denied_program_cannot_be_run_or_copied(caller):
@@ -146,7 +147,8 @@ def test_a_planted_symlink_on_path_grants_nothing(caller):
 
 def test_f10_the_systems_tools_work(caller):
     script = """echo 'int main(void) { return 0; }' >a.c && cc a.c -o a && echo cc
-                echo a b | awk '{ print $2 }'; tput colors; whoami; getent hosts localhost | wc -l"""
+                echo a b | awk '{ print $2 }'; tput colors; whoami
+                getent hosts localhost | wc -l"""
     done = caller.shell(script)
     assert done.stdout.split() == ["cc", "b", "8", "sandbox", "1"], done.stderr
 

@@ -69,5 +69,5 @@ def test_a_small_workspace_cannot_fill_the_hosts_disk(caller):
 
 
 def test_results_come_out_after_a_timeout(caller):
-    assert caller.shell("echo >early; sleep 999", "--timeout", "3s", "--out", "out").returncode == 124
-    assert tree(caller.project / "out") == ["early"]
+    done = caller.shell("echo >early; sleep 999", "--timeout", "3s", "--out", "out")
+    assert done.returncode == 124 and tree(caller.project / "out") == ["early"]

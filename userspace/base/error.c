@@ -7,7 +7,7 @@
 /* Room for two paths of PATH_MAX and the words around them. */
 static _Thread_local char message[9216];
 
-static void compose(const char *tail, const char *format, va_list arguments)
+PRINTF(2, 0) static void compose(const char *tail, const char *format, va_list arguments)
 {
     /* The arguments and the tail may point into the current message. */
     char text[sizeof(message)];

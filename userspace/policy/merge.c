@@ -27,8 +27,8 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
 {
     struct policy own = {.arena = policy->arena};
     const char *folder = path_parent(policy->arena, path);
+    struct blob text = {0};
     strings uses = {0};
-    struct blob text;
 
     NEED(folder);
     if (depth > USE_DEPTH_MAX || policy->files.count == FILES_MAX)

@@ -34,6 +34,11 @@ int plan_for_host(struct plan *plan, const struct host *host)
 
 void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)
 {
+    const struct rule *written = policy_rule(plan->policy, rule);
+
+    /* The mounts that only pin or protect a path lie in a grant, whose limit it is. */
+    if (!written || rule_restricts(written->kind))
+        return;
     VEC_EACH (hold, &plan->holds) {
         if (hold->rule == rule && hold->status != STATUS_UNSUPPORTED) {
             hold->status = STATUS_PARTIAL;

@@ -100,6 +100,10 @@ static int check_path(const char *text)
         return fail(EINVAL, "'%s': only ~ and ~/ stand for a home folder", text);
     if (text[0] == '$')
         return fail(EINVAL, "'%s': variables are not expanded; use ~ or a full path", text);
+    if (text_after(text, "“") || text_after(text, "‘"))
+        return fail(EINVAL, "%s is in curly quotes; use straight ones", text);
+    if (strstr(text, ", *") || strstr(text, ", .") || strstr(text, ", /") || strstr(text, ", ~"))
+        return fail(EINVAL, "'%s' looks like several paths; list them as [a, b]", text);
     if (text[0] == '!')
         return fail(EINVAL, "'%s': a rule cannot be negated; use deny or readonly", text);
     if (strstr(text, "://"))

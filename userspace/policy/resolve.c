@@ -103,6 +103,15 @@ int resolver_restrict(struct resolver *resolver, const struct location *location
     return resolver_add(resolver, made);
 }
 
+int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule)
+{
+    bool exposed = resolver_may_be_planted(resolver, location->path);
+
+    VEC_EACH (link, &location->links)
+        exposed |= resolver_may_be_planted(resolver, link->path);
+    return exposed ? resolver_restrict(resolver, location, BLY_READONLY, rule) : 0;
+}
+
 static bool shows(const path_rules *paths, const char *path, bool grants_only)
 {
     VEC_EACH (rule, paths) {
@@ -171,7 +180,7 @@ static int protect_own_files(struct resolver *resolver, const struct request *re
     TRY(rule);
     VEC_EACH (file, &resolver->policy->files) {
         TRY(locate_text(resolver, *file, &location));
-        TRY(resolver_restrict(resolver, &location, BLY_READONLY, rule));
+        TRY(resolver_protect(resolver, &location, rule));
     }
     for (int output = 0; output < OUTPUT_COUNT; output++)
         if (request->outputs[output])

@@ -56,7 +56,7 @@ static _Noreturn void exec_git(const struct caller *caller, int output, const ch
 /* Only git knows how its includes and conditions combine, so it is asked. It runs nothing here. */
 static int read_settings(struct git *git, const char *where, const char *file, git_settings *out)
 {
-    struct blob text;
+    struct blob text = {"", 0};
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -103,12 +103,9 @@ static int protect(struct git *git, const char *folder, const char *name, struct
     struct resolver *resolver = git->resolver;
 
     TRY(locate_in(git, folder, name, out));
-    bool writable = resolver_may_be_planted(resolver, out->path);
-    if (writable && !out->type)
+    if (!out->type && resolver_may_be_planted(resolver, out->path))
         TRY(VEC_PUSH(git->arena, &resolver->out.git_watched, out->path));
-    if (writable || out->links.count)
-        TRY(resolver_restrict(resolver, out, BLY_READONLY, git->rule));
-    return 0;
+    return resolver_protect(resolver, out, git->rule);
 }
 
 typedef int entry_visitor(struct git *git, const char *folder, const char *name, unsigned depth);

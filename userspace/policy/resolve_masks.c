@@ -30,17 +30,15 @@ static int add_match(void *context, const struct scan_hit *hit)
     return bly_decide(&match, BLY_READ).allowed ? SCAN_DESCEND : SCAN_SKIP;
 }
 
-/* The part of a host place that a pattern can reach, or null. */
-static const char *overlap(const struct path_rule *pattern, const struct path_rule *place)
+/* Whether a pattern can match something in a place. */
+static bool reaches(const struct path_rule *pattern, const struct path_rule *place)
 {
     bool floats = pattern->effects & (EFFECT(BLY_DENY_GRANTED) | EFFECT(BLY_READONLY_GRANTED));
 
     if (!place_is_host(place->place) || !S_ISDIR(place->type) ||
         (floats && place->place != PLACE_GRANT))
-        return NULL;
-    if (path_within(place->path, pattern->path))
-        return place->path;
-    return path_within(pattern->path, place->path) ? pattern->path : NULL;
+        return false;
+    return path_within(place->path, pattern->path) || path_within(pattern->path, place->path);
 }
 
 static int find_matches(struct finder *finder, const path_rules *paths,
@@ -57,10 +55,11 @@ static int find_matches(struct finder *finder, const path_rules *paths,
              text_is(previous->path, pattern->path)))
             continue;
         previous = pattern;
-        VEC_EACH (place, paths)
-            if (overlap(pattern, place))
+        VEC_EACH (place, paths) {
+            if (reaches(pattern, place))
                 TRY(VEC_PUSH(&scratch, &roots,
-                             (struct path_rule){.path = overlap(pattern, place)}));
+                             path_within(place->path, pattern->path) ? *place : *pattern));
+        }
     }
     path_rules_sort(&roots);
     VEC_EACH (root, &roots) {

@@ -79,6 +79,10 @@ static int add_restriction(struct target *target)
     struct path_rule rule = {
         .path = target->location.path, .pattern = target->pattern, .rule = target->number};
 
+    VEC_EACH (link, &target->location.links)
+        if (path_within(link->path, "/proc"))
+            return fail(EINVAL, "%s differs for each process; use a pattern like /proc/*/maps",
+                        link->path);
     if (!target->pattern)
         return resolver_restrict(target->resolver, &target->location, effect, target->number);
     if (target->floats) {

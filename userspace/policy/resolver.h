@@ -37,6 +37,9 @@ int resolver_show(struct resolver *resolver, const struct location *location, en
 int resolver_restrict(struct resolver *resolver, const struct location *location,
                       enum bly_effect effect, uint16_t rule);
 
+/* Makes it read-only if the sandbox could otherwise change it, or where its name leads. */
+int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule);
+
 /* resolve_rules.c: the rules that are written in the policy and the baseline. */
 int resolve_rules(struct resolver *resolver);
 

@@ -125,11 +125,23 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
     return fail_errno("cannot run the sandbox's init");
 }
 
+static bool is_anothers(const struct sandbox *sandbox, int tree)
+{
+    struct stat status;
+
+    return fstat(tree, &status) == 0 && status.st_uid != sandbox->identity.uid &&
+           !(status.st_mode & S_IWOTH);
+}
+
 /* Root reaches folders that the sandbox's user cannot, and only root may idmap them. */
 static int open_idmapped(struct sandbox *sandbox, const struct mount *mount, int idmap)
 {
     int tree = rootfs_open_tree(mount, idmap);
 
+    if (tree >= 0 && mount->write && is_anothers(sandbox, tree))
+        plan_note_limit(sandbox->plan, mount->rule,
+                        "it belongs to another user, and the command has none of root's power to "
+                        "write there; run bailey as its owner");
     if (tree != -EINVAL && tree != -EPERM)
         return tree;
     if (mount->write)

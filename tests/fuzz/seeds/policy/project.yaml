@@ -1,0 +1,12 @@
+# Lets a task build and test the project in the current folder, without its keys.
+version: 1
+level: medium
+files:
+  write: [.]
+  readonly: [./Makefile]
+  deny: ["**/.env", "**/*.pem"]
+exec:
+  allow: [./build]
+  deny: [curl]
+env: {TZ: UTC}
+limits: {memory: 2G, pids: 512, timeout: 10m}
