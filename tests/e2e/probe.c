@@ -227,7 +227,7 @@ static long perform(const char *operation, char **words)
     OPERATION("call32", call32(words));
     OPERATION("mount", mount("none", words[0], "tmpfs", 0, NULL));
     OPERATION("umount", umount(words[0]));
-    OPERATION("bpf", bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, 4, 4, 1, NULL));
+    OPERATION("bpf", bpf_prog_get_next_id(0, &(__u32){0}));
     OPERATION("signal", kill(process(words[0]), SIGURG));
     OPERATION("trace", trace(process(words[0])));
     return on_file(operation, words);

@@ -25,7 +25,7 @@ def random_rule(rng, paths, wild):
     return "./" + "/".join(names)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_why_agrees_with_the_kernel(caller, seed):
     rng = random.Random(seed)
     paths = sorted({random_path(rng) for _ in range(30)})

@@ -69,6 +69,11 @@ def test_a_denied_folder_hides_all_below_whatever_allows_it(caller):
         assert box("write", "privateer/file") == "ok"
 
 
+def test_the_working_folder_is_the_callers_only_where_that_is_granted(caller):
+    assert caller.run("--read", "..", "pwd").stdout == f"{caller.project}\n"
+    assert caller.run("--read", "..", "--deny", ".", "pwd").stdout == "/workspace\n"
+
+
 def test_readonly_grants_nothing(caller):
     outside = caller.file("../outside")
     with caller.probe("-p", caller.policy(files={"readonly": [str(outside)]})) as box:

@@ -80,10 +80,11 @@ def test_rules_hold_on_an_overlay(root, user):
     merged = user.folder("merged")
     assert root.host("mount", "-t", "overlay", "none", merged, "-o",
                      "lowerdir=lower,upperdir=upper,workdir=work", cwd=user.project).returncode == 0
+    root.top.chmod(0o777)
     try:
         with root.probe("--write", merged, "--deny", "**/.env",
                         env={"SUDO_UID": str(user.uid), "SUDO_GID": str(user.uid)},
-                        cwd=merged, launcher=[root.bailey, "run"]) as box:
+                        cwd=merged) as box:
             for call in ("read", "write", "touch", "unlink"):
                 assert (box(call, ".env"), box(call, "twin")) == ("EACCES", "ok")
     finally:
@@ -121,7 +122,7 @@ def test_the_programs_alone_forbid_mount_bpf_and_reaching_outwards(root):
 
 def test_a_cgroup_below_the_bound_one_is_covered(root):
     hidden = root.file("../hidden")
-    with root.bound("files") as box:
+    with root.bound("files", "--write", ".") as box:
         pid = open(f"/proc/{box.process.pid}/task/{box.process.pid}/children").read().strip()
         own = "/sys/fs/cgroup" + open(f"/proc/{pid}/cgroup").read().strip().removeprefix("0::")
         os.mkdir(f"{own}/below")

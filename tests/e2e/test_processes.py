@@ -80,8 +80,8 @@ def test_bytes_pass_through_pipes_files_and_sockets(caller):
     with ours, theirs:
         ours.sendall(b"ping")
         ours.shutdown(socket.SHUT_WR)
-        assert caller.shell(script, stdin=theirs, stdout=theirs, text=False).returncode == 0
-        assert ours.recv(16) == b"ping"
+        assert caller.shell(script, stdin=theirs, stdout=theirs, stderr=theirs).returncode == 0
+        assert ours.recv(16) == b"ping\xff"
 
 
 def test_input_that_it_does_not_read_is_left_for_the_next(caller):

@@ -10,6 +10,7 @@
 struct reader {
     struct arena *arena;
     const char *name;
+    struct blob text;
     yaml_parser_t parser;
     yaml_event_t event;
 };
@@ -17,6 +18,24 @@ struct reader {
 static int refuse(const struct reader *reader, yaml_mark_t mark, const char *reason)
 {
     return fail(EINVAL, "%s:%zu:%zu: %s", reader->name, mark.line + 1, mark.column + 1, reason);
+}
+
+/* libyaml says what it expected. These say what a person did, by pasting or by habit. */
+static const char *likely_cause(const struct reader *reader)
+{
+    static const struct {
+        const char *sign, *cause;
+    } causes[] = {
+        {"```", "remove the ``` lines around the policy"},
+        {"\u00a0", "the file holds a no-break space; use plain spaces"},
+        {"\n\t", "YAML is indented with spaces, not tabs"},
+        {"// ", "a comment starts with #, not //"},
+    };
+
+    ARRAY_EACH (one, causes)
+        if (memmem(reader->text.data, reader->text.size, one->sign, strlen(one->sign)))
+            return one->cause;
+    return NULL;
 }
 
 static int advance(struct reader *reader)
@@ -33,9 +52,9 @@ static int advance(struct reader *reader)
                     parser->problem_offset, parser->problem);
     if (parser->context && strstr(parser->context, "alias"))
         return refuse(reader, parser->context_mark, QUOTE_HINT);
-    if (parser->buffer.pointer && *parser->buffer.pointer == '\t')
-        return refuse(reader, parser->problem_mark, "YAML is indented with spaces, not tabs");
-    return refuse(reader, parser->problem_mark, parser->problem);
+    int result = refuse(reader, parser->problem_mark, parser->problem);
+    const char *cause = likely_cause(reader);
+    return cause ? fail(EINVAL, "%s; %s", error_message(), cause) : result;
 }
 
 static int read_scalar(struct reader *reader, struct node *node)
@@ -135,7 +154,7 @@ static int read_stream(struct reader *reader, struct node **out)
 
 int document_parse(struct arena *arena, const char *name, struct blob text, struct node **out)
 {
-    struct reader reader = {.arena = arena, .name = name};
+    struct reader reader = {.arena = arena, .name = name, .text = text};
 
     NEED(yaml_parser_initialize(&reader.parser));
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);

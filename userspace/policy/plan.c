@@ -1,6 +1,7 @@
 #include "policy/plan.h"
 
 #include "policy/compile.h"
+#include "policy/decide.h"
 
 int plan_compile(struct policy *policy, const struct caller *caller, const struct request *request,
                  struct plan *out)
@@ -9,6 +10,8 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
 
     TRY(resolve(policy, caller, request, &plan.resolved));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
+    if (!decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
+        plan.resolved.cwd = WORKSPACE;
     plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
     *out = plan;
     return 0;

@@ -94,7 +94,8 @@ static int check_path(const char *text)
         return fail(EINVAL, "the path is empty");
     if (length >= PATH_MAX)
         return fail(ENAMETOOLONG, "the path is longer than %d bytes", PATH_MAX - 1);
-    if (isspace((unsigned char)text[0]) || isspace((unsigned char)text[length - 1]))
+    if (isspace((unsigned char)text[0]) || isspace((unsigned char)text[length - 1]) ||
+        text_after(text, "\u00a0") || text_ends_with(text, "\u00a0"))
         return fail(EINVAL, "'%s' starts or ends with white space", text);
     if (text[0] == '~' && text[1] && text[1] != '/')
         return fail(EINVAL, "'%s': only ~ and ~/ stand for a home folder", text);

@@ -77,18 +77,13 @@ int parse_substrate(const char *text, uint64_t *value)
 /* Reads a decimal number and its unit at *cursor. The units end with one whose scale is 0. */
 static bool read_quantity(const char **cursor, const struct unit *units, uint64_t *value)
 {
-    const char *at = *cursor;
-    double digits = 0, divisor = 1;
-    bool any = false;
+    char *at;
+    /* This keeps out signs, words such as "inf", and hexadecimal. */
+    size_t plain = strspn(*cursor, "0123456789.");
+    double number = strtod(*cursor, &at);
 
-    for (; isdigit((unsigned char)*at); at++, any = true)
-        digits = digits * 10 + (*at - '0');
-    if (*at == '.') {
-        for (at++; isdigit((unsigned char)*at); at++, any = true) {
-            digits = digits * 10 + (*at - '0');
-            divisor *= 10;
-        }
-    }
+    if (plain == 0 || at == *cursor || tolower((unsigned char)(*cursor)[plain]) == 'x')
+        return false;
     at += strspn(at, " ");
     size_t length = 0;
     while (isalpha((unsigned char)at[length]))
@@ -96,8 +91,9 @@ static bool read_quantity(const char **cursor, const struct unit *units, uint64_
     while (units->scale && !is_one_of(at, length, units->names))
         units++;
 
-    double scaled = digits * (double)units->scale / divisor;
-    if (!any || !units->scale || !(scaled <= (double)QUANTITY_MAX))
+    /* The fraction makes up for decimals that a double holds just too low. */
+    double scaled = number * (double)units->scale + 1e-6;
+    if (!units->scale || !(scaled <= (double)QUANTITY_MAX))
         return false;
     *value = (uint64_t)scaled;
     *cursor = at + length + strspn(at + length, " ");
@@ -191,11 +187,12 @@ int parse_cpus(const char *text, uint64_t *value)
 
 int parse_pids(const char *text, uint64_t *value)
 {
-    static const struct unit units[] = {{"", 1}, {0}};
-    uint64_t count;
+    static const struct unit units[] = {{"", 1000}, {0}};
+    uint64_t thousandths;
 
-    if (strchr(text, '.') || !read_whole(text, units, &count) || count < 1 || count > 4000000)
+    if (!read_whole(text, units, &thousandths) || thousandths % 1000 || thousandths == 0 ||
+        thousandths > 4000000000)
         return fail(EINVAL, "'%s' is not a whole number of processes from 1 to 4000000", text);
-    *value = count;
+    *value = thousandths / 1000;
     return 0;
 }

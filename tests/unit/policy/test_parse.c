@@ -33,6 +33,8 @@ TEST(mistakes_are_named_with_their_place)
         {"files:\n  deny: [**/.env]", "must be in quotes"},
         {"files:\n  deny:\n    - *.pem", "must be in quotes"},
         {"files:\n\tread: a", "not tabs"},
+        {"```yaml\nversion: 1\n```", "``` lines"},
+        {"level:\u00a0low\nstrict: no", "no-break space"},
         {"files: [a]", "files needs keys"},
         {"files: {read: [[a]]}", "needs a plain value"},
         {"files: {deny: ~}", "bare ~"},

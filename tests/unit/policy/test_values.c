@@ -26,6 +26,8 @@ TEST(values_as_people_write_them)
         {parse_cpus, ".29", 290},
         {parse_cpus, "250m", 250},
         {parse_pids, "256", 256},
+        {parse_pids, "256.0", 256},
+        {parse_cpus, "5E-01", 500},
         {parse_boolean, "Yes", 1},
         {parse_boolean, "false", 0},
     };
@@ -42,7 +44,7 @@ TEST(what_is_unclear_is_refused_and_quoted)
 {
     static const struct value_case cases[] = {
         {parse_memory, "512", 0},       {parse_memory, "-1G", 0},       {parse_memory, "1,5G", 0},
-        {parse_memory, "1e9", 0},       {parse_memory, "99999999T", 0}, {parse_memory, "M", 0},
+        {parse_memory, "0x400M", 0},    {parse_memory, "99999999T", 0}, {parse_memory, "M", 0},
         {parse_duration, "0", 0},       {parse_duration, "1m30", 0},    {parse_duration, "1:30", 0},
         {parse_cpus, "0", 0},           {parse_cpus, "50%", 0},         {parse_pids, "1.5", 0},
         {parse_pids, "0", 0},           {parse_boolean, "maybe", 0},    {parse_level, "max", 0},
