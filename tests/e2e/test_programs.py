@@ -44,10 +44,9 @@ def test_at_the_low_level_memory_files_run_and_read_grants_do_not(caller):
 
 
 def test_a_private_folder_can_be_made_to_hold_programs(caller):
-    script = "mkdir -p bin; for d in /tmp bin .; do cp /bin/true $d/t; $d/t; echo $?; done; ls /tmp"
-    done = caller.shell(script, "--exec", "/tmp", "--exec", "/workspace/bin")
-    assert done.stdout.split()[:3] == ["0", "0", "126"]
-    assert caller.top.name not in done.stdout
+    script = "mkdir -p bin; for d in /tmp bin .; do cp /bin/true $d/t; $d/t; echo $?; done"
+    done = caller.shell(f"{script}; ls {caller.top}", "--exec", "/tmp", "--exec", "/workspace/bin")
+    assert done.stdout.split() == ["0", "0", "126", "home"]
 
 
 def test_a_missing_exec_folder_works_and_is_not_left_behind(caller):

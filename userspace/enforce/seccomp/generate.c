@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -18,12 +19,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/macros.h"
+#include "base/text.h"
 
-/* A name that an architecture lacks is skipped there. */
+#define NUMBERS 1024 /* no call has a higher number */
+
+/* Every call of any other ABI, x32 among them, is refused. */
+#if defined(__x86_64__)
+static const uint32_t architectures[] = {SCMP_ARCH_X86_64, SCMP_ARCH_X86};
+#elif defined(__aarch64__)
+static const uint32_t architectures[] = {SCMP_ARCH_AARCH64};
+#else
+#error "the seccomp filter is not written for this architecture"
+#endif
+
+/* Each has a space on both sides. A name that an architecture lacks is skipped there. */
 static const char allowed[] =
     /* Descriptors */
-    "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek _llseek close "
+    " read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek _llseek close "
     "close_range dup dup2 dup3 pipe pipe2 fcntl fcntl64 ioctl flock fsync fdatasync sync syncfs "
     "sync_file_range fadvise64 fadvise64_64 readahead fallocate sendfile sendfile64 splice tee "
     "copy_file_range select _newselect pselect6 pselect6_time64 poll ppoll ppoll_time64 "
@@ -44,7 +56,7 @@ static const char allowed[] =
     /* Processes. clone3 is missing for the same reason as openat2. */
     "fork vfork clone unshare execve execveat exit exit_group wait4 waitid waitpid getpid getppid "
     "gettid getpgid getpgrp setpgid getsid setsid prctl arch_prctl personality set_tid_address "
-    "set_robust_list get_robust_list rseq set_thread_area get_thread_area set_tls cacheflush futex "
+    "set_robust_list get_robust_list rseq set_thread_area get_thread_area futex "
     "futex_time64 futex_waitv getrlimit ugetrlimit setrlimit prlimit64 getrusage times getpriority "
     "setpriority nice ioprio_get ioprio_set getcpu sched_yield sched_getaffinity sched_setaffinity "
     "sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr "
@@ -71,11 +83,12 @@ static const char allowed[] =
     "getsockopt setsockopt send recv sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg "
     "recvmmsg_time64 shmget shmat shmdt shmctl semget semop semtimedop semtimedop_time64 semctl "
     "msgget msgsnd msgrcv msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify "
-    "mq_getsetattr";
+    "mq_getsetattr socketcall ipc ";
 
 /* These exist everywhere, so "not permitted" explains more than "not implemented". */
-static const char forbidden[] = "mount umount2 pivot_root chroot setns bpf perf_event_open keyctl "
-                                "add_key request_key userfaultfd sethostname reboot";
+static const char *const forbidden[] = {
+    "mount",  "umount2", "pivot_root",  "chroot",      "setns",       "bpf",   "perf_event_open",
+    "keyctl", "add_key", "request_key", "userfaultfd", "sethostname", "reboot"};
 
 static void check(int result, const char *what)
 {
@@ -85,30 +98,16 @@ static void check(int result, const char *what)
     }
 }
 
-static scmp_filter_ctx begin(uint32_t otherwise)
+static scmp_filter_ctx begin(void)
 {
-    scmp_filter_ctx filter = seccomp_init(otherwise);
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 
     check(filter ? 0 : -ENOMEM, "start");
-#if defined(__x86_64__)
-    check(seccomp_arch_add(filter, SCMP_ARCH_X86), "x86");
-#elif defined(__aarch64__)
-    check(seccomp_arch_add(filter, SCMP_ARCH_ARM), "arm");
-#endif
-    /* Every call of any other ABI, x32 among them, is refused. */
+    ARRAY_EACH (architecture, architectures)
+        if (*architecture != seccomp_arch_native())
+            check(seccomp_arch_add(filter, *architecture), "architecture");
     check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)), "other ABIs");
     return filter;
-}
-
-static void add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
-{
-    char *copy = strdup(names), *cursor = copy;
-
-    check(copy ? 0 : -ENOMEM, "names");
-    for (const char *name; (name = strsep(&cursor, " "));)
-        if (seccomp_syscall_resolve_name(name) != __NR_SCMP_ERROR)
-            check(seccomp_rule_add(filter, action, seccomp_syscall_resolve_name(name), 0), name);
-    free(copy);
 }
 
 #define HAS_BITS(argument, bits) SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits, bits)
@@ -176,9 +175,10 @@ static scmp_filter_ctx refusals(void)
     static const unsigned namespaces[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,   CLONE_NEWNET,
                                           CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
     static const unsigned typing[] = {TIOCSTI, TIOCLINUX, TIOCSETD};
-    scmp_filter_ctx filter = begin(SCMP_ACT_ALLOW);
+    scmp_filter_ctx filter = begin();
 
-    add_names(filter, SCMP_ACT_ERRNO(EPERM), forbidden);
+    ARRAY_EACH (name, forbidden)
+        refuse(filter, EPERM, *name, 0, NULL);
     ARRAY_EACH (flag, namespaces) {
         refuse(filter, EPERM, "clone", 1, &HAS_BITS(0, *flag));
         refuse(filter, EPERM, "unshare", 1, &HAS_BITS(0, *flag));
@@ -192,43 +192,101 @@ static scmp_filter_ctx refusals(void)
     return filter;
 }
 
-static scmp_filter_ctx permissions(bool memfd)
-{
-    scmp_filter_ctx filter = begin(SCMP_ACT_ERRNO(ENOSYS));
+struct program {
+    struct sock_filter code[BPF_MAXINSNS];
+    size_t length;
+};
 
-    /* A search tree, in place of a list. */
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "optimise");
-    add_names(filter, SCMP_ACT_ALLOW, allowed);
-    if (memfd)
-        add_names(filter, SCMP_ACT_ALLOW, "memfd_create");
-    return filter;
+static void emit(struct program *program, struct sock_filter instruction)
+{
+    check(program->length < COUNT(program->code) ? 0 : -E2BIG, "length");
+    program->code[program->length++] = instruction;
 }
 
-static size_t export(scmp_filter_ctx filter, struct sock_filter *program, size_t room)
+/* Writes the first half, in which allowing means going on to the second. */
+static void emit_refusals(struct program *program)
 {
+    scmp_filter_ctx filter = refusals();
     FILE *file = tmpfile();
-    int fd = file ? fileno(file) : -1;
 
-    check(fd < 0 ? -errno : seccomp_export_bpf(filter, fd), "export");
-    ssize_t size = pread(fd, program, room * sizeof(*program), 0);
-    check(size <= 0 || (size_t)size == room * sizeof(*program) ? -E2BIG : 0, "read back");
+    check(file ? seccomp_export_bpf(filter, fileno(file)) : -EIO, "export");
+    rewind(file);
+    program->length = fread(program->code, sizeof(*program->code), COUNT(program->code), file);
+    check(program->length > 0 ? 0 : -EIO, "read back");
     fclose(file);
     seccomp_release(filter);
-    return size / sizeof(*program);
+    for (size_t i = 0; i < program->length; i++)
+        if (program->code[i].code == (BPF_RET | BPF_K) && program->code[i].k == SCMP_ACT_ALLOW)
+            program->code[i] =
+                (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->length - i - 1);
+}
+
+static bool is_listed(const char *name)
+{
+    char word[64];
+
+    snprintf(word, sizeof(word), " %s ", name);
+    return strstr(allowed, word);
+}
+
+static bool is_allowed(uint32_t architecture, int number, bool memfd)
+{
+    char *name = seccomp_syscall_resolve_num_arch(architecture, number);
+    bool found = name && (is_listed(name) || (memfd && text_is(name, "memfd_create")));
+
+    free(name);
+    return found;
+}
+
+/* Calls are allowed and refused in turn from each of `starts`. Searches those from low to high. */
+static void emit_search(struct program *program, const uint32_t *starts, size_t low, size_t high)
+{
+    size_t middle = (low + high + 1) / 2, branch = program->length;
+
+    if (low == high) {
+        emit(program, (struct sock_filter)BPF_STMT(
+                          BPF_RET | BPF_K, low % 2 ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS)));
+        return;
+    }
+    emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, starts[middle], 0, 0));
+    emit_search(program, starts, low, middle - 1);
+    check(program->length - branch <= UINT8_MAX ? 0 : -E2BIG, "jump");
+    program->code[branch].jt = program->length - branch - 1;
+    emit_search(program, starts, middle, high);
+}
+
+/*
+ * libseccomp would test each call by itself. Testing runs of numbers gives a third of the
+ * instructions, and the kernel compiles the filter for every sandbox.
+ */
+static void emit_permissions(struct program *program, uint32_t architecture, bool memfd)
+{
+    uint32_t starts[NUMBERS + 2] = {0};
+    size_t last = 0;
+
+    for (int number = 0; number <= NUMBERS; number++)
+        if ((number < NUMBERS && is_allowed(architecture, number, memfd)) != last % 2)
+            starts[++last] = number;
+    emit(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                                               offsetof(struct seccomp_data, arch)));
+    emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, architecture, 1, 0));
+    size_t skip = program->length;
+    emit(program, (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, 0));
+    emit(program,
+         (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
+    emit_search(program, starts, 0, last);
+    program->code[skip].k = program->length - skip - 1;
 }
 
 int main(int argc, char **argv)
 {
-    static struct sock_filter program[BPF_MAXINSNS];
+    static struct program program;
 
     check(argc == 2 ? 0 : -EINVAL, "give with-memfd or without-memfd");
-    size_t first = export(refusals(), program, COUNT(program));
-    size_t second = export(permissions(strcmp(argv[1], "with-memfd") == 0), program + first,
-                           COUNT(program) - first);
-
-    for (size_t i = 0; i < first; i++)
-        if (program[i].code == (BPF_RET | BPF_K) && program[i].k == SCMP_ACT_ALLOW)
-            program[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, first - i - 1);
-    fwrite(program, sizeof(*program), first + second, stdout);
+    emit_refusals(&program);
+    ARRAY_EACH (architecture, architectures)
+        emit_permissions(&program, *architecture, text_is(argv[1], "with-memfd"));
+    emit(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(ENOSYS)));
+    fwrite(program.code, sizeof(*program.code), program.length, stdout);
     return fflush(stdout) != 0 || ferror(stdout);
 }
