@@ -136,6 +136,14 @@ def test_a_lone_program_on_path_is_granted_alone_and_beats_the_systems(caller):
     assert done.stdout == f"mine {caller.home}/bin/true\n"
 
 
+def test_an_unknown_prefix_is_granted_without_what_lies_at_its_top(caller):
+    caller.file("../home/app/bin/app", SCRIPT.format("$(ls -A ~/app)"), 0o755)
+    caller.file("../home/app/lib/code")
+    caller.file("../home/app/.env")
+    done = caller.run("app", env={"PATH": f"{caller.home}/app/bin:{SYSTEM_PATH}"})
+    assert done.stdout == "bin lib\n"
+
+
 def test_a_planted_symlink_on_path_grants_nothing(caller):
     private = caller.file("../home/scripts/deploy", SCRIPT.format("secret"), 0o755)
     caller.link(".venv/bin/python3", private)

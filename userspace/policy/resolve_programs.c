@@ -138,18 +138,31 @@ static int grant_rustup(const struct chase *chase, const char *bin)
                            path_join(resolver->arena, resolver->out.home, home ?: ".rustup"));
 }
 
-static bool is_toolchain_root(const struct chase *chase, const char *root)
+static bool is_known_layout(const char *root)
 {
-    static const char *const marks[] = {"pyvenv.cfg",  "conda-meta",  "lib/node_modules",
-                                        "lib/rustlib", "bin/python3", "lib/modules"};
+    static const char *const marks[] = {"conda-meta",  "bin/python3", "lib/node_modules",
+                                        "lib/rustlib", "lib/modules", "pkg/tool"};
 
-    /* These hold a user's data beside their programs. */
-    if (path_within(chase->resolver->out.home, root) || text_is(path_name(root), ".local"))
-        return false;
     ARRAY_EACH (mark, marks)
-        if (type_at(root, *mark) && (type_at(root, "lib") || type_at(root, "pyvenv.cfg")))
+        if (type_at(root, *mark) && type_at(root, "lib"))
             return true;
-    return chase->trusted && type_at(root, "lib") && !type_at(root, ".git");
+    return type_at(root, "pyvenv.cfg");
+}
+
+/* An unknown prefix may be a project, with keys at its top, so only its usual parts are granted. */
+static int grant_prefix(const struct chase *chase, const char *root)
+{
+    static const char *const parts[] = {"bin", "lib", "lib64", "libexec", "include", "share"};
+
+    ARRAY_EACH (part, parts) {
+        const char *path = path_join(chase->resolver->arena, root, *part);
+        struct stat status;
+
+        NEED(path);
+        if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+            TRY(grant_toolchain(chase, path));
+    }
+    return 0;
 }
 
 /* Grants what belongs with one step of the chase: a symlink, or with `last` the file itself. */
@@ -161,6 +174,8 @@ static int grant_step(const struct chase *chase, const char *path, bool last)
     NEED(folder);
     NEED(root = path_parent(resolver->arena, folder));
     bool in_bin = text_has_word("bin sbin condabin", ' ', path_name(folder));
+    /* These hold a user's data beside their programs. */
+    bool personal = path_within(resolver->out.home, root) || text_is(path_name(root), ".local");
 
     if (text_is(path_name(folder), "shims") &&
         (type_at(root, "versions") || type_at(root, "installs"))) {
@@ -171,8 +186,10 @@ static int grant_step(const struct chase *chase, const char *path, bool last)
         return grant_rustup(chase, folder);
     if (last && chase->trusted && (packages = strstr(path, "/node_modules/")))
         return grant_toolchain(chase, arena_strndup(resolver->arena, path, packages - path + 13));
-    if (in_bin && is_toolchain_root(chase, root))
+    if (in_bin && !personal && is_known_layout(root))
         return grant_toolchain(chase, root);
+    if (in_bin && !personal && chase->trusted && type_at(root, "lib"))
+        TRY(grant_prefix(chase, root));
     return last && chase->trusted ? grant_toolchain(chase, path) : 0;
 }
 
