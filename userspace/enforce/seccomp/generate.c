@@ -238,25 +238,26 @@ static bool is_allowed(uint32_t architecture, int number, bool memfd)
     return found;
 }
 
-/* Calls are allowed and refused in turn from each of `starts`. Searches those from low to high. */
-static void emit_search(struct program *program, const uint32_t *starts, size_t low, size_t high)
+/*
+ * Calls are refused and allowed in turn from each of `starts`. This searches the runs from low to
+ * high, and returns where the search begins. The refusing return is at `ends`, and the other next.
+ */
+static size_t emit_search(struct program *program, const uint32_t *starts, size_t low, size_t high,
+                          size_t ends)
 {
-    size_t middle = (low + high + 1) / 2, branch = program->length;
+    size_t middle = (low + high + 1) / 2, at = program->length;
 
-    if (low == high) {
-        emit(program, (struct sock_filter)BPF_STMT(
-                          BPF_RET | BPF_K, low % 2 ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS)));
-        return;
-    }
+    if (low == high)
+        return ends + low % 2;
+    check(ends - at <= UINT8_MAX ? 0 : -E2BIG, "jump");
     emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, starts[middle], 0, 0));
-    emit_search(program, starts, low, middle - 1);
-    check(program->length - branch <= UINT8_MAX ? 0 : -E2BIG, "jump");
-    program->code[branch].jt = program->length - branch - 1;
-    emit_search(program, starts, middle, high);
+    program->code[at].jf = emit_search(program, starts, low, middle - 1, ends) - at - 1;
+    program->code[at].jt = emit_search(program, starts, middle, high, ends) - at - 1;
+    return at;
 }
 
 /*
- * libseccomp would test each call by itself. Testing runs of numbers gives a third of the
+ * libseccomp would test each call by itself. Testing runs of numbers gives a quarter of the
  * instructions, and the kernel compiles the filter for every sandbox.
  */
 static void emit_permissions(struct program *program, uint32_t architecture, bool memfd)
@@ -274,7 +275,9 @@ static void emit_permissions(struct program *program, uint32_t architecture, boo
     emit(program, (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, 0));
     emit(program,
          (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
-    emit_search(program, starts, 0, last);
+    emit_search(program, starts, 0, last, program->length + last);
+    emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(ENOSYS)));
+    emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ALLOW));
     program->code[skip].k = program->length - skip - 1;
 }
 
