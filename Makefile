@@ -13,7 +13,7 @@ LANGUAGE := -std=gnu17 -D_GNU_SOURCE -Iuserspace -iquote bpf -iquote $(BUILD) \
 	-DBUILD_DIR='"$(BUILD)"' -DBAILEY_VERSION='"$(VERSION)"'
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
-LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd
+LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl
 
 BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)

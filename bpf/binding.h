@@ -13,6 +13,7 @@ enum bly_binding_flag {
     BLY_BIND_NET = 2,
     BLY_BIND_REPORT_ALLOWED = 4, /* programs and connections that are allowed are events too */
     BLY_BIND_MEMORY_FILES_RUN = 8,
+    BLY_BIND_STEERED = 16, /* the synthetic range leads only to a gateway, which judges it */
 };
 
 /* Keyed by the id of a cgroup, and in force for all below it. */

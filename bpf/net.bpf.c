@@ -4,6 +4,7 @@
  * and sendmsg programs give the same verdict earlier, so that a denial is an error and no wait.
  */
 #include "report.h"
+#include "synthetic.h"
 
 #include <bpf/bpf_endian.h>
 
@@ -21,6 +22,9 @@ BLY_INLINE int judge(struct __sk_buff *skb, struct bly_event *event, bool of_pac
     const struct bly_binding *binding = find_binding(skb, of_packet, BLY_BIND_NET, &level);
     if (!binding)
         return REFUSE;
+    if (binding->flags & BLY_BIND_STEERED &&
+        bly_synthetic_place(&event->to.address) < BLY_SYNTHETIC_COUNT)
+        return PASS;
 
     struct bly_table table = {binding->layout};
     event->verdict = bly_decide_net(&table, &event->to);

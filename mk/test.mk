@@ -13,7 +13,7 @@ HELPERS := $(BUILD)/tests/probe $(BUILD)/tests/bound $(BUILD)/tests/start_time
 .PHONY: test test-programs lint demo demo-vm bench e2e-vm
 
 test: ## install what is missing, build, and run every suite
-	scripts/install-deps build test guest
+	scripts/install-deps build test servers guest
 	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs
 	$(PYTHON) tests/run $(SUITES)
 
@@ -60,7 +60,7 @@ $(BUILD)/tests/fuzz/%: $(BUILD)/fuzzing/tests/fuzz/%.o $(BUILD)/fuzzing/libbaile
 $(BUILD)/tests/probe: $(BUILD)/obj/tests/e2e/probe.o
 $(BUILD)/tests/start_time: $(BUILD)/obj/tests/bench/start_time.o
 $(BUILD)/tests/bound: $(call objects,obj,tests/e2e/bound.c userspace/cli/options.c \
-	userspace/cli/journal.c) $(BUILD)/obj/libbailey.a
+	$(patsubst %,userspace/cli/%.c,journal console traffic)) $(BUILD)/obj/libbailey.a
 $(HELPERS):
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LIBRARIES)
@@ -82,4 +82,6 @@ lint: $(TIDY_STAMPS) ## run the formatter's check, the linters and the type chec
 	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/run
 	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/vm/run \
 		$(wildcard tests/vm/*.py)
+	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy --ignore-missing-imports \
+		tests/bench/network.py
 	shellcheck $(call scripts_for,sh)

@@ -42,10 +42,11 @@ json_t *event_to_json(const struct event *event, const char *sandbox)
 
     if (time.tv_sec == 0)
         clock_gettime(CLOCK_REALTIME, &time);
-    return json_pack("{so ss ss ss so* so so so* so* so*}", "time", json_time(time), "sandbox",
+    return json_pack("{so ss ss ss so* so so so* so* so* so*}", "time", json_time(time), "sandbox",
                      sandbox, "kind", event_kind_name(event->kind), "verdict",
                      verdict_name(event->verdict), "operation", json_text(event->operation),
                      "target", json_text(event->target), "rule", json_text(event->rule), "remedy",
-                     json_text(event->remedy), "pid", event->pid ? json_integer(event->pid) : NULL,
-                     "program", json_text(event->program));
+                     json_text(event->remedy), "error", json_text(event->error), "pid",
+                     event->pid ? json_integer(event->pid) : NULL, "program",
+                     json_text(event->program));
 }

@@ -31,6 +31,7 @@ struct event {
     const char *target;
     const char *rule;    /* "file:line", the flag as typed, or a default's name */
     const char *remedy;  /* the smallest change that would allow it, or null */
+    const char *error;   /* why the gateway refused it, or why it failed; or null */
     pid_t pid;           /* 0 where unknown */
     const char *program; /* null where unknown */
 };

@@ -4,9 +4,12 @@
 #include <linux/openat2.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3 */
 
 void fd_close(int *fd)
 {
@@ -60,6 +63,18 @@ int fd_read_all(struct arena *arena, int fd, size_t limit, struct blob *out)
     }
     *out = (struct blob){data, size};
     return 0;
+}
+
+int memory_program(const char *name, struct blob content)
+{
+    SCOPED_FD fd = memfd_create(name, MFD_CLOEXEC | MEMFD_EXECUTABLE);
+
+    if (fd < 0 && errno == EINVAL)
+        fd = memfd_create(name, MFD_CLOEXEC);
+    if (fd < 0)
+        return fail_errno("cannot make a memory file for %s", name);
+    TRY(fd_write_all(fd, content.data, content.size));
+    return fd_take(&fd);
 }
 
 int file_read(int dir, const char *path, char *buffer, size_t size)

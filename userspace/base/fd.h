@@ -28,6 +28,9 @@ int fd_write_all(int fd, const void *data, size_t size);
 /* Reads to the end into a NUL-terminated buffer. More than `limit` bytes is -EFBIG. */
 int fd_read_all(struct arena *arena, int fd, size_t limit, struct blob *out);
 
+/* A memory file that holds `content`, for execveat(). */
+int memory_program(const char *name, struct blob content);
+
 /* For small kernel files. file_read() drops a final newline, and returns the length. */
 int file_read(int dir, const char *path, char *buffer, size_t size);
 int file_write(int dir, const char *path, const char *text);

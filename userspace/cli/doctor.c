@@ -18,15 +18,26 @@ struct feature {
     const char *detail; /* what there is, or why not and how to get it */
 };
 
-static int try_sandbox(struct plan *plan, struct machine *machine)
+static int try_sandbox(struct plan *plan, struct machine *machine, bool with_gateway)
 {
     struct sandbox sandbox;
     int result = sandbox_init(&sandbox, NULL);
 
     if (result == 0)
         result = sandbox_create(&sandbox, plan, machine, &native_substrate);
+    if (result == 0 && with_gateway)
+        result = sandbox_start_gateway(&sandbox);
     TRY(sandbox_destroy(&sandbox));
     return result;
+}
+
+static struct feature gateway_feature(struct plan *plan, struct machine *machine)
+{
+    bool works = try_sandbox(plan, machine, true) == 0;
+
+    return (struct feature){"gateway", works,
+                            works ? "starts, and a sandbox's traffic is steered to it"
+                                  : arena_strdup(plan->arena, error_message())};
 }
 
 static struct feature cgroup_feature(const struct machine *machine, const char *name,
@@ -71,7 +82,7 @@ static int print_text(const struct plan *plan, const char *kernel, const struct 
 static int report(struct options *options, struct plan *plan, struct machine *machine)
 {
     const struct host *host = &machine->host;
-    bool works = try_sandbox(plan, machine) == 0;
+    bool works = try_sandbox(plan, machine, false) == 0;
     struct utsname system = {0};
     const struct feature features[] = {
         {"sandbox", works,
@@ -88,6 +99,7 @@ static int report(struct options *options, struct plan *plan, struct machine *ma
         {"landlock", host->landlock,
          host->landlock ? arena_printf(plan->arena, "ABI %d", host->landlock)
                         : "boot the kernel with landlock in its lsm= list"},
+        gateway_feature(plan, machine),
         cgroup_feature(machine, "cgroup-memory", CONTROLLER_MEMORY),
         cgroup_feature(machine, "cgroup-pids", CONTROLLER_PIDS),
         cgroup_feature(machine, "cgroup-cpu", CONTROLLER_CPU),

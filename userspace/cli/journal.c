@@ -45,7 +45,7 @@ static int tally(struct journal *journal, const struct event *event)
 {
     struct denial made = {*event, 1};
     const char **texts[] = {&made.event.operation, &made.event.target, &made.event.rule,
-                            &made.event.remedy, &made.event.program};
+                            &made.event.remedy,    &made.event.error,  &made.event.program};
 
     journal->denial_count++;
     VEC_EACH (denial, &journal->denials) {
@@ -70,6 +70,10 @@ void journal_deliver(void *context, const struct event *event)
 
     if (journal->audit >= 0)
         audit(journal, event);
+    if (journal->console)
+        console_note(journal->console, event);
+    if (traffic_count(journal->arena, &journal->traffic, event) < 0)
+        journal->lost++;
     if (event->verdict == VERDICT_DENY && tally(journal, event) < 0)
         journal->lost++;
 }

@@ -1,8 +1,8 @@
-/* Where a run's events go: to the audit file, and into a tally of denials. */
+/* Where a run's events go: to the audit file, to those who watch it, and into tallies. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/event.h"
+#include "cli/console.h"
+#include "cli/traffic.h"
 
 struct denial {
     struct event event; /* the first of its kind */
@@ -18,6 +18,8 @@ struct journal {
     VEC(struct denial) denials; /* the distinct ones, up to a limit */
     uint64_t denial_count;
     uint64_t lost;
+    struct traffic traffic;
+    struct console *console; /* null for none */
 };
 
 /* An event_sink's function, for a journal. */

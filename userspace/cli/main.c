@@ -24,6 +24,11 @@ static const struct verb verbs[] = {
     {"policy", "why", verb_policy_why, OPTIONS_POLICY | OPTIONS_QUERY,
      "read|write|exec|connect TARGET", "say whether a policy allows something, and by which rule",
      "policy why -p policy.yaml read ./.env"},
+    {"ps", "", verb_ps, OPTIONS_QUERY, "", "list your running sandboxes", "ps"},
+    {"events", "", verb_events, OPTIONS_QUERY | OPTIONS_EVENTS, "[ID]",
+     "follow the events of a running sandbox, or of all", "events --json"},
+    {"update", "", verb_update, OPTIONS_UPDATE, "ID", "add network rules to a running sandbox",
+     "update 3f9a --allow pypi.org"},
     {"unpin", "", verb_unpin, OPTIONS_QUERY, "", "remove bailey's programs from the kernel",
      "unpin"},
 };

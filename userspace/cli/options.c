@@ -59,9 +59,35 @@ READER(read_env)
 
     NEED(name);
     if (looks_like_key(name))
-        say("warning: --env %s looks like a key, and the command can read it", name);
+        say("warning: --env %s looks like a key, and the command can read it; --secret keeps it "
+            "outside",
+            name);
     return policy_add_variable(&options->policy,
                                (struct variable){name, *equals ? equals + 1 : NULL, origin});
+}
+
+READER(read_secret)
+{
+    struct arena *arena = options->policy.arena;
+    const char *at = strchr(value, '@');
+
+    if (!at)
+        return fail(EINVAL, "write NAME@HOST, where NAME is the variable that holds the secret");
+    struct secret_rule secret = {.name = arena_strndup(arena, value, at - value), .origin = origin};
+    NEED(secret.name && (secret.from = arena_printf(arena, "env:%s", secret.name)));
+    TRY(VEC_PUSH(arena, &secret.to, at + 1));
+    return policy_add_secret(&options->policy, secret);
+}
+
+READER(read_publish)
+{
+    return policy_publish(&options->policy, value, origin.label);
+}
+
+READER(read_recent)
+{
+    options->recent = true;
+    return 0;
 }
 
 static int set_once(const char **slot, const char *value)
@@ -108,16 +134,21 @@ static const struct option table[] = {
     {"deny", "PATTERN", OPTIONS_POLICY, read_rule, RULE_DENY, "deny paths, whatever allows them"},
     {"exec", "PATH", OPTIONS_POLICY, read_rule, RULE_EXEC_ALLOW,
      "let a program, or those in a folder, run"},
-    {"allow", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_ALLOW, "allow an address or network"},
+    {"allow", "DEST", OPTIONS_POLICY | OPTIONS_UPDATE, read_rule, RULE_NET_ALLOW,
+     "allow a host, a URL, an address or a network"},
+    {"block", "DEST", OPTIONS_POLICY | OPTIONS_UPDATE, read_rule, RULE_NET_DENY,
+     "deny one, whatever allows it"},
+    {"secret", "NAME@HOST", OPTIONS_POLICY, read_secret, 0,
+     "let it use your variable NAME at HOST, without holding it"},
     {"env", "NAME[=VALUE]", OPTIONS_POLICY, read_env, 0, "set a variable, or pass on yours"},
     {"timeout", "TIME", OPTIONS_POLICY, read_setting, SETTING_TIMEOUT, "end it after 30s, 5m, ..."},
     {"memory", "SIZE", OPTIONS_POLICY, read_setting, SETTING_MEMORY, "limit memory: 512M, 2G, ..."},
     {"cpus", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_CPUS, "limit CPU use: 0.5, 2, ..."},
     {"pids", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_PIDS, "limit processes and threads"},
     {"substrate", "native", OPTIONS_POLICY, read_setting, SETTING_SUBSTRATE, "what it runs on"},
-    {"secret", "NAME@HOST", OPTIONS_POLICY, NULL, 0, NULL},
     {"image", "PATH", OPTIONS_POLICY, NULL, 0, NULL},
-    {"publish", "HOSTPORT:PORT", OPTIONS_RUN, NULL, 0, NULL},
+    {"publish", "HOSTPORT:PORT", OPTIONS_RUN, read_publish, 0,
+     "let 127.0.0.1:HOSTPORT reach a port inside"},
     {"review", NULL, OPTIONS_RUN, NULL, 0, NULL},
     {"in", "PATH", OPTIONS_RUN, read_input, 0, "copy a file, or a folder's content, to /workspace"},
     {"out", "DIR", OPTIONS_RUN, read_output, OUTPUT_FOLDER,
@@ -126,6 +157,7 @@ static const struct option table[] = {
     {"report", "FILE", OPTIONS_RUN, read_output, OUTPUT_REPORT,
      "write the task's receipt, as JSON"},
     {"json", NULL, OPTIONS_QUERY, read_json, 0, "answer in JSON"},
+    {"recent", NULL, OPTIONS_EVENTS, read_recent, 0, "show the recent events, and do not wait"},
     {"help", NULL, ~0U, read_help, 0, "show this help; also -h"},
 };
 
@@ -214,6 +246,6 @@ void options_print_help(FILE *stream, unsigned groups)
 {
     ARRAY_EACH (option, table)
         if ((option->groups & groups) && option->help)
-            fprintf(stream, "  --%s %-*s %s\n", option->name, 18 - (int)strlen(option->name),
+            fprintf(stream, "  --%s %-*s %s\n", option->name, 20 - (int)strlen(option->name),
                     option->value ? option->value : "", option->help);
 }

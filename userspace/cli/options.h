@@ -10,6 +10,8 @@ enum option_group {
     OPTIONS_POLICY = 1,
     OPTIONS_RUN = 2,
     OPTIONS_QUERY = 4,
+    OPTIONS_EVENTS = 8,
+    OPTIONS_UPDATE = 16,
 };
 
 struct options {
@@ -17,7 +19,7 @@ struct options {
     strings uses, files; /* policy files, not yet read */
     const char *input;
     const char *outputs[OUTPUT_COUNT];
-    bool json, help;
+    bool json, help, recent;
     char **words; /* what is not an option; it ends with null */
     int word_count;
 };

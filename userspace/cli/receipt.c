@@ -52,12 +52,13 @@ int receipt_write(int fd, const struct receipt *receipt)
 {
     const struct result *result = &receipt->result;
     const struct plan *plan = receipt->plan;
+    const struct traffic *traffic = &receipt->journal->traffic;
     char digest[POLICY_DIGEST_SIZE];
 
     TRY(policy_digest(receipt->policy, digest));
     /* Only the program: its arguments may hold a secret. */
     json_t *object = json_pack(
-        "{si ss so so sf si ss so* so* ss so so sI so s[] s[] so sI s{sb sb}}", "version", 1,
+        "{si ss so so sf si ss so* so* ss so so sI so so so so so sI s{sb sb}}", "version", 1,
         "sandbox", receipt->sandbox->id, "program", json_text(receipt->command[0]), "started",
         json_time(receipt->started), "seconds", seconds_since(receipt->started), "exit_code",
         result->exit_code, "outcome", outcome_names[result->outcome], "signal",
@@ -65,7 +66,9 @@ int receipt_write(int fd, const struct receipt *receipt)
         "policy_hash", digest, "rules", plan ? holds_to_json(plan) : json_array(), "denials",
         describe_denials(receipt->journal), "denial_count",
         (json_int_t)receipt->journal->denial_count, "unobserved",
-        plan ? strings_to_json(&plan->unobserved) : json_array(), "hosts_reached", "secrets_used",
+        plan ? strings_to_json(&plan->unobserved) : json_array(), "hosts_reached",
+        tallies_to_json(&traffic->hosts, "host", "connections"), "secrets_used",
+        tallies_to_json(&traffic->secrets, "name", "uses"), "network", traffic_to_json(traffic),
         "resources", describe_usage(&receipt->sandbox->usage), "events_lost",
         (json_int_t)receipt->journal->lost, "teardown", "checked", true, "clean", receipt->clean);
 

@@ -22,6 +22,7 @@ struct run {
     struct machine machine;
     struct plan plan;
     struct journal journal;
+    struct console console;
     struct event_sink sink;
     struct sandbox sandbox;
     struct receipt receipt;
@@ -140,13 +141,15 @@ static int run_task(struct run *run)
     TRY(plan_accept(&run->plan));
     holds_warn(&run->plan);
     TRY(sandbox_claim(&run->sandbox, &(struct claim){.input = run->options->input}));
+    TRY(console_open(&run->console, &run->sandbox, run->options->words[0]));
     TRY(sandbox_exec(&run->sandbox,
                      &(struct command){.program = resolved->program,
                                        .folder = resolved->cwd,
                                        .arguments = run->options->words,
                                        .environment = &resolved->environment,
                                        .streams = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO},
-                                       .signals = run->signals},
+                                       .signals = run->signals,
+                                       .duty = {run->console.poll, console_serve, &run->console}},
                      result));
     if (result->error)
         return explain_not_started(run);
@@ -205,6 +208,7 @@ static int conclude(struct run *run)
 
 static void run_close(struct run *run)
 {
+    console_close(&run->console);
     machine_close(&run->machine);
     fd_close(&run->journal.audit);
     fd_close(&run->report);
@@ -219,7 +223,11 @@ int verb_run(struct options *options, const struct caller *caller)
         .arena = options->policy.arena,
         .options = options,
         .caller = caller,
-        .journal = {.arena = options->policy.arena, .sandbox = run.sandbox.id, .audit = -1},
+        .journal = {.arena = options->policy.arena,
+                    .sandbox = run.sandbox.id,
+                    .audit = -1,
+                    .console = &run.console},
+        .console = CONSOLE_NONE,
         .sink = {journal_deliver, &run.journal},
         .receipt = {.sandbox = &run.sandbox,
                     .policy = &options->policy,

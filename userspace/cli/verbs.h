@@ -7,4 +7,7 @@ int verb_run(struct options *options, const struct caller *caller);
 int verb_doctor(struct options *options, const struct caller *caller);
 int verb_policy_check(struct options *options, const struct caller *caller);
 int verb_policy_why(struct options *options, const struct caller *caller);
+int verb_ps(struct options *options, const struct caller *caller);
+int verb_events(struct options *options, const struct caller *caller);
+int verb_update(struct options *options, const struct caller *caller);
 int verb_unpin(struct options *options, const struct caller *caller);

@@ -1,7 +1,10 @@
 #include "enforce/bind.h"
 
 #include <bpf/bpf.h>
+#include <linux/membarrier.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "enforce/cgroup.h"
@@ -75,7 +78,7 @@ static int write_table(const struct binding *binding, const struct bly_table *ta
     return 0;
 }
 
-static int fill_slot(struct binding *binding, int cgroup, const struct bly_table *table)
+static int fill_slot(struct binding *binding, const struct bly_table *table)
 {
     TRY(write_table(binding, table));
     binding->ring = reuse_map(binding, MAP_RINGS, BLY_RING_BYTES);
@@ -83,7 +86,7 @@ static int fill_slot(struct binding *binding, int cgroup, const struct bly_table
         TRY(binding->ring = install_map(
                 binding, MAP_RINGS,
                 bpf_map_create(BPF_MAP_TYPE_RINGBUF, "bailey_events", 0, 0, BLY_RING_BYTES, NULL)));
-    return binding->entry.flags & BLY_BIND_NET ? programs_attach_net(binding->programs, cgroup) : 0;
+    return 0;
 }
 
 int binding_prepare(const struct programs *programs, int cgroup, const struct bly_table *table,
@@ -96,7 +99,9 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
     binding.entry.cgroup = id;
     int result = claim_slot(&binding, programs);
     if (result == 0)
-        result = fill_slot(&binding, cgroup, table);
+        result = fill_slot(&binding, table);
+    if (result == 0 && flags & BLY_BIND_NET)
+        result = programs_attach_net(programs, cgroup);
     if (result < 0) {
         binding_release(&binding);
         return result;
@@ -111,6 +116,38 @@ int binding_arm(const struct binding *binding)
                             &binding->entry, BPF_ANY) < 0)
         return fail_errno("cannot bind the policy to the cgroup");
     return 0;
+}
+
+int binding_supersede(const struct binding *old, const struct bly_table *table, struct binding *out)
+{
+    struct binding binding = {.entry = old->entry, .ring = -1};
+
+    binding.entry.layout = table->layout;
+    int result = claim_slot(&binding, old->programs);
+    if (result == 0)
+        result = fill_slot(&binding, table);
+    if (result == 0)
+        result = binding_arm(&binding);
+    if (result < 0) {
+        binding_retire(&binding);
+        return result;
+    }
+    /* Either call waits for an RCU grace period; a kernel with nohz_full refuses the first. */
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) < 0)
+        bpf_map_update_elem(old->programs->maps[MAP_RINGS], &old->entry.layout.slot, &old->ring,
+                            BPF_ANY);
+    *out = binding;
+    return 0;
+}
+
+/* If the slot cannot be freed now, it is collected once its cgroup has gone. */
+void binding_retire(struct binding *old)
+{
+    const struct programs *programs = TAKE(old->programs);
+
+    fd_close(&old->ring);
+    if (programs)
+        bpf_map_delete_elem(programs->maps[MAP_OWNERS], &old->entry.layout.slot);
 }
 
 uint64_t binding_lost_events(const struct binding *binding)

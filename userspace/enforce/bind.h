@@ -22,6 +22,14 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
 /* Puts the rules in force, in one write. */
 int binding_arm(const struct binding *binding);
 
+/*
+ * Puts another table in force for the same cgroup, in one write, and waits until no program reads
+ * the old one. The caller then reads the old binding's last events, and retires it.
+ */
+int binding_supersede(const struct binding *old, const struct bly_table *table,
+                      struct binding *out);
+void binding_retire(struct binding *old);
+
 uint64_t binding_lost_events(const struct binding *binding);
 
 /* Lifts the file rules, so it is for a cgroup that has no process left. */

@@ -14,6 +14,7 @@
 /* What masks are made of. They are unlinked before the root is entered. */
 #define BLANK_FILE ".mask-file"
 #define BLANK_FOLDER ".mask-folder"
+#define COVER_FILE ".cover"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 
@@ -147,11 +148,12 @@ static int new_tree(struct builder *builder, const struct mount *mount)
     }
 }
 
-static int write_file(int root, const char *path, const char *content)
+static int write_file(int root, const char *path, const struct mount *mount)
 {
     SCOPED_FD fd = openat(root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    size_t size = mount->size ?: strlen(mount->content);
 
-    return fd < 0 || fd_write_all(fd, content, strlen(content)) < 0 ? -1 : 0;
+    return fd < 0 || fd_write_all(fd, mount->content, size) < 0 ? -1 : 0;
 }
 
 static int make_entry(int root, const struct mount *mount)
@@ -161,7 +163,7 @@ static int make_entry(int root, const struct mount *mount)
     if (mount->kind == MOUNT_LINK)
         return symlinkat(mount->content, root, path);
     if (mount->kind == MOUNT_FILE)
-        return write_file(root, path, mount->content);
+        return write_file(root, path, mount);
     return S_ISDIR(mount->type) ? mkdirat(root, path, 0755) : mknodat(root, path, S_IFREG, 0);
 }
 
@@ -202,8 +204,22 @@ static int attach(struct builder *builder, const struct mount *mount, int opened
     return 0;
 }
 
+/* Puts a made-up file over one of the host's. */
+static int cover(struct builder *builder, const struct mount *mount)
+{
+    if (write_file(builder->root, COVER_FILE, mount) < 0)
+        return fail_errno("cannot make it");
+    int tree = copy_tree(builder->root, COVER_FILE,
+                         (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
+    TRY(tree);
+    TRY(attach(builder, mount, tree));
+    return unlinkat(builder->root, COVER_FILE, 0) < 0 ? fail_errno("cannot tidy the root") : 0;
+}
+
 static int add_mount(struct builder *builder, const struct mount *mount, int opened)
 {
+    if (mount->in_host && mount->kind == MOUNT_FILE)
+        return cover(builder, mount);
     if (!mount->in_host)
         TRY(make_point(builder, mount));
     return mount->kind == MOUNT_LINK || mount->kind == MOUNT_FILE ? 0

@@ -62,8 +62,7 @@ static int not_an_address(const char *text, const char *address)
     if (address[strspn(address, "0123456789.")] == '\0' || strchr(address, ':'))
         return fail(EINVAL, "'%s' is not an address such as 192.0.2.0/24:443 or [2001:db8::7]:443",
                     text);
-    return fail(EPROTONOSUPPORT,
-                "'%s' is not an address, and host names and URLs are not supported yet", text);
+    return fail(EPROTONOSUPPORT, "'%s' is not an address", text);
 }
 
 static int parse_network(const char *text, const struct parts *parts, struct address_rule *rule)

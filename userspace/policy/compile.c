@@ -108,7 +108,7 @@ static int add_addresses(struct compiler *compiler, const struct policy *policy)
         bool allows = rule->kind == RULE_NET_ALLOW;
         struct address_rule address;
 
-        if (!rule_is_net(rule->kind))
+        if (!rule_is_net(rule->kind) || host_rule_is(rule->text))
             continue;
         TRY(address_rule_parse(rule->text, allows, &address));
         if (address.tcp)

@@ -18,10 +18,18 @@ static int list_lines(struct arena *arena, const struct policy *policy, strings 
             TRY(add_line(arena, lines,
                          arena_printf(arena, "%s %s", rule_kind_key(rule->kind), rule->text)));
     for (int id = 0; id < SETTING_COUNT; id++)
-        if (policy_value(policy, id))
+        if (policy_value(policy, id) || (id == SETTING_UPLOAD && policy->settings[id].text))
             TRY(add_line(
                 arena, lines,
                 arena_printf(arena, "%s %" PRIu64, setting_key(id), policy_value(policy, id))));
+    VEC_EACH (secret, &policy->secrets)
+        VEC_EACH (host, &secret->to)
+            TRY(add_line(arena, lines,
+                         arena_printf(arena, "secrets %s %s %s\n%s", secret->name, *host,
+                                      secret->header ?: "", secret->from)));
+    VEC_EACH (port, &policy->published)
+        TRY(add_line(arena, lines,
+                     arena_printf(arena, "publish %u:%u", port->host_port, port->port)));
     /* A value is left out: the hash would let a short secret be guessed. */
     VEC_EACH (variable, &policy->variables)
         TRY(add_line(arena, lines, arena_printf(arena, "env %s", variable->name)));

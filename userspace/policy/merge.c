@@ -40,9 +40,11 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
 
     /* Rules are joined in any order, but the file's own values must be set after those it uses. */
     own.rules = policy->rules;
+    own.secrets = policy->secrets;
     own.written_rules = policy->written_rules;
     TRY(policy_parse(&own, path, text, LAYER_FILE, &uses));
     policy->rules = own.rules;
+    policy->secrets = own.secrets;
     policy->written_rules = own.written_rules;
 
     VEC_EACH (use, &uses) {

@@ -8,6 +8,7 @@ struct parser {
     const char *name;
     enum layer layer;
     strings *uses;
+    struct secret_rule *secret; /* the one that is being read */
 };
 
 struct key;
@@ -132,6 +133,51 @@ static int read_env(struct parser *parser, const struct key *key, const struct n
     return 0;
 }
 
+static int read_secret_host(struct parser *parser, const struct key *key, const struct node *item)
+{
+    (void)key;
+    return VEC_PUSH(parser->policy->arena, &parser->secret->to, item->text);
+}
+
+static int read_secret_key(struct parser *parser, const struct node *written)
+{
+    static const char *const names[] = {"from", "to", "header"};
+    const struct key key = {.path = written->text};
+    struct spelling spelling = {.typed = written->text};
+
+    if (text_is(key.path, "to"))
+        return read_each(parser, &key, written->value, read_secret_host);
+    if (text_is(key.path, "from") || text_is(key.path, "header")) {
+        TRY(need_text(parser, &key, written->value));
+        *(*key.path == 'f' ? &parser->secret->from : &parser->secret->header) =
+            written->value->text;
+        return 0;
+    }
+    ARRAY_EACH (name, names)
+        spelling_offer(&spelling, *name);
+    return at(parser, written,
+              fail(EINVAL, "unknown key '%s' in a secret; did you mean '%s'?", written->text,
+                   spelling.nearest));
+}
+
+static int read_secrets(struct parser *parser, const struct key *key, const struct node *value)
+{
+    if (value->type != NODE_MAP && value->type != NODE_NULL)
+        return at(parser, value, fail(EINVAL, "secrets needs names, each with 'from' and 'to'"));
+    for (const struct node *name = value->first; name; name = name->next) {
+        struct secret_rule secret = {.name = name->text};
+        struct parser inner = *parser;
+
+        inner.secret = &secret;
+        for (const struct node *written = name->value->type == NODE_MAP ? name->value->first : NULL;
+             written; written = written->next)
+            TRY(read_secret_key(&inner, written));
+        TRY(make_origin(parser, key, name, &secret.origin));
+        TRY(at(parser, name, policy_add_secret(parser->policy, secret)));
+    }
+    return 0;
+}
+
 static key_reader read_section;
 
 typedef VEC(struct key) key_list;
@@ -142,7 +188,7 @@ static int list_keys(struct arena *arena, key_list *keys)
         {"version", read_version, 0},  {"use", read_uses, 0},    {"files", read_section, 0},
         {"exec", read_section, 0},     {"net", read_section, 0}, {"limits", read_section, 0},
         {"baseline", read_section, 0}, {"env", read_env, 0},     {"image", NULL, 0},
-        {"secrets", NULL, 0},          {"tests", NULL, 0},       {"limits.upload", NULL, 0},
+        {"secrets", read_secrets, 0},  {"tests", NULL, 0},
     };
 
     ARRAY_EACH (key, fixed)
@@ -207,7 +253,7 @@ static int read_section(struct parser *parser, const struct key *key, const stru
 int policy_parse(struct policy *policy, const char *name, struct blob text, enum layer layer,
                  strings *uses)
 {
-    struct parser parser = {policy, name, layer, uses};
+    struct parser parser = {policy, name, layer, uses, NULL};
     struct node *root;
 
     TRY(document_parse(policy->arena, name, text, &root));

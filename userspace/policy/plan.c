@@ -7,11 +7,15 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
                  struct plan *out)
 {
     struct plan plan = {.arena = policy->arena, .policy = policy, .caller = caller};
+    struct request whole = *request;
 
-    TRY(resolve(policy, caller, request, &plan.resolved));
+    TRY(compile_names(plan.arena, policy, &plan.egress));
+    whole.opens_tls = egress_opens_tls(&plan.egress);
+    TRY(resolve(policy, caller, &whole, &plan.resolved));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
     if (!decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
         plan.resolved.cwd = WORKSPACE;
+    TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
     plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
     *out = plan;
     return 0;

@@ -1,6 +1,7 @@
 /* How a policy is held on one host: the mounts to make, and each rule's enforcer and status. */
 #pragma once
 
+#include "policy/egress.h"
 #include "policy/host.h"
 #include "policy/resolve.h"
 
@@ -20,7 +21,7 @@ struct mount {
     enum mount_kind kind;
     const char *path;
     const char *content; /* of MOUNT_FILE, or the target of MOUNT_LINK */
-    uint64_t size;
+    uint64_t size;       /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
     mode_t type;
     uint16_t rule;
     bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
@@ -52,11 +53,12 @@ struct limits {
 
 struct plan {
     struct arena *arena;
-    const struct policy *policy;
+    struct policy *policy;
     const struct caller *caller;
     const struct host *host;
     struct resolved resolved;
     struct bly_table table;
+    struct egress egress;
     mounts mounts;
     strings folders; /* to make on the host for a mount, and to remove again if still empty */
     strings watched; /* must not be left behind, since no mount can keep them from being made */
@@ -75,6 +77,9 @@ int plan_for_host(struct plan *plan, const struct host *host);
 
 /* Records a limit on a rule that is found only when its mount is made. */
 void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
+
+/* Says how a rule is held. It is for one that is added later. */
+int plan_hold_rule(struct plan *plan, const struct rule *rule);
 
 /* Fails if a rule that the user wrote is unsupported, or is partial under `strict`. */
 int plan_accept(const struct plan *plan);

@@ -17,7 +17,14 @@ static int add_hold(struct plan *plan, struct hold hold)
     return VEC_PUSH(plan->arena, &plan->holds, hold);
 }
 
-static int hold_rule(struct plan *plan, const struct rule *rule)
+static const char *proxy_limit(const struct plan *plan)
+{
+    if (!plan->resolved.network.proxy || plan->egress.rules.count == 0)
+        return NULL;
+    return "HTTPS_PROXY resolves names again, and may reach another address than the one judged";
+}
+
+int plan_hold_rule(struct plan *plan, const struct rule *rule)
 {
     const struct host *host = plan->host;
     struct hold hold = {.origin = rule->origin,
@@ -27,9 +34,10 @@ static int hold_rule(struct plan *plan, const struct rule *rule)
                         .enforcer = file_enforcer(host)};
 
     if (rule_is_net(rule->kind))
-        hold.enforcer = host->bpf_net ? "namespace, cgroup-bpf" : "namespace";
-    if (rule->kind == RULE_NET_ALLOW)
-        hold.limit = "the sandbox has no route out yet, so even allowed traffic stays inside";
+        hold.enforcer =
+            host->bpf_net && !host_rule_is(rule->text) ? "cgroup-bpf, gateway" : "gateway";
+    if (rule->kind == RULE_NET_DENY && !host_rule_is(rule->text))
+        hold.limit = proxy_limit(plan);
     if (rule_restricts(rule->kind))
         hold.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
     if (rule_restricts(rule->kind) && !host->bpf_lsm)
@@ -103,6 +111,20 @@ static int hold_limits(struct plan *plan)
                                 : 0;
 }
 
+static int hold_gateway(struct plan *plan)
+{
+    const struct policy *policy = plan->policy;
+
+    VEC_EACH (secret, &policy->secrets)
+        TRY(add_hold(plan, (struct hold){.origin = secret->origin,
+                                         .key = "secrets",
+                                         .text = secret->name,
+                                         .enforcer = "gateway"}));
+    if (!policy->settings[SETTING_UPLOAD].text)
+        return 0;
+    return add_hold(plan, setting_hold(plan, SETTING_UPLOAD, "gateway"));
+}
+
 static int hold_promise(struct plan *plan, const char *label, const char *text,
                         const char *enforcer, const char *limit)
 {
@@ -142,7 +164,11 @@ static int hold_baseline(struct plan *plan)
     TRY(hold_promise(plan, "baseline:sockets", "no socket or pipe of the host without write", files,
                      socket_limit(host)));
     TRY(hold_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
-                     host->bpf_net ? "namespace, cgroup-bpf" : "namespace", NULL));
+                     host->bpf_net ? "namespace, cgroup-bpf" : "namespace", proxy_limit(plan)));
+    if (policy_needs_gateway(plan->policy))
+        TRY(hold_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
+                         host->landlock ? "seccomp, landlock" : "seccomp",
+                         host->landlock ? NULL : "without Landlock it can read its user's files"));
     if (!plan->resolved.git)
         return 0;
     return hold_promise(plan, "baseline:git-nested",
@@ -154,11 +180,14 @@ static int hold_baseline(struct plan *plan)
 static int list_unobserved(struct plan *plan)
 {
     const struct host *host = plan->host;
+    const char *without_gateway =
+        host->bpf_net ? "lookups of names, which fail without an event until a host is allowed"
+                      : "network denials, which the empty namespace makes without an event";
     const char *kinds[] = {
         host->bpf_lsm ? "denials by mounts: a path that is not granted, a write to a read-only "
                         "grant, a program in a private folder"
                       : "file and exec denials, which mounts and Landlock make without an event",
-        host->bpf_net ? NULL : "network denials, which the empty namespace makes without an event",
+        policy_needs_gateway(plan->policy) ? NULL : without_gateway,
         "system calls that seccomp refuses",
     };
 
@@ -172,8 +201,9 @@ int plan_holds(struct plan *plan)
 {
     VEC_EACH (rule, &plan->policy->rules)
         if (is_worth_listing(plan, rule))
-            TRY(hold_rule(plan, rule));
+            TRY(plan_hold_rule(plan, rule));
     TRY(hold_limits(plan));
+    TRY(hold_gateway(plan));
     TRY(hold_baseline(plan));
     return list_unobserved(plan);
 }

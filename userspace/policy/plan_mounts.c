@@ -125,7 +125,7 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
         mount.kind = MOUNT_MASK;
         return add_mount(planner, mount);
     }
-    if (!of_host)
+    if (!of_host || point->place == PLACE_FILE)
         return plan_private_point(planner, point, around, mount);
     if (around->kind == MOUNT_PROC || (S_ISLNK(point->type) && (mount.write || !around->write)))
         return 0;

@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 #include "policy/address.h"
+#include "policy/egress.h"
+#include "policy/secret_source.h"
 #include "policy/values.h"
 
 const char *rule_kind_key(enum rule_kind kind)
@@ -43,6 +45,7 @@ static const struct {
     [SETTING_PIDS] = {"limits.pids", parse_pids},
     [SETTING_DISK] = {"limits.disk", parse_disk},
     [SETTING_TIMEOUT] = {"limits.timeout", parse_duration},
+    [SETTING_UPLOAD] = {"limits.upload", parse_size},
 };
 
 const char *setting_key(enum setting_id id)
@@ -84,6 +87,69 @@ int policy_check_use(const char *name)
     return 0;
 }
 
+static int count_written(struct policy *policy)
+{
+    if (policy->written_rules++ == POLICY_RULES_MAX)
+        return fail(E2BIG, "a policy may have at most %d rules", POLICY_RULES_MAX);
+    return 0;
+}
+
+static int check_secret(struct policy *policy, const struct secret_rule *secret)
+{
+    if (!secret->from || secret->to.count == 0)
+        return fail(EINVAL, "it needs 'from' and 'to', as in {from: env:%s, to: [api.example.com]}",
+                    secret->name);
+    TRY(secret_source_parse(secret->from, &(struct secret_source){0}));
+    if (secret->header)
+        TRY(secret_header_check(secret->header));
+    VEC_EACH (host, &secret->to) {
+        TRY(egress_check_secret_host(*host));
+        TRY(count_written(policy));
+    }
+    return 0;
+}
+
+int policy_add_secret(struct policy *policy, struct secret_rule secret)
+{
+    TRY(secret_name_check(secret.name));
+    int result = check_secret(policy, &secret);
+
+    if (result < 0)
+        return fail_within(result, "secret %s", secret.name);
+    VEC_EACH (old, &policy->secrets) {
+        if (!text_is(old->name, secret.name))
+            continue;
+        /* Joining them would send one source's value to the other's hosts. */
+        if (!text_is(old->from, secret.from) || !text_is(old->header ?: "", secret.header ?: ""))
+            return fail(EINVAL, "secret %s has another source or header at %s", secret.name,
+                        old->origin.label);
+        VEC_EACH (host, &secret.to)
+            TRY(VEC_PUSH(policy->arena, &old->to, *host));
+        return 0;
+    }
+    if (policy->secrets.count == SECRETS_MAX)
+        return fail(E2BIG, "a policy may have at most %d secrets", SECRETS_MAX);
+    return VEC_PUSH(policy->arena, &policy->secrets, secret);
+}
+
+int policy_publish(struct policy *policy, const char *text, const char *label)
+{
+    struct publication publication = {.label = label};
+
+    TRY(publication_parse(text, &publication));
+    if (policy->published.count == PUBLISHED_MAX)
+        return fail(E2BIG, "at most %d ports can be published", PUBLISHED_MAX);
+    return VEC_PUSH(policy->arena, &policy->published, publication);
+}
+
+bool policy_needs_gateway(const struct policy *policy)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule->kind == RULE_NET_ALLOW)
+            return true;
+    return policy->secrets.count > 0 || policy->published.count > 0;
+}
+
 /* Refuses spellings that would be taken literally, and so protect or grant nothing. */
 static int check_path(const char *text)
 {
@@ -120,12 +186,14 @@ int policy_add_rule(struct policy *policy, struct rule rule)
 {
     struct address_rule address;
 
-    if (rule_is_net(rule.kind))
+    if (rule_is_net(rule.kind) && host_rule_is(rule.text))
+        TRY(host_rule_parse(rule.text, &(struct host_rule){0}));
+    else if (rule_is_net(rule.kind))
         TRY(address_rule_parse(rule.text, rule.kind == RULE_NET_ALLOW, &address));
     else if (rule.origin.layer != LAYER_BASELINE)
         TRY(check_path(rule.text));
-    if (rule.origin.layer != LAYER_BASELINE && policy->written_rules++ == POLICY_RULES_MAX)
-        return fail(E2BIG, "a policy may have at most %d rules", POLICY_RULES_MAX);
+    if (rule.origin.layer != LAYER_BASELINE)
+        TRY(count_written(policy));
     TRY(VEC_PUSH(policy->arena, &policy->rules, rule));
     return policy_rule_number(policy, &policy->rules.at[policy->rules.count - 1]);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "policy/publish.h"
 #include "tables.h"
 
 #define POLICY_BYTES_MAX (4 << 20)
@@ -61,6 +62,7 @@ enum setting_id {
     SETTING_PIDS,    /* processes and threads */
     SETTING_DISK,    /* bytes in /workspace */
     SETTING_TIMEOUT, /* milliseconds; 0 is no limit */
+    SETTING_UPLOAD,  /* bytes; no limit where it has no text */
     SETTING_COUNT,
 };
 
@@ -76,12 +78,21 @@ struct variable {
     struct origin origin;
 };
 
+struct secret_rule {
+    const char *name, *from;
+    const char *header; /* null if the client sends the placeholder itself */
+    strings to;
+    struct origin origin;
+};
+
 struct policy {
     struct arena *arena;
     VEC(struct rule) rules;
     size_t written_rules; /* those that are not the baseline's */
     struct setting settings[SETTING_COUNT];
     VEC(struct variable) variables;
+    VEC(struct secret_rule) secrets;
+    publications published;
     strings files; /* the policy files that were read */
 };
 
@@ -96,6 +107,12 @@ int policy_add_variable(struct policy *policy, struct variable variable);
 
 /* Whether `use` can take this name. */
 int policy_check_use(const char *name);
+
+int policy_add_secret(struct policy *policy, struct secret_rule secret);
+int policy_publish(struct policy *policy, const char *text, const char *label);
+
+/* Whether anything may leave or enter the sandbox. */
+bool policy_needs_gateway(const struct policy *policy);
 
 /* Returns the number by which tables and events know the new rule. */
 int policy_add_rule(struct policy *policy, struct rule rule);

@@ -25,6 +25,7 @@ struct request {
     const char *command;
     const char *state_folder;
     const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
+    bool opens_tls;                    /* plan_compile() sets it */
 };
 
 /* Something that keeps a rule from meaning all that it says. */
@@ -32,6 +33,14 @@ struct gap {
     uint16_t rule;
     bool without_lsm; /* only where BPF-LSM is missing */
     const char *limit;
+};
+
+/* What the gateway needs from the host, and what it gives the sandbox. Any text may be null. */
+struct network_files {
+    const char *host_store;             /* the CAs that the host trusts */
+    const char *pem_store, *java_store; /* made-up files, which the gateway fills */
+    strings placeholders;               /* one for each secret, in order */
+    const char *proxy, *no_proxy;
 };
 
 struct resolved {
@@ -46,6 +55,7 @@ struct resolved {
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
     strings environment;
+    struct network_files network;
     const char *outputs[OUTPUT_COUNT];
 };
 

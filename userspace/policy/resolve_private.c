@@ -131,7 +131,6 @@ static int add_files(struct resolver *resolver)
         {"/etc/passwd", passwd},
         {"/etc/group", group},
         {"/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"},
-        {"/etc/resolv.conf", "nameserver 127.0.0.1\noptions attempts:1\n"},
         {"/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
         {"/etc/gitconfig", resolver->git_user},
     };

@@ -51,6 +51,9 @@ int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t
 /* resolve_git.c: protects the repositories that are granted for writing. */
 int resolve_git(struct resolver *resolver);
 
+/* resolve_network.c */
+int resolve_network(struct resolver *resolver, const struct request *request);
+
 /* resolve_private.c: what the sandbox has of its own. It comes last, since grants displace it. */
 int resolve_private(struct resolver *resolver);
 bool resolver_is_scratch(const struct resolver *resolver, const char *path);

@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -22,7 +21,6 @@
 #define NAMESPACES                                                                                 \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 #define HOSTNAME "sandbox"
-#define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3 */
 
 EMBED(init_program, BUILD_DIR "/init/bailey-init")
 
@@ -74,19 +72,6 @@ static int set_up_namespaces(void)
     return 0;
 }
 
-/* The init has no file on the host, so nothing in the sandbox can lead back to one. */
-static int open_init(void)
-{
-    SCOPED_FD fd = memfd_create("bailey-init", MFD_CLOEXEC | MEMFD_EXECUTABLE);
-
-    if (fd < 0 && errno == EINVAL)
-        fd = memfd_create("bailey-init", MFD_CLOEXEC);
-    if (fd < 0)
-        return fail_errno("cannot make a memory file for the init");
-    TRY(fd_write_all(fd, init_program().data, init_program().size));
-    return fd_take(&fd);
-}
-
 /* Leaves the init /dev/null three times and its channel. All else closes when it starts. */
 static int arrange_descriptors(void)
 {
@@ -114,8 +99,11 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
     TRY(rootfs_enter(plan, trees));
     umask(mask);
 
-    /* It is above CHANNEL_FD, which the supervisor had in use. */
-    int program = open_init();
+    /*
+     * The init has no file on the host, so nothing in the sandbox can lead back to one. This is
+     * above CHANNEL_FD, which the supervisor had in use.
+     */
+    int program = memory_program("bailey-init", init_program());
     TRY(program);
     if (dup2(channel, CHANNEL_FD) < 0)
         return fail_errno("cannot pass the channel to the init");

@@ -12,7 +12,8 @@
 #define FOLDER "sandboxes"
 #define RECORD_BYTES_MAX (64 << 20)
 
-static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched", "reown"};
+static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched", "reown",
+                                                    "socket"};
 
 static int open_folder(int state_folder)
 {
@@ -61,6 +62,10 @@ static int undo_entry(const struct entry *entry, const char *id)
         return leftover_remove_folder(entry->path);
     case ENTRY_WATCHED:
         return leftover_set_aside(entry->path, id);
+    case ENTRY_SOCKET:
+        return unlink(entry->path) < 0 && errno != ENOENT
+                   ? fail_errno("cannot remove %s", entry->path)
+                   : 0;
     default:
         return leftover_reown(entry->path, identity_of_sandbox(id));
     }

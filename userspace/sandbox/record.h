@@ -16,6 +16,7 @@ enum entry_kind {
     ENTRY_FOLDER,  /* removed if it is empty */
     ENTRY_WATCHED, /* set aside if it has appeared */
     ENTRY_REOWN,   /* what the sandbox's own user made below it is given to root */
+    ENTRY_SOCKET,  /* removed */
     ENTRY_KINDS,
 };
 

@@ -19,6 +19,7 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
         .init = {.pidfd = -1, .channel = -1, .workspace = -1},
         .usage = {-1, -1, -1, -1, -1},
     };
+    network_init(&sandbox->network, sandbox->id, sink);
     return identity_new_id(sandbox->id);
 }
 
@@ -70,7 +71,7 @@ static int prepare_host(struct sandbox *sandbox)
 static int prepare_binding(struct sandbox *sandbox)
 {
     const struct plan *plan = sandbox->plan;
-    uint32_t flags = BLY_BIND_NET | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
+    uint32_t flags = BLY_BIND_NET | BLY_BIND_STEERED | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
                      (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
                      (sandbox->report_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
 
@@ -88,6 +89,10 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
     sandbox_announce(sandbox, "provisioning");
     TRY(prepare_host(sandbox));
+    if (policy_needs_gateway(plan->policy))
+        TRY(network_start(&sandbox->network, plan));
+    else
+        network_defer(&sandbox->network);
     TRY(substrate->launch(sandbox));
     /* The binding is prepared while the init sets itself up, and armed before any command. */
     if (plan->host->bpf_net)
@@ -95,12 +100,18 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     TRY(init_expect(&sandbox->init, MESSAGE_READY, &sandbox->init.workspace));
     if (plan->host->bpf_net)
         TRY(binding_arm(&sandbox->binding));
+    if (sandbox->network.started)
+        TRY(network_attach(&sandbox->network, sandbox->init.pid));
     sandbox_announce(sandbox, "running");
     return 0;
 }
 
 int sandbox_claim(struct sandbox *sandbox, const struct claim *claim)
 {
+    if (sandbox->network.started) {
+        TRY(network_bind_secrets(&sandbox->network));
+        TRY(network_set_rules(&sandbox->network, &sandbox->plan->egress));
+    }
     return claim->input ? transfer_in(sandbox, claim->input) : 0;
 }
 
@@ -117,7 +128,7 @@ void sandbox_stop(struct sandbox *sandbox)
     init->pid = 0;
     while (kernel_events_read(&sandbox->events))
         ;
-    sandbox->lost_events = binding_lost_events(&sandbox->binding) + sandbox->events.lost;
+    sandbox->lost_events += binding_lost_events(&sandbox->binding) + sandbox->events.lost;
     sandbox->usage = cgroup_usage(&sandbox->cgroup);
     if (sandbox->usage.cpu_time < 0)
         sandbox->usage.cpu_time = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 +
@@ -128,6 +139,9 @@ void sandbox_stop(struct sandbox *sandbox)
 
 int sandbox_destroy(struct sandbox *sandbox)
 {
+    int revoked = network_stop(&sandbox->network);
+
+    sandbox->lost_events += sandbox->network.lost_events;
     if (sandbox->plan)
         sandbox_announce(sandbox, "teardown");
     sandbox_stop(sandbox);
@@ -138,7 +152,7 @@ int sandbox_destroy(struct sandbox *sandbox)
     int released = binding_release(&sandbox->binding);
     cgroup_close(&sandbox->cgroup);
     TRY(record_undo(&sandbox->record));
-    return released;
+    return released < 0 ? released : revoked;
 }
 
 int sandboxes_sweep(const struct machine *machine)

@@ -5,6 +5,7 @@
 #include "enforce/kernel_events.h"
 #include "enforce/machine.h"
 #include "sandbox/identity.h"
+#include "sandbox/network.h"
 #include "sandbox/record.h"
 
 struct sandbox;
@@ -35,6 +36,7 @@ struct sandbox {
     struct binding binding;
     struct kernel_events events;
     struct init_process init;
+    struct network network;
     struct usage usage;   /* known once it has been stopped */
     uint64_t lost_events; /* likewise */
 };
@@ -44,12 +46,20 @@ struct claim {
     const char *input; /* a host file or folder to copy into the workspace, or null */
 };
 
+/* Something else for the supervisor to attend to while a command runs. */
+struct duty {
+    int fd;
+    void (*serve)(void *context); /* when `fd` is readable; null for no duty */
+    void *context;
+};
+
 struct command {
     const char *program, *folder;
     char *const *arguments;
     const strings *environment;
     int streams[3];
     int signals; /* a signalfd whose signals are passed on, or -1 */
+    struct duty duty;
 };
 
 enum outcome {
@@ -79,6 +89,12 @@ int sandbox_claim(struct sandbox *sandbox, const struct claim *claim);
 
 /* Runs a command until it ends or the plan's timeout passes. None of its processes outlives it. */
 int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out);
+
+/* For a sandbox that was created without a gateway. It allows nothing yet. */
+int sandbox_start_gateway(struct sandbox *sandbox);
+
+/* Adds network rules, whose texts must outlive the plan: all of them, or on failure none. */
+int sandbox_update(struct sandbox *sandbox, const struct rule *rules, size_t count);
 
 /* Ends every process at once. The workspace can still be read. */
 void sandbox_stop(struct sandbox *sandbox);

@@ -164,6 +164,7 @@ static int on_message(struct supervisor *supervisor)
 static int watch(struct supervisor *supervisor)
 {
     struct sandbox *sandbox = supervisor->sandbox;
+    const struct duty *duty = &supervisor->command->duty;
 
     while (!supervisor->ended) {
         struct pollfd sources[] = {
@@ -171,12 +172,18 @@ static int watch(struct supervisor *supervisor)
             {.fd = supervisor->deadline, .events = POLLIN},
             {.fd = supervisor->command->signals, .events = POLLIN},
             {.fd = sandbox->events.ring ? sandbox->binding.ring : -1, .events = POLLIN},
+            {.fd = sandbox->network.events, .events = POLLIN},
+            {.fd = duty->serve ? duty->fd : -1, .events = POLLIN},
         };
 
         if (poll(sources, COUNT(sources), -1) < 0 && errno != EINTR)
             return fail_errno("cannot wait for the command");
         if (sources[3].revents)
             kernel_events_read(&sandbox->events);
+        if (sources[4].revents)
+            network_relay(&sandbox->network);
+        if (sources[5].revents && duty->serve)
+            duty->serve(duty->context);
         if (sources[2].revents)
             on_signal(supervisor);
         if (sources[0].revents)

@@ -1,0 +1,23 @@
+/*
+ * Sends all that leaves a network namespace's loopback to the gateway's sockets. The namespace
+ * still has no route out, so without the gateway nothing leaves.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+enum steer_socket {
+    STEER_TCP,
+    STEER_UDP,
+    STEER_RAW, /* for replies to datagrams */
+    STEER_SOCKETS,
+};
+
+/* Enters the namespace, and the user namespace that owns it if that is needed. */
+int steer_enter(int network_namespace);
+
+/*
+ * Sets up one address family in the namespace of this process, which must be a sandbox's. It is
+ * -EAFNOSUPPORT where the kernel has no IPv6.
+ */
+int steer(bool ipv4, int sockets[STEER_SOCKETS]);

@@ -1,0 +1,196 @@
+#include "gateway/authority.h"
+
+#include <openssl/rand.h>
+#include <openssl/x509v3.h>
+
+#include "base/text.h"
+#include "gateway/tls.h"
+
+#define DAY (24L * 60 * 60)
+#define VALID_DAYS 365
+#define LEAVES_KEPT 32
+
+struct authority {
+    SSL_CTX *context;
+    EVP_PKEY *key, *leaf_key;
+    X509 *certificate;
+    struct leaf {
+        const char *name;
+        X509 *certificate;
+    } leaves[LEAVES_KEPT];
+    size_t next_leaf;
+};
+
+struct extension {
+    int id;
+    const char *value;
+};
+
+static int fill_in(X509 *certificate, X509 *issuer, const char *subject, EVP_PKEY *key)
+{
+    X509_NAME *name = X509_get_subject_name(certificate);
+    uint64_t serial;
+
+    TLS_TRY(RAND_bytes((uint8_t *)&serial, sizeof(serial)) == 1);
+    TLS_TRY(X509_set_version(certificate, X509_VERSION_3));
+    TLS_TRY(ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial | 1));
+    TLS_TRY(X509_gmtime_adj(X509_getm_notBefore(certificate), -DAY));
+    TLS_TRY(X509_gmtime_adj(X509_getm_notAfter(certificate), VALID_DAYS * DAY));
+    TLS_TRY(X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, (const uint8_t *)subject,
+                                       (int)strnlen(subject, ub_common_name), -1, 0));
+    TLS_TRY(X509_set_issuer_name(certificate, X509_get_subject_name(issuer)));
+    TLS_TRY(X509_set_pubkey(certificate, key));
+    return 0;
+}
+
+/* Strict verifiers, Python's among them, want each of the extensions that callers give. */
+static int sign(const struct authority *authority, X509 *certificate,
+                const struct extension *extensions)
+{
+    X509V3_CTX context = {0};
+
+    X509V3_set_ctx(&context, authority->certificate, certificate, NULL, NULL, 0);
+    for (; extensions->value; extensions++) {
+        X509_EXTENSION *made =
+            X509V3_EXT_nconf_nid(NULL, &context, extensions->id, extensions->value);
+        bool added = made && X509_add_ext(certificate, made, -1);
+
+        X509_EXTENSION_free(made);
+        TLS_TRY(added);
+    }
+    TLS_TRY(X509_sign(certificate, authority->key, EVP_sha256()) > 0);
+    return 0;
+}
+
+static X509 *leaf_for(struct authority *authority, const char *name)
+{
+    char alternative[HOST_NAME_SIZE + 4];
+    const struct extension extensions[] = {
+        {NID_basic_constraints, "critical,CA:FALSE"},
+        {NID_key_usage, "critical,digitalSignature"},
+        {NID_ext_key_usage, "serverAuth"},
+        {NID_subject_alt_name, alternative},
+        {NID_subject_key_identifier, "hash"},
+        {NID_authority_key_identifier, "keyid"},
+        {0, NULL},
+    };
+
+    ARRAY_EACH (leaf, authority->leaves)
+        if (leaf->name == name)
+            return leaf->certificate;
+    snprintf(alternative, sizeof(alternative), "DNS:%s", name);
+    X509 *certificate = X509_new();
+    if (!certificate ||
+        fill_in(certificate, authority->certificate, name, authority->leaf_key) < 0 ||
+        sign(authority, certificate, extensions) < 0) {
+        X509_free(certificate);
+        return NULL;
+    }
+    struct leaf *leaf = &authority->leaves[authority->next_leaf++ % LEAVES_KEPT];
+    X509_free(leaf->certificate);
+    *leaf = (struct leaf){name, certificate};
+    return certificate;
+}
+
+static bool asks_for_other(const SSL *tls)
+{
+    const char *asked = SSL_get_servername(tls, TLSEXT_NAMETYPE_host_name);
+    char name[HOST_NAME_SIZE];
+
+    return asked &&
+           (!host_name_read(asked, strlen(asked), name) || !text_is(name, SSL_get_app_data(tls)));
+}
+
+static int check_name(SSL *tls, int *alert, void *context)
+{
+    (void)context;
+    if (!asks_for_other(tls))
+        return SSL_TLSEXT_ERR_OK;
+    SSL_set_app_data(tls, NULL);
+    *alert = SSL_AD_UNRECOGNIZED_NAME;
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static int choose_protocol(SSL *tls, const uint8_t **out, uint8_t *size, const uint8_t *offered,
+                           unsigned offered_size, void *context)
+{
+    static const uint8_t ours[] = TLS_H2 TLS_HTTP1;
+
+    (void)tls, (void)context;
+    return SSL_select_next_proto((uint8_t **)out, size, ours, sizeof(ours) - 1, offered,
+                                 offered_size) == OPENSSL_NPN_NEGOTIATED
+               ? SSL_TLSEXT_ERR_OK
+               : SSL_TLSEXT_ERR_NOACK;
+}
+
+static int make_root(struct authority *authority, const char *sandbox)
+{
+    static const struct extension extensions[] = {
+        {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+        {NID_key_usage, "critical,keyCertSign,cRLSign"},
+        {NID_subject_key_identifier, "hash"},
+        {0, NULL},
+    };
+    char subject[ub_common_name];
+
+    snprintf(subject, sizeof(subject), "bailey sandbox %s", sandbox);
+    TLS_TRY(authority->key = EVP_EC_gen("P-256"));
+    TLS_TRY(authority->leaf_key = EVP_EC_gen("P-256"));
+    TLS_TRY(authority->certificate = X509_new());
+    TRY(fill_in(authority->certificate, authority->certificate, subject, authority->key));
+    return sign(authority, authority->certificate, extensions);
+}
+
+int authority_new(struct arena *arena, const char *sandbox, struct authority **out,
+                  struct blob *certificate)
+{
+    struct authority *authority = arena_alloc(arena, 1, sizeof(*authority));
+
+    NEED(authority);
+    TRY(make_root(authority, sandbox));
+    TRY(tls_context_new(TLS_server_method(), &authority->context));
+    /* A resumed session would carry its name with it, past the check. */
+    SSL_CTX_set_options(authority->context, SSL_OP_NO_TICKET);
+    SSL_CTX_set_num_tickets(authority->context, 0);
+    SSL_CTX_set_tlsext_servername_callback(authority->context, check_name);
+    SSL_CTX_set_alpn_select_cb(authority->context, choose_protocol, NULL);
+
+    int size = i2d_X509(authority->certificate, NULL);
+    TLS_TRY(size > 0);
+    uint8_t *der = arena_alloc(arena, size, 1);
+    NEED(der);
+    *certificate = (struct blob){(const char *)der, size};
+    TLS_TRY(i2d_X509(authority->certificate, &der) == size);
+    *out = authority;
+    return 0;
+}
+
+SSL *authority_accept(struct authority *authority, int fd, const char *name)
+{
+    X509 *leaf = authority ? leaf_for(authority, name) : NULL;
+    SSL *tls = leaf ? SSL_new(authority->context) : NULL;
+
+    if (!tls || !SSL_use_cert_and_key(tls, leaf, authority->leaf_key, NULL, 1) ||
+        !SSL_set_fd(tls, fd) || !SSL_set_app_data(tls, (void *)name)) {
+        SSL_free(tls);
+        ERR_clear_error();
+        return NULL;
+    }
+    SSL_set_accept_state(tls);
+    return tls;
+}
+
+void authority_explain(const SSL *tls, struct refusal *refusal)
+{
+    struct ruling ruling = {.rule = "name-mismatch",
+                            .remedy = "connect to the name that the TLS handshake gives"};
+
+    if (!SSL_get_app_data(tls)) {
+        refusal_deny(refusal, ruling, NULL, "the TLS handshake asks for another name");
+        return;
+    }
+    refusal_fail(refusal, 502, "none", "TLS with the client failed: %s", tls_reason());
+    snprintf(refusal->remedy, sizeof(refusal->remedy),
+             "have the client trust $SSL_CERT_FILE, or use http://%s:%d/ with X-Forward-To",
+             HOST_FORWARDER_NAME, HOST_FORWARDER_PORT);
+}

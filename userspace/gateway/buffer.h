@@ -1,0 +1,37 @@
+/* Questions that every stage asks of its buffers. */
+#pragma once
+
+#include "gateway/gateway.h"
+
+static inline bool buffer_is_empty(const struct evbuffer *buffer)
+{
+    return evbuffer_get_length(buffer) == 0;
+}
+
+static inline bool buffer_is_full(const struct evbuffer *buffer)
+{
+    return evbuffer_get_length(buffer) >= GATEWAY_BUFFER_FULL;
+}
+
+/* The first run of bytes that lie together. */
+static inline struct blob buffer_front(struct evbuffer *buffer)
+{
+    struct evbuffer_iovec piece = {0};
+
+    evbuffer_peek(buffer, -1, NULL, &piece, 1);
+    if (piece.iov_len == 0 && !buffer_is_empty(buffer))
+        return (struct blob){(const char *)evbuffer_pullup(buffer, -1),
+                             evbuffer_get_length(buffer)};
+    return (struct blob){piece.iov_base, piece.iov_len};
+}
+
+static inline void buffer_clear(struct evbuffer *buffer)
+{
+    evbuffer_drain(buffer, evbuffer_get_length(buffer));
+}
+
+static inline void buffer_free(struct evbuffer *buffer)
+{
+    if (buffer)
+        evbuffer_free(buffer);
+}

@@ -1,0 +1,232 @@
+#include "gateway/client.h"
+
+#include <openssl/err.h>
+#include <sys/socket.h>
+
+#include "gateway/authority.h"
+#include "gateway/http1.h"
+#include "gateway/http2.h"
+#include "gateway/reply.h"
+#include "gateway/request.h"
+
+#define TLS_HANDSHAKE 22
+#define LINGER_SECONDS 5
+
+struct client {
+    struct wire *wire;
+    struct origin_server dialled;
+    bool (*step)(struct client *client); /* false when the connection is over */
+    struct http2 *http2;
+
+    struct exchange *exchange;
+    struct http1_reader reader;
+    struct http1_writer writer;
+    bool unreadable, aborted;
+};
+
+/* Closing with unread bytes would reset the connection, and could take the reply with it. */
+static bool linger(struct client *client)
+{
+    struct wire *wire = client->wire;
+
+    wire_fill(wire);
+    buffer_clear(wire->in);
+    wire_flush(wire);
+    if (!buffer_is_empty(wire->out))
+        return !wire->failed;
+    if (client->aborted) {
+        /* Where the framing shows that a reply was cut, a reset could only lose more of it. */
+        wire->failed |= client->writer.old_peer || client->reader.raw;
+        return false;
+    }
+    if (!wire->shut)
+        wire_set_idle(wire, LINGER_SECONDS);
+    wire_shut(wire);
+    return !wire->failed && !wire->ended;
+}
+
+static int begin_exchange(struct client *client)
+{
+    NEED(client->exchange = exchange_new(client->wire->gateway, client->wire->sleeper));
+    client->writer = (struct http1_writer){0};
+    wire_set_idle(client->wire, GATEWAY_BUSY_SECONDS);
+    return http1_begin(&client->reader, &client->exchange->request, HTTP_REQUEST);
+}
+
+static void read_request(struct client *client)
+{
+    static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    struct exchange *exchange = client->exchange;
+    struct flow *request = &exchange->request;
+    struct wire *wire = client->wire;
+    size_t unread = evbuffer_get_length(wire->in);
+    bool had_ended = request->ended;
+    int result = http1_read(&client->reader, wire->in, wire->ended);
+
+    if (result < 0) {
+        client->unreadable = true;
+        exchange_reject(exchange, result);
+    } else if (request->has_head && !exchange->routed) {
+        client->writer.old_peer = client->reader.parser.http_minor == 0;
+        request_route(exchange, &client->dialled);
+        if (request->expects_continue && exchange->refused)
+            client->unreadable = true; /* whether its body follows is now the client's choice */
+        else if (request->expects_continue)
+            wire->failed |= evbuffer_add(wire->out, go_on, sizeof(go_on) - 1) < 0;
+    } else if (unread != evbuffer_get_length(wire->in) || had_ended != request->ended) {
+        wake(exchange->back);
+    }
+    /* Nobody wants the rest of the body, but the next request lies behind it. */
+    if (exchange->routed && !exchange->held_by_back && !buffer_is_empty(request->body)) {
+        buffer_clear(request->body);
+        wake(wire->sleeper);
+    }
+}
+
+static int write_reply(struct client *client)
+{
+    struct exchange *exchange = client->exchange;
+    struct flow *reply = &exchange->reply;
+
+    reply_advance(exchange);
+    if (reply->has_head && client->writer.framing == HTTP1_UNSTARTED) {
+        /* Only now is it known whether the bytes after the request are a WebSocket's. */
+        client->reader.raw = reply->websocket;
+        exchange->request.ended |= client->reader.complete && !reply->websocket;
+        client->writer.closes = client->unreadable || client->writer.old_peer || reply->websocket ||
+                                (client->reader.complete && !client->reader.keep_alive);
+        if (reply->websocket)
+            wake(client->wire->sleeper);
+    }
+    bool was_full = buffer_is_full(reply->body);
+    TRY(http1_write(&client->writer, reply, client->wire->out));
+    if (was_full && !buffer_is_full(reply->body))
+        wake(client->wire->sleeper);
+    return 0;
+}
+
+static void end_exchange(struct client *client)
+{
+    client->aborted = client->exchange->reply.broken;
+    exchange_release_front(TAKE(client->exchange));
+    wire_set_idle(client->wire, GATEWAY_WAITING_SECONDS);
+    if (client->aborted || client->unreadable || client->writer.closes ||
+        !client->reader.keep_alive)
+        client->step = linger;
+    if (client->step == linger || client->wire->ended || !buffer_is_empty(client->wire->in))
+        wake(client->wire->sleeper);
+}
+
+static bool is_finished(const struct client *client)
+{
+    const struct flow *reply = &client->exchange->reply;
+
+    if (reply->broken)
+        return buffer_is_empty(reply->body);
+    return client->writer.framing == HTTP1_FINISHED &&
+           (client->reader.complete || client->writer.closes || client->unreadable);
+}
+
+static bool speak_http1(struct client *client)
+{
+    struct wire *wire = client->wire;
+
+    wire_fill(wire);
+    if (!client->exchange && buffer_is_empty(wire->in) && wire->ended) {
+        client->step = linger;
+        return linger(client);
+    }
+    if (!client->exchange && !buffer_is_empty(wire->in) && begin_exchange(client) < 0)
+        return false;
+    if (client->exchange && !wire->failed) {
+        if (!client->unreadable)
+            read_request(client);
+        wire->failed |= write_reply(client) < 0;
+        if (is_finished(client))
+            end_exchange(client);
+    }
+    wire_flush(wire);
+    /* Over TLS a client that stops sending has gone; over TCP it may still be reading. */
+    return !wire->failed && !(client->exchange && wire->tls && wire->ended && !client->reader.raw);
+}
+
+static bool speak_http2(struct client *client)
+{
+    return http2_pump(client->http2);
+}
+
+/* HTTP/2 always starts with its preface, whatever was negotiated. */
+static bool choose_version(struct client *client)
+{
+    struct wire *wire = client->wire;
+    char start[4];
+
+    wire_fill(wire);
+    if (evbuffer_copyout(wire->in, start, sizeof(start)) < (ssize_t)sizeof(start))
+        return !wire->failed && !wire->ended;
+    client->step = speak_http1;
+    if (memcmp(start, "PRI ", sizeof(start)) == 0) {
+        client->step = speak_http2;
+        if (!(client->http2 = http2_new(wire, &client->dialled)))
+            return false;
+    }
+    return client->step(client);
+}
+
+static bool shake_hands(struct client *client)
+{
+    struct wire *wire = client->wire;
+    struct refusal refusal;
+
+    if (wire_handshake(wire)) {
+        client->step = choose_version;
+        return choose_version(client);
+    }
+    if (wire->failed) {
+        authority_explain(wire->tls, &refusal);
+        route_report(wire->gateway, &client->dialled.route, &refusal);
+        ERR_clear_error();
+    }
+    return !wire->failed;
+}
+
+static bool choose_security(struct client *client)
+{
+    struct wire *wire = client->wire;
+    const struct name *name = client->dialled.route.name;
+    uint8_t first = 0;
+
+    if (name && buffer_is_empty(wire->in) && recv(wire->fd, &first, 1, MSG_PEEK) < 0)
+        return errno == EAGAIN && !wire->failed;
+    client->dialled.tls = first == TLS_HANDSHAKE;
+    client->step = client->dialled.tls ? shake_hands : choose_version;
+    if (client->dialled.tls)
+        wire->tls = authority_accept(wire->gateway->authority, wire->fd, name->text);
+    return (wire->tls || !client->dialled.tls) && client->step(client);
+}
+
+static void pump(void *owner)
+{
+    struct client *client = owner;
+
+    if (client->step(client))
+        return;
+    http2_free(client->http2);
+    if (client->exchange)
+        exchange_release_front(client->exchange);
+    http1_free(&client->reader);
+    wire_free(client->wire);
+    free(client);
+}
+
+void client_serve(struct wire *wire, const struct route *route)
+{
+    struct client *client = malloc(sizeof(*client));
+
+    if (!client) {
+        wire_reset(wire);
+        return;
+    }
+    *client = (struct client){.wire = wire, .dialled.route = *route, .step = choose_security};
+    wire_hand_to(wire, pump, client, GATEWAY_WAITING_SECONDS);
+}

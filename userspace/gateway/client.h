@@ -1,0 +1,8 @@
+/* A connection from the sandbox on which each request is judged, with TLS ended here if it has it.
+ */
+#pragma once
+
+#include "gateway/wire.h"
+
+/* Takes over `wire`. A route without a name is the forwarder. */
+void client_serve(struct wire *wire, const struct route *route);

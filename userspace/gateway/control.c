@@ -1,0 +1,177 @@
+#include "gateway/control.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "gateway/authority.h"
+#include "gateway/confine.h"
+#include "gateway/proxy.h"
+#include "gateway/resolver.h"
+#include "gateway/secret.h"
+#include "gateway/tcp.h"
+#include "gateway/trust.h"
+#include "gateway/udp.h"
+#include "gateway/wire.h"
+#include "policy/egress_parcel.h"
+
+#define CA_STORE_BYTES_MAX (16 << 20)
+
+enum {
+    START_EVENTS,
+    START_CA_STORE,
+    START_PEM,
+    START_JAVA
+};
+
+/* Leaves null for a member that is missing. */
+static int copy_member(struct arena *arena, const json_t *json, const char *key, const char **out)
+{
+    const char *text = json_member(json, key);
+
+    if (text)
+        NEED(*out = arena_strdup(arena, text));
+    return 0;
+}
+
+static int read_secrets(struct gateway *gateway, const json_t *list)
+{
+    gateway->secret_count = json_array_size(list);
+    NEED(gateway->secrets =
+             arena_alloc(&gateway->arena, gateway->secret_count, sizeof(*gateway->secrets)));
+    for (size_t i = 0; i < gateway->secret_count; i++) {
+        struct secret *secret = &gateway->secrets[i];
+        const json_t *json = json_array_get(list, i);
+
+        TRY(copy_member(&gateway->arena, json, "name", &secret->name));
+        TRY(copy_member(&gateway->arena, json, "placeholder", &secret->placeholder));
+        TRY(copy_member(&gateway->arena, json, "header", &secret->header));
+        if (!secret->name || !secret->placeholder || !*secret->placeholder)
+            return fail(EBADMSG, "a secret is malformed");
+    }
+    return 0;
+}
+
+static int set_up_trust(struct gateway *gateway, const struct parcel *request)
+{
+    const char *sandbox = json_member(request->json, "authority");
+    struct blob pem, certificate = {0};
+    SCOPED_ARENA scratch = {0};
+
+    NEED(gateway->trust = arena_alloc(&gateway->arena, 1, sizeof(*gateway->trust)));
+    if (request->fd_count <= START_CA_STORE)
+        return 0;
+    int result = fd_read_all(&scratch, request->fds[START_CA_STORE], CA_STORE_BYTES_MAX, &pem);
+    if (result < 0 || (result = trust_read(&gateway->arena, gateway->trust, pem)) < 0)
+        return fail_within(result, "%s", json_member(request->json, "store"));
+    if (sandbox)
+        TRY(authority_new(&gateway->arena, sandbox, &gateway->authority, &certificate));
+    if (request->fd_count <= START_JAVA)
+        return 0;
+    TRY(trust_write_pem(gateway->trust, certificate, request->fds[START_PEM]));
+    return trust_write_java(gateway->trust, certificate, request->fds[START_JAVA]);
+}
+
+static int set_up_proxy(struct gateway *gateway, const json_t *json)
+{
+    const char *url = json_member(json, "proxy");
+
+    if (!url)
+        return 0;
+    TRY(proxy_parse(&gateway->arena, url, json_member(json, "no_proxy"), &gateway->proxy));
+    struct proxy *proxy = gateway->proxy;
+    return proxy->is_address ? resolver_fix(gateway, &proxy->host, &proxy->address, 1) : 0;
+}
+
+static int start(struct gateway *gateway, struct parcel *request)
+{
+    const json_t *json = request->json;
+
+    TRY(report_open(gateway, fd_take(&request->fds[START_EVENTS])));
+    TRY(names_open(gateway));
+    TRY(resolver_open(gateway));
+    TRY(set_up_proxy(gateway, json));
+    TRY(set_up_trust(gateway, request));
+    TRY(read_secrets(gateway, json_object_get(json, "secrets")));
+    TRY(copy_member(&gateway->arena, json, "upload_rule", &gateway->upload_rule));
+    gateway->upload_left = json_integer_value(json_object_get(json, "upload"));
+    return confine();
+}
+
+/* Either all of the new rules come into force, or none. */
+static int set_rules(struct gateway *gateway, struct parcel *request)
+{
+    SCOPED_ARENA arena = {0};
+    struct egress egress;
+
+    TRY(egress_unpack(&arena, json_object_get(request->json, "egress"), request->fds[0], &egress));
+    if (egress_opens_tls(&egress) && !gateway->authority)
+        return fail(ENOTSUP, "a method or path rule needs a CA, and this sandbox started without "
+                             "one; allow the whole host, or start again with the rule");
+    VEC_EACH (rule, &egress.rules)
+        if (rule->role == EGRESS_SECRET &&
+            (rule->secret >= gateway->secret_count || !gateway->secrets[rule->secret].value))
+            return fail(EINVAL, "a rule names a secret that the gateway does not hold");
+    struct arena old = gateway->rules_arena;
+    gateway->rules_arena = arena;
+    gateway->egress = egress;
+    arena = old;
+    wires_review(gateway);
+    return 0;
+}
+
+static int take_secrets(struct gateway *gateway, struct parcel *request)
+{
+    SCOPED_PARCEL values = {0};
+
+    TRY(parcel_await(request->fds[0], &values));
+    for (size_t i = 0; i < gateway->secret_count; i++) {
+        const char *value =
+            json_string_value(json_array_get(json_object_get(values.json, "values"), i));
+
+        if (!value)
+            return fail(EBADMSG, "secret %s has no value", gateway->secrets[i].name);
+        TRY(secret_set_value(&gateway->arena, &gateway->secrets[i], value));
+    }
+    return 0;
+}
+
+static int listen_inside(struct gateway *gateway, struct parcel *request)
+{
+    TRY(tcp_listen(gateway, fd_take(&request->fds[0])));
+    return udp_listen(gateway, fd_take(&request->fds[1]), fd_take(&request->fds[2]));
+}
+
+static int publish(struct gateway *gateway, struct parcel *request)
+{
+    return tcp_listen_published(gateway, fd_take(&request->fds[0]));
+}
+
+static int dispatch(struct gateway *gateway, struct parcel *request)
+{
+    static const struct {
+        const char *op;
+        size_t fds;
+        int (*serve)(struct gateway *gateway, struct parcel *request);
+    } requests[] = {
+        {"start", 1, start},          {"rules", 1, set_rules}, {"secrets", 1, take_secrets},
+        {"listen", 3, listen_inside}, {"publish", 1, publish},
+    };
+    const char *op = json_member(request->json, "op");
+
+    ARRAY_EACH (known, requests)
+        if (op && text_is(op, known->op) && request->fd_count >= known->fds &&
+            (known->serve == start) == !gateway->reporter)
+            return known->serve(gateway, request);
+    return fail(EBADMSG, "the gateway does not know that request");
+}
+
+int control_serve(struct gateway *gateway, int socket)
+{
+    SCOPED_PARCEL request = {0};
+
+    TRY(parcel_receive(socket, &request));
+    int result = dispatch(gateway, &request);
+    TRY(parcel_answer(socket, result, NULL, NULL, 0));
+    /* Only new rules may fail and leave a gateway that is fit to go on. */
+    const char *op = json_member(request.json, "op");
+    return op && text_is(op, "rules") ? 0 : result;
+}

@@ -1,0 +1,18 @@
+/*
+ * The supervisor's requests. Each is a parcel with an "op", and each gets an answer.
+ *
+ *   op        with                                 descriptors
+ *   start     settings                             events, CA store, PEM out, Java out
+ *   rules     from egress_pack()                   the table
+ *   secrets                                        a socket to the secret helper
+ *   listen    for one address family               TCP, UDP and raw sockets inside the sandbox
+ *   publish                                        a socket on which connections arrive
+ *
+ * The gateway confines itself at the end of "start", and ends when the socket closes.
+ */
+#pragma once
+
+#include "gateway/gateway.h"
+
+/* Serves one request. It is -EPIPE once the supervisor has gone. */
+int control_serve(struct gateway *gateway, int socket);

@@ -1,0 +1,59 @@
+/*
+ * One request and its answer. The front holds it for the client and the back for the upstream;
+ * it is freed when both have let go.
+ *
+ *     client -> request -> upstream -> response -> (secrets taken out) -> reply -> client
+ */
+#pragma once
+
+#include <zlib.h>
+
+#include "gateway/flow.h"
+#include "gateway/route.h"
+#include "gateway/scrub.h"
+
+/* What a client connected to. Without a name in the route, that is the forwarder. */
+struct origin_server {
+    struct route route;
+    bool tls;
+};
+
+struct exchange {
+    struct arena arena;
+    struct gateway *gateway;
+    struct flow request, response, reply;
+
+    waker *front; /* null once the client has let go */
+    waker *back;  /* null until an upstream is connected, and once it has let go */
+    bool held_by_back;
+    TAILQ_ENTRY(exchange) link; /* while it waits for a dial */
+
+    bool routed;      /* the request has been judged */
+    bool refused;     /* the reply is our own */
+    bool unprocessed; /* the server says that it did nothing, so the client may send it again */
+    bool unsent;      /* its connection ended before any of it was written */
+    bool retried, offers_h2;
+    struct origin_server server;
+    const char *rule, *shown; /* for events */
+
+    struct scrubber scrubber;
+    z_stream *inflater;
+    struct evbuffer *inflated;
+};
+
+/* Null when out of memory. */
+struct exchange *exchange_new(struct gateway *gateway, waker *front);
+
+void exchange_release_front(struct exchange *exchange);
+
+/* A response that has not ended is now a failure, which `cause` explains. */
+void exchange_release_back(struct exchange *exchange, const char *cause);
+
+/* Reports the refusal, and answers with it. Once a reply has begun, breaks that instead. */
+void exchange_refuse(struct exchange *exchange, const struct refusal *refusal);
+
+/* Refuses a request that could not be read, for the latest error. -EPERM gives a 403. */
+void exchange_reject(struct exchange *exchange, int error);
+
+/* Whether the request may be sent again on another connection. */
+bool exchange_may_retry(const struct exchange *exchange);

@@ -1,0 +1,196 @@
+#include "gateway/request.h"
+
+#include "base/text.h"
+#include "gateway/secret.h"
+#include "gateway/upstream.h"
+
+#define FORWARD_TO "x-forward-to"
+
+static bool is_target(const char *target)
+{
+    for (const char *at = target; *at; at++)
+        if ((unsigned char)*at <= ' ' || *at == 0x7f || *at == '#')
+            return false;
+    return *target == '/' || text_is(target, "*");
+}
+
+static int read_url(const char *text, struct url *url)
+{
+    TRY(url_parse(text, url));
+    if (url->wildcard || (url->scheme != SCHEME_HTTP && url->scheme != SCHEME_HTTPS))
+        return fail(EINVAL, "it must start with https:// or http:// and name one host");
+    return 0;
+}
+
+/* Makes `url` the request's own host and target. */
+static int aim_at(struct flow *request, const struct url *url, const char *path)
+{
+    NEED(request->target = arena_printf(request->arena, "%s%.*s", *path == '/' ? "" : "/",
+                                        (int)strcspn(path, "#"), path));
+    request->authority = url->port ? arena_printf(request->arena, "%s:%u", url->name, url->port)
+                                   : arena_strdup(request->arena, url->name);
+    NEED(request->authority);
+    return 0;
+}
+
+/* Finds the host that a request to the forwarder is for. */
+static int read_forwarded(struct flow *request, struct url *url)
+{
+    const char *text = flow_get(request, FORWARD_TO);
+
+    if (!text)
+        return fail(EINVAL, "send the real URL in an X-Forward-To header");
+    if (read_url(text, url) < 0)
+        return fail_within(-EPERM, "the URL in X-Forward-To is refused");
+    flow_remove(request, FORWARD_TO);
+    url->port = url->port == url_port(&(struct url){.scheme = url->scheme}) ? 0 : url->port;
+    return aim_at(request, url, *url->path ? url->path : request->target);
+}
+
+/* Finds the host that any other request names, in its target or else in Host. */
+static int read_direct(struct flow *request, const struct origin_server *dialled, struct url *url)
+{
+    const char *host = request->authority ? request->authority : dialled->route.name->text;
+
+    if (*request->target != '/' && *request->target != '*') {
+        TRY(read_url(request->target, url));
+        TRY(aim_at(request, url, url->path));
+    } else if (url_parse(host, url) < 0 || url->scheme || url->wildcard || *url->path) {
+        return fail(EINVAL, "the Host header is not a host name");
+    } else {
+        request->authority = host;
+    }
+    url->scheme = dialled->tls ? SCHEME_HTTPS : SCHEME_HTTP;
+    url->port = url->port ? url->port : dialled->route.to.port;
+    return 0;
+}
+
+/* As a rule for this one request would be written. The query may be private, so it is left out. */
+static int describe(struct exchange *exchange, const struct url *url)
+{
+    const struct flow *request = &exchange->request;
+    char port[8] = "", text[TARGET_SIZE];
+
+    if (url_port(url) != url_port(&(struct url){.scheme = url->scheme}))
+        snprintf(port, sizeof(port), ":%u", url->port);
+    snprintf(text, sizeof(text), "%s %s://%s%s%.*s", request->method,
+             url->scheme == SCHEME_HTTPS ? "https" : "http", url->name, port,
+             (int)strcspn(request->target, "?"), request->target);
+    NEED(exchange->shown = arena_strdup(&exchange->arena, text));
+    return 0;
+}
+
+static int read_request(struct exchange *exchange, const struct origin_server *dialled,
+                        struct url *url)
+{
+    struct flow *request = &exchange->request;
+
+    if (!request->method || !request->target || !is_token(blob_of(request->method)) ||
+        strcasecmp(request->method, "CONNECT") == 0)
+        return fail(EINVAL, "the gateway is not a proxy; connect to the host itself");
+    TRY(dialled->route.name ? read_direct(request, dialled, url) : read_forwarded(request, url));
+    if (!is_target(request->target))
+        return fail(EINVAL, "the request's target is malformed");
+    return describe(exchange, url);
+}
+
+static bool judge(struct exchange *exchange, const struct origin_server *dialled,
+                  const struct egress_request *asked, struct refusal *refusal)
+{
+    struct gateway *gateway = exchange->gateway;
+    const struct route *route = &dialled->route;
+
+    if (route->name &&
+        (!text_is(asked->name, route->name->text) || asked->port != route->to.port)) {
+        struct ruling mismatch = {.rule = "name-mismatch",
+                                  .remedy = "connect to the host that the request names"};
+
+        refusal_deny(refusal, mismatch, NULL, "this connection is to %s:%u", route->name->text,
+                     route->to.port);
+        return false;
+    }
+    struct ruling ruling = egress_decide_request(&gateway->egress, asked);
+    if (!ruling.allowed)
+        refusal_deny(refusal, ruling, exchange->shown, "the policy does not allow this request");
+    else if (gateway_is_spent(gateway))
+        refusal_over_budget(refusal, gateway);
+    else if (gateway->exchanges > GATEWAY_EXCHANGES_MAX)
+        refusal_over_limit(refusal, "requests in flight", GATEWAY_EXCHANGES_MAX);
+    else if (!(exchange->rule = arena_strdup(&exchange->arena, ruling.rule)))
+        refusal_fail(refusal, 503, ruling.rule, "out of memory");
+    else
+        return true;
+    exchange->rule = "none";
+    return false;
+}
+
+static int add_secrets(struct exchange *exchange, const struct egress_request *asked, bool always)
+{
+    struct gateway *gateway = exchange->gateway;
+    const struct secret *last = NULL;
+
+    VEC_EACH (rule, &gateway->egress.rules) {
+        if (!egress_sends_secret(rule, asked) || last == &gateway->secrets[rule->secret])
+            continue;
+        last = &gateway->secrets[rule->secret];
+        int used = secret_inject(last, &exchange->request, always, &exchange->scrubber.swaps);
+        TRY(used);
+        if (used)
+            report_allowed(gateway, EVENT_SECRET, "use", last->name, rule->label);
+        always &= !used;
+    }
+    if (!last)
+        return 0;
+    /* A compressed reply could hold the secret where it cannot be found. */
+    flow_remove(&exchange->request, "sec-websocket-extensions");
+    flow_remove(&exchange->request, "connect-accept-encoding");
+    if (flow_get(&exchange->request, "grpc-accept-encoding"))
+        TRY(flow_set(&exchange->request, "grpc-accept-encoding", "identity"));
+    return flow_set(&exchange->request, "Accept-Encoding", "identity");
+}
+
+/* Frameworks take these for the method or the path, in place of those that were judged. */
+static void remove_overrides(struct exchange *exchange, const struct egress_request *asked)
+{
+    static const char *const names[] = {"x-http-method-override", "x-http-method",
+                                        "x-method-override", "x-original-url", "x-rewrite-url"};
+
+    if (egress_judges_paths(&exchange->gateway->egress, asked->name, asked->port))
+        ARRAY_EACH (name, names)
+            flow_remove(&exchange->request, *name);
+}
+
+static int send_on(struct exchange *exchange, const struct origin_server *dialled,
+                   const struct egress_request *asked)
+{
+    struct name *name = dialled->route.name;
+
+    if (!name && !(name = names_get(exchange->gateway, asked->name)))
+        return fail(ENOSPC, "the gateway's limit of %d names is reached", GATEWAY_NAMES_MAX);
+    exchange->server = (struct origin_server){
+        .route = {.name = name, .to = {.port = asked->port, .protocol = BLY_TCP}},
+        .tls = asked->tls};
+    remove_overrides(exchange, asked);
+    TRY(add_secrets(exchange, asked, !dialled->route.name));
+    report_allowed(exchange->gateway, EVENT_HTTP, "request", exchange->shown, exchange->rule);
+    upstream_send(exchange);
+    return 0;
+}
+
+void request_route(struct exchange *exchange, const struct origin_server *dialled)
+{
+    struct refusal refusal;
+    struct url url = {0};
+
+    exchange->routed = true;
+    int result = read_request(exchange, dialled, &url);
+    struct egress_request asked = {url.name, url_port(&url), url.scheme == SCHEME_HTTPS,
+                                   exchange->request.method, exchange->request.target};
+
+    if (result == 0 && !judge(exchange, dialled, &asked, &refusal))
+        exchange_refuse(exchange, &refusal);
+    else if (result == 0)
+        result = send_on(exchange, dialled, &asked);
+    if (result < 0)
+        exchange_reject(exchange, result);
+}

@@ -1,0 +1,90 @@
+#include "gateway/route.h"
+
+#include <stdio.h>
+
+#include "policy/address.h"
+#include "synthetic.h"
+
+struct route route_from(const struct gateway *gateway, const struct bly_destination *dialled)
+{
+    return (struct route){.name = names_at(gateway, bly_synthetic_place(&dialled->address)),
+                          .to = *dialled};
+}
+
+void route_format(const struct route *route, char text[TARGET_SIZE])
+{
+    if (route->name)
+        snprintf(text, TARGET_SIZE, "%s%s:%u", route->to.protocol == BLY_UDP ? "udp://" : "",
+                 route->name->text, route->to.port);
+    else
+        destination_format(&route->to, text);
+}
+
+void route_report(struct gateway *gateway, const struct route *route, const struct refusal *refusal)
+{
+    char target[TARGET_SIZE];
+
+    route_format(route, target);
+    report_refusal(gateway, EVENT_CONNECT, "connect", target, refusal);
+}
+
+struct ruling route_decide(const struct gateway *gateway, const struct route *route)
+{
+    const union bly_address *address = &route->to.address;
+
+    /* Loopback is never steered here. If it were, it would be the host's that we dialled. */
+    if (!route->name &&
+        (bly_synthetic_place(address) < BLY_SYNTHETIC_COUNT || bly_is_loopback(address)))
+        return (struct ruling){.rule = EGRESS_DEFAULT, .remedy = "connect to a name"};
+    if (!route->name)
+        return egress_decide_address(&gateway->egress, &route->to);
+    return egress_decide_connect(&gateway->egress, route->name->text, route->to.port,
+                                 route->to.protocol);
+}
+
+static void deny(struct gateway *gateway, const struct route *route, struct ruling ruling,
+                 const char *error)
+{
+    struct refusal refusal;
+    char target[TARGET_SIZE];
+
+    route_format(route, target);
+    refusal_deny(&refusal, ruling, target, "%s", error);
+    route_report(gateway, route, &refusal);
+}
+
+struct ruling route_admit(struct gateway *gateway, const struct route *route)
+{
+    struct ruling ruling = route_decide(gateway, route);
+
+    if (!ruling.allowed)
+        deny(gateway, route, ruling, "the policy does not allow this destination");
+    return ruling;
+}
+
+bool route_review(struct gateway *gateway, const struct route *route)
+{
+    struct ruling ruling = route_decide(gateway, route);
+
+    if (ruling.allowed && ruling.opened && route->unseen) {
+        ruling.remedy = "connect again";
+        deny(gateway, route, ruling, "after an update, requests to this host must be judged");
+        return false;
+    }
+    if (ruling.allowed && route->name && !route->proxied)
+        ruling = egress_decide_resolved(&gateway->egress, route->name->text, &route->to);
+    if (!ruling.allowed)
+        deny(gateway, route, ruling, "an update of the policy ended this connection");
+    return ruling.allowed;
+}
+
+bool route_has_room(struct gateway *gateway, const struct route *route)
+{
+    struct refusal refusal;
+
+    if (gateway->clients < GATEWAY_CLIENTS_MAX)
+        return true;
+    refusal_over_limit(&refusal, "connections", GATEWAY_CLIENTS_MAX);
+    route_report(gateway, route, &refusal);
+    return false;
+}

@@ -1,0 +1,31 @@
+/* Where a connection leads, and whether the rules let it. */
+#pragma once
+
+#include "gateway/names.h"
+#include "gateway/report.h"
+
+struct route {
+    struct name *name;         /* null where the sandbox gave an address */
+    struct bly_destination to; /* the address is the real one, once it is known */
+    bool unseen;               /* the gateway does not judge the requests on it */
+    bool proxied;              /* the host's proxy chose the address */
+};
+
+/* The route to what the sandbox dialled. */
+struct route route_from(const struct gateway *gateway, const struct bly_destination *dialled);
+
+/* Writes it in the form that an allow rule takes. */
+void route_format(const struct route *route, char text[TARGET_SIZE]);
+
+/* Judges what the sandbox asked for. route_admit() also reports a refusal. */
+struct ruling route_decide(const struct gateway *gateway, const struct route *route);
+struct ruling route_admit(struct gateway *gateway, const struct route *route);
+
+/* Whether the present rules still allow a route that is connected. A refusal is reported. */
+bool route_review(struct gateway *gateway, const struct route *route);
+
+void route_report(struct gateway *gateway, const struct route *route,
+                  const struct refusal *refusal);
+
+/* Whether the gateway can take one more client. A refusal is reported. */
+bool route_has_room(struct gateway *gateway, const struct route *route);

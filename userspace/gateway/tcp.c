@@ -1,0 +1,126 @@
+#include "gateway/tcp.h"
+
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/parcel.h"
+#include "gateway/client.h"
+#include "gateway/dns.h"
+#include "gateway/tunnel.h"
+#include "policy/endpoint.h"
+#include "synthetic.h"
+
+#define ACCEPTS_PER_TURN 32
+
+static bool is_service(const struct bly_destination *to, uint32_t place, uint16_t port)
+{
+    return bly_synthetic_place(&to->address) == place && to->port == port;
+}
+
+static void dispatch(struct wire *client, const struct bly_destination *dialled)
+{
+    struct gateway *gateway = client->gateway;
+    struct route route = route_from(gateway, dialled);
+    bool dns = is_service(dialled, BLY_SYNTHETIC_GATEWAY, DNS_PORT);
+    bool forwarder = is_service(dialled, BLY_SYNTHETIC_FORWARDER, HOST_FORWARDER_PORT);
+    struct ruling ruling =
+        dns || forwarder ? (struct ruling){.allowed = true} : route_admit(gateway, &route);
+
+    if (!ruling.allowed || !route_has_room(gateway, &route)) {
+        wire_reset(client);
+        return;
+    }
+    client->counted = true;
+    gateway->clients++;
+    if (dns)
+        dns_serve(client);
+    else if (forwarder || ruling.opened)
+        client_serve(client, &route);
+    else
+        tunnel_open(client, &route);
+}
+
+/* A connection that cannot be accepted would wait, and would keep the loop awake. */
+static void shed(struct gateway *gateway, int listener)
+{
+    struct refusal refusal;
+
+    fd_close(&gateway->spare_fd);
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fd >= 0) {
+        wire_reset(wire_new(gateway, fd, NULL));
+        refusal_over_limit(&refusal, "connections, for want of descriptors", (int)gateway->clients);
+        report_refusal(gateway, EVENT_CONNECT, "connect", "?", &refusal);
+    }
+    gateway->spare_fd = fcntl(listener, F_DUPFD, 0);
+}
+
+static void on_connection(evutil_socket_t listener, short what, void *context)
+{
+    (void)what;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        struct wire *client = fd < 0 ? NULL : wire_new(context, fd, NULL);
+        union endpoint local = {0};
+
+        if (fd < 0 && errno == EMFILE)
+            shed(context, listener);
+        if (!client)
+            return;
+        /* A steered connection keeps, as its own address, the one that the client dialled. */
+        if (getsockname(fd, &local.any, &(socklen_t){sizeof(local)}) < 0) {
+            wire_reset(client);
+            continue;
+        }
+        struct bly_destination dialled = endpoint_destination(&local, BLY_TCP);
+        dispatch(client, &dialled);
+    }
+}
+
+int tcp_listen(struct gateway *gateway, int fd)
+{
+    if (gateway->spare_fd < 0)
+        gateway->spare_fd = fcntl(fd, F_DUPFD, 0);
+    return gateway_watch(gateway, fd, on_connection, gateway);
+}
+
+static void on_published(evutil_socket_t fd, short what, void *context)
+{
+    struct gateway *gateway = context;
+    SCOPED_PARCEL parcel = {0};
+    struct refusal refusal;
+
+    (void)what;
+    if (parcel_receive(fd, &parcel) < 0) {
+        event_del(event_base_get_running_event(gateway->loop));
+        return;
+    }
+    const char *target = json_member(parcel.json, "target");
+    const char *rule = json_member(parcel.json, "rule"), *error = json_member(parcel.json, "error");
+    if (!target || !rule)
+        return;
+    if (parcel.fd_count != 2 || gateway->clients >= GATEWAY_CLIENTS_MAX) {
+        if (error)
+            refusal_fail(&refusal, 502, rule, "cannot connect: %s", error);
+        else
+            refusal_over_limit(&refusal, "connections", GATEWAY_CLIENTS_MAX);
+        report_refusal(gateway, EVENT_CONNECT, "accept", target, &refusal);
+        return;
+    }
+    struct wire *outer = wire_new(gateway, fd_take(&parcel.fds[0]), NULL);
+    struct wire *inner = wire_new(gateway, fd_take(&parcel.fds[1]), NULL);
+    if (!outer || !inner) {
+        wire_reset(outer);
+        wire_reset(inner);
+        return;
+    }
+    report_allowed(gateway, EVENT_CONNECT, "accept", target, rule);
+    outer->counted = true;
+    gateway->clients++;
+    tunnel_join(outer, inner);
+}
+
+int tcp_listen_published(struct gateway *gateway, int fd)
+{
+    return gateway_watch(gateway, fd, on_published, gateway);
+}

@@ -1,0 +1,295 @@
+#include "policy/egress.h"
+
+#include "base/text.h"
+#include "policy/url_path.h"
+
+static const char remove_deny[] = "remove or narrow that rule in net.deny";
+
+int egress_check_secret_host(const char *text)
+{
+    struct host_rule host = {0};
+
+    if (host_rule_is(text))
+        TRY(host_rule_parse(text, &host));
+    if (!*host.url.name || host.path || host.url.scheme == SCHEME_UDP ||
+        host.url.scheme == SCHEME_HTTP)
+        return fail(EINVAL,
+                    "'%s': a secret goes to a named host, over TLS; give NAME or NAME:PORT, and "
+                    "put methods and paths in net.allow",
+                    text);
+    return 0;
+}
+
+int egress_add(struct arena *arena, struct egress *egress, struct egress_rule rule)
+{
+    TRY(host_rule_parse(rule.text, &rule.host));
+    return VEC_PUSH(arena, &egress->rules, rule);
+}
+
+static bool covers_name(const struct egress_rule *rule, const char *name)
+{
+    const struct url *url = &rule->host.url;
+
+    if (!url->wildcard)
+        return text_is(url->name, name);
+    /* The host's loopback opens only to a rule that spells it out. */
+    if (rule->role != EGRESS_DENY && text_is(name, HOST_LOOPBACK_NAME))
+        return false;
+    size_t length = strlen(name), tail = strlen(url->name);
+    return length > tail && name[length - tail - 1] == '.' && text_ends_with(name, url->name);
+}
+
+/* What a rule leaves unsaid is narrow in an allow rule and wide in a deny rule. */
+static bool covers_port(const struct egress_rule *rule, uint16_t port, uint8_t protocol)
+{
+    const struct url *url = &rule->host.url;
+    bool denies = rule->role == EGRESS_DENY;
+    bool both = denies && url->scheme != SCHEME_TCP && url->scheme != SCHEME_UDP;
+
+    if (!both && (protocol == BLY_UDP) != (url->scheme == SCHEME_UDP))
+        return false;
+    if (denies)
+        return !url->port || url->port == port;
+    return url_port(url) ? url_port(url) == port : port == 80 || port == 443;
+}
+
+static bool covers(const struct egress_rule *rule, const char *name, uint16_t port,
+                   uint8_t protocol)
+{
+    return covers_port(rule, port, protocol) && covers_name(rule, name);
+}
+
+static bool covers_method(const struct egress_rule *rule, const char *method)
+{
+    struct blob list = rule->host.methods;
+
+    for (size_t at = 0, length; at < list.size; at += length + 1) {
+        length = strcspn(list.data + at, ", ");
+        if (length == strlen(method) && strncasecmp(list.data + at, method, length) == 0)
+            return true;
+    }
+    return list.size == 0;
+}
+
+static bool swallows(const struct egress_rule *whole, const struct egress_rule *narrow)
+{
+    const struct url *wide = &whole->host.url, *url = &narrow->host.url;
+
+    if (whole->role != EGRESS_ALLOW || whole->host.path ||
+        !covers_port(whole, url_port(url), BLY_TCP))
+        return false;
+    if (!url->wildcard)
+        return covers_name(whole, url->name);
+    return wide->wildcard && (text_is(wide->name, url->name) || covers_name(whole, url->name));
+}
+
+int egress_check(const struct egress *egress)
+{
+    VEC_EACH (narrow, &egress->rules) {
+        if (narrow->role != EGRESS_ALLOW || !narrow->host.path)
+            continue;
+        VEC_EACH (whole, &egress->rules)
+            if (swallows(whole, narrow))
+                return fail(EINVAL,
+                            "%s: '%s' would limit nothing, because '%s' (%s) allows the whole "
+                            "host; remove one of them",
+                            narrow->label, narrow->text, whole->text, whole->label);
+    }
+    return 0;
+}
+
+static bool opens(const struct egress_rule *rule)
+{
+    return rule->role == EGRESS_SECRET || rule->host.path;
+}
+
+bool egress_opens_tls(const struct egress *egress)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (opens(rule))
+            return true;
+    return false;
+}
+
+static struct ruling allowed_by(const struct egress_rule *rule, bool opened)
+{
+    if (!rule)
+        return (struct ruling){.rule = EGRESS_DEFAULT};
+    return (struct ruling){.allowed = true, .opened = opened, .rule = rule->label};
+}
+
+static struct ruling denied_by(const char *label, const char *remedy)
+{
+    return (struct ruling){.rule = label, .remedy = remedy};
+}
+
+struct ruling egress_decide_lookup(const struct egress *egress, const char *name)
+{
+    const struct egress_rule *allow = NULL;
+
+    VEC_EACH (rule, &egress->rules) {
+        if (!covers_name(rule, name))
+            continue;
+        if (rule->role != EGRESS_DENY)
+            allow = allow ? allow : rule;
+        else if (!rule->host.path && !rule->host.url.port && covers_port(rule, 1, BLY_TCP) &&
+                 covers_port(rule, 1, BLY_UDP))
+            return denied_by(rule->label, remove_deny);
+    }
+    return allowed_by(allow, false);
+}
+
+/* The rules that bear on one port of one host. */
+struct survey {
+    const struct egress_rule *deny, *whole, *narrow;
+    bool opened, denies_paths;
+};
+
+static struct survey survey(const struct egress *egress, const char *name, uint16_t port,
+                            uint8_t protocol)
+{
+    const struct egress_rule *secret = NULL;
+    struct survey found = {0};
+    bool has_method_rule = false;
+
+    VEC_EACH (rule, &egress->rules) {
+        if (!covers_name(rule, name))
+            continue;
+        has_method_rule |= rule->role == EGRESS_ALLOW && rule->host.path;
+        if (!covers_port(rule, port, protocol))
+            continue;
+        found.opened |= opens(rule);
+        if (rule->role == EGRESS_SECRET)
+            secret = rule;
+        else if (rule->role == EGRESS_ALLOW)
+            *(rule->host.path ? &found.narrow : &found.whole) = rule;
+        else if (rule->host.path && protocol == BLY_TCP)
+            found.denies_paths = true;
+        else /* over UDP a path cannot be seen, so a rule against one denies it all */
+            found.deny = rule;
+    }
+    if (!found.whole && !has_method_rule)
+        found.whole = secret;
+    return found;
+}
+
+struct ruling egress_decide_connect(const struct egress *egress, const char *name, uint16_t port,
+                                    uint8_t protocol)
+{
+    struct survey found = survey(egress, name, port, protocol);
+
+    if (found.deny)
+        return denied_by(found.deny->label, remove_deny);
+    return allowed_by(found.whole ? found.whole : found.narrow, found.opened);
+}
+
+static bool depends_on_path(const struct survey *found)
+{
+    return found->denies_paths || (found->narrow && !found->whole);
+}
+
+bool egress_judges_paths(const struct egress *egress, const char *name, uint16_t port)
+{
+    struct survey found = survey(egress, name, port, BLY_TCP);
+
+    return depends_on_path(&found);
+}
+
+static bool covers_request(const struct egress_rule *rule, const struct egress_request *request)
+{
+    if (!rule->host.path || !covers(rule, request->name, request->port, BLY_TCP) ||
+        !covers_method(rule, request->method))
+        return false;
+    if (rule->role == EGRESS_DENY)
+        return url_path_denied_by(rule->host.path, request->path);
+    return request->tls == (rule->host.url.scheme == SCHEME_HTTPS) &&
+           url_path_allowed_by(rule->host.path, request->path);
+}
+
+struct ruling egress_decide_request(const struct egress *egress,
+                                    const struct egress_request *request)
+{
+    struct survey found = survey(egress, request->name, request->port, BLY_TCP);
+    const struct egress_rule *allow = found.whole;
+
+    if (found.deny)
+        return denied_by(found.deny->label, remove_deny);
+    if (!depends_on_path(&found))
+        return allowed_by(allow, found.opened);
+    if (!url_path_is_plain(request->path))
+        return denied_by("ambiguous-path", "send a path without '.', '..' or control characters");
+    VEC_EACH (rule, &egress->rules) {
+        if (!covers_request(rule, request))
+            continue;
+        if (rule->role == EGRESS_DENY)
+            return denied_by(rule->label, remove_deny);
+        allow = allow ? allow : rule;
+    }
+    return allowed_by(allow, true);
+}
+
+bool egress_sends_secret(const struct egress_rule *rule, const struct egress_request *request)
+{
+    return rule->role == EGRESS_SECRET && request->tls &&
+           covers(rule, request->name, request->port, BLY_TCP);
+}
+
+static struct ruling from_verdict(const struct egress *egress, struct bly_verdict verdict)
+{
+    struct ruling ruling = {.allowed = verdict.allowed, .rule = EGRESS_DEFAULT};
+
+    if (verdict.rule < egress->labels.count)
+        ruling.rule = egress->labels.at[verdict.rule];
+    if (verdict.rule == BLY_RULE_METADATA)
+        ruling.remedy = "none: cloud metadata is always blocked";
+    else if (!verdict.allowed && verdict.rule >= BLY_RULE_FIRST)
+        ruling.remedy = remove_deny;
+    return ruling;
+}
+
+struct ruling egress_decide_address(const struct egress *egress, const struct bly_destination *to)
+{
+    return from_verdict(egress, bly_decide_net(&egress->table, to));
+}
+
+static bool is_public_ipv4(uint32_t address)
+{
+    static const struct {
+        uint32_t network;
+        unsigned prefix;
+    } special[] = {
+        {BLY_IPV4(0, 0, 0, 0), 8},    {BLY_IPV4(10, 0, 0, 0), 8},     {BLY_IPV4(100, 64, 0, 0), 10},
+        {BLY_IPV4(127, 0, 0, 0), 8},  {BLY_IPV4(169, 254, 0, 0), 16}, {BLY_IPV4(172, 16, 0, 0), 12},
+        {BLY_IPV4(192, 0, 0, 0), 24}, {BLY_IPV4(192, 168, 0, 0), 16}, {BLY_IPV4(198, 18, 0, 0), 15},
+        {BLY_IPV4(224, 0, 0, 0), 3},
+    };
+
+    ARRAY_EACH (range, special)
+        if ((address ^ range->network) >> (32 - range->prefix) == 0)
+            return false;
+    return true;
+}
+
+static bool is_public(const union bly_address *address)
+{
+    uint64_t high = BLY_BE64(address->half[0]);
+
+    if (bly_is_ipv4(address) || (high == 0x0064ff9b00000000 && address->word[2] == 0))
+        return is_public_ipv4(BLY_BE32(address->word[3]));
+    if (high >> 48 == 0x2002) /* 6to4 */
+        return is_public_ipv4((uint32_t)(high >> 16));
+    return high >> 61 == 1 && high >> 32 != 0x20010000; /* global unicast, but not Teredo */
+}
+
+struct ruling egress_decide_resolved(const struct egress *egress, const char *name,
+                                     const struct bly_destination *to)
+{
+    struct bly_verdict verdict = bly_decide_net(&egress->table, to);
+
+    if (verdict.rule != BLY_RULE_DEFAULT)
+        return from_verdict(egress, verdict);
+    if (is_public(&to->address) ||
+        (text_is(name, HOST_LOOPBACK_NAME) && bly_is_loopback(&to->address)))
+        return (struct ruling){.allowed = true, .rule = "public-address"};
+    return denied_by("private-address", NULL);
+}

@@ -1,0 +1,157 @@
+/* What a sandbox needs for the gateway: its resolver, its CA stores and its placeholders. */
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "policy/resolver.h"
+#include "policy/secret_source.h"
+
+/* BLY_SYNTHETIC_GATEWAY. With no gateway there is no route to it, so a lookup fails at once. */
+#define RESOLV_CONF "nameserver 198.18.0.1\noptions attempts:1 timeout:20\n"
+
+static const char *const pem_stores[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                         "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem",
+                                         "/etc/ssl/ca-bundle.pem", NULL};
+static const char *const java_stores[] = {"/etc/ssl/certs/java/cacerts",
+                                          "/etc/pki/ca-trust/extracted/java/cacerts", NULL};
+
+/* A made-up file that takes the place of the host's, where that is visible. */
+static int add_file(struct resolver *resolver, const char *label, const char *path,
+                    const char *content)
+{
+    int rule = resolver_derive(resolver, RULE_PRIVATE, label, path);
+
+    TRY(rule);
+    return resolver_add(resolver, (struct path_rule){.path = path,
+                                                     .content = content,
+                                                     .type = S_IFREG,
+                                                     .place = PLACE_FILE,
+                                                     .rule = rule,
+                                                     .effects = EFFECTS_READ});
+}
+
+/* Leaves null if there is none. */
+static int find_store(struct resolver *resolver, const char *const *candidates, const char **out)
+{
+    for (; *candidates && !*out; candidates++) {
+        struct location location;
+
+        TRY(locate(resolver->arena, *candidates, NULL, &location));
+        if (S_ISREG(location.type))
+            *out = location.path;
+    }
+    return 0;
+}
+
+/* The sandbox's store covers the system's, so that a program finds it with no variable too. */
+static int place_store(struct resolver *resolver, const char *const *candidates,
+                       const char *otherwise, const char **out)
+{
+    TRY(find_store(resolver, candidates, out));
+    if (!*out || !resolved_shows(&resolver->out, *out))
+        *out = resolved_shows(&resolver->out, otherwise) ? NULL : otherwise;
+    return *out ? add_file(resolver, "baseline:trust", *out, "") : 0;
+}
+
+static int set(struct resolver *resolver, const char *name, const char *prefix, const char *value)
+{
+    const char *entry = value ? arena_printf(resolver->arena, "%s=%s%s", name, prefix, value) : "";
+
+    NEED(entry);
+    return value ? VEC_PUSH(resolver->arena, &resolver->variables, entry) : 0;
+}
+
+static int add_trust(struct resolver *resolver)
+{
+    static const char *const variables[] = {
+        "SSL_CERT_FILE",      "CURL_CA_BUNDLE",    "GIT_SSL_CAINFO",
+        "REQUESTS_CA_BUNDLE", "PIP_CERT",          "NODE_EXTRA_CA_CERTS",
+        "AWS_CA_BUNDLE",      "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    };
+    struct network_files *files = &resolver->out.network;
+
+    TRY(place_store(resolver, pem_stores, "/etc/bailey/ca-certificates.crt", &files->pem_store));
+    TRY(place_store(resolver, java_stores, "/etc/bailey/cacerts", &files->java_store));
+    ARRAY_EACH (name, variables)
+        TRY(set(resolver, *name, "", files->pem_store));
+    return set(resolver, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=", files->java_store);
+}
+
+/* Even where a grant covers the file that holds a secret, the sandbox must not read it. */
+static int hide_file(struct resolver *resolver, const char *text)
+{
+    const char *path = absolute_path(resolver->arena, resolver->caller, text);
+    struct location location;
+
+    NEED(path);
+    TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, path, &location));
+    if (!resolved_shows(&resolver->out, location.path))
+        return 0;
+    int rule = resolver_derive(resolver, RULE_DENY, "baseline:secret-file", text);
+    TRY(rule);
+    return resolver_restrict(resolver, &location, BLY_DENY, rule);
+}
+
+static int protect_source(struct resolver *resolver, const struct secret_rule *secret)
+{
+    struct secret_source source;
+
+    TRY(secret_source_parse(secret->from, &source));
+    const char *holder = source.kind == SOURCE_ENV     ? source.what
+                         : source.kind == SOURCE_VAULT ? "VAULT_TOKEN"
+                                                       : "";
+    VEC_EACH (variable, &resolver->policy->variables)
+        if (text_is(variable->name, secret->name) ||
+            (!variable->value && text_is(variable->name, holder)))
+            return fail(EINVAL, "%s sets the variable %s inside as well; remove one of them",
+                        variable->origin.label, variable->name);
+    if (source.kind == SOURCE_VAULT)
+        return hide_file(resolver, "~/.vault-token");
+    return source.kind == SOURCE_FILE ? hide_file(resolver, source.what) : 0;
+}
+
+static int add_secret(struct resolver *resolver, const struct secret_rule *secret)
+{
+    unsigned long long random[2];
+    int result = protect_source(resolver, secret);
+
+    if (result < 0)
+        return fail_within(result, "secret %s", secret->name);
+    if (getrandom(random, sizeof(random), 0) != sizeof(random))
+        return fail_errno("cannot get random bytes");
+    const char *placeholder =
+        arena_printf(resolver->arena, "bailey_%016llx%016llx", random[0], random[1]);
+    NEED(placeholder);
+    TRY(VEC_PUSH(resolver->arena, &resolver->out.network.placeholders, placeholder));
+    return set(resolver, secret->name, "", placeholder);
+}
+
+static const char *either_variable(const char *upper, const char *lower)
+{
+    const char *value = getenv(lower);
+
+    value = value && *value ? value : getenv(upper);
+    return value && *value ? value : NULL;
+}
+
+int resolve_network(struct resolver *resolver, const struct request *request)
+{
+    const char *own_store = getenv("SSL_CERT_FILE");
+    struct network_files *files = &resolver->out.network;
+
+    TRY(add_file(resolver, "baseline:etc", "/etc/resolv.conf", RESOLV_CONF));
+    files->proxy = either_variable("HTTPS_PROXY", "https_proxy");
+    files->no_proxy = either_variable("NO_PROXY", "no_proxy");
+    VEC_EACH (secret, &resolver->policy->secrets)
+        TRY(add_secret(resolver, secret));
+    if (!policy_needs_gateway(resolver->policy))
+        return 0;
+    if (own_store && *own_store)
+        files->host_store = own_store;
+    else if (request->opens_tls)
+        TRY(find_store(resolver, pem_stores, &files->host_store));
+    if (request->opens_tls && !files->host_store)
+        return fail(ENOENT, "this host has no CA store, with which the gateway verifies servers; "
+                            "install ca-certificates, or set SSL_CERT_FILE");
+    return files->host_store ? add_trust(resolver) : 0;
+}

@@ -1,0 +1,24 @@
+/* A secret as a policy describes it: where its value comes from, and how it is sent. */
+#pragma once
+
+#include "base/arena.h"
+
+#define SECRETS_MAX 256
+#define SECRET_BYTES_MAX 16384
+
+enum source_kind {
+    SOURCE_ENV,
+    SOURCE_FILE,
+    SOURCE_COMMAND,
+    SOURCE_VAULT,
+};
+
+struct secret_source {
+    enum source_kind kind;
+    const char *what; /* all that follows the colon */
+};
+
+/* No error of these quotes its text, since a value may have been pasted there by mistake. */
+int secret_source_parse(const char *text, struct secret_source *out);
+int secret_name_check(const char *name);
+int secret_header_check(const char *header);

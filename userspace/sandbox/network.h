@@ -1,0 +1,44 @@
+/* A sandbox's way out: its gateway, and the helpers that supply it. */
+#pragma once
+
+#include "base/event.h"
+#include "policy/plan.h"
+#include "sandbox/helper.h"
+
+struct network {
+    const char *sandbox; /* its id */
+    struct plan *plan;
+    const struct event_sink *sink;
+    struct helper gateway, porter, secrets;
+    bool deferred;       /* a command may have run before the gateway starts */
+    struct stat program; /* the gateway's, from before that */
+    bool started;        /* a gateway is started only once: its budget and its CA die with it */
+
+    int events; /* the gateway's; poll it, and call network_relay() */
+    char *unread;
+    size_t unread_size;
+    uint64_t lost_events;
+};
+
+void network_init(struct network *network, const char *sandbox, const struct event_sink *sink);
+
+/* Starts the gateway, which allows nothing yet, and fills the plan's CA stores. */
+int network_start(struct network *network, struct plan *plan);
+
+/* For a sandbox that needs no gateway yet, before its first command. */
+void network_defer(struct network *network);
+
+/* Steers the traffic of the network namespace that `process` is in to the gateway. */
+int network_attach(struct network *network, pid_t process);
+
+/* Has the secrets fetched, and delivered to the gateway. */
+int network_bind_secrets(struct network *network);
+
+/* Puts rules in force. On failure the old ones stay. */
+int network_set_rules(struct network *network, const struct egress *egress);
+
+/* Delivers the events that are waiting. */
+void network_relay(struct network *network);
+
+/* Ends the gateway and delivers its last events, then waits for leases to be revoked. */
+int network_stop(struct network *network);

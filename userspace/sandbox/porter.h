@@ -1,0 +1,13 @@
+/*
+ * The one process of ours in a sandbox's network namespace. It sets up steering and hands the
+ * sockets to the gateway, which stays outside. Where ports are published it stays, without
+ * privilege, to make the inner socket of each connection. It never reads what they carry.
+ */
+#pragma once
+
+#include "policy/publish.h"
+#include "sandbox/helper.h"
+
+/* `gateway` is the gateway's control socket, which the caller must not use meanwhile. */
+int porter_start(int network_namespace, int gateway, const publications *published,
+                 const struct caller *caller, struct helper *out);
