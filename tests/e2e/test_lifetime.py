@@ -145,5 +145,5 @@ def test_the_demo_shows_what_was_allowed_and_denied(root):
     done = root.host(REPOSITORY / "scripts/demo")
     assert done.returncode == 0, done.stdout + done.stderr
     steps = re.findall(r"^  (allowed|denied) ", done.stdout, re.M)
-    assert steps == ["allowed"] * 2 + ["denied"] * 5
+    assert steps == ["allowed"] * 3 + ["denied"] * 6
     assert "{'north': 165, 'south': 80}" in done.stdout

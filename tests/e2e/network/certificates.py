@@ -1,0 +1,48 @@
+"""A CA for the tests, and server certificates that are right and wrong in known ways."""
+
+import datetime
+import ipaddress
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+PEM = serialization.Encoding.PEM
+NAMES = ["*.example.test", "*.deep.example.test", "host.bailey.internal"]
+
+
+def issue(subject, issuer=None, names=(), days=(-1, 30)):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)])
+    issuer_key, issuer_name = (issuer[0], issuer[1].subject) if issuer else (key, name)
+    now = datetime.datetime.utcnow()
+    builder = (
+        x509.CertificateBuilder(issuer_name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now + datetime.timedelta(days[0]))
+        .not_valid_after(now + datetime.timedelta(days[1]))
+        .add_extension(x509.BasicConstraints(not names, None), True)
+    )
+    if names:
+        alternatives = [x509.DNSName(name) for name in names]
+        alternatives.append(x509.IPAddress(ipaddress.ip_address("127.0.0.1")))
+        builder = builder.add_extension(x509.SubjectAlternativeName(alternatives), False)
+    return key, builder.sign(issuer_key, hashes.SHA256())
+
+
+def write_all(folder):
+    """Writes ca.pem, and a key with its certificate in good, wrong, expired and stranger.pem."""
+    authority = issue("test CA")
+    middle = issue("test intermediate", authority)
+    (folder / "ca.pem").write_bytes(authority[1].public_bytes(PEM))
+    for file, (key, certificate) in {
+        "good": issue("good", middle, NAMES),
+        "wrong": issue("wrong", authority, ["elsewhere.test"]),
+        "expired": issue("expired", authority, NAMES, days=(-30, -1)),
+        "stranger": issue("stranger", issue("test CA"), NAMES),
+    }.items():
+        secret = key.private_bytes(
+            PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        chain = certificate.public_bytes(PEM) + middle[1].public_bytes(PEM) * (file == "good")
+        (folder / f"{file}.pem").write_bytes(secret + chain)

@@ -1,0 +1,259 @@
+"""The servers behind the tests' names. Each writes what it receives to seen.jsonl."""
+
+import asyncio
+import base64
+import gzip
+import hashlib
+import ipaddress
+import json
+import socket
+import socketserver
+import ssl
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import dnslib
+
+FOLDER = Path(sys.argv[1])
+LOG = (FOLDER / "seen.jsonl").open("ab", buffering=0)
+ZONE = json.loads((FOLDER / "zone.json").read_text())
+BLOCK = bytes(range(256)) * 256
+
+
+def note(server, **fields):
+    LOG.write(json.dumps({"server": server, **fields}).encode() + b"\n")
+
+
+def resolve(packet):
+    query = dnslib.DNSRecord.parse(packet)
+    name, reply = str(query.q.qname).lower().rstrip("."), query.reply()
+    note("dns", name=name)
+    addresses = ZONE.get(name) or ZONE.get("*." + name.partition(".")[2])
+    if not addresses:
+        reply.header.rcode = dnslib.RCODE.NXDOMAIN
+    for address in addresses or ():
+        kind = "AAAA" if ":" in address else "A"
+        if dnslib.QTYPE[query.q.qtype] == kind:
+            data = getattr(dnslib, kind)(tuple(ipaddress.ip_address(address).packed))
+            reply.add_answer(dnslib.RR(name, query.q.qtype, rdata=data, ttl=60))
+    return reply.pack()
+
+
+class Dns(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request[1].sendto(resolve(self.request[0]), self.client_address)
+
+
+class UdpEcho(socketserver.BaseRequestHandler):
+    def handle(self):
+        note("udp", size=len(self.request[0]))
+        self.request[1].sendto(self.request[0], self.client_address)
+
+
+class TcpEcho(socketserver.BaseRequestHandler):
+    def handle(self):
+        note("tcp")
+        while data := self.request.recv(65536):
+            self.request.sendall(data)
+
+
+class Web(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def pieces(self):
+        if self.headers["Transfer-Encoding"] == "chunked":
+            while size := int(self.rfile.readline(), 16):
+                yield self.rfile.read(size)
+                self.rfile.readline()
+            self.rfile.readline()
+        left = int(self.headers["Content-Length"] or 0)
+        while left and (piece := self.rfile.read(min(left, 1 << 18))):
+            left -= len(piece)
+            yield piece
+
+    def start(self, status=200, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+
+    def reply(self, body, status=200, **headers):
+        self.start(status, Content_Length=len(body), **headers)
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def serve(self):
+        url = urlsplit(self.path)
+        self.query = dict(parse_qsl(url.query))
+        digest, start, size = hashlib.sha256(), b"", 0
+        for piece in self.pieces():
+            digest.update(piece)
+            start, size = start or piece[:1000], size + len(piece)
+            time.sleep(float(self.query.get("pause", 0)))
+        self.seen = {
+            "method": self.command,
+            "path": self.path,
+            "headers": {name.lower(): value for name, value in self.headers.items()},
+            "body": start.decode("latin-1"),
+            "size": size,
+            "sha256": digest.hexdigest(),
+            "peer": self.client_address[1],
+        }
+        note("web", **self.seen)
+        getattr(self, "at_" + url.path.split("/")[1], self.at_echo)()
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
+
+    def at_echo(self):
+        self.reply(json.dumps(self.seen).encode(), X_Echo=self.headers["Authorization"] or "")
+
+    def at_gzip(self):
+        body = json.dumps(self.seen).encode() + b" " * int(self.query.get("pad", 0))
+        self.reply(gzip.compress(body), Content_Encoding=self.query.get("as", "gzip"))
+
+    def at_drip(self):
+        self.start(Transfer_Encoding="chunked")
+        for byte in self.headers["Authorization"].encode():
+            self.chunk(bytes([byte]))
+            time.sleep(0.002)
+        self.chunk(b"")
+
+    def at_decoded(self):
+        plain = base64.b64decode(self.headers["Authorization"].split()[1])
+        self.reply(b" ".join([plain] + [base64.b64encode(b"x" * n + plain) for n in (1, 2, 3)]))
+
+    def at_big(self):
+        blocks, tail = int(self.query["blocks"]), (self.headers["Authorization"] or "").encode()
+        self.start(Content_Length=blocks * len(BLOCK) + len(tail))
+        for _ in range(blocks):
+            self.wfile.write(BLOCK)
+        self.wfile.write(tail)
+
+    def at_events(self):
+        """Sends the next event only when the test says that the last one has arrived."""
+        self.start(Content_Type="text/event-stream", Transfer_Encoding="chunked")
+        for number in range(3):
+            self.chunk(b'data: {"token": %d}\n\n' % number)
+            gate = GATES.setdefault(self.query.get("gate"), threading.Semaphore(0))
+            if "gate" in self.query and not gate.acquire(timeout=20):
+                break
+        if "abort" in self.query:
+            self.close_connection = True
+        else:
+            self.chunk(b"")
+
+    def at_open(self):
+        GATES.setdefault(self.query["gate"], threading.Semaphore(0)).release()
+        self.reply(b"")
+
+    def at_redirect(self):
+        self.reply(b"", 302, Location=self.query["to"])
+
+    def at_api(self):
+        """As much of RabbitMQ's management API as Vault needs to lease a user."""
+        self.reply(b"", 204)
+
+
+GATES = {}
+
+
+class Tcp(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 2048
+    tls = None
+
+    def finish_request(self, request, address):
+        if self.tls:
+            request = self.tls.wrap_socket(request, server_side=True)
+        with request:
+            super().finish_request(request, address)
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exc_info()[1], OSError):
+            super().handle_error(request, address)
+
+
+def context(certificate):
+    made = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    made.load_cert_chain(FOLDER / f"{certificate}.pem")
+    return made
+
+
+def listen(kind, address, port, handler, certificate=None):
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    settings = {"address_family": family, "max_packet_size": 65536}
+    server = type("Server", (kind,), settings)((address, port), handler)
+    server.tls = certificate and context(certificate)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def chat(requests, call):
+    import grpc
+
+    token = dict(call.invocation_metadata()).get("authorization", "")
+    note("grpc", authorization=token)
+    for request in requests:
+        yield request or token.encode()
+    call.set_trailing_metadata([("x-echo", token)])
+    if "x-fail" in dict(call.invocation_metadata()):
+        call.abort(grpc.StatusCode.NOT_FOUND, "no such thing")
+
+
+async def web_socket(connection):
+    token = connection.request_headers.get("Authorization", "")
+    note("websocket", authorization=token)
+    async for message in connection:
+        await connection.send(message or token)
+
+
+def watch(addresses):
+    listen(Tcp, "192.0.2.11", 80, Web)
+    listen(Tcp, "192.0.2.11", 443, Web, "good")
+    for address in addresses:
+        listen(Tcp, address, 80, TcpEcho)
+        listen(socketserver.UDPServer, address, 80, UdpEcho)
+    print("ready", flush=True)
+    threading.Event().wait()
+
+
+async def serve_all():
+    # These take long to load in an emulated guest, which does not need them.
+    import grpc
+    import websockets
+
+    for address in ("192.0.2.11", "2001:db8::11", "10.9.0.1", "127.0.0.1"):
+        listen(Tcp, address, 80, Web)
+        listen(Tcp, address, 443, Web, "good")
+        listen(Tcp, address, 7000, TcpEcho)
+        listen(socketserver.UDPServer, address, 7001, UdpEcho)
+    for address, certificate in (("21", "wrong"), ("22", "expired"), ("23", "stranger")):
+        listen(Tcp, f"192.0.2.{address}", 443, Web, certificate)
+
+    rpc = grpc.server(ThreadPoolExecutor(4))
+    methods = {"Chat": grpc.stream_stream_rpc_method_handler(chat)}
+    rpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("test.Echo", methods)])
+    pem = (FOLDER / "good.pem").read_bytes()
+    rpc.add_secure_port("192.0.2.11:9443", grpc.ssl_server_credentials([(pem, pem)]))
+    rpc.add_insecure_port("192.0.2.11:9080")
+    rpc.start()
+    async with websockets.serve(web_socket, "192.0.2.11", 8443, ssl=context("good")):
+        print("ready", flush=True)
+        await asyncio.Future()
+
+
+listen(socketserver.UDPServer, "127.0.0.1", 53, Dns)
+if sys.argv[2:]:
+    watch(sys.argv[2:])
+asyncio.run(serve_all())

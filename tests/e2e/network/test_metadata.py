@@ -1,0 +1,113 @@
+"""A mock on the metadata addresses answers outside the sandbox, and hears nothing from inside.
+
+This runs only in the guest, which has no network card, and there in a namespace of its own.
+"""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from box import CONNECT, Box
+from harness import GUEST
+from services import TOKEN
+from world import Seen, World
+
+pytestmark = pytest.mark.guest
+
+METADATA = ["169.254.169.254", "fd00:ec2::254", "64:ff9b::a9fe:a9fe", "2002:a9fe:a9fe::1"]
+SPELLINGS = [*METADATA, "::ffff:169.254.169.254"]
+ZONE = {f"m{number}.example.test": [address] for number, address in enumerate(SPELLINGS)}
+NAMES = list(ZONE)
+ZONE["app.example.test"] = ["192.0.2.11"]
+EVERYTHING = ["0.0.0.0/0", "::/0", "udp://0.0.0.0/0", "udp://::/0", "169.254.0.0/16"]
+EVERYTHING += ["*.example.test", "udp://*.example.test:80"]
+
+KNOCK = """
+import sys
+for host in sys.argv[1:]:
+    family, *_, address = socket.getaddrinfo(host, 80)[0]
+    with socket.socket(family, socket.SOCK_DGRAM) as udp:
+        udp.settimeout(60)
+        try:
+            udp.connect(address)
+            udp.send(b"ping")
+            datagram = udp.recv(9).decode()
+        except (ConnectionRefusedError, PermissionError):
+            datagram = "refused"
+    print(attempt(host, 80).replace("PermissionError", "reset"), datagram)
+"""
+
+
+@pytest.fixture(scope="module")
+def cloud():
+    cards = [name for name in os.listdir("/sys/class/net") if name != "lo"]
+    assert GUEST and not cards, "this must run in a guest that has no network card"
+    with tempfile.TemporaryDirectory(prefix="bailey-cloud-") as folder:
+        world = World(Path(folder), ZONE, [*METADATA, "192.0.2.11", "192.0.2.12"])
+        try:
+            world.start_mocks(*METADATA, "192.0.2.12")
+            outside = world.call("python3", "-c", CONNECT + KNOCK, *SPELLINGS, *NAMES)
+            assert outside.splitlines() == ["ping ping"] * 2 * len(SPELLINGS)
+            yield world
+        finally:
+            world.close()
+
+
+def test_no_address_rule_name_or_wrapping_reaches_metadata(cloud, caller):
+    seen = Seen(cloud)
+    targets = [*SPELLINGS, *NAMES]
+    done = Box(cloud, caller).python(
+        KNOCK,
+        policy={"net": {"allow": EVERYTHING}},
+        prelude=CONNECT,
+        arguments=[*targets, "192.0.2.12"],
+    )
+    assert done.lines == ["reset refused"] * len(targets) + ["ping ping"]
+    assert len(seen("tcp")) == len(seen("udp")) == 1
+    assert {event["rule"] for event in done.denials()} == {"metadata"}
+
+
+def test_no_redirect_or_forward_reaches_metadata(cloud, caller):
+    seen = Seen(cloud)
+    done = Box(cloud, caller).sh(
+        """
+        for host in 169.254.169.254 m0.example.test; do
+            curl -sfL "http://app.example.test/redirect?to=http://$host/" || echo refused
+            curl -so /dev/null -w '%{http_code}\\n' -H "X-Forward-To: http://$host/" host-proxy:9090
+        done
+        """,
+        *("--secret", "TOKEN@*.example.test"),
+        policy={"net": {"allow": EVERYTHING}},
+    )
+    assert done.lines == ["refused", "403"] * 2
+    assert len(seen("web")) == 2 and not seen("tcp")
+
+
+def test_audit_mode_is_refused_and_so_reaches_nothing(cloud, user):
+    seen = Seen(cloud)
+    options = {"prelude": CONNECT, "arguments": SPELLINGS, "status": 125}
+    done = Box(cloud, user).python(KNOCK, policy={"mode": "audit"}, **options)
+    assert not done.stdout and not seen("tcp") and not seen("udp")
+
+
+def test_a_secret_and_an_update_work_under_bpf_lsm_and_file_rules_stay(cloud, root):
+    box, seen = Box(cloud, root), Seen(cloud)
+    script = """
+        curl -sSf -o /dev/null -H "X-Key: $TOKEN" https://app.example.test/ && echo sent
+        read updated
+        curl -s http://192.0.2.12/ >/dev/null || true
+        cat late.txt; cat late.key 2>/dev/null || echo denied
+    """
+    flags = ("--secret", "TOKEN@app.example.test", "--read", ".", "--deny", "**/*.key")
+    with box.live(script, *flags, shell=True) as live:
+        assert live.read() == "sent"
+        (running,) = json.loads(box.call("ps", "--json"))
+        box.call("update", running["sandbox"], "--allow", "192.0.2.12")
+        root.file("late.txt")
+        root.file("late.key")
+        assert [live.ask(), live.read()] == ["content", "denied"]
+    assert seen("web")[0]["headers"]["x-key"] == TOKEN and len(seen("tcp")) == 1
+    assert live.done.find(kind="file", verdict="deny", rule="--deny **/*.key")
