@@ -4,12 +4,16 @@
 #include <string.h>
 
 #include "gateway/cursor.h"
+#include "gateway/flow.h"
 
 #define RECORD_FIRST_TYPE 20
 #define RECORD_HANDSHAKE 22
 #define RECORD_LAST_TYPE 24
 #define CLIENT_HELLO 1
 #define EXTENSION_SERVER_NAME 0
+
+/* nginx refuses an unknown method and keeps the connection, so a long one must not pass unread. */
+#define METHOD_MAX 16384
 
 /* With two names, we and the server might each believe a different one. */
 static bool read_server_name(struct cursor extension, char name[HOST_NAME_SIZE])
@@ -75,7 +79,8 @@ static enum sniffed sniff_text(const uint8_t *data, size_t size)
     while (at < size && isspace(data[at]))
         at++;
     size_t method = at;
-    while (at < size && isgraph(data[at]) && at - method < 256)
+    while (at < size && is_token((struct blob){(const char *)data + at, 1}) &&
+           at - method < METHOD_MAX)
         at++;
     if (at == size)
         return SNIFF_PARTIAL_TEXT;

@@ -68,12 +68,26 @@ TEST(whatever_a_lenient_server_takes_for_http_is_http)
                          each->expected);
 }
 
+TEST(a_long_method_is_http_but_endless_letters_are_not)
+{
+    static uint8_t text[SNIFF_BYTES_MAX];
+    char name[HOST_NAME_SIZE];
+
+    memset(text, 'A', sizeof(text));
+    assert_int_equal(sniff(text, sizeof(text), name), SNIFF_OTHER);
+    text[4000] = ' ';
+    assert_int_equal(sniff(text, sizeof(text), name), SNIFF_MALFORMED);
+    memcpy(text + 4000, " / HTTP/1.1", sizeof(" / HTTP/1.1"));
+    assert_int_equal(sniff(text, sizeof(text), name), SNIFF_HTTP);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_hello_gives_its_name_only_once_it_is_whole),
         cmocka_unit_test(a_hello_in_records_of_one_byte_is_read_too),
         cmocka_unit_test(whatever_a_lenient_server_takes_for_http_is_http),
+        cmocka_unit_test(a_long_method_is_http_but_endless_letters_are_not),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
