@@ -280,8 +280,9 @@ def test_a_tunnel_carries_bulk_both_ways_and_a_half_close(box):
     assert done.lines == ["True"]
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_the_upload_budget_ends_sending_but_does_not_count_downloads(box, seen, scheme):
+@pytest.mark.parametrize("way", ["http", "https", "https --secret=TOKEN@app.example.test"])
+def test_the_upload_budget_ends_sending_but_does_not_count_downloads(box, seen, way):
+    scheme, *flags = way.split()
     done = box.sh(
         f"""
         url={scheme}://app.example.test
@@ -290,6 +291,7 @@ def test_the_upload_budget_ends_sending_but_does_not_count_downloads(box, seen, 
         head -c 900000 /dev/zero | curl -sf -o /dev/null -T - $url/echo || echo cut
         curl -sf $url/echo || echo spent
         """,
+        *flags,
         policy={"net": {"allow": ["app.example.test"]}, "limits": {"upload": "1M"}},
     )
     assert done.lines == [str(64 << 16), "sent", "cut", "spent"]

@@ -147,3 +147,16 @@ def test_a_lease_is_revoked_when_bailey_is_killed_or_a_later_source_fails(box, v
         assert not leases(vault)
     finally:
         vault.call("POST", "queue/config/lease", ttl=4, max_ttl=600)
+
+
+def test_the_saved_token_is_used_and_hidden_and_a_failed_revocation_is_an_error(box, vault):
+    token = vault.call("POST", "auth/token/create")["auth"]["client_token"]
+    box.caller.file("../home/.vault-token", token + "\n")
+    options = {"policy": DYNAMIC, "env": {"VAULT_ADDR": vault.env["VAULT_ADDR"]}, "shell": True}
+    script = "cat ~/.vault-token || echo hidden; read nothing || true"
+    with box.live(script, "--read", "~", status=125, **options) as live:
+        assert live.read() == "hidden" and leases(vault)
+        vault.call("POST", "auth/token/revoke", token=token)
+    assert "cannot revoke the lease" in live.done.stderr and token not in live.done.everything
+    assert live.done.receipt["teardown"]["clean"] is False
+    wait_until(lambda: not leases(vault))
