@@ -15,6 +15,13 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD 
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
 LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl
 
+# Loading these libraries would be a tenth of a sandbox's start. STATIC= links them dynamically.
+# Debian has no static libmnl.
+STATIC ?= 1
+CLI_LIBRARIES = $(if $(STATIC),$(STATIC_LIBRARIES),$(LIBRARIES))
+STATIC_LIBRARIES = -Wl,-Bstatic $(filter-out -lmnl,$(LIBRARIES)) \
+	$(shell pkg-config --static --libs libelf) -Wl,-Bdynamic -lmnl
+
 BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
@@ -33,7 +40,7 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 all: $(BUILD)/bailey ## build the programs
 
 $(BUILD)/bailey: $(call objects,obj,$(CLI_SOURCES) $(SOURCES))
-	$(LINK) -o $@ $^ $(LIBRARIES)
+	$(LINK) -o $@ $^ $(CLI_LIBRARIES)
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)

@@ -37,6 +37,7 @@ baseline:
     - /etc/services
     - /etc/matplotlibrc
     - /etc/maven/m2.conf
+    - /etc/maven/logging
     - /etc/perl
     - /etc/python3*
     - /etc/java*

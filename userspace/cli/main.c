@@ -28,7 +28,7 @@ static const struct verb verbs[] = {
     {"events", "", verb_events, OPTIONS_QUERY | OPTIONS_EVENTS, "[ID]",
      "follow the events of a running sandbox, or of all", "events --json"},
     {"update", "", verb_update, OPTIONS_UPDATE, "ID", "add network rules to a running sandbox",
-     "update 3f9a --allow pypi.org"},
+     "update 3f9a --allow example.com"},
     {"unpin", "", verb_unpin, OPTIONS_QUERY, "", "remove bailey's programs from the kernel",
      "unpin"},
 };

@@ -11,6 +11,8 @@ import sysconfig
 import tarfile
 import zipfile
 
+import pytest
+
 from harness import wait_until
 
 TOKEN = "sk-real-" + secrets.token_hex(16)
@@ -183,7 +185,8 @@ class Vault:
 
     def __init__(self, world):
         program = shutil.which("vault")
-        assert program, "vault is not on PATH; `make test` fetches it"
+        if not program:
+            pytest.skip("there is no vault on PATH; scripts/install-deps servers fetches it")
         self.world = world
         self.env = {"VAULT_ADDR": "http://127.0.0.1:8200", "VAULT_TOKEN": secrets.token_hex(8)}
         options = ["-dev", "-dev-no-store-token", f"-dev-root-token-id={self.env['VAULT_TOKEN']}"]
