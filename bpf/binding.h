@@ -14,6 +14,7 @@ enum bly_binding_flag {
     BLY_BIND_REPORT_ALLOWED = 4, /* programs and connections that are allowed are events too */
     BLY_BIND_MEMORY_FILES_RUN = 8,
     BLY_BIND_STEERED = 16, /* the synthetic range leads only to a gateway, which judges it */
+    BLY_BIND_AUDITS = 32,  /* what the policy itself refuses is reported, and let through */
 };
 
 /* Keyed by the id of a cgroup, and in force for all below it. */
@@ -21,7 +22,7 @@ struct bly_binding {
     struct bly_layout layout;
     __u64 cgroup;
     __u32 flags;
-    __u32 unused;
+    __u32 first_baseline_rule; /* audit mode excuses no rule from here on */
 };
 
 _Static_assert(sizeof(struct bly_binding) == 48, "binding size");

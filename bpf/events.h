@@ -37,8 +37,9 @@ struct bly_event {
     __u32 pid;
     struct bly_verdict verdict;
     __u8 operation;
-    __u8 rooted; /* the names go all the way to the root */
-    __u8 unused[6];
+    __u8 rooted;  /* the names go all the way to the root */
+    __u8 excused; /* audit mode let it through */
+    __u8 unused[5];
     char program[16];
     struct bly_destination to;
 };

@@ -15,7 +15,7 @@ struct attempt {
     __u32 flags;
     __u8 operation;
     __u8 level; /* of the bound cgroup */
-    __u16 unused;
+    __u16 first_baseline_rule;
 };
 
 struct path_event {
@@ -40,8 +40,11 @@ BLY_INLINE bool begin(struct attempt *attempt, enum bly_operation operation)
 
     if (!binding)
         return false;
-    *attempt = (struct attempt){
-        .cgroup = binding->cgroup, .flags = binding->flags, .operation = operation, .level = level};
+    *attempt = (struct attempt){.cgroup = binding->cgroup,
+                                .flags = binding->flags,
+                                .operation = operation,
+                                .level = level,
+                                .first_baseline_rule = binding->first_baseline_rule};
     attempt->walk.match.table.layout = binding->layout;
     return true;
 }
@@ -72,7 +75,7 @@ static long draft_step(__u32 step, struct drafting *drafting)
 }
 
 /* Sends the event, with the path of the walk's leaf if it has one. */
-BLY_FUNCTION int report(struct attempt *attempt, __u32 rule, __u32 allowed)
+BLY_FUNCTION int report(struct attempt *attempt, __u32 rule, __u32 allowed, __u32 excused)
 {
     if (!attempt)
         return 0;
@@ -87,7 +90,8 @@ BLY_FUNCTION int report(struct attempt *attempt, __u32 rule, __u32 allowed)
         return 0;
     }
     struct drafting drafting = {&attempt->walk.climber, event};
-    event->head = (struct bly_event){.operation = attempt->operation, .verdict = {rule, allowed}};
+    event->head = (struct bly_event){
+        .operation = attempt->operation, .verdict = {rule, allowed}, .excused = excused};
     event->used = 0;
     if (attempt->walk.leaf.dentry) {
         climb_from(drafting.climber, &attempt->walk.leaf);
@@ -102,12 +106,27 @@ BLY_FUNCTION int report(struct attempt *attempt, __u32 rule, __u32 allowed)
     return 0;
 }
 
+/* Audit mode excuses the policy's own rules, and programs that nothing allows. The rest holds. */
+BLY_FUNCTION int is_excused(const struct attempt *attempt, __u32 rule)
+{
+    if (!attempt || !(attempt->flags & BLY_BIND_AUDITS) || attempt->operation == BLY_OP_SOCKET)
+        return 0;
+    if (rule >= BLY_RULE_FIRST)
+        return rule < attempt->first_baseline_rule;
+    if (attempt->operation == BLY_OP_EXEC || attempt->operation == BLY_OP_LOAD)
+        return rule == BLY_RULE_DEFAULT || rule == BLY_RULE_MEMORY_FILE;
+    return rule == BLY_RULE_NO_GAIN;
+}
+
 /* What a hook returns for a verdict. */
 BLY_INLINE int conclude(struct attempt *attempt, struct bly_verdict verdict)
 {
     if (verdict.allowed)
         return 0;
-    report(attempt, verdict.rule, 0);
+    int excused = is_excused(attempt, verdict.rule);
+    report(attempt, verdict.rule, 0, excused);
+    if (excused)
+        return 0;
     if (verdict.rule == BLY_RULE_CONFINED)
         return -EPERM;
     /* Told that the move crosses devices, mv and its like copy instead. */

@@ -47,7 +47,7 @@ HOOK(file_open, BLY_OP_READ)
         attempt->operation = BLY_OP_EXEC;
     struct bly_verdict verdict = judge_file(attempt, file, writes ? BLY_WRITE : BLY_READ);
     /* Writing through a shared mapping would change such a file and keep its bits. */
-    if (writes && verdict.allowed && is_setuid(READ(file, file, f_inode, i_mode)))
+    if (writes && is_setuid(READ(file, file, f_inode, i_mode)))
         verdict = bly_deny(BLY_RULE_SETUID);
     return conclude(attempt, verdict);
 }
@@ -175,7 +175,7 @@ HOOK(bprm_check_security, BLY_OP_EXEC)
     struct bly_verdict verdict = judge_file(attempt, file, BLY_EXEC);
 
     if (verdict.allowed && (attempt->flags & BLY_BIND_REPORT_ALLOWED))
-        report(attempt, verdict.rule, 1);
+        report(attempt, verdict.rule, 1, 0);
     return conclude(attempt, verdict);
 }
 

@@ -28,6 +28,11 @@ BLY_INLINE int judge(struct __sk_buff *skb, struct bly_event *event, bool of_pac
 
     struct bly_table table = {binding->layout};
     event->verdict = bly_decide_net(&table, &event->to);
+    /* The gateway judges it again, and reports it. */
+    if (!event->verdict.allowed && (binding->flags & BLY_BIND_AUDITS) &&
+        (binding->flags & BLY_BIND_STEERED) && event->verdict.rule != BLY_RULE_METADATA &&
+        (event->to.protocol == BLY_TCP || event->to.protocol == BLY_UDP))
+        return PASS;
     if (!event->verdict.allowed ||
         (event->operation == BLY_OP_CONNECT && is_reported(binding, event->verdict))) {
         /* A packet may be sent from an interrupt, when the current task is unrelated. */

@@ -153,3 +153,22 @@ def test_text_from_the_sandbox_is_escaped(root):
                                  r"""exec 2>/dev/null; : >"$(printf '\033[2J\n\377é.key')" """)
     assert receipt["denials"][0]["target"].endswith(r"/\x1b[2J\x0a\xffé.key")
     assert "\x1b" not in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+def test_audit_mode_reports_the_policys_rules_and_keeps_the_baselines(root):
+    secret, kept, tool = root.file(".env"), root.file("Makefile"), root.program("tool")
+    outside = root.file("../shown/file")
+    root.host("git", "init", "-q")
+    files = {"write": ".", "read": "../shown", "readonly": "Makefile",
+             "deny": ["**/.env", ".git/config"]}
+    calls = [("read", secret), ("write", kept), ("exec", tool)]
+    with root.probe("-p", root.policy(files=files)) as box:
+        assert [box(*call) for call in calls] == ["EACCES"] * 3
+    with root.probe("-p", root.policy(mode="audit", files=files)) as box:
+        assert [box(*call) for call in calls] == ["ok"] * 3
+        assert (box("write", outside), box("write", ".git/config")) == ("EROFS", "EROFS")
+        assert box("create", ".git/commondir") == "EACCES"
+    excused = {(event["operation"], event["target"]) for event in box.events
+               if event["verdict"] == "would-deny"}
+    assert excused >= {(call, str(path)) for call, path in calls}
+    assert f"would deny read {secret}" in box.stderr

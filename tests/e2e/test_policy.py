@@ -25,7 +25,7 @@ def checked(user, content):
     ("files: {}\nfiles: {}\n", "policy.yaml:2:1: the key 'files' is repeated"),
     ("version: 2\n", "version '2' is unknown"),
     ("tests: []\n", "'tests' is not supported yet"),
-    ("mode: audit\n", "not supported yet"),
+    ("substrate: runc\n", "not supported yet"),
     ("use: [python]\n", "not supported yet"),
     ("level: critical\n", "microVM"),
     ("net: {allow: [169.254.169.254]}\n", "cloud metadata"),

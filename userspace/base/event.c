@@ -16,7 +16,10 @@ const char *event_kind_name(enum event_kind kind)
 
 const char *verdict_name(enum verdict verdict)
 {
-    return verdict == VERDICT_ALLOW ? "allow" : "deny";
+    static const char *const names[] = {
+        [VERDICT_ALLOW] = "allow", [VERDICT_DENY] = "deny", [VERDICT_WOULD_DENY] = "would-deny"};
+
+    return names[verdict];
 }
 
 json_t *json_text(const char *text)

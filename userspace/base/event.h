@@ -20,6 +20,7 @@ enum event_kind {
 enum verdict {
     VERDICT_ALLOW,
     VERDICT_DENY,
+    VERDICT_WOULD_DENY, /* the rules refuse it, and audit mode let it through */
 };
 
 /* The strings are borrowed for the length of the call that delivers the event. */

@@ -49,7 +49,8 @@ static int tally(struct journal *journal, const struct event *event)
 
     journal->denial_count++;
     VEC_EACH (denial, &journal->denials) {
-        if (same_text(denial->event.target, event->target) &&
+        if (denial->event.verdict == event->verdict &&
+            same_text(denial->event.target, event->target) &&
             same_text(denial->event.operation, event->operation) &&
             same_text(denial->event.rule, event->rule)) {
             denial->count++;
@@ -74,7 +75,7 @@ void journal_deliver(void *context, const struct event *event)
         console_note(journal->console, event);
     if (traffic_count(journal->arena, &journal->traffic, event) < 0)
         journal->lost++;
-    if (event->verdict == VERDICT_DENY && tally(journal, event) < 0)
+    if (event->verdict != VERDICT_ALLOW && tally(journal, event) < 0)
         journal->lost++;
 }
 
@@ -89,9 +90,9 @@ void journal_summarise(const struct journal *journal)
 
         if (denial->count > 1)
             snprintf(times, sizeof(times), ", %" PRIu64 " times", denial->count);
-        say("denied %s %s (%s%s)%s%s", event->operation ?: event_kind_name(event->kind),
-            event->target, event->rule, times, event->remedy ? "; remedy: " : "",
-            event->remedy ?: "");
+        say("%s %s %s (%s%s)%s%s", event->verdict == VERDICT_DENY ? "denied" : "would deny",
+            event->operation ?: event_kind_name(event->kind), event->target, event->rule, times,
+            event->remedy ? "; remedy: " : "", event->remedy ?: "");
         shown += denial->count;
     }
     if (journal->denial_count > shown)

@@ -32,6 +32,9 @@ int traffic_count(struct arena *arena, struct traffic *traffic, const struct eve
 {
     bool succeeded = event->verdict == VERDICT_ALLOW && !event->error;
 
+    /* What came of it is an event of its own. */
+    if (event->verdict == VERDICT_WOULD_DENY)
+        return 0;
     if (event->kind == EVENT_SECRET)
         return add_one(arena, &traffic->secrets, event->target);
     if (event->kind == EVENT_DNS || event->kind == EVENT_HTTP)

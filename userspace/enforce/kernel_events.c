@@ -95,6 +95,8 @@ static bool deliver(const struct kernel_events *events, const struct bly_event *
 
     if (!event.target)
         return false;
+    if (record->excused)
+        event.verdict = VERDICT_WOULD_DENY;
     if (record->pid)
         event.program = arena_strndup(&arena, record->program, sizeof(record->program));
     if (!record->verdict.allowed)

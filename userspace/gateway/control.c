@@ -93,6 +93,7 @@ static int start(struct gateway *gateway, struct parcel *request)
     TRY(read_secrets(gateway, json_object_get(json, "secrets")));
     TRY(copy_member(&gateway->arena, json, "upload_rule", &gateway->upload_rule));
     gateway->upload_left = json_integer_value(json_object_get(json, "upload"));
+    gateway->audits = json_is_true(json_object_get(json, "audits"));
     return confine();
 }
 

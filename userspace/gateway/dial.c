@@ -259,12 +259,12 @@ static void name_resolved(struct dial *dial)
         char address[DESTINATION_TEXT_SIZE];
 
         to.address = name->answer->addresses[i];
-        struct ruling ruling = egress_decide_resolved(&dial->gateway->egress, name->text, &to);
+        destination_format(&to, address);
+        struct ruling ruling = route_decide_resolved(dial->gateway, name, &to, address);
         if (ruling.allowed) {
             add_attempt(dial, to);
             continue;
         }
-        destination_format(&to, address);
         refusal_deny(&refusal, ruling, address, "the name resolves to %s", address);
     }
     /* A proxy may choose any of the addresses, so then all of them must pass. */

@@ -1,6 +1,7 @@
 #include "gateway/dns.h"
 
 #include "base/text.h"
+#include "gateway/audit.h"
 #include "gateway/names.h"
 #include "gateway/report.h"
 #include "synthetic.h"
@@ -24,7 +25,9 @@ static enum dns_code look_up(struct gateway *gateway, const struct dns_question 
         return DNS_OK;
     }
     if (question->is_host)
-        ruling = egress_decide_lookup(&gateway->egress, question->name);
+        ruling = audit_ruling(
+            gateway, egress_decide_lookup(&gateway->egress, question->name),
+            (struct subject){question->name, NULL, EVENT_DNS, "resolve", question->name});
     if (!ruling.allowed) {
         refusal_deny(&refusal, ruling, question->name, "the policy does not allow this name");
         return refuse(gateway, question->name, &refusal);

@@ -43,6 +43,7 @@ struct gateway {
     struct arena arena;       /* what lasts as long as the process */
     struct arena rules_arena; /* what an update replaces */
     struct egress egress;
+    bool audits;
 
     uint64_t upload_left;
     const char *upload_rule; /* null without a budget */

@@ -146,6 +146,20 @@ void report_allowed(struct gateway *gateway, enum event_kind kind, const char *o
             &(struct event){.kind = kind, .operation = operation, .target = target, .rule = rule});
 }
 
+void report_excused(struct gateway *gateway, enum event_kind kind, const char *operation,
+                    const char *target, struct ruling ruling)
+{
+    char remedy[TARGET_SIZE];
+
+    suggest(remedy, target);
+    enqueue(gateway->reporter, &(struct event){.kind = kind,
+                                               .verdict = VERDICT_WOULD_DENY,
+                                               .operation = operation,
+                                               .target = target,
+                                               .rule = ruling.rule,
+                                               .remedy = ruling.remedy ? ruling.remedy : remedy});
+}
+
 void report_refusal(struct gateway *gateway, enum event_kind kind, const char *operation,
                     const char *target, const struct refusal *refusal)
 {

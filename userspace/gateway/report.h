@@ -31,5 +31,7 @@ void report_close(struct gateway *gateway);
 
 void report_allowed(struct gateway *gateway, enum event_kind kind, const char *operation,
                     const char *target, const char *rule);
+void report_excused(struct gateway *gateway, enum event_kind kind, const char *operation,
+                    const char *target, struct ruling ruling);
 void report_refusal(struct gateway *gateway, enum event_kind kind, const char *operation,
                     const char *target, const struct refusal *refusal);

@@ -1,8 +1,10 @@
 #include "gateway/request.h"
 
 #include "base/text.h"
+#include "gateway/audit.h"
 #include "gateway/secret.h"
 #include "gateway/upstream.h"
+#include "policy/url_path.h"
 
 #define FORWARD_TO "x-forward-to"
 
@@ -110,6 +112,10 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
         return false;
     }
     struct ruling ruling = egress_decide_request(&gateway->egress, asked);
+    if (!ruling.allowed && url_path_is_plain(asked->path))
+        ruling = audit_ruling(
+            gateway, ruling,
+            (struct subject){asked->name, NULL, EVENT_HTTP, "request", exchange->shown});
     if (!ruling.allowed)
         refusal_deny(refusal, ruling, exchange->shown, "the policy does not allow this request");
     else if (gateway_is_spent(gateway))

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "gateway/audit.h"
 #include "policy/address.h"
 #include "synthetic.h"
 
@@ -28,18 +29,38 @@ void route_report(struct gateway *gateway, const struct route *route, const stru
     report_refusal(gateway, EVENT_CONNECT, "connect", target, refusal);
 }
 
-struct ruling route_decide(const struct gateway *gateway, const struct route *route)
+/* `target` is for the event, if audit mode lets a refused route through; or null for none. */
+static struct ruling decide(struct gateway *gateway, const struct route *route, const char *target)
 {
+    struct subject subject = {.kind = EVENT_CONNECT, .operation = "connect", .target = target};
     const union bly_address *address = &route->to.address;
 
     /* Loopback is never steered here. If it were, it would be the host's that we dialled. */
     if (!route->name &&
         (bly_synthetic_place(address) < BLY_SYNTHETIC_COUNT || bly_is_loopback(address)))
         return (struct ruling){.rule = EGRESS_DEFAULT, .remedy = "connect to a name"};
-    if (!route->name)
-        return egress_decide_address(&gateway->egress, &route->to);
-    return egress_decide_connect(&gateway->egress, route->name->text, route->to.port,
-                                 route->to.protocol);
+    if (!route->name) {
+        subject.address = address;
+        return audit_ruling(gateway, egress_decide_address(&gateway->egress, &route->to), subject);
+    }
+    subject.name = route->name->text;
+    return audit_ruling(
+        gateway,
+        egress_decide_connect(&gateway->egress, subject.name, route->to.port, route->to.protocol),
+        subject);
+}
+
+struct ruling route_decide(struct gateway *gateway, const struct route *route)
+{
+    return decide(gateway, route, NULL);
+}
+
+struct ruling route_decide_resolved(struct gateway *gateway, const struct name *name,
+                                    const struct bly_destination *to, const char *target)
+{
+    return audit_ruling(
+        gateway, egress_decide_resolved(&gateway->egress, name->text, to),
+        (struct subject){name->text, &to->address, EVENT_CONNECT, "connect", target});
 }
 
 static void deny(struct gateway *gateway, const struct route *route, struct ruling ruling,
@@ -55,8 +76,10 @@ static void deny(struct gateway *gateway, const struct route *route, struct ruli
 
 struct ruling route_admit(struct gateway *gateway, const struct route *route)
 {
-    struct ruling ruling = route_decide(gateway, route);
+    char target[TARGET_SIZE];
 
+    route_format(route, target);
+    struct ruling ruling = decide(gateway, route, target);
     if (!ruling.allowed)
         deny(gateway, route, ruling, "the policy does not allow this destination");
     return ruling;
@@ -72,7 +95,7 @@ bool route_review(struct gateway *gateway, const struct route *route)
         return false;
     }
     if (ruling.allowed && route->name && !route->proxied)
-        ruling = egress_decide_resolved(&gateway->egress, route->name->text, &route->to);
+        ruling = route_decide_resolved(gateway, route->name, &route->to, NULL);
     if (!ruling.allowed)
         deny(gateway, route, ruling, "an update of the policy ended this connection");
     return ruling.allowed;

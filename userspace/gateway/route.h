@@ -18,8 +18,12 @@ struct route route_from(const struct gateway *gateway, const struct bly_destinat
 void route_format(const struct route *route, char text[TARGET_SIZE]);
 
 /* Judges what the sandbox asked for. route_admit() also reports a refusal. */
-struct ruling route_decide(const struct gateway *gateway, const struct route *route);
+struct ruling route_decide(struct gateway *gateway, const struct route *route);
 struct ruling route_admit(struct gateway *gateway, const struct route *route);
+
+/* Judges an address that a name resolves to. `target` is as in `struct subject`. */
+struct ruling route_decide_resolved(struct gateway *gateway, const struct name *name,
+                                    const struct bly_destination *to, const char *target);
 
 /* Whether the present rules still allow a route that is connected. A refusal is reported. */
 bool route_review(struct gateway *gateway, const struct route *route);

@@ -33,8 +33,6 @@ int plan_for_host(struct plan *plan, const struct host *host)
         .disk = policy_value(policy, SETTING_DISK),
         .timeout = policy_value(policy, SETTING_TIMEOUT),
     };
-    if (!host->bpf_lsm)
-        plan->watched = plan->resolved.git_watched;
     TRY(plan_mounts(plan));
     return plan_holds(plan);
 }

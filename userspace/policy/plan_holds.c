@@ -1,6 +1,7 @@
 /* Says for each rule, limit and promise what holds it here, and what is left open. */
 #include "policy/plan.h"
 
+#define AUDITED "in audit mode it is reported and not enforced"
 #define NO_CGROUP_REMEDY "run as root, or in a delegated cgroup (systemd-run --user --scope)"
 
 static const char *file_enforcer(const struct host *host)
@@ -19,9 +20,16 @@ static int add_hold(struct plan *plan, struct hold hold)
 
 static const char *proxy_limit(const struct plan *plan)
 {
-    if (!plan->resolved.network.proxy || plan->egress.rules.count == 0)
+    if (!plan->resolved.network.proxy ||
+        (plan->egress.rules.count == 0 && !policy_audits(plan->policy)))
         return NULL;
     return "HTTPS_PROXY resolves names again, and may reach another address than the one judged";
+}
+
+static bool is_audited(const struct plan *plan, const struct rule *rule)
+{
+    return policy_audits(plan->policy) && rule->origin.layer != LAYER_BASELINE &&
+           (rule->kind == RULE_NET_DENY || (rule_restricts(rule->kind) && plan->host->bpf_lsm));
 }
 
 int plan_hold_rule(struct plan *plan, const struct rule *rule)
@@ -46,6 +54,8 @@ int plan_hold_rule(struct plan *plan, const struct rule *rule)
     VEC_EACH (gap, &plan->resolved.gaps)
         if (gap->rule == hold.rule && !(gap->without_lsm && host->bpf_lsm))
             hold.limit = gap->limit;
+    if (is_audited(plan, rule))
+        hold.limit = AUDITED;
     return add_hold(plan, hold);
 }
 
@@ -125,6 +135,19 @@ static int hold_gateway(struct plan *plan)
     return add_hold(plan, setting_hold(plan, SETTING_UPLOAD, "gateway"));
 }
 
+static int hold_mode(struct plan *plan)
+{
+    struct hold mode =
+        setting_hold(plan, SETTING_MODE, plan->host->bpf_lsm ? "bpf-lsm, gateway" : "gateway");
+
+    mode.limit = plan->host->bpf_lsm
+                     ? "audit mode lets through what the rules refuse; mounts and the metadata "
+                       "block still hold"
+                     : "audit mode lets through what network rules refuse; without BPF-LSM, file "
+                       "and exec rules still hold and are not reported";
+    return policy_audits(plan->policy) ? add_hold(plan, mode) : 0;
+}
+
 static int hold_promise(struct plan *plan, const char *label, const char *text,
                         const char *enforcer, const char *limit)
 {
@@ -150,10 +173,13 @@ static int hold_baseline(struct plan *plan)
     const struct host *host = plan->host;
     const char *files = file_enforcer(host);
     struct hold system = setting_hold(plan, SETTING_EXEC_SYSTEM, files);
+    bool audits = policy_audits(plan->policy);
 
     if (!host->bpf_lsm && !policy_value(plan->policy, SETTING_EXEC_SYSTEM))
         system.limit = "without BPF-LSM a program inside a library folder can still be run "
                        "through the dynamic loader";
+    if (host->bpf_lsm && audits)
+        system.limit = AUDITED;
     TRY(add_hold(plan, system));
     TRY(hold_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
                      "namespaces, seccomp", NULL));
@@ -164,7 +190,14 @@ static int hold_baseline(struct plan *plan)
     TRY(hold_promise(plan, "baseline:sockets", "no socket or pipe of the host without write", files,
                      socket_limit(host)));
     TRY(hold_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
-                     host->bpf_net ? "namespace, cgroup-bpf" : "namespace", proxy_limit(plan)));
+                     host->bpf_net ? "namespace, cgroup-bpf" : "namespace",
+                     proxy_limit(plan)
+                         ?: audits ? "in audit mode only the metadata block holds"
+                                   : NULL));
+    if (!host->bpf_lsm && plan->resolved.writable.count)
+        TRY(hold_promise(
+            plan, "baseline:setuid", "nothing that it writes is setuid or setgid", "seccomp",
+            "a writable file that is setuid already can be changed through a shared mapping"));
     if (policy_needs_gateway(plan->policy))
         TRY(hold_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
                          host->landlock ? "seccomp, landlock" : "seccomp",
@@ -199,6 +232,7 @@ static int list_unobserved(struct plan *plan)
 
 int plan_holds(struct plan *plan)
 {
+    TRY(hold_mode(plan));
     VEC_EACH (rule, &plan->policy->rules)
         if (is_worth_listing(plan, rule))
             TRY(plan_hold_rule(plan, rule));

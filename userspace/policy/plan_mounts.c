@@ -7,12 +7,14 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/compile.h"
 #include "policy/decide.h"
 #include "policy/plan.h"
 
 struct planner {
     struct plan *plan;
-    bool lsm;
+    struct bly_table table;
+    bool restricts; /* mounts hold the table's deny and readonly rules */
     path_rules points;
     VEC(size_t) around; /* the mounts that hold the current point, outermost first */
 };
@@ -57,7 +59,7 @@ static bool must_stay(const struct bly_table *table, const char *path)
 static bool allows(const struct planner *planner, const struct bly_match *match,
                    enum bly_effect wanted)
 {
-    return planner->lsm ? match->found.rule[wanted] : bly_decide(match, wanted).allowed;
+    return planner->restricts ? bly_decide(match, wanted).allowed : match->found.rule[wanted];
 }
 
 static int plan_host_point(struct planner *planner, const struct path_rule *point,
@@ -68,7 +70,7 @@ static int plan_host_point(struct planner *planner, const struct path_rule *poin
     mount.kind = MOUNT_HOST;
     mount.idmap = caller_is_root(plan->caller) && !is_system_path(mount.path);
     /* A noexec mount would refuse first, and leave no event. */
-    if (planner->lsm && (!point->hooks || mount.load))
+    if (plan->host->bpf_lsm && (!point->hooks || mount.load))
         mount.load = mount.exec = true;
     mount.exec |= point->loader && mount.load;
 
@@ -76,8 +78,8 @@ static int plan_host_point(struct planner *planner, const struct path_rule *poin
                 mount.load == around->load && mount.exec == around->exec &&
                 (mount.idmap == around->idmap || point->place == PLACE_NONE);
     /* A mount point cannot be renamed. */
-    bool pin = !planner->lsm && around->write && S_ISDIR(point->type) &&
-               must_stay(&plan->table, mount.path);
+    bool pin = planner->restricts && around->write && S_ISDIR(point->type) &&
+               must_stay(&planner->table, mount.path);
     return same && !pin ? 0 : add_mount(planner, mount);
 }
 
@@ -103,7 +105,7 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
 static int plan_point(struct planner *planner, const struct path_rule *point)
 {
     const struct mount *around = mount_around(planner, point->path);
-    struct walk walk = walk_path(&planner->plan->table, point->path);
+    struct walk walk = walk_path(&planner->table, point->path);
     struct bly_match match = walk_result(&walk);
     struct mount mount = {
         .path = point->path,
@@ -120,7 +122,7 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
 
     if (around->kind == MOUNT_MASK || around->kind == MOUNT_LINK || (of_host && !point->type))
         return 0;
-    if (!planner->lsm && (of_host || point->place != PLACE_NONE) && !S_ISLNK(point->type) &&
+    if (planner->restricts && (of_host || point->place != PLACE_NONE) && !S_ISLNK(point->type) &&
         point->place != PLACE_SHELL && (point->hidden || !bly_decide(&match, BLY_READ).allowed)) {
         mount.kind = MOUNT_MASK;
         return add_mount(planner, mount);
@@ -164,9 +166,9 @@ static int gather_points(struct planner *planner)
     VEC_EACH (rule, &plan->resolved.paths)
         if (!rule->pattern)
             TRY(VEC_PUSH(plan->arena, &planner->points, *rule));
-    if (!planner->lsm) {
+    if (planner->restricts) {
         ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
-        TRY(resolve_masks(plan->arena, &plan->resolved, &plan->table,
+        TRY(resolve_masks(plan->arena, &plan->resolved, &planner->table,
                           plan->host->landlock < LANDLOCK_ABI_SOCKETS, &planner->points));
         TRY(add_ancestors(planner));
     }
@@ -199,10 +201,32 @@ static int list_folders_to_make(struct plan *plan)
     return 0;
 }
 
+/*
+ * In audit mode the kernel programs let through what the user's rules refuse, and such a rule
+ * can hide one of the baseline's on the same path. So mounts hold the baseline's too.
+ */
+static int keep_baseline_restrictions(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    uint16_t first = policy_first_baseline_rule(plan->policy);
+    path_rules kept = {0};
+
+    VEC_EACH (rule, &plan->resolved.paths)
+        if (!(rule->effects & EFFECTS_RESTRICT) || rule->rule >= first)
+            TRY(VEC_PUSH(plan->arena, &kept, *rule));
+    planner->restricts = true;
+    return compile(plan->arena, &kept, NULL, &planner->table);
+}
+
 int plan_mounts(struct plan *plan)
 {
-    struct planner planner = {.plan = plan, .lsm = plan->host->bpf_lsm};
+    struct planner planner = {
+        .plan = plan, .table = plan->table, .restricts = !plan->host->bpf_lsm};
 
+    if (plan->host->bpf_lsm && policy_audits(plan->policy))
+        TRY(keep_baseline_restrictions(&planner));
+    if (planner.restricts)
+        plan->watched = plan->resolved.git_watched;
     TRY(gather_points(&planner));
     for (size_t index = 0; index < planner.points.count;) {
         struct path_rule point = take_point(&planner.points, &index);

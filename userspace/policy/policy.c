@@ -147,7 +147,7 @@ bool policy_needs_gateway(const struct policy *policy)
     VEC_EACH (rule, &policy->rules)
         if (rule->kind == RULE_NET_ALLOW)
             return true;
-    return policy->secrets.count > 0 || policy->published.count > 0;
+    return policy_audits(policy) || policy->secrets.count > 0 || policy->published.count > 0;
 }
 
 /* Refuses spellings that would be taken literally, and so protect or grant nothing. */
@@ -203,4 +203,12 @@ const struct rule *policy_rule(const struct policy *policy, unsigned number)
     if (number < BLY_RULE_FIRST || number - BLY_RULE_FIRST >= policy->rules.count)
         return NULL;
     return &policy->rules.at[number - BLY_RULE_FIRST];
+}
+
+uint16_t policy_first_baseline_rule(const struct policy *policy)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule->origin.layer == LAYER_BASELINE)
+            return policy_rule_number(policy, rule);
+    return BLY_RULE_FIRST;
 }

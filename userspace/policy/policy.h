@@ -53,7 +53,7 @@ enum level {
 enum setting_id {
     SETTING_LEVEL,
     SETTING_STRICT,
-    SETTING_MODE,
+    SETTING_MODE, /* 1 for audit */
     SETTING_SUBSTRATE,
     SETTING_EXEC_SYSTEM,
     SETTING_EXEC_WRITABLE,
@@ -101,6 +101,11 @@ static inline uint64_t policy_value(const struct policy *policy, enum setting_id
     return policy->settings[id].value;
 }
 
+static inline bool policy_audits(const struct policy *policy)
+{
+    return policy_value(policy, SETTING_MODE);
+}
+
 /* Each checks the text, which must outlive the policy. Callers add where it came from. */
 int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin);
 int policy_add_variable(struct policy *policy, struct variable variable);
@@ -124,6 +129,9 @@ static inline uint16_t policy_rule_number(const struct policy *policy, const str
 {
     return BLY_RULE_FIRST + (rule - policy->rules.at);
 }
+
+/* Every file and exec rule that the user wrote has a lower number. */
+uint16_t policy_first_baseline_rule(const struct policy *policy);
 
 /* The key under which a policy file has it, such as "files.deny" or "limits.memory". */
 const char *rule_kind_key(enum rule_kind kind);

@@ -53,25 +53,22 @@ int parse_level(const char *text, uint64_t *value)
     return 0;
 }
 
-static int parse_only(const char *text, const char *what, const char *only, const char *later,
-                      uint64_t *value)
-{
-    if (is_word(text, later))
-        return fail(ENOTSUP, "the %s %s is not supported yet; use %s", what, text, only);
-    if (!is_word(text, only))
-        return fail(EINVAL, "'%s' is not a %s; use %s", text, what, only);
-    *value = 0;
-    return 0;
-}
-
 int parse_mode(const char *text, uint64_t *value)
 {
-    return parse_only(text, "mode", "enforce", "audit", value);
+    if (!is_word(text, "enforce audit"))
+        return fail(EINVAL, "'%s' is not a mode; use enforce or audit", text);
+    *value = is_word(text, "audit");
+    return 0;
 }
 
 int parse_substrate(const char *text, uint64_t *value)
 {
-    return parse_only(text, "substrate", "native", "runc gvisor", value);
+    if (is_word(text, "runc gvisor"))
+        return fail(ENOTSUP, "the substrate %s is not supported yet; use native", text);
+    if (!is_word(text, "native"))
+        return fail(EINVAL, "'%s' is not a substrate; use native", text);
+    *value = 0;
+    return 0;
 }
 
 /* Reads a decimal number and its unit at *cursor. The units end with one whose scale is 0. */

@@ -73,10 +73,12 @@ static int prepare_binding(struct sandbox *sandbox)
     const struct plan *plan = sandbox->plan;
     uint32_t flags = BLY_BIND_NET | BLY_BIND_STEERED | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
                      (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
+                     (policy_audits(plan->policy) ? BLY_BIND_AUDITS : 0) |
                      (sandbox->report_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
 
     TRY(binding_prepare(&sandbox->machine->programs, sandbox->cgroup.fds[CGROUP_UNIFIED],
                         &plan->table, flags, &sandbox->binding));
+    sandbox->binding.entry.first_baseline_rule = policy_first_baseline_rule(plan->policy);
     pins_unlock(&sandbox->machine->state);
     return kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink);
 }

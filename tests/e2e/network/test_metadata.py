@@ -24,6 +24,9 @@ NAMES = list(ZONE)
 ZONE["app.example.test"] = ["192.0.2.11"]
 EVERYTHING = ["0.0.0.0/0", "::/0", "udp://0.0.0.0/0", "udp://::/0", "169.254.0.0/16"]
 EVERYTHING += ["*.example.test", "udp://*.example.test:80"]
+WIDE_OPEN = pytest.mark.parametrize(
+    "policy", [{"net": {"allow": EVERYTHING}}, {"mode": "audit"}], ids=["listed", "audit"]
+)
 
 KNOCK = """
 import sys
@@ -56,12 +59,13 @@ def cloud():
             world.close()
 
 
-def test_no_address_rule_name_or_wrapping_reaches_metadata(cloud, caller):
+@WIDE_OPEN
+def test_no_address_rule_name_or_wrapping_reaches_metadata(cloud, caller, policy):
     seen = Seen(cloud)
     targets = [*SPELLINGS, *NAMES]
     done = Box(cloud, caller).python(
         KNOCK,
-        policy={"net": {"allow": EVERYTHING}},
+        policy=policy,
         prelude=CONNECT,
         arguments=[*targets, "192.0.2.12"],
     )
@@ -70,7 +74,8 @@ def test_no_address_rule_name_or_wrapping_reaches_metadata(cloud, caller):
     assert {event["rule"] for event in done.denials()} == {"metadata"}
 
 
-def test_no_redirect_or_forward_reaches_metadata(cloud, caller):
+@WIDE_OPEN
+def test_no_redirect_or_forward_reaches_metadata(cloud, caller, policy):
     seen = Seen(cloud)
     done = Box(cloud, caller).sh(
         """
@@ -80,17 +85,10 @@ def test_no_redirect_or_forward_reaches_metadata(cloud, caller):
         done
         """,
         *("--secret", "TOKEN@*.example.test"),
-        policy={"net": {"allow": EVERYTHING}},
+        policy=policy,
     )
     assert done.lines == ["refused", "403"] * 2
     assert len(seen("web")) == 2 and not seen("tcp")
-
-
-def test_audit_mode_is_refused_and_so_reaches_nothing(cloud, user):
-    seen = Seen(cloud)
-    options = {"prelude": CONNECT, "arguments": SPELLINGS, "status": 125}
-    done = Box(cloud, user).python(KNOCK, policy={"mode": "audit"}, **options)
-    assert not done.stdout and not seen("tcp") and not seen("udp")
 
 
 def test_a_secret_and_an_update_work_under_bpf_lsm_and_file_rules_stay(cloud, root):
