@@ -110,6 +110,13 @@ def test_why_answers_for_the_hosts_file_where_a_private_folder_hides_it(user):
         assert user.why(*question)["verdict"] == "allow"
 
 
+def test_a_lone_double_star_denies_in_every_grant_and_spares_the_system(user):
+    flags = ["--read", user.file("../elsewhere/file").parent]
+    assert user.why(*flags, "read", "../elsewhere/file")["verdict"] == "allow"
+    assert user.why(*flags, "--deny", "**", "read", "../elsewhere/file")["verdict"] == "deny"
+    assert user.why(*flags, "--deny", "**", "read", "/usr/bin/env")["verdict"] == "allow"
+
+
 def test_the_most_rules_work_and_one_more_is_refused(caller):
     names = [f"**/secret-{number}.*" if number % 2 else f"d{number % 50}/file-{number}"
              for number in range(9998)]

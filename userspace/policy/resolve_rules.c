@@ -58,7 +58,11 @@ static int locate_target(struct target *target)
         const char *slash = memrchr(text, '/', star - text), *start = slash ? slash + 1 : text;
 
         TRY(tidy_pattern(resolver->arena, start, &target->pattern));
-        target->floats = target->pattern && text_after(text, "**");
+        target->floats = text_after(text, "**");
+        /* Alone it would mean this folder, but a restriction that starts so applies in every grant.
+         */
+        if (target->floats && !target->pattern && rule_restricts(target->rule.kind))
+            target->pattern = "**/*";
         NEED(text = arena_strndup(resolver->arena, text, start - text));
     }
     const char *path = absolute_path(resolver->arena, resolver->caller, text);

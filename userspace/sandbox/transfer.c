@@ -222,7 +222,9 @@ int transfer_in(struct sandbox *sandbox, const char *source)
         to.name = path_name(source);
         NEED(to.path = path_join(plan->arena, WORKSPACE, to.name));
     } else if (!S_ISDIR(location.type)) {
-        return fail(ENOENT, "--in %s: there is no such file or folder", source);
+        return fail(ENOENT, "--in %s: %s", source,
+                    location.type ? "it is neither a regular file nor a folder"
+                                  : "there is no such file or folder");
     }
     return copy_entry(&copier, from, to, 0);
 }
