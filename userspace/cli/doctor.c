@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/holds.h"
 #include "cli/verbs.h"
-#include "sandbox/native.h"
+#include "sandbox/sandbox.h"
 
 #define NO_CGROUP                                                                                  \
     "rlimits stand in; run bailey with sudo, or in a delegated cgroup (systemd-run --user "        \
@@ -24,7 +24,7 @@ static int try_sandbox(struct plan *plan, struct machine *machine, bool with_gat
     int result = sandbox_init(&sandbox, NULL);
 
     if (result == 0)
-        result = sandbox_create(&sandbox, plan, machine, &native_substrate);
+        result = sandbox_create(&sandbox, plan, machine);
     if (result == 0 && with_gateway)
         result = sandbox_start_gateway(&sandbox);
     TRY(sandbox_destroy(&sandbox));

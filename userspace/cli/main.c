@@ -29,6 +29,8 @@ static const struct verb verbs[] = {
      "follow the events of a running sandbox, or of all", "events --json"},
     {"update", "", verb_update, OPTIONS_UPDATE, "ID", "add network rules to a running sandbox",
      "update 3f9a --allow example.com"},
+    {"hook", "", verb_hook, OPTIONS_POLICY | OPTIONS_HOOK, "",
+     "bind a policy to a container, as an OCI hook", "hook -p /etc/bailey/container.yaml"},
     {"unpin", "", verb_unpin, OPTIONS_QUERY, "", "remove bailey's programs from the kernel",
      "unpin"},
 };

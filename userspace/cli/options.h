@@ -12,6 +12,7 @@ enum option_group {
     OPTIONS_QUERY = 4,
     OPTIONS_EVENTS = 8,
     OPTIONS_UPDATE = 16,
+    OPTIONS_HOOK = 32,
 };
 
 struct options {

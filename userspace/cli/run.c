@@ -12,7 +12,7 @@
 #include "policy/decide.h"
 #include "policy/explain.h"
 #include "sandbox/exit_codes.h"
-#include "sandbox/native.h"
+#include "sandbox/image.h"
 #include "sandbox/transfer.h"
 
 struct run {
@@ -59,6 +59,7 @@ static int make_plan(struct run *run)
     TRY(sandboxes_sweep(&run->machine));
     request.state_folder = run->machine.state.path;
     memcpy(request.outputs, run->options->outputs, sizeof(request.outputs));
+    TRY(image_prepare(&run->options->policy, run->caller, &request.image));
     TRY(plan_compile(&run->options->policy, run->caller, &request, &run->plan));
     TRY(open_outputs(run));
     TRY(machine_probe(run->arena, &run->machine));
@@ -137,7 +138,7 @@ static int run_task(struct run *run)
     }
     TRY(catch_signals(run));
     run->sandbox.report_allowed = run->journal.audit >= 0;
-    TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine, &native_substrate));
+    TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine));
     TRY(plan_accept(&run->plan));
     holds_warn(&run->plan);
     TRY(sandbox_claim(&run->sandbox, &(struct claim){.input = run->options->input}));

@@ -10,4 +10,5 @@ int verb_policy_why(struct options *options, const struct caller *caller);
 int verb_ps(struct options *options, const struct caller *caller);
 int verb_events(struct options *options, const struct caller *caller);
 int verb_update(struct options *options, const struct caller *caller);
+int verb_hook(struct options *options, const struct caller *caller);
 int verb_unpin(struct options *options, const struct caller *caller);

@@ -187,7 +187,9 @@ static bool receive(struct listener *listener, int fd)
     struct datagram ends = {endpoint_destination(&client, BLY_UDP),
                             endpoint_destination(&server, BLY_UDP)};
     /* A reply to any other address would be steered back to us, and could go round for ever. */
-    if (message.msg_controllen > 0 && bly_is_loopback(&ends.client.address))
+    if (message.msg_controllen > 0 &&
+        (bly_is_loopback(&ends.client.address) ||
+         bly_synthetic_place(&ends.client.address) == BLY_SYNTHETIC_GUEST))
         deliver(listener, &ends, (struct blob){data, got});
     return true;
 }

@@ -22,6 +22,9 @@ static int list_lines(struct arena *arena, const struct policy *policy, strings 
             TRY(add_line(
                 arena, lines,
                 arena_printf(arena, "%s %" PRIu64, setting_key(id), policy_value(policy, id))));
+    if (policy->settings[SETTING_IMAGE].text)
+        TRY(add_line(arena, lines,
+                     arena_printf(arena, "image %s", policy->settings[SETTING_IMAGE].text)));
     VEC_EACH (secret, &policy->secrets)
         VEC_EACH (host, &secret->to)
             TRY(add_line(arena, lines,

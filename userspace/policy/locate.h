@@ -26,5 +26,8 @@ struct link_filter {
 int locate(struct arena *arena, const char *path, const struct link_filter *filter,
            struct location *out);
 
+/* The same in the tree whose root is the host's folder `root`. Paths are as seen from inside. */
+int locate_below(struct arena *arena, const char *root, const char *path, struct location *out);
+
 /* The type of what `folder/name` leads to, or 0. */
 mode_t type_at(const char *folder, const char *name);

@@ -10,6 +10,7 @@
 EMBED(baseline_policy, "policy/baseline.yaml")
 EMBED(low_policy, "policy/levels/low.yaml")
 EMBED(medium_policy, "policy/levels/medium.yaml")
+EMBED(high_policy, "policy/levels/high.yaml")
 
 static int read_policy(struct policy *policy, const char *path, struct blob *text)
 {
@@ -46,6 +47,7 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
     policy->rules = own.rules;
     policy->secrets = own.secrets;
     policy->written_rules = own.written_rules;
+    policy->sections |= own.sections;
 
     VEC_EACH (use, &uses) {
         const char *used = *folder ? path_join(policy->arena, folder, *use) : *use;
@@ -68,12 +70,12 @@ int policy_merge_file(struct policy *policy, const char *path)
 
 int policy_merge_baseline(struct policy *policy)
 {
+    const struct blob levels[] = {low_policy(), medium_policy(), high_policy()};
     strings uses = {0};
 
     TRY(policy_set(policy, SETTING_LEVEL, "medium",
                    (struct origin){LAYER_BASELINE, "baseline:level"}));
-    bool low = policy_value(policy, SETTING_LEVEL) == LEVEL_LOW;
     TRY(policy_parse(policy, "baseline", baseline_policy(), LAYER_BASELINE, &uses));
-    return policy_parse(policy, "level", low ? low_policy() : medium_policy(), LAYER_BASELINE,
-                        &uses);
+    return policy_parse(policy, "level", levels[policy_value(policy, SETTING_LEVEL)],
+                        LAYER_BASELINE, &uses);
 }

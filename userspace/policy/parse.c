@@ -185,10 +185,11 @@ typedef VEC(struct key) key_list;
 static int list_keys(struct arena *arena, key_list *keys)
 {
     static const struct key fixed[] = {
-        {"version", read_version, 0},  {"use", read_uses, 0},    {"files", read_section, 0},
-        {"exec", read_section, 0},     {"net", read_section, 0}, {"limits", read_section, 0},
-        {"baseline", read_section, 0}, {"env", read_env, 0},     {"image", NULL, 0},
-        {"secrets", read_secrets, 0},  {"tests", NULL, 0},
+        {"version", read_version, 0},           {"use", read_uses, 0},
+        {"files", read_section, SECTION_FILES}, {"exec", read_section, SECTION_EXEC},
+        {"net", read_section, SECTION_NET},     {"limits", read_section, 0},
+        {"baseline", read_section, 0},          {"env", read_env, 0},
+        {"secrets", read_secrets, 0},           {"tests", NULL, 0},
     };
 
     ARRAY_EACH (key, fixed)
@@ -244,6 +245,8 @@ static int read_section(struct parser *parser, const struct key *key, const stru
         return at(parser, value,
                   fail(EINVAL, "%s needs keys, each followed by a colon and a space",
                        *key->path ? key->path : "a policy"));
+    if (parser->layer != LAYER_BASELINE)
+        parser->policy->sections |= key->id;
     TRY(list_keys(&scratch, &keys));
     for (const struct node *written = value->first; written; written = written->next)
         TRY(read_key(parser, &keys, key->path, written));

@@ -30,6 +30,13 @@ const char *rule_kind_key(enum rule_kind kind)
     return keys[kind];
 }
 
+const char *substrate_name(enum substrate_id id)
+{
+    static const char *const names[SUBSTRATE_COUNT] = {"native", "runc", "gvisor"};
+
+    return names[id];
+}
+
 static const struct {
     const char *key;
     int (*parse)(const char *text, uint64_t *value);
@@ -38,6 +45,7 @@ static const struct {
     [SETTING_STRICT] = {"strict", parse_boolean},
     [SETTING_MODE] = {"mode", parse_mode},
     [SETTING_SUBSTRATE] = {"substrate", parse_substrate},
+    [SETTING_IMAGE] = {"image", parse_image},
     [SETTING_EXEC_SYSTEM] = {"exec.system", parse_boolean},
     [SETTING_EXEC_WRITABLE] = {"baseline.writable_programs", parse_boolean},
     [SETTING_MEMORY] = {"limits.memory", parse_memory},
@@ -182,6 +190,13 @@ static int check_path(const char *text)
     return 0;
 }
 
+static enum section section_of(enum rule_kind kind)
+{
+    if (rule_is_net(kind))
+        return SECTION_NET;
+    return kind == RULE_EXEC_ALLOW || kind == RULE_EXEC_DENY ? SECTION_EXEC : SECTION_FILES;
+}
+
 int policy_add_rule(struct policy *policy, struct rule rule)
 {
     struct address_rule address;
@@ -192,8 +207,10 @@ int policy_add_rule(struct policy *policy, struct rule rule)
         TRY(address_rule_parse(rule.text, rule.kind == RULE_NET_ALLOW, &address));
     else if (rule.origin.layer != LAYER_BASELINE)
         TRY(check_path(rule.text));
-    if (rule.origin.layer != LAYER_BASELINE)
+    if (rule.origin.layer != LAYER_BASELINE) {
         TRY(count_written(policy));
+        policy->sections |= section_of(rule.kind);
+    }
     TRY(VEC_PUSH(policy->arena, &policy->rules, rule));
     return policy_rule_number(policy, &policy->rules.at[policy->rules.count - 1]);
 }

@@ -48,6 +48,21 @@ struct rule {
 enum level {
     LEVEL_LOW,
     LEVEL_MEDIUM,
+    LEVEL_HIGH,
+};
+
+enum substrate_id {
+    SUBSTRATE_NATIVE,
+    SUBSTRATE_RUNC,
+    SUBSTRATE_GVISOR,
+    SUBSTRATE_COUNT,
+};
+
+/* The parts of a policy that a container, which has no baseline, gets only if they are written. */
+enum section {
+    SECTION_FILES = 1,
+    SECTION_EXEC = 2,
+    SECTION_NET = 4,
 };
 
 enum setting_id {
@@ -55,6 +70,7 @@ enum setting_id {
     SETTING_STRICT,
     SETTING_MODE, /* 1 for audit */
     SETTING_SUBSTRATE,
+    SETTING_IMAGE, /* its text is the path */
     SETTING_EXEC_SYSTEM,
     SETTING_EXEC_WRITABLE,
     SETTING_MEMORY,  /* bytes; 0 is half of the host's */
@@ -93,7 +109,8 @@ struct policy {
     VEC(struct variable) variables;
     VEC(struct secret_rule) secrets;
     publications published;
-    strings files; /* the policy files that were read */
+    strings files;     /* the policy files that were read */
+    unsigned sections; /* those that the user wrote, even if empty */
 };
 
 static inline uint64_t policy_value(const struct policy *policy, enum setting_id id)
@@ -105,6 +122,13 @@ static inline bool policy_audits(const struct policy *policy)
 {
     return policy_value(policy, SETTING_MODE);
 }
+
+static inline enum substrate_id policy_substrate(const struct policy *policy)
+{
+    return policy_value(policy, SETTING_SUBSTRATE);
+}
+
+const char *substrate_name(enum substrate_id id);
 
 /* Each checks the text, which must outlive the policy. Callers add where it came from. */
 int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin);

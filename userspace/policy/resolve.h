@@ -20,10 +20,17 @@ enum output {
     OUTPUT_COUNT,
 };
 
+/* A tree that takes the place of the host's system. */
+struct image {
+    const char *root; /* null for none */
+    strings variables;
+};
+
 /* What a run adds to its policy. Any member may be null. */
 struct request {
     const char *command;
     const char *state_folder;
+    struct image image;
     const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
     bool opens_tls;                    /* plan_compile() sets it */
 };

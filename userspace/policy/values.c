@@ -41,15 +41,12 @@ int parse_boolean(const char *text, uint64_t *value)
 
 int parse_level(const char *text, uint64_t *value)
 {
-    if (is_word(text, "high"))
-        return fail(ENOTSUP, "the level high needs the gvisor substrate, which is not supported "
-                             "yet; the levels are low and medium");
     if (is_word(text, "critical"))
-        return fail(ENOTSUP, "the level critical needs a kernel of its own, in a microVM, which "
-                             "is not supported yet");
-    if (!is_word(text, "low medium"))
-        return fail(EINVAL, "'%s' is not a level; use low or medium", text);
-    *value = is_word(text, "low") ? LEVEL_LOW : LEVEL_MEDIUM;
+        return fail(ENOTSUP, "the level critical needs a kernel of its own, in a microVM, and "
+                             "bailey has no such substrate; high, on gVisor, is the strongest");
+    if (!is_word(text, "low medium high"))
+        return fail(EINVAL, "'%s' is not a level; use low, medium or high", text);
+    *value = is_word(text, "low") ? LEVEL_LOW : is_word(text, "high") ? LEVEL_HIGH : LEVEL_MEDIUM;
     return 0;
 }
 
@@ -63,11 +60,20 @@ int parse_mode(const char *text, uint64_t *value)
 
 int parse_substrate(const char *text, uint64_t *value)
 {
-    if (is_word(text, "runc gvisor"))
-        return fail(ENOTSUP, "the substrate %s is not supported yet; use native", text);
-    if (!is_word(text, "native"))
-        return fail(EINVAL, "'%s' is not a substrate; use native", text);
-    *value = 0;
+    for (int id = 0; id < SUBSTRATE_COUNT; id++) {
+        if (is_word(text, substrate_name(id))) {
+            *value = id;
+            return 0;
+        }
+    }
+    return fail(EINVAL, "'%s' is not a substrate; use native, runc or gvisor", text);
+}
+
+int parse_image(const char *text, uint64_t *value)
+{
+    if (!*text)
+        return fail(EINVAL, "the image's path is empty");
+    *value = 1;
     return 0;
 }
 

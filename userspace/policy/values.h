@@ -6,6 +6,7 @@
 int parse_boolean(const char *text, uint64_t *value);
 int parse_level(const char *text, uint64_t *value);
 int parse_mode(const char *text, uint64_t *value);
+int parse_image(const char *text, uint64_t *value);
 int parse_substrate(const char *text, uint64_t *value);
 
 /* In bytes. K, M, G and T are powers of 1024, in either case, with or without B or iB. */

@@ -25,6 +25,7 @@ void network_init(struct network *network, const char *sandbox, const struct eve
                                 .gateway = HELPER_NONE,
                                 .porter = HELPER_NONE,
                                 .secrets = HELPER_NONE,
+                                .inlet = -1,
                                 .events = -1};
 }
 
@@ -154,8 +155,8 @@ int network_attach(struct network *network, pid_t process)
     SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
     if (inside < 0)
         return fail_errno("cannot open the sandbox's network namespace");
-    return porter_start(inside, network->gateway.socket, &network->plan->policy->published,
-                        network->plan->caller, &network->porter);
+    return porter_start(inside, network->gateway.socket, network->inlet,
+                        &network->plan->policy->published, network->plan->caller, &network->porter);
 }
 
 static int send_sources(struct network *network, int to_gateway)
@@ -242,6 +243,7 @@ int network_stop(struct network *network)
 
     fd_close(&network->gateway.socket);
     fd_close(&network->porter.socket);
+    fd_close(&network->inlet);
     while (network->events >= 0 && TEMP_FAILURE_RETRY(poll(&events, 1, STOP_MILLISECONDS)) > 0 &&
            relay_some(network))
         continue;

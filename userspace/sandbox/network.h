@@ -10,6 +10,7 @@ struct network {
     struct plan *plan;
     const struct event_sink *sink;
     struct helper gateway, porter, secrets;
+    int inlet;           /* see porter_start() */
     bool deferred;       /* a command may have run before the gateway starts */
     struct stat program; /* the gateway's, from before that */
     bool started;        /* a gateway is started only once: its budget and its CA die with it */

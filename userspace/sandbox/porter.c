@@ -15,6 +15,7 @@
 enum {
     KEPT_NAMESPACE,
     KEPT_GATEWAY,
+    KEPT_INLET,
     KEPT_LISTENERS
 };
 
@@ -130,11 +131,11 @@ static void close_listeners(struct porter *porter)
         fd_close(&porter->kept[--porter->kept_count]);
 }
 
-int porter_start(int network_namespace, int gateway, const publications *published,
+int porter_start(int network_namespace, int gateway, int inlet, const publications *published,
                  const struct caller *caller, struct helper *out)
 {
     SCOPED(close_listeners)
-    struct porter porter = {published, {network_namespace, gateway}, KEPT_LISTENERS, -1};
+    struct porter porter = {published, {network_namespace, gateway, inlet}, KEPT_LISTENERS, -1};
     SCOPED_PARCEL answer = {0};
 
     VEC_EACH (publication, published)

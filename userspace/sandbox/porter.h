@@ -8,6 +8,10 @@
 #include "policy/publish.h"
 #include "sandbox/helper.h"
 
-/* `gateway` is the gateway's control socket, which the caller must not use meanwhile. */
-int porter_start(int network_namespace, int gateway, const publications *published,
+/*
+ * `gateway` is the gateway's control socket, which the caller must not use meanwhile. Where the
+ * sandbox has a network stack of its own, `inlet` leads to its init, which then makes the inner
+ * connections; otherwise it is -1.
+ */
+int porter_start(int network_namespace, int gateway, int inlet, const publications *published,
                  const struct caller *caller, struct helper *out);

@@ -9,6 +9,7 @@
 
 #include "base/path.h"
 #include "sandbox/init_link.h"
+#include "sandbox/native.h"
 #include "sandbox/transfer.h"
 
 int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
@@ -83,9 +84,12 @@ static int prepare_binding(struct sandbox *sandbox)
     return kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink);
 }
 
-int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine,
-                   const struct substrate *substrate)
+int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
 {
+    const struct substrate *substrate = &native_substrate;
+
+    if (policy_substrate(plan->policy) != SUBSTRATE_NATIVE)
+        return fail(ENOTSUP, "that substrate is not supported yet");
     sandbox->plan = plan;
     sandbox->machine = machine;
     sandbox->identity = identity_choose(plan->caller, sandbox->id);

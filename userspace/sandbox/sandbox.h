@@ -83,8 +83,7 @@ struct result {
 int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink);
 
 /* Builds every boundary and starts the init. It may add limits to the plan, so check that after. */
-int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine,
-                   const struct substrate *substrate);
+int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine);
 int sandbox_claim(struct sandbox *sandbox, const struct claim *claim);
 
 /* Runs a command until it ends or the plan's timeout passes. None of its processes outlives it. */
