@@ -51,7 +51,7 @@ embedding = $(foreach kind,obj sanitized fuzzing,$(BUILD)/$(kind)/userspace/$(1)
 $(call embedding,policy/merge): $(wildcard policy/*.yaml policy/levels/*.yaml)
 $(call embedding,enforce/programs): $(BPF_OBJECTS) $(BUILD)/bpf_version.h
 $(call embedding,enforce/confine): $(FILTERS)
-$(call embedding,sandbox/native): $(BUILD)/init/bailey-init
+$(call embedding,sandbox/enclosure): $(BUILD)/init/bailey-init
 
 # BTF needs -g. The rest of the debugging data is dropped, and no path of the build is kept.
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)

@@ -12,9 +12,20 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 GUEST = os.environ.get("BAILEY_GUEST")
+SUBSTRATE = os.environ.get("BAILEY_TEST_SUBSTRATE", "native")
+GVISOR = SUBSTRATE == "gvisor"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ORDINARY_UID = 61234
 PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed
+
+# Stands in for bailey, so that no test has to know which substrate it is on.
+ON_SUBSTRATE = """#!/bin/sh
+case "$1 $2" in
+run*) shift; exec {0} run --substrate {1} "$@" ;;
+"policy check") shift 2; exec {0} policy check --substrate {1} "$@" ;;
+*) exec {0} "$@" ;;
+esac
+"""
 
 
 def wait_until(condition):
@@ -181,7 +192,7 @@ class Caller:
 
     @property
     def lsm(self):
-        return self.has("bpf-lsm")
+        return self.has("bpf-lsm") and not GVISOR
 
     def either(self, lsm, mounts):
         """What is expected with BPF-LSM, and with mounts and Landlock."""
@@ -202,3 +213,7 @@ def install_programs(folder):
     build = REPOSITORY / "build"
     for program in [*build.glob("bailey*"), build / "tests/probe", build / "tests/bound"]:
         shutil.copy(program, folder)
+    if SUBSTRATE != "native":
+        (folder / "bailey").rename(folder / "plain")
+        (folder / "bailey").write_text(ON_SUBSTRATE.format(folder / "plain", SUBSTRATE))
+        (folder / "bailey").chmod(0o755)

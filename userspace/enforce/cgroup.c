@@ -1,6 +1,7 @@
 #include "enforce/cgroup.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "base/text.h"
 
 #define CPU_PERIOD 100000 /* microseconds */
+#define PIDS_MAX 4194304  /* the most that the kernel takes */
 #define REMOVE_TRIES 2000
 #define FILEID_KERNFS 0xfe
 
@@ -54,19 +56,25 @@ static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
     return result == -ENOENT ? 0 : result;
 }
 
-static int set_limits(const struct cgroup *cgroup, const struct limits *limits)
+static int set_limits(const struct cgroup *cgroup, const struct limits *limits, uint64_t own_pids)
 {
     int pids = folder_of(cgroup, CONTROLLER_PIDS), cpu = folder_of(cgroup, CONTROLLER_CPU);
 
     if (folder_of(cgroup, CONTROLLER_MEMORY) >= 0)
         TRY(limit_memory(cgroup, limits->memory));
-    /* One more, for the init. */
     if (pids >= 0)
-        TRY(write_number(pids, "pids.max", limits->pids + 1));
+        TRY(write_number(pids, "pids.max", MIN(limits->pids + own_pids, PIDS_MAX)));
     if (cpu >= 0 && limits->cpus)
         TRY(write_number(cpu, cgroup->on_unified[CONTROLLER_CPU] ? "cpu.max" : "cpu.cfs_quota_us",
                          limits->cpus * CPU_PERIOD / 1000));
     return 0;
+}
+
+int cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, uint64_t own_pids)
+{
+    int result = set_limits(cgroup, limits, own_pids);
+
+    return result < 0 ? fail_within(result, "cannot set the sandbox's limits") : 0;
 }
 
 int cgroup_create(struct cgroup *cgroup, const struct limits *limits)
@@ -88,8 +96,7 @@ int cgroup_create(struct cgroup *cgroup, const struct limits *limits)
         if (cgroup->joins[index] < 0)
             return fail_errno("cannot open %s/tasks", path);
     }
-    int result = set_limits(cgroup, limits);
-    return result < 0 ? fail_within(result, "cannot set the sandbox's limits") : 0;
+    return limits ? cgroup_limit(cgroup, limits, 1) : 0;
 }
 
 /* A thread that moves itself is spared a global lock, which takes milliseconds to get. */

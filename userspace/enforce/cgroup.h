@@ -28,7 +28,12 @@ struct usage {
 /* Chooses the paths, so that they can be recorded before anything is made. */
 int cgroup_name(struct arena *arena, const struct hierarchy *hierarchy, const char *id,
                 const struct limits *limits, struct cgroup *out);
+
+/* The limits allow one process more, for the init. With null they are left to cgroup_limit(). */
 int cgroup_create(struct cgroup *cgroup, const struct limits *limits);
+
+/* `own_pids` is how many of the host's processes and threads are not the command's. */
+int cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, uint64_t own_pids);
 
 /* Moves the calling process, which has one thread, into the v1 cgroups. */
 int cgroup_join_v1(const struct cgroup *cgroup);

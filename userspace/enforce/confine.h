@@ -1,7 +1,13 @@
 /* What a process gives up for good before it becomes the sandbox's init. */
 #pragma once
 
+#include "init/restrict.h"
 #include "policy/plan.h"
 
 /* Resource limits, capabilities, new privileges, Landlock where it is planned, system calls. */
 int confine_self(const struct plan *plan);
+
+/* The parts, for an init that a runtime starts and that confines itself. */
+size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURCE_LIMITS_MAX]);
+struct blob confine_filter(const struct plan *plan);
+int confine_drop_capabilities(void);

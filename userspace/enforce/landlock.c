@@ -54,11 +54,11 @@ static uint64_t access_for(const struct mount *mount)
     return access;
 }
 
-static int allow(int ruleset, const char *path, uint64_t access)
+static int allow(int ruleset, int root, const char *path, uint64_t access)
 {
     if (!access)
         return 0;
-    SCOPED_FD fd = open_exact(AT_FDCWD, path, O_PATH);
+    SCOPED_FD fd = open_exact(root, path[1] ? path + 1 : ".", O_PATH);
     struct landlock_path_beneath_attr rule = {.allowed_access = access, .parent_fd = fd};
 
     /* What cannot be reached needs no right. */
@@ -70,7 +70,7 @@ static int allow(int ruleset, const char *path, uint64_t access)
     return 0;
 }
 
-int landlock_apply(const struct plan *plan)
+int landlock_build(const struct plan *plan, const char *root_path)
 {
     int abi = plan->host->landlock;
     struct ruleset_attributes attributes = {.handled_fs = handled_by(abi),
@@ -80,10 +80,28 @@ int landlock_apply(const struct plan *plan)
 
     if (ruleset < 0)
         return fail_errno("cannot make a Landlock ruleset");
+    SCOPED_FD root = open_exact(AT_FDCWD, root_path, O_PATH | O_DIRECTORY);
+    TRY(root);
     /* The root is the sandbox's own, and holds only what may be read. */
-    TRY(allow(ruleset, "/", ACCESS_READ));
+    TRY(allow(ruleset, root, "/", ACCESS_READ));
     VEC_EACH (mount, &plan->mounts)
-        TRY(allow(ruleset, mount->path, access_for(mount) & attributes.handled_fs));
+        TRY(allow(ruleset, root, mount->path, access_for(mount) & attributes.handled_fs));
+    return fd_take(&ruleset);
+}
+
+uint64_t landlock_proc_access(const struct plan *plan)
+{
+    VEC_EACH (mount, &plan->mounts)
+        if (mount->kind == MOUNT_PROC)
+            return access_for(mount) & handled_by(plan->host->landlock);
+    return 0;
+}
+
+int landlock_apply(const struct plan *plan)
+{
+    SCOPED_FD ruleset = landlock_build(plan, "/");
+
+    TRY(ruleset);
     if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
         return fail_errno("cannot enter the Landlock ruleset");
     return 0;

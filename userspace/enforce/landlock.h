@@ -6,5 +6,11 @@
 /* 0 if the kernel has no Landlock. */
 int landlock_abi(void);
 
+/* The ruleset for the plan's mounts, which have been made below `root_path`. */
+int landlock_build(const struct plan *plan, const char *root_path);
+
+/* The rights on /proc, for a sandbox whose /proc is mounted after the ruleset was built. */
+uint64_t landlock_proc_access(const struct plan *plan);
+
 /* Confines the calling process, which already has the plan's mounts as its root. */
 int landlock_apply(const struct plan *plan);

@@ -1,6 +1,8 @@
 #include "enforce/machine.h"
 
+#include <string.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
 
 #include "base/fd.h"
 #include "enforce/landlock.h"
@@ -38,6 +40,14 @@ static int probe_programs(struct arena *arena, struct machine *machine)
     return 0;
 }
 
+/* Root always may, so trying would say nothing about the sandbox's user. */
+static bool links_by_descriptor(void)
+{
+    struct utsname system;
+
+    return uname(&system) == 0 && strverscmp(system.release, "6.10") >= 0;
+}
+
 int machine_probe(struct arena *arena, struct machine *machine)
 {
     struct host *host = &machine->host;
@@ -47,6 +57,7 @@ int machine_probe(struct arena *arena, struct machine *machine)
         return fail_errno("cannot tell how much memory the host has");
     host->memory = (uint64_t)system.totalram * system.mem_unit;
     host->landlock = landlock_abi();
+    host->links_by_descriptor = links_by_descriptor();
     for (int controller = 0; controller < CONTROLLER_COUNT; controller++)
         host->controllers[controller] = machine->hierarchy.parents[controller];
     return probe_programs(arena, machine);

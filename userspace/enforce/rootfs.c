@@ -59,7 +59,7 @@ int rootfs_open_tree(const struct mount *mount, int idmap)
 {
     /* Flags are only ever added, so what the host has made read-only or noexec stays so. */
     struct mount_attr attributes = {.attr_set = attributes_of(mount)};
-    SCOPED_FD source = open_exact(AT_FDCWD, mount->path, O_PATH | O_NOFOLLOW);
+    SCOPED_FD source = open_exact(AT_FDCWD, mount->source ?: mount->path, O_PATH | O_NOFOLLOW);
     struct stat status;
 
     TRY(source);
@@ -138,6 +138,8 @@ static int new_tree(struct builder *builder, const struct mount *mount)
     case MOUNT_PROC:
         return new_filesystem("proc", (const char *[]){NULL},
                               mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
+    case MOUNT_CGROUP:
+        return new_filesystem("cgroup2", (const char *[]){NULL}, INERT | MOUNT_ATTR_RDONLY);
     case MOUNT_DEVPTS:
         /* All of a host's terminals come out of one allowance. */
         return new_filesystem(
@@ -239,28 +241,48 @@ static int seal(struct builder *builder)
     return 0;
 }
 
-/* The descriptors that it leaves open all close when the init is run. */
-int rootfs_enter(const struct plan *plan, const int *trees)
+/* Returns the new root, which it has mounted on `name` in `parent`. */
+static int build(struct arena *arena, const struct tree_plan *plan, int parent, const char *name)
 {
-    struct builder builder = {.arena = plan->arena};
+    struct builder builder = {.arena = arena};
 
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-        return fail_errno("cannot mount in the new namespace");
-    /* Absolute paths start below anything mounted on "/", so they still lead to the host's files.
-     */
     TRY(builder.root = new_shell(&builder));
-    if (move_mount(builder.root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+    if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return fail_errno("cannot mount the new root");
-
-    for (size_t i = 0; i < plan->mounts.count; i++) {
-        int result = add_mount(&builder, &plan->mounts.at[i], trees[i]);
+    for (size_t i = 0; i < plan->mounts->count; i++) {
+        const struct mount *mount = &plan->mounts->at[i];
+        int result = add_mount(&builder, mount, plan->trees ? plan->trees[i] : -1);
 
         if (result < 0)
-            return fail_within(result, "cannot mount %s", plan->mounts.at[i].path);
+            return fail_within(result, "cannot mount %s", mount->path);
     }
     TRY(seal(&builder));
-    if (fchdir(builder.root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
-        umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+    return builder.root;
+}
+
+/* The descriptors that it leaves open all close when the next program is run. */
+int rootfs_enter(struct arena *arena, const struct tree_plan *plan)
+{
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail_errno("cannot mount in the new namespace");
+    /* Absolute paths start below anything mounted on "/", so they still lead to host files. */
+    int root = build(arena, plan, AT_FDCWD, "/");
+    TRY(root);
+    if (plan->inner)
+        TRY(build(arena, plan->inner, root, plan->inner_path + 1));
+    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
+        chdir("/") < 0)
         return fail_errno("cannot enter the new root");
+    return 0;
+}
+
+int rootfs_mirror(const char *source, const char *target)
+{
+    SCOPED_FD tree =
+        copy_tree(AT_FDCWD, source, (struct mount_attr){.attr_set = MOUNT_ATTR_RDONLY});
+
+    TRY(tree);
+    if (move_mount(tree, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return fail_errno("cannot mount %s", target);
     return 0;
 }

@@ -9,8 +9,15 @@
  */
 int rootfs_open_tree(const struct mount *mount, int idmap);
 
-/*
- * Makes the mounts and moves the calling process into them. It must have a mount namespace of its
- * own. `trees` has, for each mount, a tree that was opened beforehand, or -1.
- */
-int rootfs_enter(const struct plan *plan, const int *trees);
+struct tree_plan {
+    const mounts *mounts;
+    const int *trees; /* for each mount, a tree that was opened beforehand or -1; may be null */
+    const struct tree_plan *inner; /* a second root, to build on a folder of this one; or null */
+    const char *inner_path;
+};
+
+/* Makes the mounts and moves the calling process, which has its own mount namespace, into them. */
+int rootfs_enter(struct arena *arena, const struct tree_plan *plan);
+
+/* Shows one folder at a second path, read-only. */
+int rootfs_mirror(const char *source, const char *target);

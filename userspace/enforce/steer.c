@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 
-#include <libmnl/libmnl.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
@@ -13,10 +12,10 @@
 #include <sys/ioctl.h>
 
 #include "base/fd.h"
+#include "enforce/netlink.h"
 #include "policy/endpoint.h"
 #include "synthetic.h"
 
-#define LOOPBACK_INDEX 1
 #define TABLE "bailey"
 #define CHAIN "steer"
 #define MANGLE_PRIORITY (-150)
@@ -24,59 +23,14 @@
 /* The sandbox cannot bind a port this low, so no server of its own collides with ours. */
 #define GATEWAY_PORT 1
 
-struct batch {
-    _Alignas(struct nlmsghdr) char bytes[2048];
-    struct nlmsghdr *last;
-    unsigned answers; /* that the kernel owes */
-    bool ipv4;
-};
-
-static void *begin_message(struct batch *batch, uint16_t type, uint16_t flags, size_t header_size)
-{
-    void *at = batch->last ? mnl_nlmsg_get_payload_tail(batch->last) : batch->bytes;
-
-    batch->last = mnl_nlmsg_put_header(at);
-    batch->last->nlmsg_type = type;
-    batch->last->nlmsg_flags = NLM_F_REQUEST | flags;
-    batch->answers += !!(flags & NLM_F_ACK);
-    return mnl_nlmsg_put_extra_header(batch->last, header_size);
-}
-
-static int send_batch(const struct batch *batch, int bus)
-{
-    struct mnl_socket *socket = mnl_socket_open2(bus, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    size_t size = (char *)mnl_nlmsg_get_payload_tail(batch->last) - batch->bytes;
-    _Alignas(struct nlmsghdr) char answer[4096];
-
-    if (!socket)
-        return negative_errno();
-    /* The kernel does the work within the send, so its answers are waiting. */
-    int result = mnl_socket_sendto(socket, batch->bytes, size) < 0 ? negative_errno() : 0;
-    for (unsigned i = 0; i < batch->answers && result == 0; i++) {
-        ssize_t got = mnl_socket_recvfrom(socket, answer, sizeof(answer));
-
-        if (got < 0 || mnl_cb_run(answer, got, 0, 0, NULL, NULL) < 0)
-            result = negative_errno();
-    }
-    mnl_socket_close(socket);
-    return result;
-}
-
-static struct blob bytes_of(const union bly_address *address)
-{
-    size_t size = bly_is_ipv4(address) ? 4 : 16;
-
-    return (struct blob){(const char *)address->byte + 16 - size, size};
-}
-
 /* With AI_ADDRCONFIG, getaddrinfo() takes a family to be absent if it has only 127.0.0.1 or ::1. */
 static void add_address(struct batch *batch)
 {
     union bly_address address = batch->ipv4 ? bly_from_ipv4(htonl(INADDR_LOOPBACK + 1))
                                             : bly_synthetic(BLY_SYNTHETIC_GATEWAY, false);
-    struct blob bytes = bytes_of(&address);
+    struct blob bytes = address_bytes(&address);
     struct ifaddrmsg *message =
-        begin_message(batch, RTM_NEWADDR, NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
+        batch_begin(batch, RTM_NEWADDR, NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
 
     *message = (struct ifaddrmsg){.ifa_family = batch->ipv4 ? AF_INET : AF_INET6,
                                   .ifa_prefixlen = bytes.size * 8,
@@ -90,9 +44,9 @@ static void add_address(struct batch *batch)
 static void add_route(struct batch *batch)
 {
     union bly_address source = address_loopback(batch->ipv4);
-    struct blob bytes = bytes_of(&source);
+    struct blob bytes = address_bytes(&source);
     struct rtmsg *message =
-        begin_message(batch, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
+        batch_begin(batch, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
 
     *message = (struct rtmsg){.rtm_family = batch->ipv4 ? AF_INET : AF_INET6,
                               .rtm_table = RT_TABLE_LOCAL,
@@ -105,8 +59,8 @@ static void add_route(struct batch *batch)
 
 static struct nlmsghdr *begin_nft(struct batch *batch, uint16_t type)
 {
-    struct nfgenmsg *message = begin_message(batch, NFNL_SUBSYS_NFTABLES << 8 | type,
-                                             NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
+    struct nfgenmsg *message = batch_begin(batch, NFNL_SUBSYS_NFTABLES << 8 | type,
+                                           NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
 
     message->nfgen_family = batch->ipv4 ? NFPROTO_IPV4 : NFPROTO_IPV6;
     return batch->last;
@@ -114,7 +68,7 @@ static struct nlmsghdr *begin_nft(struct batch *batch, uint16_t type)
 
 static void mark_batch(struct batch *batch, uint16_t type)
 {
-    struct nfgenmsg *message = begin_message(batch, type, 0, sizeof(*message));
+    struct nfgenmsg *message = batch_begin(batch, type, 0, sizeof(*message));
 
     message->res_id = htons(NFNL_SUBSYS_NFTABLES);
 }
@@ -152,7 +106,7 @@ static void add_rule(struct batch *batch)
 {
     const union bly_address loopback = address_loopback(batch->ipv4);
     const union bly_address gateway = bly_synthetic(BLY_SYNTHETIC_GATEWAY, batch->ipv4);
-    const struct blob own = {bytes_of(&loopback).data, batch->ipv4 ? 1 : 16};
+    const struct blob own = {address_bytes(&loopback).data, batch->ipv4 ? 1 : 16};
     const uint16_t port = htons(GATEWAY_PORT);
     const struct expression expressions[] = {
         {.name = "payload",
@@ -161,7 +115,10 @@ static void add_rule(struct batch *batch)
                      {NFTA_PAYLOAD_OFFSET, batch->ipv4 ? 16 : 24},
                      {NFTA_PAYLOAD_LEN, own.size}}},
         {"cmp", {{NFTA_CMP_SREG, NFT_REG_1}, {NFTA_CMP_OP, NFT_CMP_NEQ}}, NFTA_CMP_DATA, own},
-        {"immediate", {{NFTA_IMMEDIATE_DREG, NFT_REG_1}}, NFTA_IMMEDIATE_DATA, bytes_of(&gateway)},
+        {"immediate",
+         {{NFTA_IMMEDIATE_DREG, NFT_REG_1}},
+         NFTA_IMMEDIATE_DATA,
+         address_bytes(&gateway)},
         {"immediate",
          {{NFTA_IMMEDIATE_DREG, NFT_REG_2}},
          NFTA_IMMEDIATE_DATA,
@@ -198,7 +155,7 @@ static int redirect(bool ipv4)
     add_rule(&batch);
     mark_batch(&batch, NFNL_MSG_BATCH_END);
 
-    errno = -send_batch(&batch, NETLINK_NETFILTER);
+    errno = -batch_send(&batch, NETLINK_NETFILTER);
     return errno ? fail_errno("cannot redirect its traffic, which needs the kernel's nf_tables "
                               "and nft_tproxy")
                  : 0;
@@ -226,20 +183,25 @@ static int open_listener(bool ipv4, int type)
     return fd_take(&fd);
 }
 
-int steer(bool ipv4, int sockets[STEER_SOCKETS])
+int steer_claim_addresses(bool ipv4)
 {
     struct batch batch = {.ipv4 = ipv4};
+
+    add_address(&batch);
+    add_route(&batch);
+    errno = -batch_send(&batch, NETLINK_ROUTE);
+    if ((errno == EACCES || errno == EOPNOTSUPP) && !ipv4)
+        return fail(EAFNOSUPPORT, "IPv6 is turned off");
+    return errno && errno != EEXIST ? fail_errno("cannot add its route") : 0;
+}
+
+int steer(bool ipv4, int sockets[STEER_SOCKETS])
+{
     SCOPED_FD raw = socket(ipv4 ? AF_INET : AF_INET6, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 
     if (raw < 0)
         return fail_errno("cannot make a socket inside it");
-    add_address(&batch);
-    add_route(&batch);
-    errno = -send_batch(&batch, NETLINK_ROUTE);
-    if (errno == EACCES && !ipv4)
-        return fail(EAFNOSUPPORT, "IPv6 is turned off");
-    if (errno)
-        return fail_errno("cannot add its route");
+    TRY(steer_claim_addresses(ipv4));
     SCOPED_FD tcp = open_listener(ipv4, SOCK_STREAM);
     TRY(tcp);
     SCOPED_FD udp = open_listener(ipv4, SOCK_DGRAM);

@@ -16,6 +16,9 @@ enum steer_socket {
 /* Enters the namespace, and the user namespace that owns it if that is needed. */
 int steer_enter(int network_namespace);
 
+/* Makes every address of a family local, so that the kernel refuses what nothing listens for. */
+int steer_claim_addresses(bool ipv4);
+
 /*
  * Sets up one address family in the namespace of this process, which must be a sandbox's. It is
  * -EAFNOSUPPORT where the kernel has no IPv6.

@@ -4,20 +4,32 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "init/restrict.h"
+
 #define CHANNEL_FD 3
 #define CHANNEL_FDS_MAX 3
 #define CHANNEL_BYTES_MAX (8 << 20)
 
+/* Under a runtime the init is run from this folder and finds the channel there. Both then go. */
+#define DOOR "/.bailey"
+#define DOOR_INIT "/init"
+#define DOOR_CHANNEL "/channel"
+
 enum message_type {
     /* To the sandbox */
-    MESSAGE_MAPPED,        /* its user namespace has its ids */
+    MESSAGE_MAPPED,  /* its user namespace has its ids */
+    MESSAGE_CONFINE, /* a struct confinement and a seccomp filter; a Landlock ruleset, if any */
+    MESSAGE_INLET,   /* with a socket on which MESSAGE_CONNECT comes */
+    MESSAGE_CONNECT, /* with a socket to join to the port in the value; its first byte is an errno
+                      */
     MESSAGE_OPEN_TERMINAL, /* answered by MESSAGE_TERMINAL */
     MESSAGE_EXEC,          /* a struct exec_head and strings; a descriptor for each STREAM_PASSED */
     MESSAGE_SIGNAL,        /* the value is for the command; negated, for its process group */
     /* From the sandbox */
-    MESSAGE_READY,    /* with the workspace, open */
+    MESSAGE_LAUNCHED, /* from a runtime's keeper, with the channel, the workspace and a console */
+    MESSAGE_READY,    /* with the workspace, open, unless a keeper has sent it */
     MESSAGE_FAILED,   /* the bytes say what failed; the value is its errno, or 0 */
-    MESSAGE_TERMINAL, /* with the master side */
+    MESSAGE_TERMINAL, /* with the master side, unless the terminal is the console */
     MESSAGE_STARTED,
     MESSAGE_NOT_STARTED, /* the value is the errno of execve() */
     MESSAGE_STOPPED,
@@ -39,6 +51,14 @@ int channel_receive(int channel, struct message *out);
 
 /* Frees what was received, and closes its descriptors. */
 void message_release(struct message *message);
+
+struct confinement {
+    uint32_t uid, gid;
+    uint64_t proc_access; /* what the ruleset must still be told to allow in /proc */
+    uint64_t descriptors; /* the caller's soft limit, which a runtime does not pass on */
+    uint32_t umask, limit_count;
+    struct resource_limit limits[RESOURCE_LIMITS_MAX];
+};
 
 enum stream_source {
     STREAM_PASSED,

@@ -1,6 +1,9 @@
 /*
  * Process 1 of a sandbox. It is as confined as the commands that it starts and holds nothing of
  * the caller's. It reaps orphans and passes signals on. When it ends, the kernel ends the rest.
+ *
+ * With the argument "join" a runtime has started it, and it confines itself. With "keep" it is
+ * process 1 of the namespace around that runtime's processes, and only waits for them.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -15,10 +18,14 @@
 #include <unistd.h>
 
 #include "init/channel.h"
+#include "init/inlet.h"
+#include "init/join.h"
 
 struct init {
     pid_t command; /* 0 when none is running */
     int terminal;  /* the sandbox's side of the command's terminal, or -1 */
+    int console;   /* the one terminal that gVisor takes from the host, or -1 */
+    int inlet;     /* or -1 */
 };
 
 /* Why a command did not start, sent from the child. */
@@ -49,8 +56,12 @@ static void tell_with_fd(enum message_type type, int fd)
 /* The init leads the session, so that the command's group has a parent in it and can be stopped. */
 static void open_terminal(struct init *init)
 {
+    if (init->console >= 0) {
+        init->terminal = fcntl(init->console, F_DUPFD_CLOEXEC, 0);
+        tell((struct message){.type = MESSAGE_TERMINAL});
+        return;
+    }
     int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
-
     if (master >= 0 && unlockpt(master) == 0)
         init->terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (init->terminal < 0 || ioctl(init->terminal, TIOCSCTTY, 0) < 0)
@@ -170,6 +181,8 @@ static void on_message(struct init *init)
         on_exec_message(init, &message);
     else if (message.type == MESSAGE_OPEN_TERMINAL)
         open_terminal(init);
+    else if (message.type == MESSAGE_INLET && message.fd_count)
+        init->inlet = message.fds[--message.fd_count];
     else if (message.type == MESSAGE_SIGNAL && init->command)
         kill(message.value < 0 ? -init->command : init->command, abs(message.value));
     message_release(&message);
@@ -201,16 +214,42 @@ static void on_children(struct init *init, int signals)
     }
 }
 
-int main(void)
+static int keep(void)
 {
-    struct init init = {.terminal = -1};
+    while (waitpid(-1, NULL, __WALL) > 0)
+        ;
+    return 0;
+}
+
+static void join(struct init *init)
+{
+    if (join_supervisor(&init->console) < 0)
+        _exit(1);
+    const char *failed = join_confine();
+    if (failed) {
+        tell_failure(errno, failed);
+        _exit(1);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    struct init init = {.terminal = -1, .console = -1, .inlet = -1};
+    bool joins = argc > 1;
     sigset_t children, blocked;
 
+    if (joins && strcmp(argv[1], "keep") == 0)
+        return keep();
+    if (joins)
+        join(&init);
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     blocked = children;
     /* A child takes the terminal while it is still in the background. */
     sigaddset(&blocked, SIGTTOU);
+    /* Linux spares process 1 the signals that it does not catch, and gVisor does not. */
+    if (joins)
+        sigfillset(&blocked);
     signal(SIGCHLD, SIG_DFL);
     int signals = signalfd(-1, &children, SFD_CLOEXEC);
     /* Commands have this same user. Not being dumpable keeps them out of its memory and files. */
@@ -220,17 +259,21 @@ int main(void)
         tell_failure(errno, "the init cannot set itself up");
         return 1;
     }
-    tell_with_fd(MESSAGE_READY, open("/workspace", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    tell_with_fd(MESSAGE_READY,
+                 joins ? -1 : open("/workspace", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
     for (;;) {
         struct pollfd sources[] = {{.fd = CHANNEL_FD, .events = POLLIN},
-                                   {.fd = signals, .events = POLLIN}};
+                                   {.fd = signals, .events = POLLIN},
+                                   {.fd = init.inlet, .events = POLLIN}};
 
-        if (poll(sources, 2, -1) < 0 && errno != EINTR)
+        if (poll(sources, 3, -1) < 0 && errno != EINTR)
             return 1;
         if (sources[1].revents)
             on_children(&init, signals);
         if (sources[0].revents)
             on_message(&init);
+        if (sources[2].revents && !inlet_serve(init.inlet))
+            init.inlet = -1;
     }
 }

@@ -1,4 +1,4 @@
-/* What a host can enforce for this caller. enforce/probe.c finds it out. */
+/* What a host can enforce for this caller. enforce/machine.c finds it out. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +19,9 @@ struct host {
     bool bpf_net;
     const char *no_lsm; /* why not, and how to get it */
     const char *no_net;
-    int landlock; /* its ABI, or 0 */
+    int landlock;               /* its ABI, or 0 */
+    bool helpers_have_landlock; /* in a plan, where `landlock` is what the substrate can use */
+    bool links_by_descriptor;   /* without privilege, which gVisor's file server needs */
     bool controllers[CONTROLLER_COUNT];
     uint64_t memory; /* bytes */
 };

@@ -1,5 +1,6 @@
 #include "policy/plan.h"
 
+#include "base/path.h"
 #include "policy/compile.h"
 #include "policy/decide.h"
 
@@ -21,11 +22,36 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     return 0;
 }
 
+bool plan_is_runtimes_own(const struct plan *plan, const char *path)
+{
+    enum substrate_id substrate = policy_substrate(plan->policy);
+
+    if (substrate == SUBSTRATE_GVISOR && path_within(path, "/dev"))
+        return !path_within(path, "/dev/shm");
+    return substrate != SUBSTRATE_NATIVE && path_within(path, "/proc");
+}
+
+/* The host's LSMs do not see what a process does under gVisor. */
+static int fit_host(struct plan *plan, const struct host *host)
+{
+    struct host *fitted = arena_alloc(plan->arena, 1, sizeof(*fitted));
+
+    NEED(fitted);
+    *fitted = *host;
+    fitted->helpers_have_landlock = host->landlock;
+    if (policy_substrate(plan->policy) == SUBSTRATE_GVISOR) {
+        fitted->bpf_lsm = false;
+        fitted->landlock = 0;
+    }
+    plan->host = fitted;
+    return 0;
+}
+
 int plan_for_host(struct plan *plan, const struct host *host)
 {
     const struct policy *policy = plan->policy;
 
-    plan->host = host;
+    TRY(fit_host(plan, host));
     plan->limits = (struct limits){
         .memory = policy_value(policy, SETTING_MEMORY) ?: host->memory / 2,
         .cpus = policy_value(policy, SETTING_CPUS),

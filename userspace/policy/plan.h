@@ -6,13 +6,14 @@
 #include "policy/resolve.h"
 
 enum mount_kind {
-    MOUNT_HOST,    /* the host's file or folder of the same path */
+    MOUNT_HOST,    /* a file or folder of the host */
     MOUNT_MASK,    /* an empty file or folder that nobody may open */
     MOUNT_SCRATCH, /* a tmpfs */
     MOUNT_SUBDIR,  /* a folder in a tmpfs, with other rights */
     MOUNT_SHELL,
     MOUNT_PROC,
     MOUNT_DEVPTS,
+    MOUNT_CGROUP, /* the sandbox's own v2 cgroup, read-only */
     MOUNT_FILE,
     MOUNT_LINK,
 };
@@ -20,6 +21,7 @@ enum mount_kind {
 struct mount {
     enum mount_kind kind;
     const char *path;
+    const char *source;  /* of MOUNT_HOST, where that is not `path` */
     const char *content; /* of MOUNT_FILE, or the target of MOUNT_LINK */
     uint64_t size;       /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
     mode_t type;
@@ -83,6 +85,14 @@ int plan_hold_rule(struct plan *plan, const struct rule *rule);
 
 /* Fails if a rule that the user wrote is unsupported, or is partial under `strict`. */
 int plan_accept(const struct plan *plan);
+
+/* Whether the substrate's runtime supplies that path itself, so that no mount of ours is there. */
+bool plan_is_runtimes_own(const struct plan *plan, const char *path);
+
+static inline bool plan_uses_landlock(const struct plan *plan)
+{
+    return !plan->host->bpf_lsm && plan->host->landlock;
+}
 
 static inline bool hold_is_written(const struct hold *hold)
 {

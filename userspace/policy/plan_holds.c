@@ -2,7 +2,13 @@
 #include "policy/plan.h"
 
 #define AUDITED "in audit mode it is reported and not enforced"
+#define PRESENT_FILES "it covers only the files present at the start, until the host replaces one"
 #define NO_CGROUP_REMEDY "run as root, or in a delegated cgroup (systemd-run --user --scope)"
+
+static bool on_gvisor(const struct plan *plan)
+{
+    return policy_substrate(plan->policy) == SUBSTRATE_GVISOR;
+}
 
 static const char *file_enforcer(const struct host *host)
 {
@@ -32,6 +38,26 @@ static bool is_audited(const struct plan *plan, const struct rule *rule)
            (rule->kind == RULE_NET_DENY || (rule_restricts(rule->kind) && plan->host->bpf_lsm));
 }
 
+/* BPF-LSM needs no mount to restrict a path, but a grant always does. */
+static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rule)
+{
+    if (policy_substrate(plan->policy) == SUBSTRATE_NATIVE ||
+        rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan->host->bpf_lsm))
+        return false;
+    VEC_EACH (path, &plan->resolved.paths)
+        if (path->rule == policy_rule_number(plan->policy, rule) && path->effects &&
+            plan_is_runtimes_own(plan, path->path))
+            return true;
+    return false;
+}
+
+static const char *address_enforcer(const struct plan *plan)
+{
+    if (!plan->host->bpf_net)
+        return "gateway";
+    return on_gvisor(plan) ? "tc-bpf, gateway" : "cgroup-bpf, gateway";
+}
+
 int plan_hold_rule(struct plan *plan, const struct rule *rule)
 {
     const struct host *host = plan->host;
@@ -42,20 +68,23 @@ int plan_hold_rule(struct plan *plan, const struct rule *rule)
                         .enforcer = file_enforcer(host)};
 
     if (rule_is_net(rule->kind))
-        hold.enforcer =
-            host->bpf_net && !host_rule_is(rule->text) ? "cgroup-bpf, gateway" : "gateway";
+        hold.enforcer = host_rule_is(rule->text) ? "gateway" : address_enforcer(plan);
     if (rule->kind == RULE_NET_DENY && !host_rule_is(rule->text))
         hold.limit = proxy_limit(plan);
     if (rule_restricts(rule->kind))
         hold.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
     if (rule_restricts(rule->kind) && !host->bpf_lsm)
-        hold.limit = "without BPF-LSM it covers only the files present at the start, until the "
-                     "host replaces one";
+        hold.limit =
+            on_gvisor(plan) ? "under gVisor " PRESENT_FILES : "without BPF-LSM " PRESENT_FILES;
     VEC_EACH (gap, &plan->resolved.gaps)
         if (gap->rule == hold.rule && !(gap->without_lsm && host->bpf_lsm))
             hold.limit = gap->limit;
     if (is_audited(plan, rule))
         hold.limit = AUDITED;
+    if (needs_runtimes_mount(plan, rule)) {
+        hold.status = STATUS_UNSUPPORTED;
+        hold.limit = "the runtime supplies that folder itself; use the native substrate";
+    }
     return add_hold(plan, hold);
 }
 
@@ -102,6 +131,13 @@ static int hold_limits(struct plan *plan)
         pids.enforcer = "rlimit";
         pids.limit = "without a cgroup an rlimit bounds the count, and reaching it is not "
                      "reported; " NO_CGROUP_REMEDY;
+    }
+    if (on_gvisor(plan) && !has[CONTROLLER_MEMORY])
+        memory.limit = "without a cgroup it bounds the address space of each process, not their "
+                       "sum; " NO_CGROUP_REMEDY;
+    if (on_gvisor(plan)) {
+        pids.enforcer = "gvisor";
+        pids.limit = "gVisor bounds the count, and reaching it is not reported";
     }
     if (!has[CONTROLLER_CPU] && plan->limits.timeout) {
         cpus.enforcer = "rlimit";
@@ -158,50 +194,80 @@ static int hold_promise(struct plan *plan, const char *label, const char *text,
                                         .limit = limit});
 }
 
-static const char *socket_limit(const struct host *host)
+static const char *socket_limit(const struct plan *plan)
 {
+    const struct host *host = plan->host;
+
     if (host->bpf_lsm)
         return NULL;
+    if (on_gvisor(plan))
+        return "in a read-only grant, only the sockets that listen at the start are masked";
     if (host->landlock >= LANDLOCK_ABI_SOCKETS)
         return "a named pipe in a read-only grant below a writable folder can be written";
     return "in a read-only grant, only the sockets that listen at the start are masked, and a "
            "named pipe may be writable";
 }
 
-static int hold_baseline(struct plan *plan)
+static const char *files_limit(const struct plan *plan)
 {
     const struct host *host = plan->host;
-    const char *files = file_enforcer(host);
-    struct hold system = setting_hold(plan, SETTING_EXEC_SYSTEM, files);
-    bool audits = policy_audits(plan->policy);
+
+    if (on_gvisor(plan) && !host->links_by_descriptor)
+        return "under gVisor before Linux 6.10, hard links can be made only in /dev/shm, and a "
+               "program there can be run through the dynamic loader";
+    if (on_gvisor(plan) || host->bpf_lsm || host->landlock)
+        return NULL;
+    return "with neither BPF-LSM nor Landlock, mounts alone hold it";
+}
+
+static int hold_system_programs(struct plan *plan)
+{
+    const struct host *host = plan->host;
+    struct hold system = setting_hold(plan, SETTING_EXEC_SYSTEM, file_enforcer(host));
 
     if (!host->bpf_lsm && !policy_value(plan->policy, SETTING_EXEC_SYSTEM))
         system.limit = "without BPF-LSM a program inside a library folder can still be run "
                        "through the dynamic loader";
-    if (host->bpf_lsm && audits)
+    if (host->bpf_lsm && policy_audits(plan->policy))
         system.limit = AUDITED;
-    TRY(add_hold(plan, system));
-    TRY(hold_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
-                     "namespaces, seccomp", NULL));
-    TRY(hold_promise(plan, "baseline:files", "only granted paths are seen, changed and run", files,
-                     host->bpf_lsm || host->landlock
-                         ? NULL
-                         : "with neither BPF-LSM nor Landlock, mounts alone hold it"));
-    TRY(hold_promise(plan, "baseline:sockets", "no socket or pipe of the host without write", files,
-                     socket_limit(host)));
+    return add_hold(plan, system);
+}
+
+static int hold_network(struct plan *plan)
+{
+    bool landlock = plan->host->helpers_have_landlock;
+    const char *enforcer = on_gvisor(plan) ? "namespace, tc-bpf" : "namespace, cgroup-bpf";
+    const char *audited =
+        policy_audits(plan->policy) ? "in audit mode only the metadata block holds" : NULL;
+
     TRY(hold_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
-                     host->bpf_net ? "namespace, cgroup-bpf" : "namespace",
-                     proxy_limit(plan)
-                         ?: audits ? "in audit mode only the metadata block holds"
-                                   : NULL));
+                     plan->host->bpf_net ? enforcer : "namespace", proxy_limit(plan) ?: audited));
+    if (!policy_needs_gateway(plan->policy))
+        return 0;
+    return hold_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
+                        landlock ? "seccomp, landlock" : "seccomp",
+                        landlock ? NULL : "without Landlock it can read its user's files");
+}
+
+static int hold_baseline(struct plan *plan)
+{
+    static const char *const kernels[SUBSTRATE_COUNT] = {
+        "namespaces, seccomp", "runc, namespaces, seccomp", "gvisor, namespaces, seccomp"};
+    const struct host *host = plan->host;
+    const char *files = file_enforcer(host);
+
+    TRY(hold_system_programs(plan));
+    TRY(hold_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
+                     kernels[policy_substrate(plan->policy)], NULL));
+    TRY(hold_promise(plan, "baseline:files", "only granted paths are seen, changed and run", files,
+                     files_limit(plan)));
+    TRY(hold_promise(plan, "baseline:sockets", "no socket or pipe of the host without write", files,
+                     socket_limit(plan)));
+    TRY(hold_network(plan));
     if (!host->bpf_lsm && plan->resolved.writable.count)
         TRY(hold_promise(
             plan, "baseline:setuid", "nothing that it writes is setuid or setgid", "seccomp",
             "a writable file that is setuid already can be changed through a shared mapping"));
-    if (policy_needs_gateway(plan->policy))
-        TRY(hold_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
-                         host->landlock ? "seccomp, landlock" : "seccomp",
-                         host->landlock ? NULL : "without Landlock it can read its user's files"));
     if (!plan->resolved.git)
         return 0;
     return hold_promise(plan, "baseline:git-nested",

@@ -46,15 +46,16 @@ static int write_proc(pid_t pid, const char *file, const char *text)
     return file_write(AT_FDCWD, path, text);
 }
 
-int identity_map(pid_t pid, const struct caller *caller, struct identity identity)
+int identity_map(pid_t pid, const struct caller *caller, struct identity inside,
+                 struct identity identity)
 {
     char map[32];
 
-    snprintf(map, sizeof(map), "%u %u 1", inside_id(caller->uid), identity.uid);
+    snprintf(map, sizeof(map), "%u %u 1", inside.uid, identity.uid);
     TRY(write_proc(pid, "uid_map", map));
     if (!caller->privileged)
         TRY(write_proc(pid, "setgroups", "deny"));
-    snprintf(map, sizeof(map), "%u %u 1", inside_id(caller->gid), identity.gid);
+    snprintf(map, sizeof(map), "%u %u 1", inside.gid, identity.gid);
     return write_proc(pid, "gid_map", map);
 }
 

@@ -19,7 +19,8 @@ uid_t identity_of_sandbox(const char *id);
 struct identity identity_choose(const struct caller *caller, const char *id);
 
 /* Gives a new user namespace its one user and group. */
-int identity_map(pid_t pid, const struct caller *caller, struct identity identity);
+int identity_map(pid_t pid, const struct caller *caller, struct identity inside,
+                 struct identity identity);
 
 /* A user namespace for idmapped mounts: what is root's on disk is the sandbox's, and back. */
 int identity_open_idmap(struct identity identity);

@@ -10,6 +10,7 @@
 #include "base/parcel.h"
 #include "base/text.h"
 #include "enforce/steer.h"
+#include "init/channel.h"
 #include "policy/endpoint.h"
 
 enum {
@@ -94,15 +95,41 @@ static int connect_inside(uint16_t port, bool ipv4)
     return fd_take(&fd);
 }
 
+static int connect_through_init(int inlet, uint16_t port)
+{
+    struct timeval patience = {.tv_sec = 10};
+    unsigned char error = EAGAIN;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return negative_errno();
+    SCOPED_FD fd = ends[0];
+    int result = channel_send(
+        inlet,
+        &(struct message){.type = MESSAGE_CONNECT, .value = port, .fds = {ends[1]}, .fd_count = 1});
+    fd_close(&ends[1]);
+    TRY(result);
+    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
+        read(fd, &error, 1) < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        return negative_errno();
+    return error ? -error : fd_take(&fd);
+}
+
+static int connect_to_port(const struct porter *porter, uint16_t port)
+{
+    if (porter->kept[KEPT_INLET] >= 0)
+        return connect_through_init(porter->kept[KEPT_INLET], port);
+    int fd = connect_inside(port, true);
+    return fd == -ECONNREFUSED ? connect_inside(port, false) : fd;
+}
+
 static void let_in(const struct porter *porter, int listener, const struct publication *publication)
 {
     SCOPED_FD outer = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (outer < 0)
         return;
-    SCOPED_FD inner = connect_inside(publication->port, true);
-    if (inner == -ECONNREFUSED)
-        inner = connect_inside(publication->port, false);
+    SCOPED_FD inner = connect_to_port(porter, publication->port);
     json_t *json =
         json_pack("{so so ss*}", "target", json_sprintf("localhost:%u", publication->port), "rule",
                   json_text(publication->label), "error", inner < 0 ? strerror(-inner) : NULL);

@@ -16,6 +16,7 @@ struct relay {
     bool by_line;  /* the caller's terminal does the line editing */
     char end_of_file, suspend;
     atomic_bool suspend_typed;
+    int drained;   /* an eventfd for a terminal's output: no more will be written */
     size_t unsent; /* read from the caller and never passed on */
     int error;
     bool running;
@@ -23,6 +24,9 @@ struct relay {
 };
 
 int relay_start(struct relay *relay);
+
+/* Makes the relay of a terminal's output end once it has nothing to read. */
+void relay_drain(const struct relay *relay);
 
 /*
  * Ends an inward relay now, and an outward one when all is written. An interrupt on the signalfd

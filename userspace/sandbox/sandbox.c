@@ -8,8 +8,7 @@
 #include <unistd.h>
 
 #include "base/path.h"
-#include "sandbox/init_link.h"
-#include "sandbox/native.h"
+#include "sandbox/substrate.h"
 #include "sandbox/transfer.h"
 
 int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
@@ -17,7 +16,7 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
     *sandbox = (struct sandbox){
         .sink = sink,
         .cgroup = CGROUP_NONE,
-        .init = {.pidfd = -1, .channel = -1, .workspace = -1},
+        .init = {.pidfd = -1, .channel = -1, .workspace = -1, .console = -1},
         .usage = {-1, -1, -1, -1, -1},
     };
     network_init(&sandbox->network, sandbox->id, sink);
@@ -66,7 +65,7 @@ static int prepare_host(struct sandbox *sandbox)
     ARRAY_EACH (path, sandbox->cgroup.paths)
         if (*path)
             TRY(record_add(&sandbox->record, ENTRY_CGROUP, *path));
-    return cgroup_create(&sandbox->cgroup, &plan->limits);
+    return cgroup_create(&sandbox->cgroup, NULL);
 }
 
 static int prepare_binding(struct sandbox *sandbox)
@@ -86,10 +85,10 @@ static int prepare_binding(struct sandbox *sandbox)
 
 int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
 {
-    const struct substrate *substrate = &native_substrate;
+    static const struct substrate *const substrates[SUBSTRATE_COUNT] = {
+        &native_substrate, &runc_substrate, &gvisor_substrate};
+    const struct substrate *substrate = substrates[policy_substrate(plan->policy)];
 
-    if (policy_substrate(plan->policy) != SUBSTRATE_NATIVE)
-        return fail(ENOTSUP, "that substrate is not supported yet");
     sandbox->plan = plan;
     sandbox->machine = machine;
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
@@ -103,7 +102,7 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     /* The binding is prepared while the init sets itself up, and armed before any command. */
     if (plan->host->bpf_net)
         TRY(prepare_binding(sandbox));
-    TRY(init_expect(&sandbox->init, MESSAGE_READY, &sandbox->init.workspace));
+    TRY(substrate->await(sandbox));
     if (plan->host->bpf_net)
         TRY(binding_arm(&sandbox->binding));
     if (sandbox->network.started)
@@ -136,6 +135,9 @@ void sandbox_stop(struct sandbox *sandbox)
         ;
     sandbox->lost_events += binding_lost_events(&sandbox->binding) + sandbox->events.lost;
     sandbox->usage = cgroup_usage(&sandbox->cgroup);
+    /* The cgroup's count includes the runtime's own threads. */
+    if (policy_substrate(sandbox->plan->policy) != SUBSTRATE_NATIVE)
+        sandbox->usage.peak_pids = -1;
     if (sandbox->usage.cpu_time < 0)
         sandbox->usage.cpu_time = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 +
                                   used.ru_utime.tv_usec + used.ru_stime.tv_usec;
@@ -154,6 +156,7 @@ int sandbox_destroy(struct sandbox *sandbox)
     fd_close(&sandbox->init.pidfd);
     fd_close(&sandbox->init.channel);
     fd_close(&sandbox->init.workspace);
+    fd_close(&sandbox->init.console);
     kernel_events_close(&sandbox->events);
     int released = binding_release(&sandbox->binding);
     cgroup_close(&sandbox->cgroup);

@@ -8,20 +8,12 @@
 #include "sandbox/network.h"
 #include "sandbox/record.h"
 
-struct sandbox;
-
-/* A way to get a confined init running. */
-struct substrate {
-    const char *name;
-    /* Starts the init in the sandbox's cgroups and sets `init`. It need not wait for it. */
-    int (*launch)(struct sandbox *sandbox);
-};
-
 struct init_process {
     pid_t pid; /* 0 when there is none; killing it ends every process of the sandbox */
     int pidfd;
     int channel;
     int workspace; /* stays readable after the init has gone */
+    int console;   /* the master of the only terminal that the substrate can use, or -1 */
 };
 
 struct sandbox {

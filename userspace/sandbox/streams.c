@@ -1,6 +1,7 @@
 #include "sandbox/streams.h"
 
 #include <linux/magic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -15,12 +16,27 @@ static bool is_anonymous_pipe(int fd)
     return fstatfs(fd, &status) == 0 && status.f_type == PIPEFS_MAGIC;
 }
 
+static bool is_gvisor(const struct sandbox *sandbox)
+{
+    return policy_substrate(sandbox->plan->policy) == SUBSTRATE_GVISOR;
+}
+
+/* gVisor stops a descriptor from blocking, which must not reach the others who share this one. */
+static int open_again(int fd, int stream)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    SCOPED_FD again = open(path, (stream == STDIN_FILENO ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
+    return again < 0 ? negative_errno() : fd_take(&again);
+}
+
 /* Opening /dev/stdout checks the pipe's mode, and the sandbox may not be its owner. */
 static int pass_pipe(struct streams *streams, const struct sandbox *sandbox, int stream, int fd)
 {
     struct stat status;
 
-    if (fstat(fd, &status) == 0 && status.st_uid != sandbox->identity.uid)
+    if (fstat(fd, &status) == 0 && (status.st_uid != sandbox->identity.uid || is_gvisor(sandbox)))
         fchmod(fd, status.st_mode | (stream == STDIN_FILENO ? S_IROTH : S_IWOTH));
     streams->passed[stream] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     return streams->passed[stream] < 0 ? fail_errno("cannot pass on a standard stream") : 0;
@@ -59,8 +75,12 @@ static int open_stream(struct streams *streams, const struct sandbox *sandbox, c
         streams->sources[stream] = STREAM_TERMINAL;
         return 0;
     }
-    if (is_anonymous_pipe(outer[stream]))
-        return pass_pipe(streams, sandbox, stream, outer[stream]);
+    if (is_anonymous_pipe(outer[stream])) {
+        SCOPED_FD own = is_gvisor(sandbox) ? open_again(outer[stream], stream) : -1;
+
+        if (own >= 0 || !is_gvisor(sandbox))
+            return pass_pipe(streams, sandbox, stream, own >= 0 ? own : outer[stream]);
+    }
     /* After 2>&1 both must share one pipe, or their order would be lost. */
     if (stream == STDERR_FILENO && fstat(outer[STDOUT_FILENO], &output) == 0 &&
         output.st_dev == status.st_dev && output.st_ino == status.st_ino)
@@ -79,6 +99,10 @@ static int open_terminal(struct streams *streams, const struct sandbox *sandbox,
         return 0;
     TRY(init_send(&sandbox->init, (struct message){.type = MESSAGE_OPEN_TERMINAL}));
     TRY(init_expect(&sandbox->init, MESSAGE_TERMINAL, &master));
+    if (sandbox->init.console >= 0) {
+        fd_close(&master);
+        master = fcntl(sandbox->init.console, F_DUPFD_CLOEXEC, 0);
+    }
     return terminal_attach(&streams->terminal, master, input, output,
                            input >= 0 && terminals[1] >= 0);
 }

@@ -69,6 +69,8 @@ int terminal_attach(struct terminal *terminal, int master, int input, int output
 void terminal_detach(struct terminal *terminal, int signals)
 {
     relay_finish(&terminal->input, signals);
+    /* A console stays open after the command, so its output never ends by itself. */
+    relay_drain(&terminal->output);
     relay_finish(&terminal->output, signals);
     terminal_restore(terminal);
     fd_close(&terminal->master);

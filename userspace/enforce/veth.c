@@ -1,0 +1,187 @@
+#include "enforce/veth.h"
+
+#include <net/if.h>
+
+#include <linux/if_link.h>
+#include <linux/rtnetlink.h>
+#include <linux/veth.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
+#include "base/fd.h"
+#include "enforce/netlink.h"
+#include "enforce/steer.h"
+#include "synthetic.h"
+
+#define LINK_INDEX 2
+/* The gateway's datagrams are never fragmented, so the largest must fit. */
+#define LINK_MTU 65535
+
+struct end {
+    const char *name;
+    uint32_t place;
+    uint8_t hardware[6];
+};
+
+static const struct end inner = {"eth0", BLY_SYNTHETIC_GUEST, {2, 0, 0, 0, 0, 2}};
+static const struct end outer = {VETH_OUTER, BLY_SYNTHETIC_GATEWAY, {2, 0, 0, 0, 0, 1}};
+
+int loopback_up(void)
+{
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    SCOPED_FD fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+        return fail_errno("cannot bring up the sandbox's loopback");
+    return 0;
+}
+
+static int send_requests(const struct batch *batch, const char *what)
+{
+    errno = -batch_send(batch, NETLINK_ROUTE);
+    return errno ? fail_errno("cannot %s", what) : 0;
+}
+
+static void describe_end(struct nlmsghdr *message, struct ifinfomsg *link, const struct end *end)
+{
+    link->ifi_index = LINK_INDEX;
+    mnl_attr_put_strz(message, IFLA_IFNAME, end->name);
+    mnl_attr_put(message, IFLA_ADDRESS, sizeof(end->hardware), end->hardware);
+    mnl_attr_put_u32(message, IFLA_MTU, LINK_MTU);
+    mnl_attr_put_u32(message, IFLA_NUM_TX_QUEUES, 1);
+    mnl_attr_put_u32(message, IFLA_NUM_RX_QUEUES, 1);
+}
+
+static int make_pair(int outer_namespace)
+{
+    struct batch batch = {0};
+    struct ifinfomsg *link =
+        batch_begin(&batch, RTM_NEWLINK, NLM_F_CREATE | NLM_F_ACK, sizeof(*link));
+    struct nlmsghdr *message = batch.last;
+
+    describe_end(message, link, &inner);
+    struct nlattr *info = mnl_attr_nest_start(message, IFLA_LINKINFO);
+    mnl_attr_put_strz(message, IFLA_INFO_KIND, "veth");
+    struct nlattr *data = mnl_attr_nest_start(message, IFLA_INFO_DATA);
+    struct nlattr *peer = mnl_attr_nest_start(message, VETH_INFO_PEER);
+    describe_end(message, mnl_nlmsg_put_extra_header(message, sizeof(*link)), &outer);
+    mnl_attr_put_u32(message, IFLA_NET_NS_FD, outer_namespace);
+    mnl_attr_nest_end(message, peer);
+    mnl_attr_nest_end(message, data);
+    mnl_attr_nest_end(message, info);
+    return send_requests(&batch, "make a veth pair, which needs the kernel's veth module");
+}
+
+/* With no link-local address, the kernel sends nothing of its own over it. */
+static int bring_up(bool ipv6)
+{
+    struct batch batch = {0};
+    struct ifinfomsg *link;
+
+    if (ipv6) {
+        link = batch_begin(&batch, RTM_NEWLINK, NLM_F_ACK, sizeof(*link));
+        link->ifi_index = LINK_INDEX;
+        struct nlattr *families = mnl_attr_nest_start(batch.last, IFLA_AF_SPEC);
+        struct nlattr *family = mnl_attr_nest_start(batch.last, AF_INET6);
+        mnl_attr_put_u8(batch.last, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
+        mnl_attr_nest_end(batch.last, family);
+        mnl_attr_nest_end(batch.last, families);
+    }
+    link = batch_begin(&batch, RTM_NEWLINK, NLM_F_ACK, sizeof(*link));
+    *link = (struct ifinfomsg){.ifi_index = LINK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    return send_requests(&batch, "bring up the veth pair");
+}
+
+static uint8_t family_of(const struct batch *batch)
+{
+    return batch->ipv4 ? AF_INET : AF_INET6;
+}
+
+/* Returns the size of the address in bits. */
+static uint8_t put_address(struct batch *batch, uint16_t type, const struct end *end)
+{
+    union bly_address address = bly_synthetic(end->place, batch->ipv4);
+    struct blob bytes = address_bytes(&address);
+
+    mnl_attr_put(batch->last, type, bytes.size, bytes.data);
+    return bytes.size * 8;
+}
+
+static void add_neighbour(struct batch *batch, const struct end *end)
+{
+    struct ndmsg *neighbour =
+        batch_begin(batch, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_ACK, sizeof(*neighbour));
+
+    *neighbour = (struct ndmsg){
+        .ndm_family = family_of(batch), .ndm_ifindex = LINK_INDEX, .ndm_state = NUD_PERMANENT};
+    put_address(batch, NDA_DST, end);
+    mnl_attr_put(batch->last, NDA_LLADDR, sizeof(end->hardware), end->hardware);
+}
+
+static struct rtmsg *add_route(struct batch *batch, uint8_t table, uint8_t scope)
+{
+    struct rtmsg *route =
+        batch_begin(batch, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_ACK, sizeof(*route));
+
+    *route = (struct rtmsg){.rtm_family = family_of(batch),
+                            .rtm_table = table,
+                            .rtm_protocol = RTPROT_STATIC,
+                            .rtm_scope = scope,
+                            .rtm_type = RTN_UNICAST};
+    mnl_attr_put_u32(batch->last, RTA_OIF, LINK_INDEX);
+    return route;
+}
+
+static int address_inner(bool ipv4)
+{
+    struct batch batch = {.ipv4 = ipv4};
+    struct ifaddrmsg *own =
+        batch_begin(&batch, RTM_NEWADDR, NLM_F_CREATE | NLM_F_ACK, sizeof(*own));
+
+    *own = (struct ifaddrmsg){
+        .ifa_family = family_of(&batch), .ifa_flags = IFA_F_NODAD, .ifa_index = LINK_INDEX};
+    own->ifa_prefixlen = put_address(&batch, IFA_LOCAL, &inner);
+    add_neighbour(&batch, &outer);
+    add_route(&batch, RT_TABLE_MAIN, RT_SCOPE_UNIVERSE)->rtm_flags = RTNH_F_ONLINK;
+    put_address(&batch, RTA_GATEWAY, &outer);
+    return send_requests(&batch, "address the inner end of the veth pair");
+}
+
+/* The route is in the local table, where it beats the one that makes every address local. */
+static int address_outer(bool ipv4)
+{
+    struct batch batch = {.ipv4 = ipv4};
+    struct rtmsg *route = add_route(&batch, RT_TABLE_LOCAL, RT_SCOPE_LINK);
+
+    route->rtm_dst_len = put_address(&batch, RTA_DST, &inner);
+    add_neighbour(&batch, &inner);
+    return send_requests(&batch, "route to the veth pair");
+}
+
+static int set_up_end(int network_namespace, int (*address)(bool ipv4), bool ipv6)
+{
+    if (setns(network_namespace, CLONE_NEWNET) < 0)
+        return fail_errno("cannot enter a network namespace");
+    TRY(bring_up(ipv6));
+    TRY(address(true));
+    return ipv6 ? address(false) : 0;
+}
+
+int veth_enter(void)
+{
+    SCOPED_FD outside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    SCOPED_FD inside = -1;
+
+    TRY(steer_claim_addresses(true));
+    int result = steer_claim_addresses(false);
+    bool ipv6 = result != -EAFNOSUPPORT;
+    if (ipv6)
+        TRY(result);
+    if (outside < 0 || unshare(CLONE_NEWNET) < 0 ||
+        (inside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC)) < 0)
+        return fail_errno("cannot make a network namespace");
+    TRY(loopback_up());
+    TRY(make_pair(outside));
+    TRY(set_up_end(outside, address_outer, ipv6));
+    return set_up_end(inside, address_inner, ipv6);
+}

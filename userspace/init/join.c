@@ -1,0 +1,137 @@
+#include "init/join.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "init/channel.h"
+
+#define NOBODY 65534
+
+/* From the kernel's headers, which this C library lacks. */
+#define CAPABILITY_VERSION_3 0x20080522
+#define LANDLOCK_PATH_BENEATH 1
+#define LANDLOCK_ADD_RULE 445
+#define LANDLOCK_RESTRICT_SELF 446
+
+int join_supervisor(int *console)
+{
+    const struct sockaddr_un door = {AF_UNIX, DOOR DOOR_CHANNEL};
+    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+
+    if (fd != CHANNEL_FD || connect(fd, (const struct sockaddr *)&door, sizeof(door)) < 0)
+        return -1;
+    *console = isatty(STDIN_FILENO) ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null < 0 || dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(null, 2) < 0)
+        return -1;
+    return close(null);
+}
+
+static int write_file(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+    return fd < 0 || write(fd, text, strlen(text)) < 0 ? -1 : close(fd);
+}
+
+static int map_id(const char *path, uint32_t id)
+{
+    char digits[sizeof("4294967295 0 1")], *at = digits + sizeof(digits) - sizeof(" 0 1");
+
+    /* printf() would double the size of the init. */
+    memcpy(at, " 0 1", sizeof(" 0 1"));
+    do
+        *--at = (char)('0' + id % 10);
+    while (id /= 10);
+    return write_file(path, at);
+}
+
+/* A runtime needs an id 0, and an ordinary user has only one id to give it. So it is renamed. */
+static int become_user(const struct confinement *wanted)
+{
+    if (unshare(CLONE_NEWUSER) < 0 ||
+        (write_file("/proc/self/setgroups", "deny") < 0 && errno != ENOENT) ||
+        map_id("/proc/self/uid_map", wanted->uid) < 0)
+        return -1;
+    return map_id("/proc/self/gid_map", wanted->gid);
+}
+
+static int drop_capabilities(void)
+{
+    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, none[6] = {0};
+
+    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++)
+        if (prctl(PR_CAPBSET_DROP, number) < 0)
+            return -1;
+    if (syscall(SYS_capset, header, none) < 0)
+        return -1;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
+}
+
+static int enter_ruleset(int ruleset, uint64_t proc_access)
+{
+    struct __attribute__((packed)) {
+        uint64_t access;
+        int32_t folder;
+    } rule = {proc_access, open("/proc", O_PATH | O_CLOEXEC)};
+
+    if (proc_access && syscall(LANDLOCK_ADD_RULE, ruleset, LANDLOCK_PATH_BENEATH, &rule, 0) < 0)
+        return -1;
+    close(rule.folder);
+    return (int)syscall(LANDLOCK_RESTRICT_SELF, ruleset, 0);
+}
+
+static int limit_descriptors(uint64_t count)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return -1;
+    limit.rlim_cur = count < limit.rlim_max ? count : limit.rlim_max;
+    return setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static const char *confine(const struct message *message)
+{
+    struct confinement wanted;
+
+    errno = EBADMSG;
+    if (message->type != MESSAGE_CONFINE || message->size <= sizeof(wanted))
+        return "the init was not told how to confine itself";
+    memcpy(&wanted, message->bytes, sizeof(wanted));
+    /* gVisor's /dev belongs to id 0, and its devices cannot be written on a read-only mount. */
+    if (chown("/dev", NOBODY, NOBODY) < 0 && errno != EROFS && errno != EINVAL)
+        return "the init cannot give /dev away";
+    if (become_user(&wanted) < 0)
+        return "the init cannot become the sandbox's user";
+    if (drop_capabilities() < 0)
+        return "the init cannot drop its capabilities";
+    if (message->fd_count && enter_ruleset(message->fds[0], wanted.proc_access) < 0)
+        return "the init cannot enter the Landlock ruleset";
+    if (filter_install(message->bytes + sizeof(wanted), message->size - sizeof(wanted)) < 0)
+        return "the init cannot install the seccomp filter";
+    umask(wanted.umask);
+    if (wanted.limit_count > RESOURCE_LIMITS_MAX || limit_descriptors(wanted.descriptors) < 0 ||
+        resource_limits_lower(wanted.limits, wanted.limit_count) < 0)
+        return "the init cannot set a resource limit";
+    return NULL;
+}
+
+const char *join_confine(void)
+{
+    struct message message = {0};
+
+    if (channel_receive(CHANNEL_FD, &message) < 0)
+        _exit(1);
+    const char *failed = confine(&message);
+    if (!failed)
+        message_release(&message);
+    return failed;
+}

@@ -1,0 +1,21 @@
+/*
+ * What every substrate starts with: one child of the supervisor, in the sandbox's cgroups and in
+ * namespaces of its own, under the sandbox's user. It has capabilities there, and none on the host.
+ */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+#define HOSTNAME "sandbox"
+
+struct enclosure {
+    struct identity inside; /* what the sandbox's user is called in the user namespace */
+    /* Runs in the child, and returns only on failure. `trees` is for struct tree_plan. */
+    int (*body)(const struct sandbox *sandbox, const int *trees, int channel, const void *context);
+    const void *context;
+};
+
+/* Sets the sandbox's `init` to the child. A failure in the child comes over the channel. */
+int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure);
+
+struct blob enclosure_init_program(void);

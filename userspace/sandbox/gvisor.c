@@ -1,0 +1,151 @@
+/* The gVisor substrate. docs/substrates.md says why it is set up this way. */
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "enforce/veth.h"
+#include "sandbox/init_link.h"
+#include "sandbox/runtime.h"
+#include "sandbox/substrate.h"
+
+/* gVisor keeps the command's own count. For each process it has several threads on the host. */
+#define HOST_PIDS_EACH 16
+#define HOST_PIDS_FIXED 512
+
+/* A mount of gVisor's own, which may span several of the host's. */
+struct view {
+    const char *path;
+    bool write, exec;
+};
+
+/* gVisor caches its root and never asks the host again, which suits only the system's files. */
+static bool suits_root(const struct plan *plan, const struct mount *mount)
+{
+    const struct rule *rule = policy_rule(plan->policy, mount->rule);
+
+    return rule && rule->origin.layer == LAYER_BASELINE && !mount->write &&
+           (mount->exec || path_within(mount->path, "/etc"));
+}
+
+/* The host's mounts refuse what they must. gVisor needs its own only to allow more, or for noexec.
+ */
+static bool needs_view(const struct plan *plan, const struct mount *mount,
+                       const struct view *around)
+{
+    bool holds_files =
+        mount->kind == MOUNT_HOST || mount->kind == MOUNT_SCRATCH || mount->kind == MOUNT_SUBDIR;
+
+    if (!holds_files || S_ISLNK(mount->type) || plan_is_runtimes_own(plan, mount->path))
+        return false;
+    if (text_is(around->path, "/"))
+        return !suits_root(plan, mount);
+    return mount->exec != around->exec || (mount->write && !around->write);
+}
+
+static json_t *describe_view(const struct plan *plan, const struct mount *mount)
+{
+    const char *access = mount->write ? "rw" : "ro", *exec = mount->exec ? "exec" : "noexec";
+
+    /* POSIX semaphores are made by linking. */
+    if (mount->kind == MOUNT_SCRATCH && text_is(mount->path, "/dev/shm") &&
+        !plan->host->links_by_descriptor)
+        return json_pack("{ss ss s[ssso]}", "destination", mount->path, "type", "tmpfs", "options",
+                         access, exec, "mode=1777",
+                         json_sprintf("size=%llu", (unsigned long long)mount->size));
+    return runtime_bind_mount(mount->path, access, exec);
+}
+
+static int add_views(const struct plan *plan, json_t *list)
+{
+    VEC(struct view) around = {0};
+
+    TRY(VEC_PUSH(plan->arena, &around, (struct view){"/", false, true}));
+    VEC_EACH (mount, &plan->mounts) {
+        while (!path_within(mount->path, around.at[around.count - 1].path))
+            around.count--;
+        if (!needs_view(plan, mount, &around.at[around.count - 1]))
+            continue;
+        if (json_array_append_new(list, describe_view(plan, mount)) < 0)
+            return fail(EILSEQ, "gVisor cannot be given %s, whose name is not UTF-8", mount->path);
+        TRY(VEC_PUSH(plan->arena, &around, (struct view){mount->path, mount->write, mount->exec}));
+    }
+    return 0;
+}
+
+/*
+ * runsc refuses --rootless together with its own network stack, for fear that it has no rights in
+ * the network namespace. Here it has, so the flag is given as an annotation, which is read later.
+ */
+static int describe(const struct plan *plan, json_t *spec)
+{
+    json_t *more =
+        json_pack("{s[{ss ss s[s]}] s{s[{ss ss}]} s{ss}}", "mounts", "destination", "/dev", "type",
+                  "devtmpfs", "options", "noexec", "linux", "namespaces", "type", "network", "path",
+                  "/proc/self/ns/net", "annotations", "dev.gvisor.flag.rootless", "true");
+
+    NEED(json_object_update_new(spec, more) == 0 &&
+         json_object_set_new(json_object_get(spec, "process"), "terminal", json_true()) == 0 &&
+         json_object_set_new(json_object_get(spec, "root"), "readonly", json_true()) == 0);
+    return add_views(plan, json_object_get(spec, "mounts"));
+}
+
+/*
+ * Older releases of runsc take any namespace that shows net.core.rmem_default for the host's own,
+ * and newer kernels show it in all. This one is new and empty, so the setting is covered.
+ */
+static int prepare(void)
+{
+    TRY(veth_enter());
+    if (mount("none", "/proc/sys/net/core", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
+        return fail_errno("cannot cover /proc/sys/net/core");
+    return 0;
+}
+
+/* runsc can mount a /proc of its own only while one has nothing covered. */
+static const struct mount stage[] = {
+    {.kind = MOUNT_PROC, .path = "/uncovered", .type = S_IFDIR, .write = true},
+    {.kind = MOUNT_DEVPTS, .path = "/dev/pts", .type = S_IFDIR},
+    {.kind = MOUNT_LINK, .path = "/dev/ptmx", .content = "pts/ptmx"},
+    {0},
+};
+
+static const struct runtime runsc = {
+    .program = "runsc",
+    .options =
+        (const char *const[]){"--network=sandbox", "--ignore-cgroups", "--allow-flag-override",
+                              "--host-uds=open", "--overlay2=none", NULL},
+    .run_options = (const char *const[]){"--console-socket=" STAGE_CONSOLE, NULL},
+    .stage = stage,
+    .describe = describe,
+    .prepare = prepare,
+    .has_console = true,
+};
+
+static int launch(struct sandbox *sandbox)
+{
+    return runtime_launch(sandbox, &runsc);
+}
+
+static int open_inlet(struct sandbox *sandbox)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno("cannot make a socket pair");
+    SCOPED_FD inner = ends[1];
+    sandbox->network.inlet = ends[0];
+    return init_send(&sandbox->init,
+                     (struct message){.type = MESSAGE_INLET, .fds = {inner}, .fd_count = 1});
+}
+
+static int await(struct sandbox *sandbox)
+{
+    const struct plan *plan = sandbox->plan;
+
+    TRY(runtime_await(sandbox, &runsc, plan->limits.pids * HOST_PIDS_EACH + HOST_PIDS_FIXED));
+    return plan->policy->published.count ? open_inlet(sandbox) : 0;
+}
+
+const struct substrate gvisor_substrate = {.launch = launch, .await = await, .link = VETH_OUTER};

@@ -1,0 +1,35 @@
+/*
+ * What the substrates that use an OCI runtime share.
+ *
+ * The runtime never runs on the host itself. The enclosure's child, the keeper, builds the
+ * sandbox's root as the native substrate does, below a stage that holds only the bundle and the
+ * system's programs, and runs the runtime there. So the runtime has no privilege, its state lies
+ * on a private tmpfs, and ending the keeper ends all that it started.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "sandbox/sandbox.h"
+
+#define STAGE_ROOT "/bundle/root"
+#define STAGE_CONSOLE "/tmp/console"
+
+struct runtime {
+    const char *program;
+    const char *const *options;     /* before "run"; they end with null */
+    const char *const *run_options; /* after it */
+    const struct mount *stage;      /* further mounts; they end with one that has no path */
+    /* Completes the specification, which has its process and its root. */
+    int (*describe)(const struct plan *plan, json_t *spec);
+    int (*prepare)(void); /* in the process that becomes the runtime; may be null */
+    bool has_console;     /* it sends a terminal to STAGE_CONSOLE */
+};
+
+int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime);
+
+/* The limits come last, since a runtime takes more to start than to run. */
+int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids);
+
+/* A mount that shows the sandbox's root at `path` again. `options` are two words. */
+json_t *runtime_bind_mount(const char *path, const char *access, const char *exec);
