@@ -7,12 +7,14 @@
 #include "cli/verbs.h"
 #include "enforce/machine.h"
 #include "policy/digest.h"
+#include "sandbox/image.h"
 
 int verb_policy_check(struct options *options, const struct caller *caller)
 {
     struct policy *policy = &options->policy;
     SCOPED(machine_close) struct machine machine = {0};
     char digest[POLICY_DIGEST_SIZE];
+    struct request request = {0};
     struct plan plan;
 
     for (char **file = options->words; *file; file++)
@@ -20,7 +22,8 @@ int verb_policy_check(struct options *options, const struct caller *caller)
     TRY(options_load_policy(options));
     if (!policy->files.count && !policy->written_rules)
         return fail(EINVAL, "check needs a policy, as in: bailey policy check -p policy.yaml");
-    TRY(plan_compile(policy, caller, &(struct request){0}, &plan));
+    TRY(image_prepare(policy, caller, &request.image));
+    TRY(plan_compile(policy, caller, &request, &plan));
     TRY(machine_open(policy->arena, caller, &machine));
     TRY(machine_probe(policy->arena, &machine));
     TRY(plan_for_host(&plan, &machine.host));

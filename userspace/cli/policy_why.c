@@ -8,6 +8,7 @@
 #include "policy/address.h"
 #include "policy/decide.h"
 #include "policy/explain.h"
+#include "sandbox/image.h"
 
 struct answer {
     const char *operation, *target, *flag;
@@ -83,9 +84,11 @@ static int ask(struct policy *policy, const struct caller *caller, const char *t
 {
     /* A program's name is asked about as `bailey run` would take it. */
     bool by_name = text_is(answer->operation, "exec") && !strchr(text, '/');
+    struct request request = {.command = by_name ? text : NULL};
     struct plan plan;
 
-    TRY(plan_compile(policy, caller, &(struct request){.command = by_name ? text : NULL}, &plan));
+    TRY(image_prepare(policy, caller, &request.image));
+    TRY(plan_compile(policy, caller, &request, &plan));
     if (text_is(answer->operation, "connect"))
         return (host_rule_is(text) ? ask_host : ask_connect)(&plan, text, answer);
     if (text_is(answer->operation, "exec"))

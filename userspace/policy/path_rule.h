@@ -18,6 +18,7 @@
 /* What the sandbox finds at a path because of the rule. */
 enum place {
     PLACE_NONE,    /* nothing new: the rule only gives or takes rights */
+    PLACE_IMAGE,   /* the image's */
     PLACE_SYSTEM,  /* the host's, from the baseline or a toolchain */
     PLACE_GRANT,   /* the host's, because the policy asks for it */
     PLACE_SCRATCH, /* an empty private folder */

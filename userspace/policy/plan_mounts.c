@@ -68,7 +68,10 @@ static int plan_host_point(struct planner *planner, const struct path_rule *poin
     const struct plan *plan = planner->plan;
 
     mount.kind = MOUNT_HOST;
-    mount.idmap = caller_is_root(plan->caller) && !is_system_path(mount.path);
+    if (point->place == PLACE_IMAGE || (around->source && point->place == PLACE_NONE))
+        NEED(mount.source =
+                 arena_printf(plan->arena, "%s%s", plan->resolved.image_root, mount.path));
+    mount.idmap = caller_is_root(plan->caller) && (mount.source || !is_system_path(mount.path));
     /* A noexec mount would refuse first, and leave no event. */
     if (plan->host->bpf_lsm && (!point->hooks || mount.load))
         mount.load = mount.exec = true;
@@ -118,7 +121,7 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
         .load = allows(planner, &match, BLY_MAP),
         .exec = allows(planner, &match, BLY_EXEC),
     };
-    bool of_host = mount.in_host || place_is_host(point->place);
+    bool of_host = mount.in_host || place_is_host(point->place) || point->place == PLACE_IMAGE;
 
     if (around->kind == MOUNT_MASK || around->kind == MOUNT_LINK || (of_host && !point->type))
         return 0;

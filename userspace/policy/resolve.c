@@ -172,6 +172,29 @@ static int resolve_output(struct resolver *resolver, enum output output, const c
     return resolver_restrict(resolver, &location, BLY_READONLY, rule);
 }
 
+/* A task that could write an image, or the cache, would choose the system of later tasks. */
+static int protect_images(struct resolver *resolver)
+{
+    const char *paths[] = {image_cache_path(resolver->arena, resolver->caller),
+                           resolver->image->source};
+    struct location location;
+
+    NEED(paths[0]);
+    if (paths[1])
+        TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, paths[1],
+                             &location));
+    ARRAY_EACH (path, paths) {
+        if (!*path || !resolver->out.writable.count ||
+            locate_text(resolver, *path, &location) < 0 || !location.type ||
+            !resolver_may_be_planted(resolver, location.path))
+            continue;
+        int rule = resolver_derive(resolver, RULE_READONLY, "baseline:images", location.path);
+        TRY(rule);
+        TRY(resolver_protect(resolver, &location, rule));
+    }
+    return 0;
+}
+
 static int protect_own_files(struct resolver *resolver, const struct request *request)
 {
     struct location location;
@@ -213,15 +236,26 @@ static int set_variable(struct resolver *resolver, const char *name, const char 
     return VEC_PUSH(resolver->arena, environment, entry);
 }
 
+static int set_entries(struct resolver *resolver, const strings *entries)
+{
+    VEC_EACH (entry, entries) {
+        size_t length = strcspn(*entry, "=");
+        const char *name = arena_strndup(resolver->arena, *entry, length);
+
+        NEED(name);
+        TRY(set_variable(resolver, name, *entry + length + 1));
+    }
+    return 0;
+}
+
 static int resolve_environment(struct resolver *resolver)
 {
-    static const char *const inherited[] = {"PATH", "TERM", "LANG"};
-
-    resolver->out.environment = resolver->variables;
-    TRY(set_variable(resolver, "PATH", SYSTEM_PATH));
-    TRY(set_variable(resolver, "HOME", resolver->caller->home));
-    ARRAY_EACH (name, inherited)
-        TRY(set_variable(resolver, *name, getenv(*name)));
+    TRY(set_variable(resolver, "PATH", resolver_search_path(resolver)));
+    TRY(set_variable(resolver, "LANG", getenv("LANG")));
+    TRY(set_entries(resolver, &resolver->image->variables));
+    TRY(set_variable(resolver, "TERM", getenv("TERM")));
+    TRY(set_variable(resolver, "HOME", resolver->home));
+    TRY(set_entries(resolver, &resolver->variables));
     VEC_EACH (variable, &resolver->policy->variables)
         TRY(set_variable(resolver, variable->name,
                          variable->value ? variable->value : getenv(variable->name)));
@@ -231,12 +265,19 @@ static int resolve_environment(struct resolver *resolver)
 int resolve(struct policy *policy, const struct caller *caller, const struct request *request,
             struct resolved *out)
 {
-    struct resolver resolver = {.arena = policy->arena, .policy = policy, .caller = caller};
+    struct resolver resolver = {.arena = policy->arena,
+                                .policy = policy,
+                                .caller = caller,
+                                .image = &request->image,
+                                .home = caller->home};
     struct location home;
 
     ACCESS_FILES_AS(caller->uid, caller->gid);
     TRY(locate(resolver.arena, caller->home, NULL, &home));
     resolver.out.home = home.path;
+    resolver.out.image_root = request->image.root;
+    if (request->image.root)
+        TRY(resolve_image_home(&resolver));
     TRY(resolve_rules(&resolver));
     TRY(resolve_git(&resolver));
     bool cwd_shown = shows(&resolver.out.paths, caller->cwd, true);
@@ -244,9 +285,12 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
     TRY(protect_own_files(&resolver, request));
+    TRY(protect_images(&resolver));
     TRY(resolver_add_links(&resolver, &home, BLY_RULE_PASSAGE));
     TRY(resolve_network(&resolver, request));
     TRY(resolve_private(&resolver));
+    if (request->image.root)
+        TRY(resolve_image(&resolver));
     TRY(resolve_environment(&resolver));
     path_rules_sort(&resolver.out.paths);
     *out = resolver.out;
@@ -271,6 +315,8 @@ int resolve_target(struct arena *arena, const struct resolved *resolved,
 
     NEED(path);
     TRY(locate(arena, path, &(struct link_filter){shows_link, resolved}, &location));
+    if (resolved->image_root && !resolved_shows(resolved, location.path))
+        TRY(locate_below(arena, resolved->image_root, path, &location));
     *out = location.path;
     return 0;
 }

@@ -22,7 +22,8 @@ enum output {
 
 /* A tree that takes the place of the host's system. */
 struct image {
-    const char *root; /* null for none */
+    const char *source; /* the path that the policy names */
+    const char *root;   /* null for none */
     strings variables;
 };
 
@@ -61,6 +62,7 @@ struct resolved {
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
+    const char *image_root; /* or null */
     strings environment;
     struct network_files network;
     const char *outputs[OUTPUT_COUNT];
@@ -93,6 +95,12 @@ bool resolved_hides(const struct resolved *resolved, const char *path, bool writ
  */
 int resolve_masks(struct arena *arena, const struct resolved *resolved,
                   const struct bly_table *table, bool sockets, path_rules *points);
+
+/* The absolute path for text that may be relative or start with ~. Null when out of memory. */
+const char *absolute_path(struct arena *arena, const struct caller *caller, const char *text);
+
+/* Where the caller's unpacked images are kept. Null when out of memory. */
+const char *image_cache_path(struct arena *arena, const struct caller *caller);
 
 /* The system's own folders, which are never idmapped and hold no toolchain. */
 bool is_system_path(const char *path);

@@ -10,6 +10,7 @@
 struct finder {
     struct arena *arena;
     path_rules *points;
+    const char *image_root;
 };
 
 static int add_point(struct finder *finder, const char *path, mode_t type, bool hidden)
@@ -35,7 +36,7 @@ static bool reaches(const struct path_rule *pattern, const struct path_rule *pla
 {
     bool floats = pattern->effects & (EFFECT(BLY_DENY_GRANTED) | EFFECT(BLY_READONLY_GRANTED));
 
-    if (!place_is_host(place->place) || !S_ISDIR(place->type) ||
+    if (!(place_is_host(place->place) || place->place == PLACE_IMAGE) || !S_ISDIR(place->type) ||
         (floats && place->place != PLACE_GRANT))
         return false;
     return path_within(place->path, pattern->path) || path_within(pattern->path, place->path);
@@ -56,9 +57,12 @@ static int find_matches(struct finder *finder, const path_rules *paths,
             continue;
         previous = pattern;
         VEC_EACH (place, paths) {
-            if (reaches(pattern, place))
-                TRY(VEC_PUSH(&scratch, &roots,
-                             path_within(place->path, pattern->path) ? *place : *pattern));
+            struct path_rule root = *place;
+
+            if (!reaches(pattern, place))
+                continue;
+            root.path = path_within(place->path, pattern->path) ? place->path : pattern->path;
+            TRY(VEC_PUSH(&scratch, &roots, root));
         }
     }
     path_rules_sort(&roots);
@@ -66,7 +70,8 @@ static int find_matches(struct finder *finder, const path_rules *paths,
         if (covered && path_within(root->path, covered))
             continue;
         covered = root->path;
-        TRY(scan(table, root->path, add_match, finder));
+        TRY(scan(table, root->place == PLACE_IMAGE ? finder->image_root : "", root->path, add_match,
+                 finder));
     }
     return 0;
 }
@@ -111,7 +116,7 @@ static int find_sockets(struct finder *finder, const struct resolved *resolved,
 int resolve_masks(struct arena *arena, const struct resolved *resolved,
                   const struct bly_table *table, bool sockets, path_rules *points)
 {
-    struct finder finder = {arena, points};
+    struct finder finder = {arena, points, resolved->image_root};
     bool grants = false;
 
     TRY(find_matches(&finder, &resolved->paths, table));

@@ -30,13 +30,14 @@ static int add_file(struct resolver *resolver, const char *label, const char *pa
                                                      .effects = EFFECTS_READ});
 }
 
-/* Leaves null if there is none. */
-static int find_store(struct resolver *resolver, const char *const *candidates, const char **out)
+/* Looks below `root`, or with null on the host. Leaves null if there is none. */
+static int find_store(struct resolver *resolver, const char *const *candidates, const char *root,
+                      const char **out)
 {
     for (; *candidates && !*out; candidates++) {
         struct location location;
 
-        TRY(locate(resolver->arena, *candidates, NULL, &location));
+        TRY(locate_below(resolver->arena, root ?: "", *candidates, &location));
         if (S_ISREG(location.type))
             *out = location.path;
     }
@@ -47,8 +48,8 @@ static int find_store(struct resolver *resolver, const char *const *candidates, 
 static int place_store(struct resolver *resolver, const char *const *candidates,
                        const char *otherwise, const char **out)
 {
-    TRY(find_store(resolver, candidates, out));
-    if (!*out || !resolved_shows(&resolver->out, *out))
+    TRY(find_store(resolver, candidates, resolver->image->root, out));
+    if (!*out || !(resolver->image->root || resolved_shows(&resolver->out, *out)))
         *out = resolved_shows(&resolver->out, otherwise) ? NULL : otherwise;
     return *out ? add_file(resolver, "baseline:trust", *out, "") : 0;
 }
@@ -149,7 +150,7 @@ int resolve_network(struct resolver *resolver, const struct request *request)
     if (own_store && *own_store)
         files->host_store = own_store;
     else if (request->opens_tls)
-        TRY(find_store(resolver, pem_stores, &files->host_store));
+        TRY(find_store(resolver, pem_stores, NULL, &files->host_store));
     if (request->opens_tls && !files->host_store)
         return fail(ENOENT, "this host has no CA store, with which the gateway verifies servers; "
                             "install ca-certificates, or set SSL_CERT_FILE");

@@ -118,7 +118,7 @@ static int add_shell(struct resolver *resolver, const char *grant)
 static int add_files(struct resolver *resolver)
 {
     const struct caller *caller = resolver->caller;
-    const char *home = strpbrk(caller->home, ":\n") ? WORKSPACE : caller->home;
+    const char *home = strpbrk(resolver->home, ":\n") ? WORKSPACE : resolver->home;
     const char *passwd = arena_printf(resolver->arena,
                                       "root:x:0:0:root:/root:/usr/sbin/nologin\n"
                                       "%s:x:%u:%u:%s:%s:/bin/sh\n"

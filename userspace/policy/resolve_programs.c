@@ -41,16 +41,25 @@ static bool is_program(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & 0111);
 }
 
+static bool is_system_program(struct resolver *resolver, const char *path)
+{
+    const char *root = resolver->image->root;
+    struct location location;
+
+    if (root && locate_below(resolver->arena, root, path, &location) < 0)
+        return false;
+    path = root ? arena_printf(resolver->arena, "%s%s", root, location.path) : path;
+    return path && is_program(path);
+}
+
 /* *out is null if there is none. */
 static int find_on_path(struct resolver *resolver, const char *name, const char **out)
 {
-    const char *cursor = getenv("PATH");
+    const char *cursor = resolver_search_path(resolver);
 
-    if (!cursor)
-        cursor = SYSTEM_PATH;
     do
         TRY(next_candidate(resolver, &cursor, name, out));
-    while (*out && !is_program(*out));
+    while (*out && !is_system_program(resolver, *out));
     return 0;
 }
 
@@ -262,13 +271,18 @@ int resolve_command(struct resolver *resolver, const char *command)
         NEED(path = path_join(resolver->arena, resolver->caller->cwd, command));
     if (!path)
         return 0;
-    TRY(chase_program((struct chase){resolver, rule, by_name}, path, 0, &location));
+    /* An image brings its own toolchains, and the host's would not run on it. */
+    if (resolver->image->root)
+        TRY(locate(resolver->arena, path, NULL, &location));
+    else
+        TRY(chase_program((struct chase){resolver, rule, by_name}, path, 0, &location));
 
     /* A relative path that the host does not lend may name something copied to the workspace. */
     bool shown = resolved_shows(&resolver->out, location.path);
     bool moved = !text_is(resolver->out.cwd, resolver->caller->cwd);
     resolver->out.program = by_name || (shown && moved) ? path : command;
-    resolver->out.real_program = location.type ? location.path : NULL;
+    resolver->out.real_program =
+        location.type && (shown || !resolver->image->root) ? location.path : NULL;
     /* A detour such as "elsewhere/../bin" passes through folders that are not there inside. */
     if (shown && strstr(resolver->out.program, "../")) {
         NEED(path = path_parent(resolver->arena, path));
@@ -289,6 +303,12 @@ int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_
                     name);
     if (!path)
         return 0;
+    if (resolver->image->root) {
+        TRY(resolver_locate_system(resolver, path, &location));
+        return resolver_add(
+            resolver,
+            (struct path_rule){.path = location.path, .rule = rule, .effects = EFFECTS_EXEC});
+    }
     TRY(chase_program((struct chase){resolver, rule, true}, path, 0, &location));
     if (!resolved_shows(&resolver->out, location.path) && !is_system_path(location.path))
         return fail(EPERM, "%s leads out of a writable folder to %s; if you mean that, name it",
@@ -298,14 +318,15 @@ int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_
 
 int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t rule)
 {
-    const char *cursor = arena_printf(resolver->arena, SYSTEM_PATH ":%s", getenv("PATH") ?: "/");
+    const char *cursor =
+        arena_printf(resolver->arena, SYSTEM_PATH ":%s", resolver_search_path(resolver));
     struct location location;
     const char *path;
 
     NEED(cursor);
     while (cursor) {
         TRY(next_candidate(resolver, &cursor, name, &path));
-        TRY(locate(resolver->arena, path, NULL, &location));
+        TRY(resolver_locate_system(resolver, path, &location));
         if (!S_ISDIR(location.type) && !location.blocked)
             TRY(resolver_restrict(resolver, &location, BLY_DENY, rule));
     }

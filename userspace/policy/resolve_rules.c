@@ -15,6 +15,7 @@ struct target {
     struct resolver *resolver;
     struct rule rule;
     uint16_t number;
+    const char *path; /* absolute, up to the wildcard */
     struct location location;
     const char *pattern; /* null if there is no wildcard */
     bool floats;         /* it starts with a double star, so with no folder */
@@ -65,9 +66,8 @@ static int locate_target(struct target *target)
             target->pattern = "**/*";
         NEED(text = arena_strndup(resolver->arena, text, start - text));
     }
-    const char *path = absolute_path(resolver->arena, resolver->caller, text);
-    NEED(path);
-    return locate(resolver->arena, path, NULL, &target->location);
+    NEED(target->path = absolute_path(resolver->arena, resolver->caller, text));
+    return locate(resolver->arena, target->path, NULL, &target->location);
 }
 
 static int add_gap(struct target *target, bool without_lsm, const char *limit)
@@ -229,7 +229,7 @@ static int grant_pattern(struct target *target)
 
     TRY(compile(&scratch, &(path_rules){&rule, 1, 1}, NULL, &table));
     TRY(resolver_add_links(resolver, &target->location, target->number));
-    TRY(scan(&table, rule.path, grant_match, target));
+    TRY(scan(&table, "", rule.path, grant_match, target));
     if (follows)
         TRY(resolver_add(resolver, rule));
     if (target->rule.origin.layer == LAYER_BASELINE)
@@ -247,7 +247,7 @@ static int mark_loaders(struct resolver *resolver)
     struct location location;
 
     ARRAY_EACH (loader, loaders) {
-        TRY(locate(resolver->arena, *loader, NULL, &location));
+        TRY(resolver_locate_system(resolver, *loader, &location));
         TRY(resolver_add(resolver, (struct path_rule){
                                        .path = location.path, .type = location.type, .loader = 1}));
     }
@@ -269,12 +269,43 @@ static int check_reach(const struct target *target, const struct link *link)
                 link->path, path);
 }
 
+/* Returns 1 if the rule is about the image alone. A restriction applies there and on the host. */
+static int resolve_in_image(const struct target *target)
+{
+    struct resolver *resolver = target->resolver;
+    enum rule_kind kind = target->rule.kind;
+    struct target inside = *target;
+
+    if (kind == RULE_SYSTEM_PROGRAMS || kind == RULE_SYSTEM_FILES)
+        return 1;
+    if (target->floats ||
+        !(rule_restricts(kind) || kind == RULE_EXEC_ALLOW || kind == RULE_SYSTEM_LIBRARIES))
+        return 0;
+    TRY(resolver_locate_system(resolver, target->path, &inside.location));
+    if (rule_restricts(kind))
+        return text_is(inside.location.path, target->location.path) ? 0 : add_restriction(&inside);
+    if (kind == RULE_EXEC_ALLOW && (*target->rule.text != '/' || !inside.location.type ||
+                                    resolved_shows(&resolver->out, target->location.path)))
+        return 0;
+    if (target->pattern)
+        return fail(ENOTSUP,
+                    "a pattern cannot allow an image's programs; name them, or their folder");
+    TRY(resolver_add(resolver,
+                     (struct path_rule){.path = inside.location.path,
+                                        .rule = target->number,
+                                        .effects = effects_of(target, inside.location.type)}));
+    return 1;
+}
+
 static int resolve_target_rule(struct target *target)
 {
     if (is_program_name(&target->rule) && target->rule.kind == RULE_EXEC_ALLOW)
         return resolve_allowed_program(target->resolver, target->rule.text, target->number);
     if (is_program_name(&target->rule))
         return resolve_denied_program(target->resolver, target->rule.text, target->number);
+    int done = target->resolver->image->root ? resolve_in_image(target) : 0;
+    if (done != 0)
+        return done < 0 ? done : 0;
     if (rule_restricts(target->rule.kind))
         return add_restriction(target);
     return target->pattern ? grant_pattern(target) : grant(target, &target->location);

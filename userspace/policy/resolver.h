@@ -8,13 +8,12 @@ struct resolver {
     struct arena *arena;
     struct policy *policy;
     const struct caller *caller;
+    const struct image *image;
+    const char *home; /* as HOME has it */
     struct resolved out;
     strings variables;    /* NAME=VALUE that a toolchain needs */
     const char *git_user; /* the caller's name and email, as git settings */
 };
-
-/* The absolute path for text that may be relative or start with ~. Null when out of memory. */
-const char *absolute_path(struct arena *arena, const struct caller *caller, const char *text);
 
 /* Whether an earlier sandbox with this policy could have written `path`. */
 bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
@@ -50,6 +49,14 @@ int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t
 
 /* resolve_git.c: protects the repositories that are granted for writing. */
 int resolve_git(struct resolver *resolver);
+
+/* resolve_image.c. The first two answer for the image if there is one, and else for the host. */
+int resolver_locate_system(struct resolver *resolver, const char *path, struct location *out);
+const char *resolver_search_path(const struct resolver *resolver);
+int resolve_image_home(struct resolver *resolver);
+
+/* Shows the image wherever the sandbox has nothing else, so it comes after all that. */
+int resolve_image(struct resolver *resolver);
 
 /* resolve_network.c */
 int resolve_network(struct resolver *resolver, const struct request *request);

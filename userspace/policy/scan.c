@@ -75,16 +75,19 @@ static int scan_folder(struct scanner *scanner, int fd, size_t length, const str
     return errno ? fail_errno("cannot list %s", scanner->path) : 0;
 }
 
-int scan(const struct bly_table *table, const char *folder, scan_visitor *visit, void *context)
+int scan(const struct bly_table *table, const char *root, const char *folder, scan_visitor *visit,
+         void *context)
 {
     struct walk walk = walk_path(table, folder);
 
     if (walk.match.state == BLY_STATE_DEAD || walk.match.broken)
         return 0;
     SCOPED_FREE char *path = malloc(PATH_SIZE);
-    NEED(path);
+    SCOPED_ARENA scratch = {0};
+    const char *start = arena_printf(&scratch, "%s%s", root, folder);
+    NEED(path && start);
     size_t length = stpcpy(path, folder) - path;
-    TRY(descend(&(struct scanner){visit, context, path}, AT_FDCWD, folder, length == 1 ? 0 : length,
+    TRY(descend(&(struct scanner){visit, context, path}, AT_FDCWD, start, length == 1 ? 0 : length,
                 &walk));
     return 0;
 }

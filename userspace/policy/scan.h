@@ -20,5 +20,9 @@ enum {
 /* Returns SCAN_SKIP, SCAN_DESCEND or an error. */
 typedef int scan_visitor(void *context, const struct scan_hit *hit);
 
-/* Visits each entry below `folder` that a further pattern matches. It follows no symlink. */
-int scan(const struct bly_table *table, const char *folder, scan_visitor *visit, void *context);
+/*
+ * Visits each entry below `folder` that a further pattern matches. It follows no symlink. `root`
+ * is the host's folder where paths start, or empty.
+ */
+int scan(const struct bly_table *table, const char *root, const char *folder, scan_visitor *visit,
+         void *context);

@@ -20,6 +20,18 @@ int leftover_remove_folder(const char *path)
     return 0;
 }
 
+int leftover_remove_tree(int folder, const char *name)
+{
+    if (unlinkat(folder, name, 0) == 0 || errno == ENOENT)
+        return 0;
+    if (errno != EISDIR || fchmodat(folder, name, 0700, 0) < 0)
+        return fail_errno("cannot remove %s", name);
+    SCOPED_DIR *dir = dir_open(folder, name);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        TRY(leftover_remove_tree(dirfd(dir), entry->d_name));
+    return unlinkat(folder, name, AT_REMOVEDIR) < 0 ? fail_errno("cannot remove %s", name) : 0;
+}
+
 /* The task could have taken the owner's rights away from the folder, to keep what it made. */
 static int rename_in(int folder, const char *name, const char *aside)
 {

@@ -6,6 +6,9 @@
 /* Removes a folder if it is empty. */
 int leftover_remove_folder(const char *path);
 
+/* Removes `name` and all below it, whatever their modes. One that is gone is fine. */
+int leftover_remove_tree(int folder, const char *name);
+
 /* Renames whatever is at `path`, so that git does not act on it, and says so. */
 int leftover_set_aside(const char *path, const char *id);
 

@@ -28,7 +28,7 @@ static bool is_trusted(const struct location *location, const strings *writable)
 
 int tool_find(struct arena *arena, const char *name, const strings *writable, const char **out)
 {
-    char *cursor = arena_printf(arena, "%s:" SYSTEM_PATH, getenv("PATH") ?: "");
+    char *cursor = arena_printf(arena, "%s:" SYSTEM_PATH, writable ? getenv("PATH") ?: "" : "");
 
     NEED(cursor);
     for (const char *folder, *path; (folder = strsep(&cursor, ":"));) {
@@ -36,12 +36,12 @@ int tool_find(struct arena *arena, const char *name, const strings *writable, co
 
         NEED(path = path_join(arena, folder, name));
         if (*folder == '/' && locate(arena, path, NULL, &location) == 0 && S_ISREG(location.type) &&
-            access(location.path, X_OK) == 0 && is_trusted(&location, writable)) {
+            access(location.path, X_OK) == 0 && (!writable || is_trusted(&location, writable))) {
             *out = location.path;
             return 0;
         }
     }
-    return fail(ENOENT, "%s is not on PATH; install the package %s", name, name);
+    return fail(ENOENT, "%s is not installed; get it from the package %s", name, name);
 }
 
 static int add_system_path(struct arena *arena, const char *path, mounts *list)

@@ -5,7 +5,7 @@
 
 /*
  * Finds one on PATH or in the system's folders, and gives its real path. It passes over what lies
- * in a `writable` folder, where a sandbox could have put it.
+ * in a `writable` folder, where a sandbox could have put it. With null, it ignores PATH.
  */
 int tool_find(struct arena *arena, const char *name, const strings *writable, const char **out);
 
