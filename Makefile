@@ -52,6 +52,7 @@ $(call embedding,policy/merge): $(wildcard policy/*.yaml policy/levels/*.yaml)
 $(call embedding,enforce/programs): $(BPF_OBJECTS) $(BUILD)/bpf_version.h
 $(call embedding,enforce/confine): $(FILTERS)
 $(call embedding,sandbox/enclosure): $(BUILD)/init/bailey-init
+$(call embedding,sandbox/gvisor): $(BUILD)/init/shim.so
 
 # BTF needs -g. The rest of the debugging data is dropped, and no path of the build is kept.
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
@@ -74,6 +75,11 @@ $(BUILD)/init/bailey-init: $(wildcard userspace/init/*.[ch])
 	@mkdir -p $(@D)
 	$(INIT_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -ffunction-sections -Wl,--gc-sections \
 		-o $@ $(filter %.c,$^)
+
+$(BUILD)/init/shim.so: userspace/init/shim/stat.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -Os -s -shared -fPIC -nostdlib -fno-stack-protector \
+		-Wl,-z,noseparate-code -o $@ $<
 
 # The folder itself stays, since in a sandbox it may be a mount point.
 clean: ## remove what was built

@@ -72,7 +72,8 @@ static int make_pair(int outer_namespace)
     return send_requests(&batch, "make a veth pair, which needs the kernel's veth module");
 }
 
-/* With no link-local address, the kernel sends nothing of its own over it. */
+/* With no link-local address and no neighbour discovery, the kernel sends nothing of its own over
+ * it. */
 static int bring_up(bool ipv6)
 {
     struct batch batch = {0};
@@ -88,7 +89,8 @@ static int bring_up(bool ipv6)
         mnl_attr_nest_end(batch.last, families);
     }
     link = batch_begin(&batch, RTM_NEWLINK, NLM_F_ACK, sizeof(*link));
-    *link = (struct ifinfomsg){.ifi_index = LINK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    *link = (struct ifinfomsg){
+        .ifi_index = LINK_INDEX, .ifi_flags = IFF_UP | IFF_NOARP, .ifi_change = IFF_UP | IFF_NOARP};
     return send_requests(&batch, "bring up the veth pair");
 }
 

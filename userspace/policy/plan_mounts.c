@@ -105,6 +105,14 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
     return add_mount(planner, mount);
 }
 
+/* gVisor tells git that a hook on a noexec mount can run, and the commit then fails. */
+static bool hides_hooks(const struct plan *plan, const struct path_rule *point,
+                        const struct mount *mount)
+{
+    return policy_substrate(plan->policy) == SUBSTRATE_GVISOR && point->hooks && mount->in_host &&
+           !mount->load && S_ISDIR(point->type) && strstr(point->path, "/.git/");
+}
+
 static int plan_point(struct planner *planner, const struct path_rule *point)
 {
     const struct mount *around = mount_around(planner, point->path);
@@ -128,8 +136,14 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
     if (planner->restricts && (of_host || point->place != PLACE_NONE) && !S_ISLNK(point->type) &&
         point->place != PLACE_SHELL && (point->hidden || !bly_decide(&match, BLY_READ).allowed)) {
         mount.kind = MOUNT_MASK;
+        mount.write = mount.load = mount.exec = false;
         return add_mount(planner, mount);
     }
+    if (hides_hooks(planner->plan, point, &mount))
+        return add_mount(planner, (struct mount){.kind = MOUNT_SHELL,
+                                                 .path = mount.path,
+                                                 .type = S_IFDIR,
+                                                 .in_host = true});
     if (!of_host || point->place == PLACE_FILE)
         return plan_private_point(planner, point, around, mount);
     if (around->kind == MOUNT_PROC || (S_ISLNK(point->type) && (mount.write || !around->write)))

@@ -14,6 +14,8 @@
 #define HOST_PIDS_EACH 16
 #define HOST_PIDS_FIXED 512
 
+EMBED(shim_library, BUILD_DIR "/init/shim.so")
+
 /* A mount of gVisor's own, which may span several of the host's. */
 struct view {
     const char *path;
@@ -29,19 +31,18 @@ static bool suits_root(const struct plan *plan, const struct mount *mount)
            (mount->exec || path_within(mount->path, "/etc"));
 }
 
-/* The host's mounts refuse what they must. gVisor needs its own only to allow more, or for noexec.
- */
+/* The host's mounts hold the rules, but gVisor reports some of their refusals as success. */
 static bool needs_view(const struct plan *plan, const struct mount *mount,
                        const struct view *around)
 {
-    bool holds_files =
-        mount->kind == MOUNT_HOST || mount->kind == MOUNT_SCRATCH || mount->kind == MOUNT_SUBDIR;
-
-    if (!holds_files || S_ISLNK(mount->type) || plan_is_runtimes_own(plan, mount->path))
+    if (mount->kind == MOUNT_LINK || S_ISLNK(mount->type) ||
+        plan_is_runtimes_own(plan, mount->path))
+        return false;
+    if (text_is(around->path, "/") && mount->kind != MOUNT_HOST && !mount->write)
         return false;
     if (text_is(around->path, "/"))
         return !suits_root(plan, mount);
-    return mount->exec != around->exec || (mount->write && !around->write);
+    return mount->exec != around->exec || mount->write != around->write;
 }
 
 static json_t *describe_view(const struct plan *plan, const struct mount *mount)
@@ -91,13 +92,18 @@ static int describe(const struct plan *plan, json_t *spec)
     return add_views(plan, json_object_get(spec, "mounts"));
 }
 
-/*
- * Older releases of runsc take any namespace that shows net.core.rmem_default for the host's own,
- * and newer kernels show it in all. This one is new and empty, so the setting is covered.
- */
 static int prepare(void)
 {
+    SCOPED_FD shim = open(GVISOR_SHIM, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+
+    if (shim < 0 || fchmod(shim, 0444) < 0 ||
+        fd_write_all(shim, shim_library().data, shim_library().size) < 0)
+        return fail_errno("cannot write " GVISOR_SHIM);
     TRY(veth_enter());
+    /*
+     * Older releases of runsc take any namespace that shows net.core.rmem_default for the host's
+     * own, and newer kernels show it in all. This one is new and empty, so the setting is covered.
+     */
     if (mount("none", "/proc/sys/net/core", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
         return fail_errno("cannot cover /proc/sys/net/core");
     return 0;
