@@ -17,6 +17,16 @@ BLY_INLINE __u64 argument(const __u64 *arguments, __u32 index)
     return value;
 }
 
+/* The verifier must see that a hook returns 0 or an errno, whatever arithmetic clang chose. */
+BLY_INLINE int bounded(long result)
+{
+    barrier_var(result);
+    if (result > 0)
+        return -EACCES;
+    barrier_var(result);
+    return result < -MAX_ERRNO ? -EACCES : (int)result;
+}
+
 /* Defines a program whose body runs only for a task in a sandbox. */
 #define HOOK(name, operation)                                                                      \
     BLY_INLINE int on_##name(const __u64 *arguments, struct attempt *attempt);                     \
@@ -24,7 +34,7 @@ BLY_INLINE __u64 argument(const __u64 *arguments, __u32 index)
     {                                                                                              \
         struct attempt attempt;                                                                    \
                                                                                                    \
-        return begin(&attempt, operation) ? on_##name(arguments, &attempt) : 0;                    \
+        return begin(&attempt, operation) ? bounded(on_##name(arguments, &attempt)) : 0;           \
     }                                                                                              \
     BLY_INLINE int on_##name(const __u64 *arguments __attribute__((unused)),                       \
                              struct attempt *attempt)

@@ -27,6 +27,7 @@
 #define EPERM 1
 #define EACCES 13
 #define EXDEV 18
+#define MAX_ERRNO 4095
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
