@@ -6,6 +6,11 @@
  *
  * The command has mount and network namespaces of its own, so nothing that gets past the programs
  * reaches the host. With `net` it gets the egress program as descriptor 3.
+ *
+ *     bound link [options] -- NAMESPACE LINK
+ *
+ * guards a link instead, and takes orders from standard input, answering each with "ok": "arm",
+ * "steer" (arm, with a gateway), "clear" (supersede with no rules) and "release".
  */
 #include <sched.h>
 #include <sys/mount.h>
@@ -15,7 +20,9 @@
 #include "base/text.h"
 #include "cli/journal.h"
 #include "cli/options.h"
+#include "enforce/link_guard.h"
 #include "enforce/spawn.h"
+#include "policy/compile.h"
 #include "sandbox/sandbox.h"
 
 static int run_command(struct sandbox *sandbox, char **command, bool net)
@@ -37,8 +44,59 @@ static int run_command(struct sandbox *sandbox, char **command, bool net)
     return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }
 
-static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **command, bool net)
+static int clear_rules(struct sandbox *sandbox, struct plan *plan)
 {
+    struct bly_table empty;
+    struct binding next;
+
+    TRY(compile(plan->arena, &(path_rules){0}, NULL, &empty));
+    TRY(binding_supersede(&sandbox->binding, &empty, &next));
+    kernel_events_close(&sandbox->events);
+    binding_retire(&sandbox->binding);
+    sandbox->binding = next;
+    return kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink);
+}
+
+static int obey(struct sandbox *sandbox, struct plan *plan, const char *order)
+{
+    if (text_is(order, "clear\n"))
+        return clear_rules(sandbox, plan);
+    if (text_is(order, "release\n")) {
+        kernel_events_close(&sandbox->events);
+        return binding_release(&sandbox->binding);
+    }
+    if (text_is(order, "steer\n"))
+        sandbox->binding.entry.flags |=
+            BLY_BIND_STEERED | (policy_audits(plan->policy) ? BLY_BIND_AUDITS : 0);
+    return binding_arm(&sandbox->binding);
+}
+
+static int guard_link(struct sandbox *sandbox, struct plan *plan, char **words)
+{
+    SCOPED_FD namespace = open(words[0], O_RDONLY | O_CLOEXEC);
+    char order[16], before[64] = "", after[64] = "";
+
+    if (readlink("/proc/self/ns/net", before, sizeof(before) - 1) < 0)
+        return fail_errno("cannot tell the namespace");
+    TRY(binding_guard_link(&sandbox->binding, namespace, words[1]));
+    if (readlink("/proc/self/ns/net", after, sizeof(after) - 1) < 0 || !text_is(before, after))
+        return fail(EINVAL, "guarding left this thread in another namespace");
+    for (;;) {
+        puts("ok");
+        fflush(stdout);
+        bool more = fgets(order, sizeof(order), stdin);
+        while (kernel_events_read(&sandbox->events))
+            ;
+        if (!more)
+            return 0;
+        TRY(obey(sandbox, plan, order));
+    }
+}
+
+static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **command,
+                        const char *kind)
+{
+    bool net = !text_is(kind, "files");
     struct machine *machine = sandbox->machine;
     struct hierarchy unified = {.unified = machine->hierarchy.unified};
 
@@ -52,6 +110,8 @@ static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **comma
                         net ? BLY_BIND_NET : BLY_BIND_FILES, &sandbox->binding));
     pins_unlock(&machine->state);
     TRY(kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink));
+    if (text_is(kind, "link"))
+        return guard_link(sandbox, plan, command);
     TRY(binding_arm(&sandbox->binding));
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return fail_errno("cannot make a mount namespace");
@@ -78,7 +138,7 @@ static int run(struct arena *arena, int argc, char **argv)
     struct event_sink sink = {journal_deliver, &journal};
     TRY(sandbox_init(&sandbox, &sink));
     sandbox.machine = &machine;
-    int result = bind_and_run(&sandbox, &plan, options.words, text_is(argv[1], "net"));
+    int result = bind_and_run(&sandbox, &plan, options.words, argv[1]);
     TRY(sandbox_destroy(&sandbox));
     return result;
 }
@@ -86,7 +146,7 @@ static int run(struct arena *arena, int argc, char **argv)
 int main(int argc, char **argv)
 {
     SCOPED_ARENA arena = {0};
-    int status = argc > 2 ? run(&arena, argc, argv) : fail(EINVAL, "say files or net");
+    int status = argc > 2 ? run(&arena, argc, argv) : fail(EINVAL, "say files, net or link");
 
     if (status < 0)
         say("%s", error_message());

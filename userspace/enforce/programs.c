@@ -14,6 +14,7 @@
 #define NO_LSM_NOTE "no_lsm"
 
 EMBED(net_object, BUILD_DIR "/bpf/net.bpf.o")
+EMBED(link_object, BUILD_DIR "/bpf/link.bpf.o")
 EMBED(lsm_object, BUILD_DIR "/bpf/lsm.bpf.o")
 
 static const char *const map_names[MAP_COUNT] = {"bindings", "owners", "tables", "rings", "lost"};
@@ -59,15 +60,21 @@ static const char *pin_path(char path[PATH_MAX], const char *folder, const char 
     return path;
 }
 
-int programs_load_net(const char *folder)
+static int load_and_pin(struct blob image, const char *kind, const char *folder)
 {
-    SCOPED(close_object) struct bpf_object *object = open_object(net_object(), folder);
+    SCOPED(close_object) struct bpf_object *object = open_object(image, folder);
 
     if (!object || bpf_object__load(object) < 0)
-        return fail_errno("the kernel does not load cgroup programs");
+        return fail_errno("the kernel does not load %s programs", kind);
     if (bpf_object__pin_programs(object, folder) < 0)
         return fail_errno("cannot pin programs in %s", folder);
     return 0;
+}
+
+int programs_load_net(const char *folder)
+{
+    TRY(load_and_pin(net_object(), "cgroup", folder));
+    return load_and_pin(link_object(), "tc", folder);
 }
 
 /* The number of arguments that this kernel gives a hook, or -1 if it has no such hook. */
@@ -145,7 +152,7 @@ int programs_drop_lsm(const char *folder, const char *reason)
 
 void programs_init(struct programs *programs)
 {
-    *programs = (struct programs){0};
+    *programs = (struct programs){.guard = -1};
     memset(programs->maps, -1, sizeof(programs->maps));
     memset(programs->net, -1, sizeof(programs->net));
 }
@@ -181,8 +188,10 @@ static int open_pins(const char *folder, bool all, struct programs *out)
         TRY(open_pin(folder, map_names[map], &programs.maps[map]));
     for (int index = 0; all && index < NET_PROGRAMS; index++)
         TRY(open_pin(folder, net_programs[index].name, &programs.net[index]));
-    if (all)
+    if (all) {
+        TRY(open_pin(folder, "guard", &programs.guard));
         TRY(open_links(folder, &programs));
+    }
     *out = programs;
     programs_init(&programs);
     return 0;
@@ -204,6 +213,7 @@ void programs_close(struct programs *programs)
         fd_close(fd);
     ARRAY_EACH (fd, programs->net)
         fd_close(fd);
+    fd_close(&programs->guard);
     while (programs->link_count)
         fd_close(&programs->links[--programs->link_count]);
 }

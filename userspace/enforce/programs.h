@@ -20,6 +20,7 @@ enum map_id {
 struct programs {
     int maps[MAP_COUNT];
     int net[NET_PROGRAMS];
+    int guard; /* the tc program */
     /* The LSM programs stay attached while any process holds these, pinned or not. */
     int links[LINKS_MAX];
     size_t link_count;
