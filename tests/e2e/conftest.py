@@ -1,23 +1,40 @@
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import GUEST, ORDINARY_UID, Caller, install_programs
+from harness import GUEST, ORDINARY_UID, SUBSTRATE, Caller, install_programs, table_rows
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "guest: needs BPF-LSM, or changes the whole machine")
     config.addinivalue_line("markers", "host: needs tools that the guest lacks, or no kernel")
+    config.addinivalue_line("markers", "differs(row): not for where docs/substrates.md says so")
+    config.addinivalue_line("markers", "once: it chooses its own substrate, or has none")
+    config.addinivalue_line("markers", "core: among the few that CI runs on all in the guests")
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests run bailey as root and as a user, so they need root")
 
 
+def differs_here(row):
+    where = {name: where for name, where, _ in table_rows("Other differences")}[row]
+    substrates, _, before = where.lower().partition(" before linux ")
+    kernel = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
+    return SUBSTRATE in substrates and (not before or kernel < list(map(int, before.split("."))))
+
+
+def belongs_elsewhere(item):
+    return item.get_closest_marker("host" if GUEST else "guest") or (
+        item.get_closest_marker("once") and SUBSTRATE != "native"
+    ) or any(differs_here(*mark.args) for mark in item.iter_markers("differs"))
+
+
 def pytest_collection_modifyitems(config, items):
     """Every test runs somewhere, so one that belongs elsewhere is not counted as skipped."""
-    elsewhere = [item for item in items if item.get_closest_marker("host" if GUEST else "guest")]
+    elsewhere = [item for item in items if belongs_elsewhere(item)]
     config.hook.pytest_deselected(items=elsewhere)
     items[:] = [item for item in items if item not in elsewhere]
 

@@ -49,6 +49,38 @@ def processes_matching(word):
     return found
 
 
+def descendants(pid):
+    """The host's processes below this one. Under gVisor they are gVisor's own."""
+    found = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            for child in map(int, path.read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
+def status_of(pid):
+    with contextlib.suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        return dict(line.split(":\t", 1) for line in lines if ":\t" in line)
+    return {}
+
+
+def is_alive(pid):
+    return not status_of(pid).get("State", "Z").startswith("Z")
+
+
+def owner_of(pid):
+    return min(map(int, status_of(pid).get("Uid", "-1").split()))
+
+
+def table_rows(heading):
+    """The cells of the table below a heading of docs/substrates.md, without the table's head."""
+    section = (REPOSITORY / "docs/substrates.md").read_text().split(f"# {heading}\n")[1]
+    lines = [line for line in section.split("\n#")[0].splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines[2:]]
+
+
 def cgroups_of(sandbox):
     """Where this sandbox has cgroups: on v2 under bailey's own, on v1 under the caller's."""
     root = Path("/sys/fs/cgroup")
@@ -214,6 +246,6 @@ def install_programs(folder):
     for program in [*build.glob("bailey*"), build / "tests/probe", build / "tests/bound"]:
         shutil.copy(program, folder)
     if SUBSTRATE != "native":
-        (folder / "bailey").rename(folder / "plain")
-        (folder / "bailey").write_text(ON_SUBSTRATE.format(folder / "plain", SUBSTRATE))
+        (folder / "bailey").rename(folder / "bailey-itself")
+        (folder / "bailey").write_text(ON_SUBSTRATE.format('"$0-itself"', SUBSTRATE))
         (folder / "bailey").chmod(0o755)

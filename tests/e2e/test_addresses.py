@@ -117,6 +117,7 @@ def test_connect_and_sendmsg_are_refused_at_once(root):
                 assert box(call, address, 80) in ("ENETUNREACH", "EADDRNOTAVAIL")
 
 
+@pytest.mark.differs("Refused addresses")
 def test_a_sandbox_has_no_way_out_and_not_the_hosts_loopback(caller):
     with socket.create_server(("127.0.0.1", 0)) as server, caller.probe() as box:
         refusal = "EPERM" if caller.has("cgroup-bpf") else "ENETUNREACH"

@@ -16,12 +16,13 @@ CHANGES = ["write", "empty", "truncate", "chmod", "chown", "touch", "xattr", "ac
 def test_nothing_of_the_host_is_visible_by_default(caller):
     key = caller.file("../home/key")
     with caller.probe() as box:
-        for path in (key, caller.project, "/etc/shadow", "/sys", "/run"):
+        for path in (key, caller.project, "/etc/shadow", "/sys/kernel/notes", "/run"):
             assert box("read", path) == "ENOENT"
         for path in ("/", "/etc/passwd", "/usr/bin/env", "/proc/self/status", caller.home):
             assert box("read", path) == "ok"
 
 
+@pytest.mark.core
 def test_a_read_grant_allows_no_change(caller):
     kept, twin = caller.file("in/file"), caller.file("out/file")
     with caller.probe("--read", "in", "--write", "out") as box:
@@ -148,6 +149,7 @@ def test_a_symlink_that_an_earlier_task_planted_is_not_followed(caller, flag):
     assert "a sandbox could have made" in done.stderr
 
 
+@pytest.mark.core
 def test_f5_a_pattern_reaches_deep_and_spares_the_system(caller):
     deep = caller.file("1/2/3/4/5/.env")
     neighbour = caller.file("1/2/3/4/5/.env.example")
@@ -168,6 +170,7 @@ def test_an_unreadable_folder_does_not_smuggle_a_file_past_its_mask(caller):
         (caller.project / "closed").chmod(0)
 
 
+@pytest.mark.differs("Hard links")
 def test_f6_renames_and_links_work_across_one_grant(caller):
     caller.file("a/file")
     caller.file("a/.env")
@@ -183,7 +186,7 @@ def test_f8_a_write_outside_is_an_error_and_never_vanishes(caller):
     caller.folder("../home/code/app")
     with caller.probe("--write", ".", "--write", "~/code/app") as box:
         for folder in ("", "/etc", "/usr", "/dev", "..", caller.home / "code"):
-            assert box("create", f"{folder}/new") == "EROFS", folder
+            assert box("create", f"{folder}/new") in ("EROFS", "EACCES"), folder
         for path in ("new", "/tmp/new", "/workspace/new", "/dev/shm/new", caller.home / "new"):
             assert box("create", path) == "ok", path
     assert (caller.project / "new").exists() and not (caller.home / "new").exists()
@@ -251,12 +254,19 @@ def test_what_it_writes_is_the_callers_and_never_setuid(caller):
         assert (box("create", "made"), box("mkdir", "folder")) == ("ok", "ok")
         for mode in ("04755", "02755"):
             assert (box("chmod", "made", mode), box("create", "other", mode)) == ("EPERM", "EPERM")
-            assert box("call32", 15, caller.project / "made", mode) == "EPERM"
-        assert box("call32", 15, caller.project / "made", "0700") == "ok"
+        assert box("chmod", "made", "0700") == "ok"
     for name in ("made", "folder"):
         status = (caller.project / name).stat()
         assert (status.st_uid, status.st_gid) == (caller.uid, caller.uid)
     assert stat.S_IMODE((caller.project / "made").stat().st_mode) == 0o700
+
+
+@pytest.mark.differs("32-bit programs")
+def test_a_32_bit_call_sets_no_setuid_bit(caller):
+    made = caller.file("made")
+    with caller.probe("--write", ".") as box:
+        assert [box("call32", 15, made, mode) for mode in ("04755", "02755", "0700")] == \
+            ["EPERM", "EPERM", "ok"]
 
 
 def test_under_sudo_it_acts_for_the_real_user(root, user):

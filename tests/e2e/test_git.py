@@ -89,6 +89,7 @@ def test_a_forged_gitfile_grants_no_other_repository(owner):
         assert box("read", owner.project / ".git/HEAD") == "ENOENT"
 
 
+@pytest.mark.once
 def test_this_repository_builds_and_commits_in_a_sandbox(root):
     for name in ("Makefile", ".gitignore", "mk", "bpf", "vmlinux", "policy", "userspace", "tests"):
         copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, REPOSITORY, cgroups_of, processes_matching, read_events, wait_until
+from harness import (PATIENCE, REPOSITORY, cgroups_of, descendants, is_alive, read_events,
+                     wait_until)
 
 
 def traces_of(caller, sandbox):
@@ -32,12 +33,14 @@ def test_a_run_leaves_nothing(caller):
 
 
 def test_after_sigkill_nothing_runs_and_the_next_run_clears_up(caller):
-    mark, audit = f"997.{os.getpid()}", caller.top / "audit"
+    audit = caller.top / "audit"
     with caller.probe("--write", ".", "--deny", caller.file("secret")) as live:
         with caller.start(caller.bailey, "run", "--audit", audit, "--write", "../made", "sh", "-c",
-                          f"setsid sleep {mark} & sleep {mark}"):
-            wait_until(lambda: len(processes_matching(mark)) == 2)
-        wait_until(lambda: not processes_matching(mark))
+                          "setsid sh -c 'echo; sleep 999' & sleep 999") as killed:
+            killed.stdout.readline()
+            inside = descendants(killed.pid)
+        assert len(inside) >= 3
+        wait_until(lambda: not any(map(is_alive, inside)))
         sandbox = read_events(audit)[0]["sandbox"]
 
         assert caller.run("true").returncode == 0
@@ -101,6 +104,7 @@ def test_losing_the_pins_opens_nothing(root):
         assert (box("read", "secret"), box("tcp", "192.0.2.1", 80)) == ("EACCES", "EPERM")
 
 
+@pytest.mark.once
 def test_only_root_can_unpin(user):
     done = user.verb("unpin")
     assert done.returncode == 125 and "sudo" in done.stderr
@@ -135,12 +139,14 @@ def test_h6_a_user_namespace_without_rights_is_named_with_the_remedy(user):
     assert "has no rights" in done.stderr and "AppArmor profile" in done.stderr
 
 
+@pytest.mark.once
 def test_doctor_says_what_is_missing_and_how_to_get_it(user):
     done = user.verb("doctor")
     assert done.returncode == 0
     assert re.search(r"yes +sandbox", done.stdout) and re.search(r"no +bpf-lsm .*sudo", done.stdout)
 
 
+@pytest.mark.once
 def test_the_demo_shows_what_was_allowed_and_denied(root):
     done = root.host(REPOSITORY / "scripts/demo")
     assert done.returncode == 0, done.stdout + done.stderr

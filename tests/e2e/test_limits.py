@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups_of
+from harness import GVISOR, cgroups_of
 
 HOG = "import sys; block = b'x' * (int(sys.argv[1]) << 20)"
 FORKS = """if True:
@@ -46,7 +46,7 @@ def test_a_fork_bomb_stops_at_the_limit(caller):
         assert bomb.stdout.readline() == "15\n"
         assert caller.shell("true | true", "--pids", "16").returncode == 0
         _, errors = bomb.communicate("\n")
-    assert ("limit of 16 processes" in errors) == caller.has("cgroup-pids")
+    assert ("limit of 16 processes" in errors) == (caller.has("cgroup-pids") and not GVISOR)
 
 
 def test_a_full_workspace_is_only_an_error_inside(caller):

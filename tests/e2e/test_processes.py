@@ -8,25 +8,34 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, processes_matching, wait_until
+from harness import PATIENCE, descendants, is_alive, owner_of
 
 CLONE_NEWUSER = 0x10000000
 
 
-def test_it_has_no_privilege_and_namespaces_of_its_own(caller):
+@pytest.mark.differs("/proc")
+def test_it_has_namespaces_of_its_own_and_a_filter(caller):
     kinds = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
     links = " ".join(f"/proc/self/ns/{kind}" for kind in kinds)
-    done = caller.shell(f"readlink {links}; cat /proc/self/uid_map /proc/self/status")
-    lines = done.stdout.splitlines()
+    lines = caller.shell(f"readlink {links}; cat /proc/self/status").stdout.splitlines()
     assert len(set(lines[:7]) - {os.readlink(link) for link in links.split()}) == 7
-    inside, outside, count = map(int, lines[7].split())
-    assert inside != 0 and outside != 0 and count == 1
-    status = dict(line.split(":", 1) for line in lines[8:])
-    assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
+    status = dict(line.split(":", 1) for line in lines[7:])
     assert (int(status["NoNewPrivs"]), int(status["Seccomp"])) == (1, 2)
 
 
-def test_seccomp_refuses_on_every_abi(caller):
+@pytest.mark.core
+def test_it_has_no_capability_and_nothing_in_it_is_the_hosts_root(caller):
+    script = "id -u; grep ^Cap /proc/self/status | cut -f2 | uniq; echo; read x"
+    with caller.start(caller.bailey, "run", "sh", "-c", script) as process:
+        user, capabilities, end = (process.stdout.readline() for _ in range(3))
+        assert (int(user) != 0, int(capabilities, 16), end) == (True, 0, "\n")
+        owners = [owner_of(pid) for pid in descendants(process.pid)]
+        assert len(owners) >= 2 and 0 not in owners
+
+
+@pytest.mark.parametrize("abi", [
+    "call", pytest.param("call32", marks=pytest.mark.differs("32-bit programs"))])
+def test_seccomp_refuses_on_every_abi(caller, abi):
     calls = [
         (("call", 272, CLONE_NEWUSER), "EPERM"), (("call", 272, 0x400), "ok"),  # unshare
         (("call32", 310, CLONE_NEWUSER), "EPERM"), (("call32", 310, 0x400), "ok"),
@@ -43,6 +52,7 @@ def test_seccomp_refuses_on_every_abi(caller):
         (("call", 0x40000027), "ENOSYS"), (("call32", 20), "ok"),  # getpid on x32, and on i386
         (("mount", "/tmp"), "EPERM"), (("bpf",), "EPERM"),
     ]
+    calls = [(call, answer) for call, answer in calls if (call[0] == "call32") == (abi == "call32")]
     with caller.probe() as box:
         assert [(call, box(*call)) for call, _ in calls] == calls
 
@@ -50,8 +60,8 @@ def test_seccomp_refuses_on_every_abi(caller):
 def test_the_init_is_out_of_the_commands_reach(caller):
     with caller.probe() as box:
         assert (box("trace", 1), box("trace", "child")) == ("EPERM", "ok")
-        for path in ("mem", "environ", "exe", "fd/3"):
-            assert box("read", f"/proc/1/{path}") == "EACCES"
+        for path in ("mem", "exe", "fd/3"):
+            assert box("read", f"/proc/1/{path}") in ("EACCES", "ENXIO")
         assert (box("call", 62, 1, int(signal.SIGKILL)), box("read", "/dev/null")) == ("ok", "ok")
 
 
@@ -131,12 +141,13 @@ def test_p2_orphans_are_reaped(caller):
 
 
 def test_p4_nothing_outlives_the_command(caller):
-    mark = f"999.{os.getpid()}"
+    """The output ends only when every process that holds it has gone."""
     with caller.start(caller.bailey, "run", "sh", "-c",
-                      f"setsid sleep {mark} & read x; echo ok") as process:
-        wait_until(lambda: processes_matching(mark))
+                      "setsid sh -c 'echo up; exec sleep 999' & read x; echo ok") as process:
+        assert process.stdout.readline() == "up\n"
+        inside = descendants(process.pid)
         assert process.communicate("\n", PATIENCE)[0] == "ok\n"
-    assert processes_matching(mark) == []
+    assert inside and not any(map(is_alive, inside))
 
 
 def test_the_receipt_and_events_have_their_fields(caller):

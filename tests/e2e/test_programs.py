@@ -16,11 +16,11 @@ def test_python_reads_its_program_from_standard_input(root):
     assert (done.returncode, done.stdout, done.stderr) == (0, "42\n", "")
 
 
+@pytest.mark.core
 def test_a_program_that_may_not_run_has_no_other_way(caller):
     written, allowed = caller.program("tool"), caller.program("bin/tool")
     with caller.probe("--write", ".", "--exec", "./bin") as box:
-        for way, refusal in [("exec", "EACCES"), ("loader", "ENOEXEC"), ("mprotect", "EACCES"),
-                             ("map", caller.either("EACCES", "EPERM"))]:
+        for way, refusal in [("exec", "EACCES"), ("loader", "ENOEXEC")]:
             assert (box(way, written), box(way, allowed)) == (refusal, "ok"), way
         assert box("symlink", written, "bin/symlink") == "ok"
         assert box("exec", "bin/symlink") == "EACCES"
@@ -28,6 +28,14 @@ def test_a_program_that_may_not_run_has_no_other_way(caller):
         assert box("rename", written, "bin/moved") == "EXDEV"
         assert box("memfd", written) == caller.either("EACCES", "ENOSYS")
         assert box("memfd-loader", written) == caller.either("ENOEXEC", "ENOSYS")
+
+
+@pytest.mark.differs("Mapping code")
+def test_a_program_that_may_not_run_cannot_be_mapped_as_code(caller):
+    written, allowed = caller.program("tool"), caller.program("bin/tool")
+    with caller.probe("--write", ".", "--exec", "./bin") as box:
+        for way, refusal in [("mprotect", "EACCES"), ("map", caller.either("EACCES", "EPERM"))]:
+            assert (box(way, written), box(way, allowed)) == (refusal, "ok"), way
 
 
 @pytest.mark.parametrize("level, status", [("medium", 126), ("low", 0)])
@@ -160,6 +168,7 @@ def test_f10_the_systems_tools_work(caller):
     assert done.stdout.split() == ["cc", "b", "8", "sandbox", "1"], done.stderr
 
 
+@pytest.mark.core
 def test_f7_devices_pools_and_sockets_work_with_no_policy(caller):
     program = """if True:
         import asyncio, concurrent.futures, socket

@@ -7,12 +7,14 @@ import select
 import struct
 import termios
 
-from harness import PATIENCE, processes_matching, wait_until
+import pytest
+
+from harness import PATIENCE, descendants, is_alive
 
 
 class Screen:
     def __init__(self, master):
-        self.master, self.unread = master, b""
+        self.master, self.unread, self.shell = master, b"", None
 
     def type(self, keys):
         os.write(self.master, keys.encode())
@@ -36,7 +38,8 @@ def shell(caller):
     screen.resize(24, 80)
     try:
         with caller.start("setsid", "--ctty", "sh", "-i", stdin=slave, stdout=slave, stderr=slave,
-                          env={"PS1": "prompt> ", "B": str(caller.bailey)}):
+                          env={"PS1": "prompt> ", "B": str(caller.bailey)}) as process:
+            screen.shell = process.pid
             screen.expect("prompt> ")
             yield screen
     finally:
@@ -44,6 +47,7 @@ def shell(caller):
         os.close(slave)
 
 
+@pytest.mark.core
 def test_p1_size_typing_and_ctrl_c(caller):
     caller.file("script", "trap 'stty size' WINCH; stty size; read x; echo got-$x\n"
                           "while :; do sleep 0.1; done\n")
@@ -77,15 +81,17 @@ def test_p1_ctrl_z_and_fg(caller):
 
 
 def test_stopping_itself_does_not_escape_the_timeout(caller):
-    mark = f"998.{os.getpid()}"
-    caller.file("script", f"sleep {mark} & sleep 0.5; kill -STOP $$\n")
+    caller.file("script", "sleep 999 & echo r$((1+1)); read x; kill -STOP $$\n")
     with shell(caller) as screen:
-        screen.type("$B run --timeout 4s --read . sh script\n")
-        wait_until(lambda: processes_matching(mark))
+        screen.type("$B run --timeout 5s --read . sh script\n")
+        screen.expect("r2")
+        inside = descendants(screen.shell)[1:]
+        screen.type("\n")
         screen.expect("timed out")
-        assert processes_matching(mark) == []
+        assert inside and not any(map(is_alive, inside))
 
 
+@pytest.mark.differs("Terminals")
 def test_p1_it_can_open_a_pty_but_cannot_type_into_the_callers(caller):
     caller.file("script.py", """if True:
         import fcntl, os, termios

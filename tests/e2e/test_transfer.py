@@ -2,11 +2,14 @@
 
 import os
 
+import pytest
+
 
 def tree(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
 
 
+@pytest.mark.core
 def test_files_go_in_and_results_come_out(caller):
     caller.file("in/data/rows.csv", "1\n2\n")
     caller.link("in/latest", "data/rows.csv")

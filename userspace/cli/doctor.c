@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/holds.h"
 #include "cli/verbs.h"
+#include "policy/merge.h"
 #include "sandbox/sandbox.h"
 
 #define NO_CGROUP                                                                                  \
@@ -38,6 +39,27 @@ static struct feature gateway_feature(struct plan *plan, struct machine *machine
     return (struct feature){"gateway", works,
                             works ? "starts, and a sandbox's traffic is steered to it"
                                   : arena_strdup(plan->arena, error_message())};
+}
+
+static int try_substrate(struct arena *arena, struct machine *machine, const char *name)
+{
+    struct policy policy = {.arena = arena};
+    struct plan plan;
+
+    TRY(policy_set(&policy, SETTING_SUBSTRATE, name, (struct origin){LAYER_FLAG, name}));
+    TRY(policy_merge_baseline(&policy));
+    TRY(plan_compile(&policy, machine->caller, &(struct request){0}, &plan));
+    TRY(plan_for_host(&plan, &machine->host));
+    return try_sandbox(&plan, machine, false);
+}
+
+static struct feature substrate_feature(struct arena *arena, struct machine *machine,
+                                        enum substrate_id id)
+{
+    bool works = try_substrate(arena, machine, substrate_name(id)) == 0;
+
+    return (struct feature){substrate_name(id), works,
+                            works ? "starts a sandbox" : arena_strdup(arena, error_message())};
 }
 
 static struct feature cgroup_feature(const struct machine *machine, const char *name,
@@ -100,6 +122,8 @@ static int report(struct options *options, struct plan *plan, struct machine *ma
          host->landlock ? arena_printf(plan->arena, "ABI %d", host->landlock)
                         : "boot the kernel with landlock in its lsm= list"},
         gateway_feature(plan, machine),
+        substrate_feature(plan->arena, machine, SUBSTRATE_RUNC),
+        substrate_feature(plan->arena, machine, SUBSTRATE_GVISOR),
         cgroup_feature(machine, "cgroup-memory", CONTROLLER_MEMORY),
         cgroup_feature(machine, "cgroup-pids", CONTROLLER_PIDS),
         cgroup_feature(machine, "cgroup-cpu", CONTROLLER_CPU),

@@ -98,6 +98,12 @@ static int limit_descriptors(uint64_t count)
     return setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* gVisor's /dev belongs to id 0, and its devices cannot be written on a read-only mount. */
+static int give_away(const char *folder)
+{
+    return chown(folder, NOBODY, NOBODY) == 0 || errno == EROFS || errno == ENOENT ? 0 : -1;
+}
+
 static const char *confine(const struct message *message)
 {
     struct confinement wanted;
@@ -106,8 +112,7 @@ static const char *confine(const struct message *message)
     if (message->type != MESSAGE_CONFINE || message->size <= sizeof(wanted))
         return "the init was not told how to confine itself";
     memcpy(&wanted, message->bytes, sizeof(wanted));
-    /* gVisor's /dev belongs to id 0, and its devices cannot be written on a read-only mount. */
-    if (chown("/dev", NOBODY, NOBODY) < 0 && errno != EROFS && errno != EINVAL)
+    if (give_away("/dev") < 0 || give_away("/dev/net") < 0)
         return "the init cannot give /dev away";
     if (become_user(&wanted) < 0)
         return "the init cannot become the sandbox's user";

@@ -115,6 +115,9 @@ static struct refusal become_command(const struct init *init, const struct exec_
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+    /* Programs find their own files by this name, and a relative one means nothing here. */
+    if (strchr(request->arguments[0], '/'))
+        request->arguments[0] = (char *)request->program;
     execve(request->program, request->arguments, request->variables);
     if (errno == ENOEXEC)
         exec_as_script(request);

@@ -1,5 +1,6 @@
 /* The gVisor substrate. docs/substrates.md says why it is set up this way. */
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -13,6 +14,7 @@
 /* gVisor keeps the command's own count. For each process it has several threads on the host. */
 #define HOST_PIDS_EACH 16
 #define HOST_PIDS_FIXED 512
+#define DESCRIPTORS_MIN 1024
 
 EMBED(shim_library, BUILD_DIR "/init/shim.so")
 
@@ -131,6 +133,11 @@ static const struct runtime runsc = {
 
 static int launch(struct sandbox *sandbox)
 {
+    struct rlimit descriptors;
+
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0 && descriptors.rlim_max < DESCRIPTORS_MIN)
+        return fail(EMFILE, "gVisor needs %d descriptors; raise the limit with ulimit -n",
+                    DESCRIPTORS_MIN);
     return runtime_launch(sandbox, &runsc);
 }
 

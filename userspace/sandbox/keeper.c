@@ -105,11 +105,15 @@ static int run_runtime(const struct sandbox *sandbox, const struct keeper *keepe
 /* Gives up when nothing that the runtime started is left. */
 static int accept_caller(int listener, const struct runtime *runtime, int log)
 {
-    for (int status = 0;
-         poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, CHECK_MILLISECONDS) <= 0;)
-        if (waitpid(-1, &status, WNOHANG) < 0)
-            return fail_within(tool_explain(runtime->program, status, log),
-                               "the init did not start");
+    struct pollfd waiting = {.fd = listener, .events = POLLIN};
+
+    for (int status = 0; poll(&waiting, 1, CHECK_MILLISECONDS) <= 0;) {
+        if (waitpid(-1, &status, WNOHANG) < 0) {
+            int result = tool_explain(runtime->program, status, log);
+
+            return fail_within(result, "the init did not start");
+        }
+    }
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     return fd < 0 ? fail_errno("cannot accept a connection") : fd;
 }

@@ -1,6 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/path.h"
+#include "enforce/link_guard.h"
 #include "sandbox/substrate.h"
 #include "sandbox/transfer.h"
 
@@ -83,6 +85,18 @@ static int prepare_binding(struct sandbox *sandbox)
     return kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink);
 }
 
+/* The cgroup programs never see the packets of a network stack in user space. */
+static int guard_link(const struct sandbox *sandbox, const char *link)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/net", sandbox->init.pid);
+    SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
+    if (inside < 0)
+        return fail_errno("cannot open the sandbox's network namespace");
+    return binding_guard_link(&sandbox->binding, inside, link);
+}
+
 int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
 {
     static const struct substrate *const substrates[SUBSTRATE_COUNT] = {
@@ -103,6 +117,8 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     if (plan->host->bpf_net)
         TRY(prepare_binding(sandbox));
     TRY(substrate->await(sandbox));
+    if (plan->host->bpf_net && substrate->link)
+        TRY(guard_link(sandbox, substrate->link));
     if (plan->host->bpf_net)
         TRY(binding_arm(&sandbox->binding));
     if (sandbox->network.started)

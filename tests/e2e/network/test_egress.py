@@ -7,7 +7,7 @@ import pytest
 
 import services
 from box import CONNECT
-from harness import wait_until
+from harness import GVISOR, wait_until
 
 pytestmark = pytest.mark.host
 
@@ -230,7 +230,7 @@ def test_address_rules_hold_for_tcp_and_udp_in_both_families(box, seen):
 
 def test_with_root_the_kernel_refuses_an_address_before_the_gateway_sees_it(box):
     done = box.python("print(attempt('10.9.0.1', 7000))", "--allow", "192.0.2.11", prelude=CONNECT)
-    assert done.lines == ["PermissionError" if box.is_root else "reset"]
+    assert done.lines == ["PermissionError" if box.is_root and not GVISOR else "reset"]
     assert [event["target"] for event in done.denials()] == ["10.9.0.1:7000"]
 
 
@@ -322,7 +322,10 @@ def test_the_hosts_proxy_is_used_except_for_no_proxy(box, proxy_log, seen):
     assert "http:// proxy" in socks.stderr
 
 
-@pytest.mark.parametrize("descriptors, count", [(2048, 1024), (200, 194)])
+@pytest.mark.parametrize(
+    "descriptors, count",
+    [(2048, 1024), pytest.param(200, 194, marks=pytest.mark.differs("Descriptors"))],
+)
 def test_past_its_limit_the_gateway_refuses_and_then_recovers(box, descriptors, count):
     done = box.python(
         """

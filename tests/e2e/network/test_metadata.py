@@ -60,6 +60,7 @@ def cloud():
 
 
 @WIDE_OPEN
+@pytest.mark.core
 def test_no_address_rule_name_or_wrapping_reaches_metadata(cloud, caller, policy):
     seen = Seen(cloud)
     targets = [*SPELLINGS, *NAMES]
@@ -91,6 +92,7 @@ def test_no_redirect_or_forward_reaches_metadata(cloud, caller, policy):
     assert len(seen("web")) == 2 and not seen("tcp")
 
 
+@pytest.mark.differs("BPF-LSM")
 def test_a_secret_and_an_update_work_under_bpf_lsm_and_file_rules_stay(cloud, root):
     box, seen = Box(cloud, root), Seen(cloud)
     script = """

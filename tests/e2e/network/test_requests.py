@@ -120,7 +120,7 @@ def test_s7_each_event_arrives_at_once_and_an_abort_is_an_error(box, route):
     # The server sends an event only once the client has acknowledged the one before.
     done = box.sh(
         f"""
-        gate=$(cat /proc/sys/kernel/random/uuid)
+        gate=$(mktemp -u XXXXXXXXXXXXXXXX)
         {{ curl -sN {route}.example.test/events?gate=$gate\\&abort=1 || echo error; }} |
             while read line; do
                 [ -z "$line" ] && continue

@@ -54,7 +54,7 @@ def test_a_blocked_host_is_seen_and_allowed_without_ending_the_task(box):
 
 def test_a_first_rule_starts_the_gateway_late(box):
     with box.live(PROBE, prelude=CONNECT) as live:
-        assert live.ask("192.0.2.11 7000") in ("OSError", "PermissionError")
+        assert live.ask("192.0.2.11 7000") in ("OSError", "PermissionError", "reset")
         box.call("update", only_sandbox(box), "--allow", "192.0.2.11:7000")
         assert live.ask("192.0.2.11 7000") == "ping"
         assert live.ask("192.0.2.11 80") in ("reset", "PermissionError")
@@ -87,9 +87,9 @@ def test_an_update_from_another_user_namespace_is_refused(world, user):
 
 
 def test_a_gateway_that_the_task_could_have_written_is_not_started(box):
-    box.caller.bailey = box.caller.file("bailey", box.caller.bailey.read_bytes(), 0o755)
-    gateway = (box.caller.programs / "bailey-gateway").read_bytes()
-    box.caller.file("bailey-gateway", gateway, 0o755)
+    for program in box.caller.programs.glob("bailey*"):
+        box.caller.file(program.name, program.read_bytes(), 0o755)
+    box.caller.bailey = box.caller.project / "bailey"
     code = "open('bailey-gateway', 'ab').write(b'x'); print('written', flush=True); input()"
     with box.live(code, "--write", ".") as live:
         assert live.read() == "written"

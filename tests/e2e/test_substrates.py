@@ -1,0 +1,148 @@
+"""What is particular to runc and gVisor. The rest of the suite runs on each as it is."""
+
+import json
+import re
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, SYSTEM_PATH, cgroups_of, processes_matching, table_rows
+
+pytestmark = pytest.mark.once
+RUNTIMES = {"runc": "runc", "gvisor": "runsc"}
+
+# For each row of the table, a policy and the key of the rule that the row is about.
+RULES = {
+    "`files.read`": ({"files": {"read": "."}}, "files.read"),
+    "`files.write`": ({"files": {"write": "."}}, "files.write"),
+    "`files.readonly`": ({"files": {"readonly": "./a"}}, "files.readonly"),
+    "`files.deny`": ({"files": {"deny": "**/a"}}, "files.deny"),
+    "`files.deny` in /proc": ({"files": {"deny": "/proc/cpuinfo"}}, "files.deny"),
+    "`files.read` of a device": ({"files": {"read": "/dev/zero"}}, "files.read"),
+    "`exec.allow`": ({"exec": {"allow": "."}}, "exec.allow"),
+    "`exec.deny`": ({"exec": {"deny": "false"}}, "exec.deny"),
+    "`exec.system: false`": ({"exec": {"system": False}}, "exec.system"),
+    "`net.allow`": ({"net": {"allow": "192.0.2.1"}}, "net.allow"),
+    "`net.deny`": ({"net": {"deny": "a.test"}}, "net.deny"),
+    "`secrets`": ({"secrets": {"KEY": {"from": "env:KEY", "to": "a.test"}}}, "secrets"),
+    "`limits.memory`": ({"limits": {"memory": "1G"}}, "limits.memory"),
+    "`limits.cpus`, with a timeout": ({"limits": {"cpus": 1, "timeout": "1s"}}, "limits.cpus"),
+    "`limits.cpus` alone": ({"limits": {"cpus": 1}}, "limits.cpus"),
+    "`limits.pids`": ({"limits": {"pids": 9}}, "limits.pids"),
+    "`limits.disk`": ({"limits": {"disk": "1M"}}, "limits.disk"),
+    "`limits.timeout`": ({"limits": {"timeout": "1s"}}, "limits.timeout"),
+    "`limits.upload`": ({"limits": {"upload": "1M"}}, "limits.upload"),
+}
+
+
+def reported(caller, substrate, policy, key):
+    done = caller.verb("policy", "check", "--json", "--substrate", substrate,
+                       caller.policy(**policy))
+    if done.returncode == 125 and "unsupported here" in done.stderr:
+        return "unsupported"
+    (status,) = [rule["status"] for rule in json.loads(done.stdout)["rules"]
+                 if rule["key"] == key and not rule["baseline"]]
+    return status
+
+
+@pytest.mark.parametrize("substrate", ["native", *RUNTIMES])
+def test_the_table_says_what_the_code_reports(caller, substrate):
+    if substrate == "gvisor":
+        column = 4 if caller.uid else 3
+    else:
+        column = 2 if caller.uid else 0 if caller.lsm else 1
+    written = {name: re.findall(r"\w+", cells[column])[-(substrate == "runc")]
+               for name, *cells in table_rows("What holds where")}
+    assert {name: reported(caller, substrate, *rule) for name, rule in RULES.items()} == written
+
+
+def test_the_high_level_has_gvisors_kernel_and_tight_limits(caller):
+    code = 'print(open("/proc/version").read())'
+    done, receipt = caller.receipt("--level", "high", "--", "python3", "-c", code)
+    assert done.stdout.startswith("Linux version 4.4.0 ") and done.stderr == ""
+    assert caller.run("cat", "/proc/version").stdout == Path("/proc/version").read_text()
+    rules = {rule["key"]: rule for rule in receipt["rules"]}
+    assert [rules[f"limits.{key}"]["value"] for key in ("memory", "cpus", "timeout")] == \
+        ["512M", "0.5", "30s"]
+
+
+def test_critical_is_refused_with_the_reason(root):
+    done = root.shell("echo ran", "--level", "critical")
+    assert (done.returncode, done.stdout) == (125, "") and "microVM" in done.stderr
+
+
+@pytest.mark.parametrize("substrate", RUNTIMES)
+def test_doctor_tries_each_runtime(caller, substrate):
+    assert caller.has(substrate)
+
+
+def assert_refused_and_clean(caller, done, receipt, cause):
+    assert (done.returncode, done.stdout) == (125, "") and cause in done.stderr, done.stderr
+    assert cause in receipt["error"] and receipt["teardown"]["clean"]
+    state = Path(f"/tmp/bailey-{caller.uid}" if caller.uid else "/run/bailey")
+    sandbox = receipt["sandbox"]
+    assert cgroups_of(sandbox) + list(state.glob(f"*/{sandbox}")) == []
+    assert processes_matching(sandbox) == []
+
+
+@pytest.mark.parametrize("substrate, program", RUNTIMES.items())
+def test_a_missing_runtime_is_named(root, substrate, program):
+    script = f'mount --bind /dev/null $(command -v {program}) && exec "$@"'
+    done = root.host("unshare", "--mount", "sh", "-c", script, "-", root.bailey, "run", "--report",
+                     "../report", "--substrate", substrate, "echo", "ran")
+    receipt = json.loads((root.top / "report").read_text())
+    assert_refused_and_clean(root, done, receipt, f"{program} is not installed")
+
+
+@pytest.mark.parametrize("substrate, program", RUNTIMES.items())
+@pytest.mark.parametrize("script, cause", [
+    ("echo no such platform >&2; exit 3", "ended with status 3: no such platform"),
+    ("sh -c 'sleep 999; :' \"$@\" & kill -SEGV $$", "was killed by signal 11"),
+    ("exit 0", "the init did not start"),
+])
+def test_a_runtime_that_dies_while_starting(caller, substrate, program, script, cause):
+    folder = caller.file(f"../tools/{program}", f"#!/bin/sh\n{script}\n", 0o755).parent
+    done, receipt = caller.receipt("--substrate", substrate, "echo", "ran",
+                                   env={"PATH": f"{folder}:{SYSTEM_PATH}"})
+    assert_refused_and_clean(caller, done, receipt, cause)
+
+
+def test_a_runtime_that_a_task_could_have_written_is_passed_over(caller):
+    folder = caller.file("bin/runc", "#!/bin/sh\nexit 3\n", 0o755).parent
+    runs = [caller.run("--substrate", "runc", flag, ".", "true",
+                       env={"PATH": f"{folder}:{SYSTEM_PATH}"}) for flag in ("--write", "--read")]
+    assert [done.returncode for done in runs] == [0, 125]
+
+
+def test_under_gvisor_the_tc_program_refuses_and_reports(root):
+    with root.probe("--substrate", "gvisor") as box:
+        assert box("tcp", "192.0.2.1", 80) == box("tcp", "2001:db8::1", 80) == "ECONNREFUSED"
+    assert box.denials == [("connect", "192.0.2.1:80", "default-deny"),
+                           ("connect", "[2001:db8::1]:80", "default-deny")]
+
+
+PLOT = """
+import matplotlib.pyplot, numpy, sys
+rows = numpy.loadtxt("sales.csv", delimiter=",")
+matplotlib.pyplot.figure(figsize=(3, 2), dpi=100).gca().plot(*rows.T)
+matplotlib.pyplot.savefig("plot.png")
+print(rows[:, 1].sum(), sys.prefix, open("/proc/version").read().split()[2])
+try:
+    open(sys.prefix + "/planted", "w")
+except OSError as error:
+    print(error.strerror)
+"""
+
+
+@pytest.mark.host
+def test_the_code_interpreter_recipe(caller):
+    section = (REPOSITORY / "docs/substrates.md").read_text().split("# A code interpreter")[1]
+    caller.file("job/plot.py", PLOT)
+    caller.file("job/sales.csv", "1,10\n2,30\n3,20\n")
+    done = caller.host("sh", "-ec", re.search(r"```sh\n(.*?)```", section, re.S)[1],
+                       env={"PATH": f"{caller.programs}:{SYSTEM_PATH}"})
+    assert done.stdout.splitlines() == [
+        f"60.0 {caller.project}/env 4.4.0", "Read-only file system"], done.stderr
+    plot = (caller.project / "results/plot.png").read_bytes()
+    assert plot.startswith(b"\x89PNG") and struct.unpack(">II", plot[16:24]) == (300, 200)
