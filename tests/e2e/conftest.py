@@ -1,12 +1,11 @@
 import os
-import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import GUEST, ORDINARY_UID, SUBSTRATE, Caller, install_programs, table_rows
+from harness import GUEST, ORDINARY_UID, SUBSTRATE, Caller, differs, install_programs
 
 
 def pytest_configure(config):
@@ -19,17 +18,10 @@ def pytest_configure(config):
         raise pytest.UsageError("these tests run bailey as root and as a user, so they need root")
 
 
-def differs_here(row):
-    where = {name: where for name, where, _ in table_rows("Other differences")}[row]
-    substrates, _, before = where.lower().partition(" before linux ")
-    kernel = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
-    return SUBSTRATE in substrates and (not before or kernel < list(map(int, before.split("."))))
-
-
 def belongs_elsewhere(item):
     return item.get_closest_marker("host" if GUEST else "guest") or (
         item.get_closest_marker("once") and SUBSTRATE != "native"
-    ) or any(differs_here(*mark.args) for mark in item.iter_markers("differs"))
+    ) or any(differs(*mark.args) for mark in item.iter_markers("differs"))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -79,6 +80,14 @@ def table_rows(heading):
     section = (REPOSITORY / "docs/substrates.md").read_text().split(f"# {heading}\n")[1]
     lines = [line for line in section.split("\n#")[0].splitlines() if line.startswith("|")]
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines[2:]]
+
+
+def differs(row):
+    """Whether that row of the table applies to this substrate and kernel."""
+    where = {name: where for name, where, _ in table_rows("Other differences")}[row]
+    substrates, _, before = where.lower().partition(" before linux ")
+    kernel = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
+    return SUBSTRATE in substrates and (not before or kernel < list(map(int, before.split("."))))
 
 
 def cgroups_of(sandbox):

@@ -8,9 +8,12 @@ import subprocess
 
 import pytest
 
-from harness import GUEST
+from harness import GUEST, differs
 
-CHANGES = ["write", "empty", "truncate", "chmod", "chown", "touch", "xattr", "acl"]
+CHANGES = ["write", "empty", "truncate", "chmod", "chown", "touch"]
+if not differs("Extended attributes"):
+    CHANGES += ["xattr", "acl"]
+LINKS = not differs("Hard links")
 
 
 def test_nothing_of_the_host_is_visible_by_default(caller):
@@ -49,12 +52,14 @@ def test_a_restricted_file_cannot_be_changed_but_its_neighbour_can(caller, key, 
             assert box(change, kept) in caller.either(["EACCES"], ["EROFS", "EACCES"]), change
             assert box(change, "a/twin") == "ok", change
         assert box("link", kept, "a/alias") == caller.either("EACCES", "EXDEV")
-        for words in [("rename", kept, "a/moved"), ("rename", "a/other", kept),
-                      ("exchange", "a/other", kept), ("unlink", kept)]:
+        assert (box("link", "a/twin", "a/alias") == "ok") == LINKS
+        for words in [("rename", kept, "a/moved"), ("rename", "a/other", kept), ("unlink", kept)]:
             assert box(*words) == caller.either("EACCES", "EBUSY"), words
-        for words in [("link", "a/twin", "a/alias"), ("rename", "a/twin", "a/moved"),
-                      ("exchange", "a/other", "a/third"), ("unlink", "a/moved")]:
+        for words in [("rename", "a/twin", "a/moved"), ("unlink", "a/moved")]:
             assert box(*words) == "ok", words
+        if not differs("Exchanging names"):
+            assert box("exchange", "a/other", kept) == caller.either("EACCES", "EBUSY")
+            assert box("exchange", "a/other", "a/third") == "ok"
     after = kept.stat()
     assert kept.read_text() == "content\n"
     assert (after.st_mode, after.st_ctime_ns) == (before.st_mode, before.st_ctime_ns)
@@ -170,13 +175,12 @@ def test_an_unreadable_folder_does_not_smuggle_a_file_past_its_mask(caller):
         (caller.project / "closed").chmod(0)
 
 
-@pytest.mark.differs("Hard links")
 def test_f6_renames_and_links_work_across_one_grant(caller):
     caller.file("a/file")
     caller.file("a/.env")
     caller.folder("b/c")
     with caller.probe("--write", ".", "--deny", "**/.env") as box:
-        assert box("link", "a/file", "b/c/linked") == "ok"
+        assert (box("link", "a/file", "b/c/linked") == "ok") == LINKS
         assert box("rename", "a/file", "b/file") == "ok"
         assert box("rename", "a", "b/c/a") == "ok"
         assert box("read", "b/c/a/.env") == "EACCES"

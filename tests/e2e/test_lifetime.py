@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import (PATIENCE, REPOSITORY, cgroups_of, descendants, is_alive, read_events,
-                     wait_until)
+from harness import (PATIENCE, REPOSITORY, cgroups_of, descendants, differs, is_alive,
+                     read_events, wait_until)
+
+REFUSED = "ECONNREFUSED" if differs("Refused addresses") else "EPERM"
 
 
 def traces_of(caller, sandbox):
@@ -63,7 +65,7 @@ def test_twenty_runs_at_once_each_get_their_own_events(root):
         for port, run in enumerate(runs, 1):
             run.stdin.write(f"tcp\t192.0.2.1\t{port}\n" * port)
             run.stdin.flush()
-        assert [run.stdout.readline() for run in runs] == ["EPERM\n"] * 20
+        assert [run.stdout.readline().strip() for run in runs] == [REFUSED] * 20
         for run in runs:
             run.communicate(timeout=PATIENCE)
     for port in range(1, 21):
@@ -74,6 +76,7 @@ def test_twenty_runs_at_once_each_get_their_own_events(root):
 
 
 @pytest.mark.guest
+@pytest.mark.once
 def test_unpin_refuses_while_bound_and_first_runs_may_race(root):
     with root.probe():
         done = root.verb("unpin")
@@ -101,7 +104,7 @@ def test_losing_the_pins_opens_nothing(root):
         subprocess.run(["rm", "-r", "/run/bailey/bpf/bailey"], check=True)
         # Loading the programs again takes far longer than the old ones would take to go.
         assert root.run("true").returncode == 0
-        assert (box("read", "secret"), box("tcp", "192.0.2.1", 80)) == ("EACCES", "EPERM")
+        assert (box("read", "secret"), box("tcp", "192.0.2.1", 80)) == ("EACCES", REFUSED)
 
 
 @pytest.mark.once

@@ -7,7 +7,7 @@ import pytest
 
 from harness import wait_until
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.differs("BPF-LSM")]
 
 
 def test_the_guest_tests_both_enforcers(root, user):

@@ -62,6 +62,11 @@ def test_the_init_is_out_of_the_commands_reach(caller):
         assert (box("trace", 1), box("trace", "child")) == ("EPERM", "ok")
         for path in ("mem", "exe", "fd/3"):
             assert box("read", f"/proc/1/{path}") in ("EACCES", "ENXIO")
+
+
+@pytest.mark.differs("Process 1")
+def test_the_init_cannot_be_killed(caller):
+    with caller.probe() as box:
         assert (box("call", 62, 1, int(signal.SIGKILL)), box("read", "/dev/null")) == ("ok", "ok")
 
 

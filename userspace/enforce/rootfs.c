@@ -11,7 +11,10 @@
 #include "base/path.h"
 #include "base/text.h"
 
-/* What masks are made of. They are unlinked before the root is entered. */
+/*
+ * What masks are made of. They are unlinked before the root is entered. Those of an inner root lie
+ * in the outer one and stay, because a runtime cannot mount a file that has no name.
+ */
 #define BLANK_FILE ".mask-file"
 #define BLANK_FOLDER ".mask-folder"
 #define COVER_FILE ".cover"
@@ -22,7 +25,7 @@ struct builder {
     struct arena *arena;
     int root;
     VEC(int) shells; /* to make read-only once they hold their mount points */
-    bool has_blanks;
+    int blanks;      /* the folder that has them, or -1 */
 };
 
 static bool is_device(const struct mount *mount)
@@ -113,13 +116,21 @@ static int new_shell(struct builder *builder)
     return fd_take(&tree);
 }
 
+static int make_blanks(struct builder *builder)
+{
+    if (builder->blanks >= 0)
+        return 0;
+    builder->blanks = builder->root;
+    if (mknodat(builder->root, BLANK_FILE, S_IFREG, 0) < 0 ||
+        mkdirat(builder->root, BLANK_FOLDER, 0) < 0)
+        return fail_errno("cannot make a mask");
+    return 0;
+}
+
 static int new_mask(struct builder *builder, mode_t type)
 {
-    if (!builder->has_blanks && (mknodat(builder->root, BLANK_FILE, S_IFREG, 0) < 0 ||
-                                 mkdirat(builder->root, BLANK_FOLDER, 0) < 0))
-        return fail_errno("cannot make a mask");
-    builder->has_blanks = true;
-    return copy_tree(builder->root, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE,
+    TRY(make_blanks(builder));
+    return copy_tree(builder->blanks, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE,
                      (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
 }
 
@@ -232,8 +243,9 @@ static int seal(struct builder *builder)
 {
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
 
-    if (builder->has_blanks && (unlinkat(builder->root, BLANK_FILE, 0) < 0 ||
-                                unlinkat(builder->root, BLANK_FOLDER, AT_REMOVEDIR) < 0))
+    if (builder->blanks == builder->root &&
+        (unlinkat(builder->root, BLANK_FILE, 0) < 0 ||
+         unlinkat(builder->root, BLANK_FOLDER, AT_REMOVEDIR) < 0))
         return fail_errno("cannot tidy the root");
     VEC_EACH (shell, &builder->shells)
         if (mount_setattr(*shell, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) < 0)
@@ -244,7 +256,7 @@ static int seal(struct builder *builder)
 /* Returns the new root, which it has mounted on `name` in `parent`. */
 static int build(struct arena *arena, const struct tree_plan *plan, int parent, const char *name)
 {
-    struct builder builder = {.arena = arena};
+    struct builder builder = {.arena = arena, .blanks = parent == AT_FDCWD ? -1 : parent};
 
     TRY(builder.root = new_shell(&builder));
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
@@ -255,6 +267,10 @@ static int build(struct arena *arena, const struct tree_plan *plan, int parent, 
 
         if (result < 0)
             return fail_within(result, "cannot mount %s", mount->path);
+    }
+    if (plan->inner) {
+        TRY(make_blanks(&builder));
+        builder.blanks = -1;
     }
     TRY(seal(&builder));
     return builder.root;

@@ -1,4 +1,5 @@
 /* The gVisor substrate. docs/substrates.md says why it is set up this way. */
+#include <limits.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -37,13 +38,16 @@ static bool suits_root(const struct plan *plan, const struct mount *mount)
 static bool needs_view(const struct plan *plan, const struct mount *mount,
                        const struct view *around)
 {
-    if (mount->kind == MOUNT_LINK || S_ISLNK(mount->type) ||
+    if (mount->kind == MOUNT_FILE || S_ISLNK(mount->type) ||
         plan_is_runtimes_own(plan, mount->path))
         return false;
     if (text_is(around->path, "/") && mount->kind != MOUNT_HOST && !mount->write)
         return false;
     if (text_is(around->path, "/"))
         return !suits_root(plan, mount);
+    /* runsc cannot mount at such a path, and the host's mount refuses in any case. */
+    if (strlen(mount->path) > PATH_MAX - sizeof(STAGE_ROOT) && !mount->write && !mount->exec)
+        return false;
     return mount->exec != around->exec || mount->write != around->write;
 }
 
@@ -123,7 +127,7 @@ static const struct runtime runsc = {
     .program = "runsc",
     .options =
         (const char *const[]){"--network=sandbox", "--ignore-cgroups", "--allow-flag-override",
-                              "--host-uds=open", "--overlay2=none", NULL},
+                              "--host-uds=open", "--overlay2=none", "--log=/proc/self/fd/2", NULL},
     .run_options = (const char *const[]){"--console-socket=" STAGE_CONSOLE, NULL},
     .stage = stage,
     .describe = describe,
