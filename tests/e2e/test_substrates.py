@@ -122,6 +122,18 @@ def test_under_gvisor_the_tc_program_refuses_and_reports(root):
                            ("connect", "[2001:db8::1]:80", "default-deny")]
 
 
+@pytest.mark.host
+def test_under_gvisor_many_masks_hold_and_too_many_grants_are_refused(caller):
+    hidden = [caller.file(f"{number}/.env") for number in range(250)]
+    with caller.probe("--substrate", "gvisor", "--write", ".", "--deny", "**/.env") as box:
+        assert {box("read", path) for path in hidden} == {"EACCES"}
+        assert (box("unlink", hidden[0]), box("create", "0/twin")) == ("EBUSY", "ok")
+        box("truncate", hidden[0])
+    assert hidden[0].read_text() == "content\n"
+    done = caller.shell("echo ran", "--substrate", "gvisor", "--read", "*/.env")
+    assert (done.returncode, done.stdout) == (125, "") and "at most 200" in done.stderr
+
+
 PLOT = """
 import matplotlib.pyplot, numpy, sys
 rows = numpy.loadtxt("sales.csv", delimiter=",")

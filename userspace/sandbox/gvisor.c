@@ -16,6 +16,7 @@
 #define HOST_PIDS_EACH 16
 #define HOST_PIDS_FIXED 512
 #define DESCRIPTORS_MIN 1024
+#define VIEWS_MAX 200 /* each takes a descriptor, and runsc needs them all below 256 */
 
 EMBED(shim_library, BUILD_DIR "/init/shim.so")
 
@@ -34,21 +35,24 @@ static bool suits_root(const struct plan *plan, const struct mount *mount)
            (mount->exec || path_within(mount->path, "/etc"));
 }
 
-/* The host's mounts hold the rules, but gVisor reports some of their refusals as success. */
+/*
+ * The host's mounts hold the rules, so gVisor needs its own only to allow more, or for noexec. But
+ * it reports some of the host's refusals as success, so with `faithful` it gets those mounts too.
+ */
 static bool needs_view(const struct plan *plan, const struct mount *mount,
-                       const struct view *around)
+                       const struct view *around, bool faithful)
 {
+    bool is_inert = mount->kind == MOUNT_MASK || mount->kind == MOUNT_SHELL;
+
     if (mount->kind == MOUNT_FILE || S_ISLNK(mount->type) ||
         plan_is_runtimes_own(plan, mount->path))
         return false;
-    if (text_is(around->path, "/") && mount->kind != MOUNT_HOST && !mount->write)
-        return false;
     if (text_is(around->path, "/"))
-        return !suits_root(plan, mount);
-    /* runsc cannot mount at such a path, and the host's mount refuses in any case. */
-    if (strlen(mount->path) > PATH_MAX - sizeof(STAGE_ROOT) && !mount->write && !mount->exec)
-        return false;
-    return mount->exec != around->exec || mount->write != around->write;
+        return !is_inert && !suits_root(plan, mount);
+    if ((mount->write && !around->write) || (mount->exec != around->exec && !is_inert))
+        return true;
+    return faithful && mount->write != around->write &&
+           strlen(mount->path) < PATH_MAX - sizeof(STAGE_ROOT);
 }
 
 static json_t *describe_view(const struct plan *plan, const struct mount *mount)
@@ -64,7 +68,7 @@ static json_t *describe_view(const struct plan *plan, const struct mount *mount)
     return runtime_bind_mount(mount->path, access, exec);
 }
 
-static int add_views(const struct plan *plan, json_t *list)
+static int add_views(const struct plan *plan, bool faithful, json_t *list)
 {
     VEC(struct view) around = {0};
 
@@ -72,12 +76,30 @@ static int add_views(const struct plan *plan, json_t *list)
     VEC_EACH (mount, &plan->mounts) {
         while (!path_within(mount->path, around.at[around.count - 1].path))
             around.count--;
-        if (!needs_view(plan, mount, &around.at[around.count - 1]))
+        if (!needs_view(plan, mount, &around.at[around.count - 1], faithful))
             continue;
         if (json_array_append_new(list, describe_view(plan, mount)) < 0)
             return fail(EILSEQ, "gVisor cannot be given %s, whose name is not UTF-8", mount->path);
         TRY(VEC_PUSH(plan->arena, &around, (struct view){mount->path, mount->write, mount->exec}));
     }
+    return 0;
+}
+
+static int describe_views(const struct plan *plan, json_t *list)
+{
+    json_auto_t *views = json_array();
+
+    NEED(views);
+    TRY(add_views(plan, true, views));
+    if (json_array_size(views) > VIEWS_MAX) {
+        json_array_clear(views);
+        TRY(add_views(plan, false, views));
+    }
+    if (json_array_size(views) > VIEWS_MAX)
+        return fail(E2BIG,
+                    "gVisor takes at most %d separate grants; grant the folder that holds them",
+                    VIEWS_MAX);
+    NEED(json_array_extend(list, views) == 0);
     return 0;
 }
 
@@ -95,7 +117,7 @@ static int describe(const struct plan *plan, json_t *spec)
     NEED(json_object_update_new(spec, more) == 0 &&
          json_object_set_new(json_object_get(spec, "process"), "terminal", json_true()) == 0 &&
          json_object_set_new(json_object_get(spec, "root"), "readonly", json_true()) == 0);
-    return add_views(plan, json_object_get(spec, "mounts"));
+    return describe_views(plan, json_object_get(spec, "mounts"));
 }
 
 static int prepare(void)

@@ -169,7 +169,7 @@ static int launch(const struct sandbox *sandbox, const struct keeper *keeper,
     const struct runtime *runtime = keeper->runtime;
     int log = memfd_create("log", MFD_CLOEXEC), door, console, channel;
 
-    if (log < 0)
+    if (log < 0 || fcntl(log, F_SETFL, O_APPEND) < 0)
         return fail_errno("cannot make a memory file");
     TRY(door = listen_at(DOOR DOOR_CHANNEL));
     TRY(console = listen_at(STAGE_CONSOLE));

@@ -79,8 +79,7 @@ int tool_mounts(struct arena *arena, const char *program, const char *inside, mo
 int tool_explain(const char *name, int status, int log)
 {
     char text[LOG_SHOWN + 1], how[48];
-    off_t size = lseek(log, 0, SEEK_END);
-    ssize_t length = pread(log, text, LOG_SHOWN, MAX(size - LOG_SHOWN, 0));
+    ssize_t length = pread(log, text, LOG_SHOWN, 0);
 
     while (length > 0 && text[length - 1] == '\n')
         length--;

@@ -12,5 +12,5 @@ int tool_find(struct arena *arena, const char *name, const strings *writable, co
 /* Adds the system's programs, the usual devices, and `program` at the path `inside`. */
 int tool_mounts(struct arena *arena, const char *program, const char *inside, mounts *list);
 
-/* Fails with how the tool ended, given as a wait status, and the last that it wrote to `log`. */
+/* Fails with how the tool ended, given as a wait status, and the first that it wrote to `log`. */
 int tool_explain(const char *name, int status, int log);
