@@ -29,7 +29,7 @@ SOURCES := $(wildcard $(addprefix userspace/,$(addsuffix /*.c,base policy enforc
 	userspace/init/channel.c
 CLI_SOURCES := $(wildcard userspace/cli/*.c)
 BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c))
-FILTERS := $(BUILD)/seccomp/with-memfd.bpf $(BUILD)/seccomp/without-memfd.bpf
+FILTERS := $(patsubst %,$(BUILD)/seccomp/%.bpf,with-memfd without-memfd modes)
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 

@@ -86,6 +86,7 @@ def test_tools_in_the_images_home_are_not_hidden(caller):
     assert done.stdout == "/home/sandbox\n"
 
 
+@pytest.mark.host
 @pytest.mark.once
 @pytest.mark.parametrize("name", ["image", "image.tar"])
 def test_it_is_unpacked_once_and_again_when_it_changes(caller, name):
@@ -104,6 +105,7 @@ def test_it_is_unpacked_once_and_again_when_it_changes(caller, name):
     assert inode()[0] == "two"
 
 
+@pytest.mark.host
 @pytest.mark.once
 def test_a_tag_and_the_platform_choose_the_image(caller):
     layout = Layout()
@@ -118,6 +120,7 @@ def test_a_tag_and_the_platform_choose_the_image(caller):
     assert "PATH:TAG" in runs[2].stderr and "with the tag other" in runs[3].stderr
 
 
+@pytest.mark.host
 @pytest.mark.once
 def test_a_layer_cannot_write_outside_its_root(caller):
     victim = caller.file("../victim/file")
@@ -154,6 +157,7 @@ BREAKAGES = {
 }
 
 
+@pytest.mark.host
 @pytest.mark.once
 @pytest.mark.parametrize("name", ["image", "image.tar"])
 @pytest.mark.parametrize("breakage", BREAKAGES)
@@ -166,6 +170,7 @@ def test_a_broken_image_is_refused_and_leaves_nothing(caller, breakage, name):
     assert set(cache_of(caller).glob("*")) == before
 
 
+@pytest.mark.host
 @pytest.mark.once
 def test_what_is_no_image_is_refused_with_the_cause(caller):
     foreign = layout_of(architecture="s390x").write(caller, "foreign")

@@ -95,6 +95,7 @@ def test_a_missing_runtime_is_named(root, substrate, program):
     assert_refused_and_clean(root, done, receipt, f"{program} is not installed")
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("substrate, program", RUNTIMES.items())
 @pytest.mark.parametrize("script, cause", [
     ("echo no such platform >&2; exit 3", "ended with status 3: no such platform"),
@@ -130,7 +131,7 @@ def test_under_gvisor_many_masks_hold_and_too_many_grants_are_refused(caller):
         assert (box("unlink", hidden[0]), box("create", "0/twin")) == ("EBUSY", "ok")
         box("truncate", hidden[0])
     assert hidden[0].read_text() == "content\n"
-    done = caller.shell("echo ran", "--substrate", "gvisor", "--read", "*/.env")
+    done = caller.shell("echo ran", "--substrate", "gvisor", "--exec", "*/.env")
     assert (done.returncode, done.stdout) == (125, "") and "at most 200" in done.stderr
 
 

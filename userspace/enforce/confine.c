@@ -9,6 +9,7 @@
 
 EMBED(filter_with_memfd, BUILD_DIR "/seccomp/with-memfd.bpf")
 EMBED(filter_without_memfd, BUILD_DIR "/seccomp/without-memfd.bpf")
+EMBED(filter_modes, BUILD_DIR "/seccomp/modes.bpf")
 
 size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURCE_LIMITS_MAX])
 {
@@ -42,6 +43,13 @@ int confine_drop_capabilities(void)
 {
     if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno("cannot drop capabilities");
+    return 0;
+}
+
+int confine_file_modes(void)
+{
+    if (filter_install(filter_modes().data, filter_modes().size) < 0)
+        return fail_errno("cannot install a seccomp filter");
     return 0;
 }
 

@@ -11,3 +11,6 @@ int confine_self(const struct plan *plan);
 size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURCE_LIMITS_MAX]);
 struct blob confine_filter(const struct plan *plan);
 int confine_drop_capabilities(void);
+
+/* Refuses setuid and setgid bits alone, to a runtime that writes files for the command. */
+int confine_file_modes(void);

@@ -7,6 +7,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "enforce/confine.h"
 #include "enforce/veth.h"
 #include "sandbox/init_link.h"
 #include "sandbox/runtime.h"
@@ -134,7 +135,7 @@ static int prepare(void)
      */
     if (mount("none", "/proc/sys/net/core", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
         return fail_errno("cannot cover /proc/sys/net/core");
-    return 0;
+    return confine_file_modes();
 }
 
 /* runsc can mount a /proc of its own only while one has nothing covered. */

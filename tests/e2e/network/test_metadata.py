@@ -92,6 +92,22 @@ def test_no_redirect_or_forward_reaches_metadata(cloud, caller, policy):
     assert len(seen("web")) == 2 and not seen("tcp")
 
 
+@pytest.mark.once
+def test_the_high_level_reaches_its_host_with_the_token_and_nothing_else(cloud, root):
+    seen = Seen(cloud)
+    done = Box(cloud, root).sh(
+        """
+        cut -d' ' -f3 /proc/version; grep -c eth0 /proc/net/dev
+        curl -sSf -o /dev/null -H "X-Key: $TOKEN" https://app.example.test/ && echo sent
+        for host in 169.254.169.254 192.0.2.12; do curl -s http://$host/ || echo refused; done
+        """,
+        *("--level", "high", "--secret", "TOKEN@app.example.test"),
+    )
+    assert done.lines == ["4.4.0", "1", "sent", "refused", "refused"]
+    assert [TOKEN in json.dumps(note) for note in seen("web")] == [True] and not seen("tcp")
+    assert [event["rule"] for event in done.denials()] == ["metadata", "default-deny"]
+
+
 @pytest.mark.differs("BPF-LSM")
 def test_a_secret_and_an_update_work_under_bpf_lsm_and_file_rules_stay(cloud, root):
     box, seen = Box(cloud, root), Seen(cloud)

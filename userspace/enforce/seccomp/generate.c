@@ -192,6 +192,16 @@ static scmp_filter_ctx refusals(void)
     return filter;
 }
 
+/* All that is refused to gVisor's own processes, which have tighter filters of their own. */
+static scmp_filter_ctx mode_refusals(void)
+{
+    scmp_filter_ctx filter = begin();
+
+    refuse_mode_bit(filter, S_ISUID);
+    refuse_mode_bit(filter, S_ISGID);
+    return filter;
+}
+
 struct program {
     struct sock_filter code[BPF_MAXINSNS];
     size_t length;
@@ -204,9 +214,8 @@ static void emit(struct program *program, struct sock_filter instruction)
 }
 
 /* Writes the first half, in which allowing means going on to the second. */
-static void emit_refusals(struct program *program)
+static void emit_refusals(struct program *program, scmp_filter_ctx filter)
 {
-    scmp_filter_ctx filter = refusals();
     FILE *file = tmpfile();
 
     check(file ? seccomp_export_bpf(filter, fileno(file)) : -EIO, "export");
@@ -285,11 +294,13 @@ int main(int argc, char **argv)
 {
     static struct program program;
 
-    check(argc == 2 ? 0 : -EINVAL, "give with-memfd or without-memfd");
-    emit_refusals(&program);
-    ARRAY_EACH (architecture, architectures)
-        emit_permissions(&program, *architecture, text_is(argv[1], "with-memfd"));
-    emit(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(ENOSYS)));
+    check(argc == 2 ? 0 : -EINVAL, "give with-memfd, without-memfd or modes");
+    bool modes = text_is(argv[1], "modes");
+    emit_refusals(&program, modes ? mode_refusals() : refusals());
+    for (size_t i = 0; !modes && i < COUNT(architectures); i++)
+        emit_permissions(&program, architectures[i], text_is(argv[1], "with-memfd"));
+    emit(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K,
+                                                modes ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS)));
     fwrite(program.code, sizeof(*program.code), program.length, stdout);
     return fflush(stdout) != 0 || ferror(stdout);
 }
