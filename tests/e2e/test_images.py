@@ -186,3 +186,16 @@ def test_a_task_cannot_write_an_image_or_the_cache(user):
     assert user.run("--image", layout_of().write(user, "image"), "true").returncode == 0
     script = f"for d in {tree}/bin {cache_of(user)} ~/.cache; do touch $d/new && echo $d; done"
     assert user.shell(script, "--image", tree, "--write", "..").stdout == f"{user.home}/.cache\n"
+
+
+@pytest.mark.guest
+@pytest.mark.once
+def test_what_podman_saves_runs(root):
+    root.file("root.tar", tar_of(base_files()))
+    done = root.host("sh", "-ec", f"""
+        podman="podman --root {root.top}/store --storage-driver vfs --events-backend none"
+        $podman import -c 'ENV PATH=/bin' -c 'ENV WORD=saved' root.tar app:1
+        $podman save --format oci-archive -o image.tar app:1""")
+    assert done.returncode == 0, done.stderr
+    assert root.shell("echo $WORD; cat /etc/release", "--image", "image.tar:1").stdout == \
+        "saved\nbase\n"

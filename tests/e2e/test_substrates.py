@@ -109,6 +109,17 @@ def test_a_runtime_that_dies_while_starting(caller, substrate, program, script, 
     assert_refused_and_clean(caller, done, receipt, cause)
 
 
+def test_gvisors_own_processes_see_no_host_file_and_set_no_setuid_bit(caller):
+    script = f"""#!/bin/sh
+        cd /bundle/root{caller.project}; touch made; chmod 750 made && echo changed
+        chmod 4750 made || cat {caller.file("../outside")}; exit 1"""
+    folder = caller.file("../tools/runsc", script, 0o755).parent
+    done = caller.run("--substrate", "gvisor", "--write", ".", "true",
+                      env={"PATH": f"{folder}:{SYSTEM_PATH}"})
+    assert re.search("changed chmod.*not permitted cat.*No such file", done.stderr), done.stderr
+    assert (caller.project / "made").stat().st_mode & 0o7777 == 0o750
+
+
 def test_a_runtime_that_a_task_could_have_written_is_passed_over(caller):
     folder = caller.file("bin/runc", "#!/bin/sh\nexit 3\n", 0o755).parent
     runs = [caller.run("--substrate", "runc", flag, ".", "true",

@@ -26,6 +26,7 @@ struct job {
     const char *const *command; /* the first word is the tool's name */
 };
 
+static const char reference[] = "/image:" TAG;
 static const struct identity inside = {1000, 1000};
 
 static int become_tool(const struct job *job, int mapped)
@@ -144,7 +145,7 @@ int unpack_layers(struct arena *arena, const struct caller *caller, const char *
                       .caller = caller,
                       .command =
                           (const char *[]){"umoci", "--log=error", "raw", "unpack", "--rootless",
-                                           "--image=/image:" TAG, "/out/root", NULL}};
+                                           "--image", reference, "/out/root", NULL}};
     const char *text = oci_write_manifest(arena, manifest);
     char hex[OCI_HEX_SIZE];
 
