@@ -79,6 +79,8 @@ static int read_rule(struct parser *parser, const struct key *key, const struct 
 
 static int read_rules(struct parser *parser, const struct key *key, const struct node *value)
 {
+    if (parser->layer != LAYER_BASELINE)
+        policy_note_list(parser->policy, key->id);
     /* Where ~ cannot be a path, or could only grant, it is YAML's null: an empty list. */
     if (value->type == NODE_NULL && !rule_restricts(key->id))
         return 0;

@@ -197,6 +197,13 @@ static enum section section_of(enum rule_kind kind)
     return kind == RULE_EXEC_ALLOW || kind == RULE_EXEC_DENY ? SECTION_EXEC : SECTION_FILES;
 }
 
+void policy_note_list(struct policy *policy, enum rule_kind kind)
+{
+    policy->sections |= section_of(kind) | (kind == RULE_READ ? SECTION_READ : 0) |
+                        (kind == RULE_WRITE ? SECTION_WRITE : 0) |
+                        (kind == RULE_EXEC_ALLOW ? SECTION_EXEC_ALLOW : 0);
+}
+
 int policy_add_rule(struct policy *policy, struct rule rule)
 {
     struct address_rule address;
@@ -209,7 +216,7 @@ int policy_add_rule(struct policy *policy, struct rule rule)
         TRY(check_path(rule.text));
     if (rule.origin.layer != LAYER_BASELINE) {
         TRY(count_written(policy));
-        policy->sections |= section_of(rule.kind);
+        policy_note_list(policy, rule.kind);
     }
     TRY(VEC_PUSH(policy->arena, &policy->rules, rule));
     return policy_rule_number(policy, &policy->rules.at[policy->rules.count - 1]);

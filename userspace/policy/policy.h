@@ -63,6 +63,10 @@ enum section {
     SECTION_FILES = 1,
     SECTION_EXEC = 2,
     SECTION_NET = 4,
+    /* Lists of grants, which in a container allow only what they hold. */
+    SECTION_READ = 8,
+    SECTION_WRITE = 16,
+    SECTION_EXEC_ALLOW = 32,
 };
 
 enum setting_id {
@@ -142,6 +146,9 @@ int policy_publish(struct policy *policy, const char *text, const char *label);
 
 /* Whether anything may leave or enter the sandbox. */
 bool policy_needs_gateway(const struct policy *policy);
+
+/* Notes that the user wrote a list of this kind, even an empty one. */
+void policy_note_list(struct policy *policy, enum rule_kind kind);
 
 /* Returns the number by which tables and events know the new rule. */
 int policy_add_rule(struct policy *policy, struct rule rule);

@@ -22,14 +22,14 @@ struct target {
     size_t matches;
 };
 
-static bool is_program_name(const struct rule *rule)
+bool is_program_name(const struct rule *rule)
 {
     return (rule->kind == RULE_EXEC_ALLOW || rule->kind == RULE_EXEC_DENY) &&
            !strpbrk(rule->text, "/*") && !text_has_word(". .. ~", ' ', rule->text);
 }
 
 /* Drops what adds nothing: "." and empty names, and a final "**", since rules cover all below. */
-static int tidy_pattern(struct arena *arena, const char *text, const char **out)
+int tidy_pattern(struct arena *arena, const char *text, const char **out)
 {
     char *pattern = arena_alloc(arena, strlen(text) + 1, 1), *end = pattern, *kept = pattern;
 
