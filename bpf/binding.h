@@ -15,6 +15,11 @@ enum bly_binding_flag {
     BLY_BIND_MEMORY_FILES_RUN = 8,
     BLY_BIND_STEERED = 16, /* the synthetic range leads only to a gateway, which judges it */
     BLY_BIND_AUDITS = 32,  /* what the policy itself refuses is reported, and let through */
+    /* A container that others started. The flags that follow are only for these. */
+    BLY_BIND_CONTAINER = 64,
+    BLY_BIND_ADDRESSES = 128,    /* it has address rules; without, only metadata is refused */
+    BLY_BIND_HOST_NETWORK = 256, /* its loopback is the host's, and needs a rule */
+    BLY_BIND_FROM_EXEC = 512,    /* file rules hold for each process from its first exec */
 };
 
 /* Keyed by the id of a cgroup, and in force for all below it. */
@@ -23,6 +28,8 @@ struct bly_binding {
     __u64 cgroup;
     __u32 flags;
     __u32 first_baseline_rule; /* audit mode excuses no rule from here on */
+    __u32 runtime_mounts;      /* the inode of the mount namespace that the runtime works in */
+    __u32 unused;
 };
 
-_Static_assert(sizeof(struct bly_binding) == 48, "binding size");
+_Static_assert(sizeof(struct bly_binding) == 56, "binding size");

@@ -27,6 +27,7 @@ enum bly_operation {
     BLY_OP_CONNECT,
     BLY_OP_SEND,
     BLY_OP_PACKET,
+    BLY_OP_RAW_SOCKET,
     BLY_OP_COUNT,
 };
 

@@ -2,6 +2,7 @@
 /* From an operation on a file to a verdict and an event. lsm.bpf.c says which hook asks what. */
 #pragma once
 
+#include "entered.h"
 #include "report.h"
 #include "walk.h"
 
@@ -32,13 +33,16 @@ struct {
     __type(value, struct path_event);
 } drafts SEC(".maps");
 
-/* False if the current task is in no sandbox. */
+/* False if the current task is in no sandbox, or is a runtime that is setting one up. */
 BLY_INLINE bool begin(struct attempt *attempt, enum bly_operation operation)
 {
     __u32 level;
     const struct bly_binding *binding = find_binding(0, false, BLY_BIND_FILES, &level);
 
     if (!binding)
+        return false;
+    if ((binding->flags & BLY_BIND_FROM_EXEC) &&
+        is_runtime(binding->runtime_mounts, operation == BLY_OP_EXEC))
         return false;
     *attempt = (struct attempt){.cgroup = binding->cgroup,
                                 .flags = binding->flags,
@@ -109,7 +113,12 @@ BLY_FUNCTION int report(struct attempt *attempt, __u32 rule, __u32 allowed, __u3
 /* Audit mode excuses the policy's own rules, and programs that nothing allows. The rest holds. */
 BLY_FUNCTION int is_excused(const struct attempt *attempt, __u32 rule)
 {
-    if (!attempt || !(attempt->flags & BLY_BIND_AUDITS) || attempt->operation == BLY_OP_SOCKET)
+    if (!attempt || !(attempt->flags & BLY_BIND_AUDITS))
+        return 0;
+    /* A container has no baseline but itself. */
+    if (attempt->flags & BLY_BIND_CONTAINER)
+        return 1;
+    if (attempt->operation == BLY_OP_SOCKET)
         return 0;
     if (rule >= BLY_RULE_FIRST)
         return rule < attempt->first_baseline_rule;
@@ -155,6 +164,22 @@ BLY_INLINE struct bly_verdict judge_file(struct attempt *attempt, __u64 file,
                                          enum bly_effect wanted)
 {
     return judge(attempt, READ(file, file, f_path.mnt), READ(file, file, f_path.dentry), wanted);
+}
+
+/* A mapping keeps the file of the layer below an overlay, which remembers the path that was opened.
+ */
+BLY_INLINE struct bly_verdict judge_mapped(struct attempt *attempt, __u64 file)
+{
+    __u64 mount = READ(file, file, f_path.mnt), dentry = READ(file, file, f_path.dentry);
+    struct backing_file *fields = 0;
+
+    if (bpf_core_field_exists(fields->user_path) &&
+        READ(mount, mount_of(mount), mnt_ns) == MNT_NS_INTERNAL &&
+        READ(dentry, dentry, d_parent) != dentry) {
+        mount = READ(backing_file, file, user_path.mnt);
+        dentry = READ(backing_file, file, user_path.dentry);
+    }
+    return judge(attempt, mount, dentry, BLY_MAP);
 }
 
 /* A tour of the mounts in the task's namespace, parents first. */

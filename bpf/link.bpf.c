@@ -1,45 +1,20 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
 /*
- * Egress rules for a sandbox with a network stack of its own, whose frames no cgroup program sees.
- * This judges them where they arrive, at the far end of its veth.
+ * Programs on links, for frames that no cgroup program sees: those of a sandbox with a network
+ * stack of its own, and without BPF-LSM, those that a container writes with a packet socket.
  */
 #include "egress.h"
-#include "reject.h"
-
-#include <linux/if_ether.h>
-#include <linux/pkt_cls.h>
+#include "frame.h"
+#include "raw.h"
 
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-/* The filter in front of this one has written the cgroup's id here. See enforce/link_guard.c. */
-BLY_INLINE const struct bly_binding *binding_of(const struct __sk_buff *skb)
-{
-    __u64 cgroup = (__u64)skb->cb[1] << 32 | skb->cb[0];
-    const struct bly_binding *binding = bpf_map_lookup_elem(&bindings, &cgroup);
-
-    return binding && (binding->flags & BLY_BIND_NET) ? binding : 0;
-}
-
-/* The receiver goes by the frame's type, so the header that is judged must be of that type. */
-BLY_INLINE bool is_ip(struct __sk_buff *skb)
-{
-    __u8 first;
-
-    if (skb->vlan_present || bpf_skb_load_bytes(skb, ETHERNET_SIZE, &first, 1) != 0)
-        return false;
-    return skb->protocol == bpf_htons(first >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6);
-}
-
 BLY_INLINE bool may_arrive(struct __sk_buff *skb, struct bly_event *event)
 {
-    const struct bly_binding *binding = binding_of(skb);
+    const struct bly_binding *binding = stamped_binding(skb, BLY_BIND_NET);
 
     if (!binding)
         return false;
-    if (event->to.protocol == BLY_UDP)
-        event->operation = BLY_OP_SEND;
-    else if (event->to.protocol == BLY_TCP && opens_connection(skb, ETHERNET_SIZE, &event->to))
-        event->operation = BLY_OP_CONNECT;
     if (!bly_is_loopback(&event->to.address))
         return may_leave(binding, event, true);
     /* The loopback on this side is not the sandbox's own. */
@@ -48,14 +23,56 @@ BLY_INLINE bool may_arrive(struct __sk_buff *skb, struct bly_event *event)
     return false;
 }
 
+/* Judges a sandbox's frames where they arrive, at the far end of its veth. */
 SEC("tc")
 int guard(struct __sk_buff *skb)
 {
-    struct bly_event event = {.operation = BLY_OP_PACKET};
+    struct bly_event event = {0};
 
-    if (!is_ip(skb) || !read_destination(skb, ETHERNET_SIZE, &event.to))
+    if (!read_frame(skb, &event))
         return TC_ACT_SHOT;
-    if (may_arrive(skb, &event))
-        return TC_ACT_OK;
-    return make_answer(skb, &event.to) ? (int)bpf_redirect(skb->ifindex, 0) : TC_ACT_SHOT;
+    return may_arrive(skb, &event) ? TC_ACT_OK : refuse_frame(skb, &event.to);
+}
+
+/* A frame keeps its socket across a veth, even one that went round the queues on the near side. */
+BLY_INLINE bool refuse_raw_frame(struct __sk_buff *skb)
+{
+    const struct bpf_sock *socket = skb->sk;
+    __u32 level;
+
+    if (!socket || !writes_frames(socket->family))
+        return false;
+    const struct bly_binding *binding = find_binding(skb, true, BLY_BIND_CONTAINER, &level);
+    if (!binding)
+        return false;
+    struct bly_event event = raw_socket_event();
+    send_event(binding, &event, sizeof(event));
+    return true;
+}
+
+SEC("tc")
+int seal_veth(struct __sk_buff *skb)
+{
+    return refuse_raw_frame(skb) ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+}
+
+/*
+ * A frame written to loopback could be forwarded, or forge a caller to be answered. Loopback
+ * forgets the socket, so what may pass is marked on its way out, in a field that no socket can set.
+ */
+#define LOOPBACK_MARK 0xba11
+
+SEC("tc")
+int mark_loopback(struct __sk_buff *skb)
+{
+    if (refuse_raw_frame(skb))
+        return TC_ACT_SHOT;
+    skb->tc_index = LOOPBACK_MARK;
+    return TC_ACT_UNSPEC;
+}
+
+SEC("tc")
+int seal_loopback(struct __sk_buff *skb)
+{
+    return skb->tc_index == LOOPBACK_MARK ? TC_ACT_UNSPEC : TC_ACT_SHOT;
 }

@@ -2,6 +2,7 @@
 /* File and exec rules, and confinement. These run for the whole host but decide only in a sandbox.
  */
 #include "judge.h"
+#include "raw.h"
 
 char licence[] SEC("license") = "Dual MIT/GPL";
 
@@ -57,7 +58,8 @@ HOOK(file_open, BLY_OP_READ)
         attempt->operation = BLY_OP_EXEC;
     struct bly_verdict verdict = judge_file(attempt, file, writes ? BLY_WRITE : BLY_READ);
     /* Writing through a shared mapping would change such a file and keep its bits. */
-    if (writes && is_setuid(READ(file, file, f_inode, i_mode)))
+    if (writes && !(attempt->flags & BLY_BIND_CONTAINER) &&
+        is_setuid(READ(file, file, f_inode, i_mode)))
         verdict = bly_deny(BLY_RULE_SETUID);
     return conclude(attempt, verdict);
 }
@@ -184,9 +186,23 @@ HOOK(bprm_check_security, BLY_OP_EXEC)
     __u64 file = READ(linux_binprm, argument(arguments, 0), file);
     struct bly_verdict verdict = judge_file(attempt, file, BLY_EXEC);
 
+    if ((attempt->flags & BLY_BIND_FROM_EXEC) && !mark_entered(bpf_get_current_task_btf()))
+        return -ENOMEM;
     if (verdict.allowed && (attempt->flags & BLY_BIND_REPORT_ALLOWED))
         report(attempt, verdict.rule, 1, 0);
     return conclude(attempt, verdict);
+}
+
+/* The child of a container's process is the container's too. */
+SEC("lsm/task_alloc")
+int task_alloc(struct task_struct *const *arguments)
+{
+    __u32 level;
+    const struct bly_binding *binding = find_binding(0, false, BLY_BIND_FROM_EXEC, &level);
+
+    if (!binding || is_runtime(0, false))
+        return 0;
+    return bounded(mark_entered(arguments[0]) ? 0 : -ENOMEM);
 }
 
 /* The dynamic loader runs a program by mapping it. */
@@ -195,7 +211,7 @@ BLY_INLINE int judge_mapping(struct attempt *attempt, __u64 file, __u64 protecti
     /* Shared anonymous memory is backed by a private file, and is as much code as any memory. */
     if (!file || !(protection & PROT_EXEC) || (READ(file, file, f_inode, i_flags) & S_PRIVATE))
         return 0;
-    return conclude(attempt, judge_file(attempt, file, BLY_MAP));
+    return conclude(attempt, judge_mapped(attempt, file));
 }
 
 HOOK(mmap_file, BLY_OP_LOAD)
@@ -246,3 +262,20 @@ BLY_INLINE bool is_inside(const struct attempt *attempt, __u64 task)
 
 OUTWARD_HOOK(ptrace_access_check, BLY_OP_TRACE)
 OUTWARD_HOOK(task_kill, BLY_OP_SIGNAL)
+
+/* These sockets write whole frames, which no cgroup program sees. So audit mode excuses none. */
+SEC("lsm/socket_create")
+int socket_create(const __u64 *arguments)
+{
+    __u32 level;
+
+    if (!writes_frames(argument(arguments, 0)))
+        return 0;
+    const struct bly_binding *binding = find_binding(0, false, BLY_BIND_CONTAINER, &level);
+    if (!binding)
+        return 0;
+    struct bly_event event = raw_socket_event();
+    name_task(&event);
+    send_event(binding, &event, sizeof(event));
+    return -EPERM;
+}

@@ -22,8 +22,12 @@ enum {
 };
 
 enum {
+    PROTOCOL_HOP_OPTIONS = 0,
     PROTOCOL_ICMP = 1,
+    PROTOCOL_ROUTING = 43,
+    PROTOCOL_FRAGMENT = 44,
     PROTOCOL_ICMPV6 = 58,
+    PROTOCOL_OPTIONS = 60,
     NO_PROTOCOL = 255,
 };
 
@@ -58,7 +62,9 @@ BLY_INLINE bool read_destination(struct __sk_buff *skb, __u32 at, struct bly_des
             return false;
         to->address = bly_from_ipv4(ipv4);
         to->protocol = start[IPV4_PROTOCOL_AT];
-        if (start[0] != IPV4_PLAIN || later_fragment)
+        if (later_fragment)
+            to->protocol = PROTOCOL_FRAGMENT;
+        if (start[0] != IPV4_PLAIN)
             to->protocol = NO_PROTOCOL;
         payload = IPV4_SIZE;
     } else {
@@ -73,6 +79,24 @@ BLY_INLINE bool read_destination(struct __sk_buff *skb, __u32 at, struct bly_des
     if (bpf_skb_load_bytes(skb, at + payload + PORT_AT, &port, sizeof(port)) != 0)
         return false;
     to->port = bpf_ntohs(port);
+    return true;
+}
+
+/* The other end of a packet that read_destination() has read. */
+BLY_INLINE bool read_source(struct __sk_buff *skb, __u32 at, const struct bly_destination *to,
+                            struct bly_destination *from)
+{
+    __u16 port = 0;
+
+    from->address = bly_from_ipv4(0);
+    if (bly_is_ipv4(&to->address)
+            ? bpf_skb_load_bytes(skb, at + IPV4_SOURCE_AT, &from->address.word[3], sizeof(__u32))
+            : bpf_skb_load_bytes(skb, at + IPV6_SOURCE_AT, &from->address, sizeof(from->address)))
+        return false;
+    if (to->port && bpf_skb_load_bytes(skb, at + header_size(to), &port, sizeof(port)) != 0)
+        return false;
+    from->port = bpf_ntohs(port);
+    from->protocol = to->protocol;
     return true;
 }
 

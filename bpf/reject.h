@@ -17,6 +17,8 @@ enum {
     ICMPV6_UNREACHABLE = 1,
     ICMPV6_NO_PORT = 4,
     ICMPV6_ECHO = 128,
+    ICMPV6_ROUTER_SOLICITATION = 133,
+    ICMPV6_NEIGHBOUR_ADVERTISEMENT = 136,
 };
 
 struct ipv4_header {
@@ -166,7 +168,7 @@ BLY_INLINE bool make_answer(struct __sk_buff *skb, const struct bly_destination 
 {
     /* Nothing may be sent from a multicast or broadcast address. */
     if (bly_is_ipv4(&to->address))
-        return to->protocol != NO_PROTOCOL && to->address.byte[12] < 224 &&
-               make_answer_in(skb, to->protocol, true);
+        return to->protocol != NO_PROTOCOL && to->protocol != PROTOCOL_FRAGMENT &&
+               to->address.byte[12] < 224 && make_answer_in(skb, to->protocol, true);
     return to->address.byte[0] != 0xff && make_answer_in(skb, to->protocol, false);
 }

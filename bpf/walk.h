@@ -63,6 +63,21 @@ BLY_INLINE void climb_from(struct climber *climber, const struct place *leaf)
     climber->names = 0;
 }
 
+/* A tree from open_tree() or fsmount() has a root of its own choosing, so its paths mean nothing.
+ */
+BLY_FUNCTION int is_detached(__u64 namespace)
+{
+    struct mnt_namespace *fields = 0;
+
+    if (!namespace)
+        return 1;
+    if (bpf_core_field_exists(fields->seq))
+        return READ(mnt_namespace, namespace, seq) == 0;
+    if (bpf_core_field_exists(fields->is_anon))
+        return READ(mnt_namespace, namespace, is_anon) != 0;
+    return namespace != READ(task_struct, bpf_get_current_task(), nsproxy, mnt_ns);
+}
+
 /* Takes one step. Returns the dentry whose name was passed, or 0 for a step between mounts. */
 BLY_INLINE __u64 climb(struct climber *climber)
 {
@@ -77,7 +92,7 @@ BLY_INLINE __u64 climb(struct climber *climber)
         if (namespace == MNT_NS_INTERNAL)
             climber->end = NO_PATH;
         else
-            climber->end = top && namespace ? AT_ROOT : UNREACHABLE;
+            climber->end = top && !is_detached(namespace) ? AT_ROOT : UNREACHABLE;
         return 0;
     }
     if (!top) {

@@ -25,6 +25,7 @@
 #define MNT_NS_INTERNAL ((__u64)-22)
 
 #define EPERM 1
+#define ENOMEM 12
 #define EACCES 13
 #define EXDEV 18
 #define MAX_ERRNO 4095
@@ -57,7 +58,15 @@ struct vfsmount {
     struct super_block *mnt_sb;
 };
 
+struct ns_common {
+    unsigned int inum;
+};
+
+/* A kernel has at most one of `seq` and `is_anon`. */
 struct mnt_namespace {
+    struct ns_common ns;
+    __u64 seq;
+    _Bool is_anon;
     struct mount *root;
 };
 
@@ -80,6 +89,11 @@ struct file {
     struct inode *f_inode;
     unsigned int f_flags;
     unsigned int f_mode;
+};
+
+/* From Linux 6.7, the file of a layer below an overlay. It starts with its struct file. */
+struct backing_file {
+    struct path user_path;
 };
 
 struct iattr {

@@ -100,8 +100,8 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
     int result = claim_slot(&binding, programs);
     if (result == 0)
         result = fill_slot(&binding, table);
-    if (result == 0 && flags & BLY_BIND_NET)
-        result = programs_attach_net(programs, cgroup);
+    if (result == 0 && flags & (BLY_BIND_NET | BLY_BIND_CONTAINER))
+        result = programs_attach_net(programs, cgroup, flags & BLY_BIND_CONTAINER);
     if (result < 0) {
         binding_release(&binding);
         return result;
@@ -110,12 +110,22 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
     return 0;
 }
 
-int binding_arm(const struct binding *binding)
+static int write_entry(const struct binding *binding, uint64_t condition)
 {
     if (bpf_map_update_elem(binding->programs->maps[MAP_BINDINGS], &binding->entry.cgroup,
-                            &binding->entry, BPF_ANY) < 0)
+                            &binding->entry, condition) < 0)
         return fail_errno("cannot bind the policy to the cgroup");
     return 0;
+}
+
+int binding_arm(const struct binding *binding)
+{
+    return write_entry(binding, BPF_ANY);
+}
+
+int binding_arm_first(const struct binding *binding)
+{
+    return write_entry(binding, BPF_NOEXIST);
 }
 
 int binding_supersede(const struct binding *old, const struct bly_table *table, struct binding *out)
@@ -148,6 +158,23 @@ void binding_retire(struct binding *old)
     fd_close(&old->ring);
     if (programs)
         bpf_map_delete_elem(programs->maps[MAP_OWNERS], &old->entry.layout.slot);
+}
+
+bool binding_exists(const struct programs *programs, uint64_t cgroup)
+{
+    struct bly_binding entry;
+
+    return bpf_map_lookup_elem(programs->maps[MAP_BINDINGS], &cgroup, &entry) == 0;
+}
+
+bool binding_has_slot(const struct binding *binding)
+{
+    uint64_t owner;
+
+    return binding->programs &&
+           bpf_map_lookup_elem(binding->programs->maps[MAP_OWNERS], &binding->entry.layout.slot,
+                               &owner) == 0 &&
+           owner == binding->entry.cgroup;
 }
 
 uint64_t binding_lost_events(const struct binding *binding)

@@ -13,14 +13,21 @@ struct binding {
 };
 
 /*
- * Takes a slot, writes the table into it, and with BLY_BIND_NET attaches the network programs,
- * which refuse everything until the binding is armed.
+ * Takes a slot, writes the table into it, and with BLY_BIND_NET or BLY_BIND_CONTAINER attaches the
+ * network programs, which refuse everything until the binding is armed.
  */
 int binding_prepare(const struct programs *programs, int cgroup, const struct bly_table *table,
                     uint32_t flags, struct binding *out);
 
 /* Puts the rules in force, in one write. */
 int binding_arm(const struct binding *binding);
+
+/* The same for a cgroup that others could bind too. If one has, it is -EEXIST: retire this one. */
+int binding_arm_first(const struct binding *binding);
+bool binding_exists(const struct programs *programs, uint64_t cgroup);
+
+/* False once bindings_collect() has given its slot away. Ask while holding the pins' lock. */
+bool binding_has_slot(const struct binding *binding);
 
 /*
  * Puts another table in force for the same cgroup, in one write, and waits until no program reads

@@ -35,6 +35,7 @@ static const struct {
     [BLY_OP_CONNECT] = {"connect", EVENT_CONNECT, "--allow"},
     [BLY_OP_SEND] = {"send", EVENT_CONNECT, "--allow"},
     [BLY_OP_PACKET] = {"packet", EVENT_CONNECT, "--allow"},
+    [BLY_OP_RAW_SOCKET] = {"raw-socket", EVENT_CONNECT, NULL},
 };
 
 static struct timespec wall_time(uint64_t monotonic)
@@ -73,7 +74,7 @@ static const char *describe_target(struct arena *arena, const struct bly_event *
     char text[DESTINATION_TEXT_SIZE];
 
     if (!operations[record->operation].flag)
-        return "the host";
+        return record->operation == BLY_OP_RAW_SOCKET ? "the network" : "the host";
     if (operations[record->operation].kind != EVENT_CONNECT)
         return join_names(arena, record, size - sizeof(*record));
     destination_format(&record->to, text);

@@ -5,7 +5,7 @@
 #include <net/if.h>
 
 #include "base/fd.h"
-#include "enforce/ingress.h"
+#include "enforce/tc.h"
 
 enum {
     PRIORITY_STAMP = 1,
@@ -14,7 +14,8 @@ enum {
 
 struct guarding {
     const char *link;
-    int stamp, guard;
+    int stamp;
+    const struct binding *binding;
 };
 
 /*
@@ -41,6 +42,14 @@ static int load_stamp(uint64_t cgroup)
     return fd < 0 ? fail_errno("the kernel does not load tc programs") : fd;
 }
 
+/* The program is first, so that a link that has one already is not given another's stamp. */
+static int attach_stamped(const struct guarding *guarding, unsigned link,
+                          enum bpf_tc_attach_point side, enum tc_id program)
+{
+    TRY(tc_attach(link, side, guarding->binding->programs->tc[program], PRIORITY_GUARD));
+    return tc_attach(link, side, guarding->stamp, PRIORITY_STAMP);
+}
+
 static int attach(void *context)
 {
     const struct guarding *guarding = context;
@@ -48,9 +57,10 @@ static int attach(void *context)
 
     if (!link)
         return fail_errno("cannot find it");
-    /* The guard is first, so that a link that has one already is not given another's stamp. */
-    TRY(ingress_attach(link, guarding->guard, PRIORITY_GUARD));
-    return ingress_attach(link, guarding->stamp, PRIORITY_STAMP);
+    if (!(guarding->binding->entry.flags & BLY_BIND_CONTAINER))
+        return attach_stamped(guarding, link, BPF_TC_INGRESS, TC_GUARD);
+    TRY(attach_stamped(guarding, link, BPF_TC_INGRESS, TC_CONTAINER_GUARD));
+    return attach_stamped(guarding, link, BPF_TC_EGRESS, TC_CONTAINER_HEAR);
 }
 
 int binding_guard_link(const struct binding *binding, int network_namespace, const char *link)
@@ -59,7 +69,6 @@ int binding_guard_link(const struct binding *binding, int network_namespace, con
         return fail(EINVAL, "there is no binding to guard the link %s with", link);
     SCOPED_FD stamp = load_stamp(binding->entry.cgroup);
     TRY(stamp);
-    int result = in_network(network_namespace, attach,
-                            &(struct guarding){link, stamp, binding->programs->guard});
+    int result = in_network(network_namespace, attach, &(struct guarding){link, stamp, binding});
     return result < 0 ? fail_within(result, "guarding the link %s", link) : 0;
 }

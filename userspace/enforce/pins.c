@@ -38,6 +38,11 @@ static int lock(const struct state *state, int kind)
     return 0;
 }
 
+int pins_lock(const struct state *state)
+{
+    return lock(state, LOCK_SH);
+}
+
 void pins_unlock(const struct state *state)
 {
     flock(state->fd, LOCK_UN);

@@ -14,6 +14,7 @@
 
 /* Opens this release's set, loading it if this is the first run, and keeps the shared lock. */
 int pins_open(const struct state *state, const struct hierarchy *hierarchy, struct programs *out);
+int pins_lock(const struct state *state); /* shared */
 void pins_unlock(const struct state *state);
 
 /* Releases the bindings, in every set, whose cgroups have gone. */

@@ -14,6 +14,7 @@
 #define NO_LSM_NOTE "no_lsm"
 
 EMBED(net_object, BUILD_DIR "/bpf/net.bpf.o")
+EMBED(container_object, BUILD_DIR "/bpf/container.bpf.o")
 EMBED(link_object, BUILD_DIR "/bpf/link.bpf.o")
 EMBED(lsm_object, BUILD_DIR "/bpf/lsm.bpf.o")
 
@@ -22,11 +23,24 @@ static const char *const map_names[MAP_COUNT] = {"bindings", "owners", "tables",
 static const struct {
     const char *name;
     enum bpf_attach_type type;
+    bool container;
 } net_programs[NET_PROGRAMS] = {
-    {"egress", BPF_CGROUP_INET_EGRESS},     {"connect4", BPF_CGROUP_INET4_CONNECT},
-    {"connect6", BPF_CGROUP_INET6_CONNECT}, {"sendmsg4", BPF_CGROUP_UDP4_SENDMSG},
-    {"sendmsg6", BPF_CGROUP_UDP6_SENDMSG},
+    {"egress", BPF_CGROUP_INET_EGRESS, false},
+    {"connect4", BPF_CGROUP_INET4_CONNECT, false},
+    {"connect6", BPF_CGROUP_INET6_CONNECT, false},
+    {"sendmsg4", BPF_CGROUP_UDP4_SENDMSG, false},
+    {"sendmsg6", BPF_CGROUP_UDP6_SENDMSG, false},
+    {"ct_egress", BPF_CGROUP_INET_EGRESS, true},
+    {"ct_ingress", BPF_CGROUP_INET_INGRESS, true},
+    {"ct_connect4", BPF_CGROUP_INET4_CONNECT, true},
+    {"ct_connect6", BPF_CGROUP_INET6_CONNECT, true},
+    {"ct_sendmsg4", BPF_CGROUP_UDP4_SENDMSG, true},
+    {"ct_sendmsg6", BPF_CGROUP_UDP6_SENDMSG, true},
+    {"ct_socket", BPF_CGROUP_INET_SOCK_CREATE, true},
 };
+
+static const char *const tc_names[TC_COUNT] = {"guard",         "seal_veth", "mark_loopback",
+                                               "seal_loopback", "ct_guard",  "ct_hear"};
 
 const char *programs_version(void)
 {
@@ -74,6 +88,7 @@ static int load_and_pin(struct blob image, const char *kind, const char *folder)
 int programs_load_net(const char *folder)
 {
     TRY(load_and_pin(net_object(), "cgroup", folder));
+    TRY(load_and_pin(container_object(), "cgroup", folder));
     return load_and_pin(link_object(), "tc", folder);
 }
 
@@ -152,7 +167,8 @@ int programs_drop_lsm(const char *folder, const char *reason)
 
 void programs_init(struct programs *programs)
 {
-    *programs = (struct programs){.guard = -1};
+    *programs = (struct programs){0};
+    memset(programs->tc, -1, sizeof(programs->tc));
     memset(programs->maps, -1, sizeof(programs->maps));
     memset(programs->net, -1, sizeof(programs->net));
 }
@@ -188,10 +204,10 @@ static int open_pins(const char *folder, bool all, struct programs *out)
         TRY(open_pin(folder, map_names[map], &programs.maps[map]));
     for (int index = 0; all && index < NET_PROGRAMS; index++)
         TRY(open_pin(folder, net_programs[index].name, &programs.net[index]));
-    if (all) {
-        TRY(open_pin(folder, "guard", &programs.guard));
+    for (int index = 0; all && index < TC_COUNT; index++)
+        TRY(open_pin(folder, tc_names[index], &programs.tc[index]));
+    if (all)
         TRY(open_links(folder, &programs));
-    }
     *out = programs;
     programs_init(&programs);
     return 0;
@@ -213,15 +229,17 @@ void programs_close(struct programs *programs)
         fd_close(fd);
     ARRAY_EACH (fd, programs->net)
         fd_close(fd);
-    fd_close(&programs->guard);
+    ARRAY_EACH (fd, programs->tc)
+        fd_close(fd);
     while (programs->link_count)
         fd_close(&programs->links[--programs->link_count]);
 }
 
-int programs_attach_net(const struct programs *programs, int cgroup)
+int programs_attach_net(const struct programs *programs, int cgroup, bool container)
 {
     for (int index = 0; index < NET_PROGRAMS; index++)
-        if (bpf_prog_attach(programs->net[index], cgroup, net_programs[index].type,
+        if (net_programs[index].container == container &&
+            bpf_prog_attach(programs->net[index], cgroup, net_programs[index].type,
                             BPF_F_ALLOW_MULTI) < 0)
             return fail_errno("cannot attach the %s program", net_programs[index].name);
     return 0;

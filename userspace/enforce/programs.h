@@ -14,13 +14,23 @@ enum map_id {
     MAP_COUNT,
 };
 
-#define NET_PROGRAMS 5
+enum tc_id {
+    TC_GUARD,
+    TC_SEAL_VETH,
+    TC_MARK_LOOPBACK,
+    TC_SEAL_LOOPBACK,
+    TC_CONTAINER_GUARD,
+    TC_CONTAINER_HEAR,
+    TC_COUNT,
+};
+
+#define NET_PROGRAMS 12 /* a sandbox's, then a container's */
 #define LINKS_MAX 48
 
 struct programs {
     int maps[MAP_COUNT];
     int net[NET_PROGRAMS];
-    int guard; /* the tc program */
+    int tc[TC_COUNT];
     /* The LSM programs stay attached while any process holds these, pinned or not. */
     int links[LINKS_MAX];
     size_t link_count;
@@ -44,7 +54,7 @@ int programs_open_bindings(const char *folder, struct programs *out);
 void programs_close(struct programs *programs);
 
 /* They stay attached for as long as the cgroup exists, whatever happens to this process. */
-int programs_attach_net(const struct programs *programs, int cgroup);
+int programs_attach_net(const struct programs *programs, int cgroup, bool container);
 
 /* Differs whenever the built-in programs do. */
 const char *programs_version(void);

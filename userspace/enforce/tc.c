@@ -1,14 +1,13 @@
-#include "enforce/ingress.h"
+#include "enforce/tc.h"
 
 #include <bpf/bpf.h>
-#include <bpf/libbpf.h>
 #include <sched.h>
 
 #include "base/fd.h"
 
-int ingress_attach(unsigned link, int program, uint32_t priority)
+int tc_attach(unsigned link, enum bpf_tc_attach_point side, int program, uint32_t priority)
 {
-    LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)link, .attach_point = BPF_TC_INGRESS);
+    LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)link, .attach_point = side);
     struct bpf_prog_info info = {0};
 
     if (bpf_obj_get_info_by_fd(program, &info, &(uint32_t){sizeof(info)}) < 0)

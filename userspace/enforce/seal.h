@@ -1,0 +1,20 @@
+/* tc programs on all of a container's links, for the frames that cgroup programs do not see. */
+#pragma once
+
+#include "base/arena.h"
+#include "enforce/bind.h"
+
+struct seal {
+    int network;           /* the container's namespace; borrowed */
+    strings peers;         /* the far ends of its veths, in this process's namespace */
+    const char *open_link; /* why it cannot be sealed, or null */
+};
+
+/* Finds the links. It changes nothing. */
+int seal_survey(struct arena *arena, int network_namespace, struct seal *out);
+
+/* Without BPF-LSM: drops what its packet sockets write. The programs go when the links do. */
+int seal_apply(const struct seal *seal, const struct programs *programs);
+
+/* For a container with a network stack of its own: judges every frame by its binding. */
+int seal_guard(const struct seal *seal, const struct binding *binding);
