@@ -9,6 +9,9 @@
 #include "base/event_bytes.h"
 #include "base/parcel.h"
 #include "base/text.h"
+#include "policy/flat.h"
+#include "policy/merge.h"
+#include "sandbox/update.h"
 
 #define LOG_SIZE (1 << 20)
 #define CALLER_PATIENCE_SECONDS 2
@@ -35,7 +38,8 @@ int console_connect(const struct state *state, const char *id)
     return fail_errno("cannot reach the sandbox %s", id);
 }
 
-int console_open(struct console *console, struct sandbox *sandbox, const char *program)
+int console_open(struct console *console, struct sandbox *sandbox, const struct request *request,
+                 const char *program)
 {
     const struct state *state = &sandbox->machine->state;
     struct sockaddr_un address = address_of(state, sandbox->id);
@@ -44,6 +48,7 @@ int console_open(struct console *console, struct sandbox *sandbox, const char *p
 
     NEED(path);
     console->sandbox = sandbox;
+    console->request = request;
     console->program = program;
     clock_gettime(CLOCK_REALTIME, &console->started);
     TRY(record_add(&sandbox->record, ENTRY_SOCKET, path));
@@ -123,26 +128,27 @@ static int check_caller(int fd)
     return 0;
 }
 
-static int update(struct sandbox *sandbox, json_t *list)
+/* With "add" the lines join the policy; with "lines" they take its place. */
+static int update(const struct console *console, const json_t *request)
 {
-    struct arena *arena = sandbox->plan->arena;
-    struct rule *rules = arena_alloc(arena, json_array_size(list), sizeof(*rules));
-    json_t *item;
-    size_t index;
+    const struct policy *policy = console->sandbox->plan->policy;
+    const json_t *add = json_object_get(request, "add");
+    struct policy next = {.arena = policy->arena, .published = policy->published};
 
-    NEED(rules);
-    json_array_foreach (list, index, item) {
-        const char *allow = json_member(item, "allow"), *text = allow ?: json_member(item, "block");
-
-        if (!text)
-            return fail(EBADMSG, "a rule is malformed");
-        rules[index] = (struct rule){
-            allow ? RULE_NET_ALLOW : RULE_NET_DENY,
-            arena_strdup(arena, text),
-            {LAYER_FLAG, arena_printf(arena, "update --%s %s", allow ? "allow" : "block", text)}};
-        NEED(rules[index].text && rules[index].origin.label);
+    if (add) {
+        next = *policy;
+        memset(&next.rules, 0, sizeof(next.rules));
+        next.written_rules = 0;
     }
-    return sandbox_update(sandbox, rules, json_array_size(list));
+    VEC_EACH (rule, &policy->rules)
+        if (add && rule->origin.layer != LAYER_BASELINE)
+            TRY(policy_add_rule(&next, *rule));
+    VEC_EACH (file, &policy->files)
+        if (!add)
+            TRY(VEC_PUSH(next.arena, &next.files, *file));
+    TRY(policy_unflatten(&next, add ?: json_object_get(request, "lines")));
+    TRY(policy_merge_baseline(&next));
+    return sandbox_replace_policy(console->sandbox, console->request, &next);
 }
 
 static int add_reader(struct console *console, int fd)
@@ -169,8 +175,8 @@ static int serve_request(struct console *console, int fd)
     TRY(parcel_receive(fd, &request));
     const char *op = json_member(request.json, "op") ?: "";
 
-    if (text_is(op, "update"))
-        return update(console->sandbox, json_object_get(request.json, "rules"));
+    if (text_is(op, "revise"))
+        return update(console, request.json);
     if (text_is(op, "events"))
         return add_reader(console, fd);
     return text_is(op, "describe") ? 0 : fail(ENOTSUP, "it does not know that request");

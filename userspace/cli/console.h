@@ -12,6 +12,7 @@
 
 struct console {
     struct sandbox *sandbox;
+    const struct request *request; /* that its plan was compiled from */
     const char *program;
     struct timespec started;
     int listener;
@@ -29,7 +30,8 @@ struct console {
 #define CONSOLE_NONE ((struct console){.listener = -1, .poll = -1})
 
 /* For a sandbox that has been created. The socket is removed with the sandbox. */
-int console_open(struct console *console, struct sandbox *sandbox, const char *program);
+int console_open(struct console *console, struct sandbox *sandbox, const struct request *request,
+                 const char *program);
 void console_note(struct console *console, const struct event *event);
 
 /* A duty's function, for a console. */

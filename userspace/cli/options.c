@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "policy/merge.h"
+#include "policy/values.h"
 
 struct option;
 typedef int option_reader(struct options *options, const struct option *option, const char *value,
@@ -84,6 +85,11 @@ READER(read_publish)
     return policy_publish(&options->policy, value, origin.label);
 }
 
+READER(read_lifetime)
+{
+    return parse_duration(value, option->id ? &options->lifetime : &options->idle_timeout);
+}
+
 READER(read_recent)
 {
     options->recent = true;
@@ -134,14 +140,15 @@ static const struct option table[] = {
     {"deny", "PATTERN", OPTIONS_POLICY, read_rule, RULE_DENY, "deny paths, whatever allows them"},
     {"exec", "PATH", OPTIONS_POLICY, read_rule, RULE_EXEC_ALLOW,
      "let a program, or those in a folder, run"},
-    {"allow", "DEST", OPTIONS_POLICY | OPTIONS_UPDATE, read_rule, RULE_NET_ALLOW,
+    {"allow", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_ALLOW,
      "allow a host, a URL, an address or a network"},
-    {"block", "DEST", OPTIONS_POLICY | OPTIONS_UPDATE, read_rule, RULE_NET_DENY,
-     "deny one, whatever allows it"},
+    {"block", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_DENY, "deny one, whatever allows it"},
     {"secret", "NAME@HOST", OPTIONS_POLICY, read_secret, 0,
      "let it use your variable NAME at HOST, without holding it"},
-    {"env", "NAME[=VALUE]", OPTIONS_POLICY, read_env, 0, "set a variable, or pass on yours"},
-    {"timeout", "TIME", OPTIONS_POLICY, read_setting, SETTING_TIMEOUT, "end it after 30s, 5m, ..."},
+    {"env", "NAME[=VALUE]", OPTIONS_POLICY | OPTIONS_EXEC, read_env, 0,
+     "set a variable, or pass on yours"},
+    {"timeout", "TIME", OPTIONS_POLICY | OPTIONS_EXEC, read_setting, SETTING_TIMEOUT,
+     "end it after 30s, 5m, ..."},
     {"memory", "SIZE", OPTIONS_POLICY, read_setting, SETTING_MEMORY, "limit memory: 512M, 2G, ..."},
     {"cpus", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_CPUS, "limit CPU use: 0.5, 2, ..."},
     {"pids", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_PIDS, "limit processes and threads"},
@@ -152,13 +159,16 @@ static const struct option table[] = {
     {"publish", "HOSTPORT:PORT", OPTIONS_RUN, read_publish, 0,
      "let 127.0.0.1:HOSTPORT reach a port inside"},
     {"review", NULL, OPTIONS_RUN, NULL, 0, NULL},
-    {"in", "PATH", OPTIONS_RUN, read_input, 0, "copy a file, or a folder's content, to /workspace"},
+    {"in", "PATH", OPTIONS_RUN | OPTIONS_CREATE | OPTIONS_MCP, read_input, 0,
+     "copy a file, or a folder's content, to /workspace"},
     {"out", "DIR", OPTIONS_RUN, read_output, OUTPUT_FOLDER,
      "copy the regular files of /workspace here at the end"},
-    {"audit", "FILE", OPTIONS_RUN | OPTIONS_HOOK, read_output, OUTPUT_AUDIT,
+    {"audit", "FILE", OPTIONS_RUN | OPTIONS_HOOK | OPTIONS_MCP, read_output, OUTPUT_AUDIT,
      "append events, as JSON Lines"},
     {"report", "FILE", OPTIONS_RUN, read_output, OUTPUT_REPORT,
      "write the task's receipt, as JSON"},
+    {"idle-timeout", "TIME", OPTIONS_CREATE, read_lifetime, 0, "remove it after so long unused"},
+    {"lifetime", "TIME", OPTIONS_CREATE, read_lifetime, 1, "remove it after so long in any case"},
     {"json", NULL, OPTIONS_QUERY, read_json, 0, "answer in JSON"},
     {"recent", NULL, OPTIONS_EVENTS, read_recent, 0, "show the recent events, and do not wait"},
     {"help", NULL, ~0U, read_help, 0, "show this help; also -h"},
@@ -230,18 +240,24 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
             TRY(read_option(options, groups, &cursor));
         } else {
             options->words[options->word_count++] = *cursor;
-            ended |= (groups & OPTIONS_RUN) != 0;
+            ended |= groups & OPTIONS_RUN || (groups & OPTIONS_EXEC && options->word_count == 2);
         }
     }
     return 0;
 }
 
-int options_load_policy(struct options *options)
+int options_read_files(struct options *options)
 {
     VEC_EACH (file, &options->uses)
         TRY(policy_merge_file(&options->policy, *file));
     VEC_EACH (file, &options->files)
         TRY(policy_merge_file(&options->policy, *file));
+    return 0;
+}
+
+int options_load_policy(struct options *options)
+{
+    TRY(options_read_files(options));
     return policy_merge_baseline(&options->policy);
 }
 

@@ -2,16 +2,7 @@
 
 #include "cli/holds.h"
 #include "policy/digest.h"
-
-static const char *const outcome_names[] = {
-    [OUTCOME_ERROR] = "error",
-    [OUTCOME_EXITED] = "exited",
-    [OUTCOME_SIGNALED] = "signaled",
-    [OUTCOME_TIMEOUT] = "timeout",
-    [OUTCOME_OUT_OF_MEMORY] = "out-of-memory",
-    [OUTCOME_NOT_PERMITTED] = "not-permitted",
-    [OUTCOME_NOT_FOUND] = "not-found",
-};
+#include "sandbox/supervise.h"
 
 static json_t *known(int64_t figure)
 {
@@ -61,7 +52,7 @@ int receipt_write(int fd, const struct receipt *receipt)
         "{si ss so so sf si ss so* so* ss so so sI so so so so so sI s{sb sb}}", "version", 1,
         "sandbox", receipt->sandbox->id, "program", json_text(receipt->command[0]), "started",
         json_time(receipt->started), "seconds", seconds_since(receipt->started), "exit_code",
-        result->exit_code, "outcome", outcome_names[result->outcome], "signal",
+        result->exit_code, "outcome", outcome_name(result->outcome), "signal",
         result->signal ? json_integer(result->signal) : NULL, "error", json_text(receipt->error),
         "policy_hash", digest, "rules", plan ? holds_to_json(plan) : json_array(), "denials",
         describe_denials(receipt->journal), "denial_count",

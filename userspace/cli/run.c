@@ -20,6 +20,7 @@ struct run {
     struct options *options;
     const struct caller *caller;
     struct machine machine;
+    struct request request;
     struct plan plan;
     struct journal journal;
     struct console console;
@@ -52,15 +53,16 @@ static int open_outputs(struct run *run)
 
 static int make_plan(struct run *run)
 {
-    struct request request = {.command = run->options->words[0]};
+    struct request *request = &run->request;
 
+    request->command = run->options->words[0];
     TRY(options_load_policy(run->options));
     TRY(machine_open(run->arena, run->caller, &run->machine));
     TRY(sandboxes_sweep(&run->machine));
-    request.state_folder = run->machine.state.path;
-    memcpy(request.outputs, run->options->outputs, sizeof(request.outputs));
-    TRY(image_prepare(&run->options->policy, run->caller, &request.image));
-    TRY(plan_compile(&run->options->policy, run->caller, &request, &run->plan));
+    request->state_folder = run->machine.state.path;
+    memcpy(request->outputs, run->options->outputs, sizeof(request->outputs));
+    TRY(image_prepare(&run->options->policy, run->caller, &request->image));
+    TRY(plan_compile(&run->options->policy, run->caller, request, &run->plan));
     TRY(open_outputs(run));
     TRY(machine_probe(run->arena, &run->machine));
     TRY(plan_for_host(&run->plan, &run->machine.host));
@@ -142,7 +144,7 @@ static int run_task(struct run *run)
     TRY(plan_accept(&run->plan));
     holds_warn(&run->plan);
     TRY(sandbox_claim(&run->sandbox, &(struct claim){.input = run->options->input}));
-    TRY(console_open(&run->console, &run->sandbox, run->options->words[0]));
+    TRY(console_open(&run->console, &run->sandbox, &run->request, run->options->words[0]));
     TRY(sandbox_exec(&run->sandbox,
                      &(struct command){.program = resolved->program,
                                        .folder = resolved->cwd,

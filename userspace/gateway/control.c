@@ -5,6 +5,7 @@
 #include "gateway/authority.h"
 #include "gateway/confine.h"
 #include "gateway/proxy.h"
+#include "gateway/report.h"
 #include "gateway/resolver.h"
 #include "gateway/secret.h"
 #include "gateway/tcp.h"
@@ -146,6 +147,13 @@ static int publish(struct gateway *gateway, struct parcel *request)
     return tcp_listen_published(gateway, fd_take(&request->fds[0]));
 }
 
+static int flush(struct gateway *gateway, struct parcel *request)
+{
+    (void)request;
+    report_flush(gateway);
+    return 0;
+}
+
 static int dispatch(struct gateway *gateway, struct parcel *request)
 {
     static const struct {
@@ -154,7 +162,7 @@ static int dispatch(struct gateway *gateway, struct parcel *request)
         int (*serve)(struct gateway *gateway, struct parcel *request);
     } requests[] = {
         {"start", 1, start},          {"rules", 1, set_rules}, {"secrets", 1, take_secrets},
-        {"listen", 3, listen_inside}, {"publish", 1, publish},
+        {"listen", 3, listen_inside}, {"publish", 1, publish}, {"flush", 0, flush},
     };
     const char *op = json_member(request->json, "op");
 
@@ -171,7 +179,8 @@ int control_serve(struct gateway *gateway, int socket)
 
     TRY(parcel_receive(socket, &request));
     int result = dispatch(gateway, &request);
-    TRY(parcel_answer(socket, result, NULL, NULL, 0));
+    TRY(parcel_answer(socket, result,
+                      json_pack("{sI}", "bytes_out", (json_int_t)gateway->bytes_out), NULL, 0));
     /* Only new rules may fail and leave a gateway that is fit to go on. */
     const char *op = json_member(request.json, "op");
     return op && text_is(op, "rules") ? 0 : result;

@@ -7,8 +7,10 @@
  *   secrets                                        a socket to the secret helper
  *   listen    for one address family               TCP, UDP and raw sockets inside the sandbox
  *   publish                                        a socket on which connections arrive
+ *   flush     to have the events so far
  *
- * The gateway confines itself at the end of "start", and ends when the socket closes.
+ * Each answer has "bytes_out". The gateway confines itself at the end of "start", and ends when the
+ * socket closes.
  */
 #pragma once
 

@@ -45,6 +45,7 @@ struct gateway {
     struct egress egress;
     bool audits;
 
+    uint64_t bytes_out;
     uint64_t upload_left;
     const char *upload_rule; /* null without a budget */
 
@@ -71,6 +72,7 @@ static inline bool gateway_spend(struct gateway *gateway, size_t size)
     bool enough = !gateway->upload_rule || size <= gateway->upload_left;
 
     gateway->upload_left = enough ? gateway->upload_left - size : 0;
+    gateway->bytes_out += enough ? size : 0;
     return enough;
 }
 

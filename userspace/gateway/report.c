@@ -126,6 +126,11 @@ static void drain(struct reporter *reporter)
         continue;
 }
 
+void report_flush(struct gateway *gateway)
+{
+    drain(gateway->reporter);
+}
+
 void report_close(struct gateway *gateway)
 {
     struct reporter *reporter = gateway->reporter;

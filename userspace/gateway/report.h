@@ -26,6 +26,9 @@ void refusal_over_limit(struct refusal *refusal, const char *what, int limit);
 /* Takes over `fd`, the pipe to the supervisor. */
 int report_open(struct gateway *gateway, int fd);
 
+/* Sends what is held back for a batch, as far as the pipe has room. */
+void report_flush(struct gateway *gateway);
+
 /* Waits until the supervisor has every event. */
 void report_close(struct gateway *gateway);
 

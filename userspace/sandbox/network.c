@@ -7,6 +7,7 @@
 
 #include "base/event_bytes.h"
 #include "base/fd.h"
+#include "base/packet.h"
 #include "base/text.h"
 #include "policy/egress_parcel.h"
 #include "sandbox/porter.h"
@@ -15,6 +16,7 @@
 #define RELAY_BUFFER_SIZE ((size_t)8 * EVENT_BYTES_MAX)
 #define STORE_BYTES_MAX (32 << 20)
 #define GATEWAY_PATIENCE_SECONDS 60
+#define CATCH_UP_READS 16
 #define STOP_MILLISECONDS 5000
 #define REVOKE_MILLISECONDS 60000
 
@@ -45,6 +47,8 @@ static int ask(struct network *network, json_t *request, const int *fds, size_t 
 
     if (result == 0)
         result = parcel_await(network->gateway.socket, &answer);
+    if (json_count(answer.json, "bytes_out") > network->bytes_out)
+        network->bytes_out = json_count(answer.json, "bytes_out");
     if (result == 0 || result == -EREMOTEIO)
         return result;
     /* A late answer would be taken for that of the next request. */
@@ -235,6 +239,16 @@ void network_relay(struct network *network)
                                               .target = "gateway",
                                               .rule = "baseline:network",
                                               .error = "it ended; the sandbox has no network"});
+}
+
+void network_catch_up(struct network *network)
+{
+    struct pollfd events = {.fd = network->events, .events = POLLIN};
+
+    if (network->gateway.socket >= 0)
+        ask(network, json_pack("{ss}", "op", "flush"), NULL, 0);
+    for (int i = 0; i < CATCH_UP_READS && network->events >= 0 && poll(&events, 1, 0) > 0; i++)
+        network_relay(network);
 }
 
 int network_stop(struct network *network)

@@ -19,6 +19,7 @@ struct network {
     char *unread;
     size_t unread_size;
     uint64_t lost_events;
+    uint64_t bytes_out; /* as of the gateway's latest answer */
 };
 
 void network_init(struct network *network, const char *sandbox, const struct event_sink *sink);
@@ -40,6 +41,9 @@ int network_set_rules(struct network *network, const struct egress *egress);
 
 /* Delivers the events that are waiting. */
 void network_relay(struct network *network);
+
+/* Delivers those that the gateway is holding back for a batch too. */
+void network_catch_up(struct network *network);
 
 /* Ends the gateway and delivers its last events, then waits for leases to be revoked. */
 int network_stop(struct network *network);

@@ -84,9 +84,6 @@ int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct 
 /* For a sandbox that was created without a gateway. It allows nothing yet. */
 int sandbox_start_gateway(struct sandbox *sandbox);
 
-/* Adds network rules, whose texts must outlive the plan: all of them, or on failure none. */
-int sandbox_update(struct sandbox *sandbox, const struct rule *rules, size_t count);
-
 /* Ends every process at once. The workspace can still be read. */
 void sandbox_stop(struct sandbox *sandbox);
 

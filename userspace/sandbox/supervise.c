@@ -1,4 +1,5 @@
-/* sandbox_exec(): starts a command, and watches over it until it ends. */
+#include "sandbox/supervise.h"
+
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -7,14 +8,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "sandbox/exit_codes.h"
 #include "sandbox/streams.h"
+
+/* How long an init has to end a command, before the whole sandbox is stopped. */
+#define KILL_MILLISECONDS 5000
 
 struct supervisor {
     struct sandbox *sandbox;
     const struct command *command;
     struct streams streams;
+    uint64_t timeout;
     int deadline; /* a timerfd */
+    bool spares;  /* the sandbox is to outlive a command that is killed */
+    bool killing, timed_out;
     bool suspend_passed_on;
     bool ended;
     struct result result;
@@ -47,15 +55,14 @@ static int send_command(struct supervisor *supervisor)
     return result;
 }
 
-static int start_clock(struct supervisor *supervisor)
+static int set_deadline(struct supervisor *supervisor, uint64_t milliseconds)
 {
-    uint64_t timeout = supervisor->sandbox->plan->limits.timeout;
-    struct itimerspec when = {
-        .it_value = {(time_t)(timeout / 1000), (long)(timeout % 1000) * 1000000}};
+    struct itimerspec when = {.it_value = timespec_of(milliseconds)};
 
-    if (timeout == 0)
+    if (milliseconds == 0)
         return 0;
-    supervisor->deadline = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (supervisor->deadline < 0)
+        supervisor->deadline = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (supervisor->deadline < 0 || timerfd_settime(supervisor->deadline, 0, &when, NULL) < 0)
         return fail_errno("cannot set the timeout");
     return 0;
@@ -102,13 +109,24 @@ static int suspend(struct supervisor *supervisor)
     return 0;
 }
 
-static void on_signal(struct supervisor *supervisor)
+static int kill_command(struct supervisor *supervisor)
+{
+    if (supervisor->killing)
+        return 0;
+    supervisor->killing = true;
+    pass_signal(supervisor, SIGKILL);
+    return set_deadline(supervisor, KILL_MILLISECONDS);
+}
+
+static int on_signal(struct supervisor *supervisor)
 {
     struct signalfd_siginfo info;
 
     if (read(supervisor->command->signals, &info, sizeof(info)) != sizeof(info))
-        return;
+        return 0;
     int number = (int)info.ssi_signo;
+    if (number == SIGKILL)
+        return kill_command(supervisor);
     if (number == SIGWINCH || number == SIGCONT)
         terminal_refresh(&supervisor->streams.terminal);
     supervisor->suspend_passed_on |= number == SIGTSTP;
@@ -117,12 +135,24 @@ static void on_signal(struct supervisor *supervisor)
         pass_signal(supervisor, number);
     else if (number != SIGWINCH)
         pass_signal(supervisor, -number);
+    return 0;
 }
 
 static void end(struct supervisor *supervisor, struct result result)
 {
-    supervisor->result = result;
+    supervisor->result =
+        supervisor->timed_out ? (struct result){OUTCOME_TIMEOUT, EXIT_TIMEOUT, 0, 0} : result;
     supervisor->ended = true;
+}
+
+static int on_deadline(struct supervisor *supervisor)
+{
+    supervisor->timed_out |= !supervisor->killing;
+    if (supervisor->spares && !supervisor->killing)
+        return kill_command(supervisor);
+    sandbox_stop(supervisor->sandbox);
+    end(supervisor, (struct result){OUTCOME_SIGNALED, EXIT_SIGNAL + SIGKILL, SIGKILL, 0});
+    return 0;
 }
 
 static struct result result_of(const struct sandbox *sandbox, int status)
@@ -185,13 +215,11 @@ static int watch(struct supervisor *supervisor)
         if (sources[5].revents && duty->serve)
             duty->serve(duty->context);
         if (sources[2].revents)
-            on_signal(supervisor);
+            TRY(on_signal(supervisor));
         if (sources[0].revents)
             TRY(on_message(supervisor));
-        if (sources[1].revents && !supervisor->ended) {
-            sandbox_stop(sandbox);
-            end(supervisor, (struct result){OUTCOME_TIMEOUT, EXIT_TIMEOUT, 0, 0});
-        }
+        if (sources[1].revents && !supervisor->ended)
+            TRY(on_deadline(supervisor));
     }
     while (kernel_events_read(&sandbox->events))
         ;
@@ -201,24 +229,84 @@ static int watch(struct supervisor *supervisor)
 static int supervise(struct supervisor *supervisor)
 {
     TRY(streams_open(&supervisor->streams, supervisor->sandbox, supervisor->command->streams));
-    TRY(start_clock(supervisor));
+    TRY(set_deadline(supervisor, supervisor->timeout));
     sandbox_announce(supervisor->sandbox, "executing");
     TRY(send_command(supervisor));
     return watch(supervisor);
 }
 
-int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out)
+static int execute(struct supervisor *supervisor, struct result *out)
 {
-    struct supervisor supervisor = {.sandbox = sandbox, .command = command, .deadline = -1};
-    int result = supervise(&supervisor);
+    int result = supervise(supervisor);
 
     if (result < 0)
-        sandbox_stop(sandbox);
-    fd_close(&supervisor.deadline);
-    int closed = streams_close(&supervisor.streams, command->signals);
+        sandbox_stop(supervisor->sandbox);
+    fd_close(&supervisor->deadline);
+    int closed = streams_close(&supervisor->streams, supervisor->command->signals);
     TRY(result);
     TRY(closed);
-    sandbox_announce(sandbox, "completed");
-    *out = supervisor.result;
+    sandbox_announce(supervisor->sandbox, "completed");
+    *out = supervisor->result;
     return 0;
+}
+
+int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out)
+{
+    return execute(&(struct supervisor){.sandbox = sandbox,
+                                        .command = command,
+                                        .timeout = sandbox->plan->limits.timeout,
+                                        .deadline = -1},
+                   out);
+}
+
+int sandbox_exec_sparing(struct sandbox *sandbox, const struct command *command, uint64_t timeout,
+                         struct result *out)
+{
+    uint64_t limit = sandbox->plan->limits.timeout;
+
+    return execute(
+        &(struct supervisor){.sandbox = sandbox,
+                             .command = command,
+                             .timeout = limit && (!timeout || limit < timeout) ? limit : timeout,
+                             .deadline = -1,
+                             .spares = true},
+        out);
+}
+
+int sandbox_attend(struct sandbox *sandbox, int fd)
+{
+    struct pollfd sources[] = {
+        {.fd = fd, .events = POLLIN},
+        {.fd = sandbox->init.channel, .events = POLLIN},
+        {.fd = sandbox->events.ring ? sandbox->binding.ring : -1, .events = POLLIN},
+        {.fd = sandbox->network.events, .events = POLLIN},
+    };
+
+    if (sandbox->network.started && sandbox->network.events < 0)
+        return fail(ENETDOWN, "the sandbox's gateway has ended");
+    if (poll(sources, COUNT(sources), -1) < 0 && errno != EINTR)
+        return fail_errno("cannot wait for a request");
+    /* Between commands a sound init says nothing. */
+    if (sources[1].revents)
+        return fail(EPIPE, "the sandbox's init has ended");
+    if (sources[2].revents)
+        kernel_events_read(&sandbox->events);
+    if (sources[3].revents)
+        network_relay(&sandbox->network);
+    return sources[0].revents != 0;
+}
+
+const char *outcome_name(enum outcome outcome)
+{
+    static const char *const names[] = {
+        [OUTCOME_ERROR] = "error",
+        [OUTCOME_EXITED] = "exited",
+        [OUTCOME_SIGNALED] = "signaled",
+        [OUTCOME_TIMEOUT] = "timeout",
+        [OUTCOME_OUT_OF_MEMORY] = "out-of-memory",
+        [OUTCOME_NOT_PERMITTED] = "not-permitted",
+        [OUTCOME_NOT_FOUND] = "not-found",
+    };
+
+    return names[outcome];
 }

@@ -1,6 +1,12 @@
-/* sandbox_update(): more network rules for a sandbox that is running. */
-#include "policy/compile.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/update.h"
+
+#include "policy/revise.h"
+
+enum change {
+    CHANGE_NAMES,     /* only the gateway's rules */
+    CHANGE_ADDRESSES, /* the table too; rules keep their numbers */
+    CHANGE_PATHS,     /* the table, and the numbers */
+};
 
 int sandbox_start_gateway(struct sandbox *sandbox)
 {
@@ -16,79 +22,90 @@ int sandbox_start_gateway(struct sandbox *sandbox)
 }
 
 /* The kernel's events are read to the end from the old binding, then from the new. */
-static int rebind(struct sandbox *sandbox, const struct bly_table *table)
+static int rebind(struct sandbox *sandbox, const struct plan *next, enum change change)
 {
-    struct binding next;
+    struct binding binding, model = sandbox->binding;
     struct kernel_events *events = &sandbox->events;
 
-    TRY(binding_supersede(&sandbox->binding, table, &next));
+    if (change == CHANGE_PATHS)
+        model.entry.first_baseline_rule = policy_first_baseline_rule(next->policy);
+    TRY(binding_supersede(&model, &next->table, &binding));
     while (kernel_events_read(events))
         ;
     sandbox->lost_events += binding_lost_events(&sandbox->binding) + events->lost;
     kernel_events_close(events);
     binding_retire(&sandbox->binding);
-    sandbox->binding = next;
+    sandbox->binding = binding;
     /* The new rules are in force, and events that cannot be read are counted as lost. */
     kernel_events_open(events, &sandbox->binding, sandbox->plan->policy, sandbox->sink);
     return 0;
 }
 
-static int switch_rules(struct sandbox *sandbox, bool addresses_change)
+static void announce(const struct sandbox *sandbox, const char *operation,
+                     const struct policy *policy, const struct policy *other)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule->origin.layer != LAYER_BASELINE && !policy_has_rule(other, rule))
+            event_emit(sandbox->sink, &(struct event){.kind = EVENT_LIFECYCLE,
+                                                      .operation = operation,
+                                                      .target = rule->text,
+                                                      .rule = rule->origin.label});
+}
+
+static int switch_to(struct sandbox *sandbox, const struct plan *next, enum change change)
 {
     struct plan *plan = sandbox->plan;
-    struct egress egress = {0};
-    struct bly_table table = plan->table;
+    struct policy *policy = plan->policy;
 
-    if (addresses_change)
-        TRY(compile(plan->arena, &plan->resolved.paths, plan->policy, &table));
-    TRY(compile_names(plan->arena, plan->policy, &egress));
-    TRY(compile_labels(plan->arena, plan->policy, &table, &egress));
-    if (!sandbox->network.started && policy_needs_gateway(plan->policy))
+    if (!sandbox->network.started && policy_needs_gateway(next->policy))
         TRY(sandbox_start_gateway(sandbox));
     if (sandbox->network.started)
-        TRY(network_set_rules(&sandbox->network, &egress));
-    int result = addresses_change && plan->host->bpf_net ? rebind(sandbox, &table) : 0;
+        TRY(network_set_rules(&sandbox->network, &next->egress));
+    int result =
+        change != CHANGE_NAMES && sandbox->binding.programs ? rebind(sandbox, next, change) : 0;
     if (result < 0 && sandbox->network.started)
         network_set_rules(&sandbox->network, &plan->egress);
     TRY(result);
-    plan->table = table;
-    plan->egress = egress;
+    announce(sandbox, "withdraw", policy, next->policy);
+    announce(sandbox, "update", next->policy, policy);
+    *policy = *next->policy;
+    *plan = *next;
+    plan->policy = policy;
     return 0;
 }
 
-static int add_rules(struct sandbox *sandbox, const struct rule *rules, size_t count)
+/* It reads no file, so nothing that the task has done can make it fail. */
+static int change_network(struct sandbox *sandbox, const struct policy *wanted)
 {
-    bool addresses_change = false;
+    struct policy policy;
+    struct plan next;
+    bool table_changes;
 
-    for (const struct rule *rule = rules; rule < rules + count; rule++) {
-        if (!rule_is_net(rule->kind))
-            return fail(ENOTSUP, "%s: only network rules can change while a task runs",
-                        rule->origin.label);
-        TRY(policy_add_rule(sandbox->plan->policy, *rule));
-        addresses_change |= !host_rule_is(rule->text);
-    }
-    return switch_rules(sandbox, addresses_change);
+    TRY(plan_revise_network(sandbox->plan, wanted, &policy, &next, &table_changes));
+    return switch_to(sandbox, &next, table_changes ? CHANGE_ADDRESSES : CHANGE_NAMES);
 }
 
-int sandbox_update(struct sandbox *sandbox, const struct rule *rules, size_t count)
+static int change_files(struct sandbox *sandbox, const struct request *request,
+                        struct policy *wanted, const struct rule *changed)
 {
-    struct policy *policy = sandbox->plan->policy;
-    size_t before = policy->rules.count, written = policy->written_rules;
-    int result = add_rules(sandbox, rules, count);
+    struct plan next;
 
-    if (result < 0) {
-        policy->rules.count = before;
-        policy->written_rules = written;
-        return result;
-    }
-    for (size_t i = before; i < policy->rules.count; i++) {
-        const struct rule *rule = &policy->rules.at[i];
+    if (!(sandbox->binding.programs && sandbox->binding.entry.flags & BLY_BIND_FILES))
+        return fail(ENOTSUP,
+                    "%s: without BPF-LSM only network rules can change while a task runs; start "
+                    "a new sandbox with the rule",
+                    changed->origin.label);
+    TRY(plan_revise_files(sandbox->plan, request, wanted, &next));
+    return switch_to(sandbox, &next, CHANGE_PATHS);
+}
 
-        event_emit(sandbox->sink, &(struct event){.kind = EVENT_LIFECYCLE,
-                                                  .operation = "update",
-                                                  .target = rule->text,
-                                                  .rule = rule->origin.label});
-        TRY(plan_hold_rule(sandbox->plan, rule));
-    }
-    return 0;
+int sandbox_replace_policy(struct sandbox *sandbox, const struct request *request,
+                           struct policy *next)
+{
+    const struct policy *policy = sandbox->plan->policy;
+    const struct rule *changed =
+        policy_other_path_rule(next, policy) ?: policy_other_path_rule(policy, next);
+
+    TRY(policy_check_same_settings(policy, next));
+    return changed ? change_files(sandbox, request, next, changed) : change_network(sandbox, next);
 }

@@ -1,0 +1,127 @@
+"""`bailey mcp`, with no agent running."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from agents import children_of
+from harness import PATIENCE, REPOSITORY, processes_matching, wait_until
+
+pytestmark = pytest.mark.host
+
+SDK = REPOSITORY / "build/tests/mcp-sdk"
+PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n\0\xff").decode()
+
+# Another's server, made with the same SDK.
+OTHER_SERVER = """
+const {McpServer} = require("@modelcontextprotocol/sdk/server/mcp.js");
+const {StdioServerTransport} = require("@modelcontextprotocol/sdk/server/stdio.js");
+const server = new McpServer({name: "reader", version: "1"});
+server.registerTool("read", {inputSchema: {path: require("zod").string()}}, ({path}) =>
+    ({content: [{type: "text", text: require("fs").readFileSync(path, "utf8")}]}));
+server.connect(new StdioServerTransport());
+"""
+
+
+def through_sdk(root, command, *calls):
+    assert SDK.exists(), "make test-programs installs the SDK"
+    done = root.host(shutil.which("node"), Path(__file__).with_name("mcp_client.mjs"),
+                     SDK.resolve(), *command, input=json.dumps(calls))
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def text_of(result):
+    return result["content"][0]["text"]
+
+
+@pytest.mark.parametrize("substrate", ["native", "gvisor"])
+def test_the_official_client_runs_code_and_sees_denials(root, substrate):
+    answer = through_sdk(
+        root, [root.bailey, "mcp", "--substrate", substrate, "--deny", "**/.env"],
+        ("write_file", {"path": "in/é.txt", "content": "21"}),
+        ("run_code", {"code": "print(int(open('in/é.txt').read()) * int(input()))", "stdin": "2"}),
+        ("run_command", {"command": "echo made >out; getent ahostsv4 blocked.test"}),
+        ("run_command", {"command": "sleep 900", "timeout_seconds": 0.1}),
+        ("run_command", {"command": "sleep 900"}, 200),
+        ("read_file", {"path": "/workspace/out"}),
+        ("write_file", {"path": "p.png", "content": PICTURE, "encoding": "base64"}),
+        ("read_file", {"path": "p.png"}),
+        ("list_files", {}),
+        ("run_command", {"command": r"printf 'a\377\0b\n'; seq 100000 >&2"}),
+        ("write_file", {"path": ".env", "content": ""}),
+        ("read_file", {"path": "/etc/passwd"}),
+        ("run_code", {"cod": "1"}),
+        ("no_tool", {}))
+    assert answer["tools"] == ["run_code", "run_command", "read_file", "write_file", "list_files"]
+    (_, product, denied, timed, cancelled, text, _, picture, listing, noisy, *refused,
+     unknown) = answer["results"]
+    assert product["structuredContent"]["stdout"] == "42\n" and not product["isError"]
+    assert denied["isError"] and json.loads(text_of(denied)) == denied["structuredContent"]
+    assert ("blocked.test", "add --allow blocked.test") in [
+        (each["target"], each["remedy"]) for each in denied["structuredContent"]["denials"]]
+    assert timed["structuredContent"]["outcome"] == "timeout" and "timed out" in cancelled["thrown"]
+    assert text_of(text) == "made\n"
+    assert picture["content"] == [{"type": "image", "mimeType": "image/png", "data": PICTURE}]
+    assert {each["path"] for each in listing["structuredContent"]["files"]} == {
+        ".", "in", "in/é.txt", "out", "p.png"}
+    output = noisy["structuredContent"]
+    assert output["stdout"].lower() == "a\\xff\\x00b\n" and "bytes left out" in output["stderr"]
+    assert output["stderr"].startswith("1\n2\n") and output["stderr"].endswith("\n100000\n")
+    for result, words in zip(refused, ["--deny **/.env", "only paths in", "no argument 'cod'"],
+                             strict=True):
+        assert result["isError"] and words in text_of(result)
+    assert "no tool 'no_tool'" in unknown["thrown"]
+
+
+def test_another_server_runs_inside_bailey_run(root):
+    shown, hidden = root.file("notes/shown"), root.file("hidden")
+    modules = SDK.resolve() / "node_modules"
+    answer = through_sdk(
+        root, [root.bailey, "run", "--read", shown.parent, "--read", modules, "--env",
+               f"NODE_PATH={modules}", "--", shutil.which("node"), "-e", OTHER_SERVER],
+        ("read", {"path": str(shown)}), ("read", {"path": str(hidden)}))
+    assert text_of(answer["results"][0]) == "content\n"
+    assert "ENOENT" in text_of(answer["results"][1])
+
+
+def call(number, command):
+    return json.dumps({"jsonrpc": "2.0", "id": number, "method": "tools/call",
+                       "params": {"name": "run_command", "arguments": {"command": command}}})
+
+
+def test_bad_lines_get_errors_and_the_rest_are_served(user):
+    lines = ["{", "[]", '{"jsonrpc": "2.0", "id": 1, "method": "prompts/list"}', "x" * (17 << 20),
+             call(2, "echo served")]
+    done = user.verb("mcp", input="\n".join(lines))
+    *errors, served = map(json.loads, done.stdout.splitlines())
+    assert [each["error"]["code"] for each in errors] == [-32700, -32600, -32601, -32600]
+    assert served["result"]["structuredContent"]["stdout"] == "served\n" and done.returncode == 0
+    done = user.verb("mcp", "--read", "/proc")
+    assert (done.returncode, done.stdout) == (125, "") and "cannot be granted" in done.stderr
+
+
+def test_a_broken_sandbox_is_replaced_and_a_signal_ends_everything(user):
+    mark = f"900.{os.getpid()}"
+    with user.start(user.bailey, "mcp") as server:
+        def ask(command):
+            print(call(1, command), file=server.stdin, flush=True)
+            return text_of(json.loads(server.stdout.readline())["result"])
+
+        assert '"exit_code": 0' in ask("touch old")
+        (listed,) = [each for each in json.loads(user.verb("ps", "--json").stdout)
+                     if each["pid"] == server.pid]
+        assert user.verb("update", listed["sandbox"], "--block", "a.test").returncode == 0
+        os.kill(children_of(server.pid, "bailey-init")[0], signal.SIGKILL)
+        wait_until(lambda: listed["sandbox"] not in user.verb("ps").stdout)
+        assert "its files are gone" in ask("true") and '"stdout": "new\\n"' in ask("touch new; ls")
+        assert "update --block a.test" in ask("getent ahostsv4 a.test")
+        print(call(2, f"sleep {mark}"), file=server.stdin, flush=True)
+        wait_until(lambda: processes_matching(mark))
+        server.terminate()
+        assert server.wait(PATIENCE) == 143 and not processes_matching(mark)

@@ -1,0 +1,13 @@
+/* The agent's listening sockets, and the fronts that serve those who come in. */
+#pragma once
+
+#include "agent/agent.h"
+
+/* Binds both sockets. Callers of the API wait until the doors open. */
+int doors_listen(struct agent *agent);
+
+/* Opens them if every sandbox of the last warden has been adopted. */
+void doors_consider(struct agent *agent);
+
+/* Calls that have their sandbox go on. */
+void doors_close(struct agent *agent);

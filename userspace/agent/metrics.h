@@ -1,0 +1,41 @@
+/* The agent's counts, and their text for Prometheus. docs/agent.md lists them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+#define POLICY_NAME_SIZE 64
+#define METRICS_POLICIES_MAX 64 /* further names share the label "(other)" */
+#define METRICS_KINDS 6
+#define METRICS_VERDICTS 3
+#define METRICS_BUCKETS 14
+
+struct histogram {
+    uint64_t buckets[METRICS_BUCKETS], count, microseconds;
+};
+
+struct policy_counts {
+    char name[POLICY_NAME_SIZE];
+    uint64_t verdicts[METRICS_KINDS][METRICS_VERDICTS];
+    uint64_t hits, misses, failed_starts, commands, errors, bytes_out, secret_uses;
+};
+
+struct metrics {
+    struct histogram starts, claims;
+    struct policy_counts policies[METRICS_POLICIES_MAX + 1];
+    uint64_t lost_in_sandboxes, lost_to_watchers;
+    uint64_t unclean_ends, refused_rights, refused_quota;
+};
+
+struct agent;
+
+void histogram_observe(struct histogram *histogram, uint64_t microseconds);
+struct policy_counts *metrics_of(struct metrics *metrics, const char *policy);
+
+/* `state` is the one that the event announces, or null. */
+void metrics_count_event(struct metrics *metrics, const char *policy, const json_t *event,
+                         const char *state);
+
+/* The caller frees the text. */
+int metrics_render(struct agent *agent, char **out);

@@ -1,0 +1,20 @@
+/* baileyd's options. One table drives parsing and help. */
+#pragma once
+
+#include "policy/caller.h"
+
+/* Paths are absolute, and times are in milliseconds. */
+struct settings {
+    const char *socket, *state, *policies, *audit;
+    const char *metrics;       /* an address and port, or "off" */
+    const char *levels, *warm; /* names, divided by commas */
+    uint64_t pool_min, pool_max, pool_idle;
+    uint64_t quota, sandboxes_max;
+    uint64_t idle_timeout, lifetime, start_timeout, patience;
+    uint64_t audit_size;
+    bool audit_is_file; /* and not such as /dev/stderr, which must never be rotated */
+};
+
+/* Returns 1 if it has printed the help or the version, and there is nothing more to do. */
+int settings_parse(struct arena *arena, const struct caller *caller, char **words,
+                   struct settings *out);

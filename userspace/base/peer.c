@@ -1,0 +1,31 @@
+#include "base/peer.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+
+/* Looking at another user's namespace takes root, but anyone may read its map of users. */
+static bool shares_namespace(pid_t pid)
+{
+    char path[32], our_map[256], their_map[256];
+    struct stat ours, theirs;
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/user", pid);
+    if (stat("/proc/self/ns/user", &ours) == 0 && stat(path, &theirs) == 0)
+        return ours.st_ino == theirs.st_ino;
+    snprintf(path, sizeof(path), "/proc/%d/uid_map", pid);
+    return file_read(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof(our_map)) > 0 &&
+           file_read(AT_FDCWD, path, their_map, sizeof(their_map)) > 0 &&
+           strstr(our_map, "4294967295") && strcmp(our_map, their_map) == 0;
+}
+
+int peer_identify(int socket, struct ucred *out)
+{
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, out, &(socklen_t){sizeof(*out)}) < 0)
+        return fail_errno("cannot identify the caller");
+    if (!shares_namespace(out->pid))
+        return fail(EPERM, "a caller must be outside any sandbox, in the agent's user namespace");
+    return 0;
+}

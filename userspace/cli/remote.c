@@ -1,0 +1,152 @@
+/* `bailey create` and `bailey rm`. */
+#include "cli/remote.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/holds.h"
+#include "cli/verbs.h"
+#include "policy/flat.h"
+#include "sandbox/exit_codes.h"
+
+static int take_name(struct options *options, const char **name)
+{
+    strings files = {0};
+
+    VEC_EACH (file, &options->files) {
+        if (strpbrk(*file, "/."))
+            TRY(VEC_PUSH(options->policy.arena, &files, *file));
+        else if (*name)
+            return fail(EINVAL, "only one installed policy can be named; for a file write ./%s",
+                        *file);
+        else
+            *name = *file;
+    }
+    options->files = files;
+    return 0;
+}
+
+/* The agent has another home and another environment. */
+static int localise(struct policy *policy, const struct caller *caller, bool *uses_folder)
+{
+    size_t kept = 0;
+
+    *uses_folder = policy->settings[SETTING_IMAGE].text || policy->secrets.count;
+    VEC_EACH (rule, &policy->rules) {
+        *uses_folder |= !rule_is_net(rule->kind) && !text_after(rule->text, "**");
+        if (caller->privileged && path_within(rule->text, "~"))
+            NEED(rule->text = absolute_path(policy->arena, caller, rule->text));
+    }
+    VEC_EACH (variable, &policy->variables)
+        if (variable->value || (variable->value = getenv(variable->name)))
+            policy->variables.at[kept++] = *variable;
+    policy->variables.count = kept;
+    return 0;
+}
+
+/* Root, or the user whose own agent it is. */
+static bool is_operator(void)
+{
+    struct stat status;
+
+    return geteuid() == 0 ||
+           (stat(client_socket_path(), &status) == 0 && status.st_uid == geteuid());
+}
+
+int remote_policy(struct options *options, const struct caller *caller, json_t **out)
+{
+    json_auto_t *lines = json_array();
+    const char *name = NULL;
+    bool uses_folder;
+
+    TRY(take_name(options, &name));
+    TRY(options_read_files(options));
+    TRY(localise(&options->policy, caller, &uses_folder));
+    uses_folder &= is_operator();
+    /* Only a grant could show the files that were read, and they are then kept read-only. */
+    if (!uses_folder)
+        options->policy.files.count = 0;
+    TRY(policy_flatten(&options->policy, lines));
+    *out = json_pack("{ss* sO ss*}", "name", name, "rules", lines, "folder",
+                     uses_folder ? caller->cwd : NULL);
+    return *out ? 0 : fail(EILSEQ, "the agent takes only UTF-8 in names");
+}
+
+int remote_complete(json_t *sandbox)
+{
+    json_auto_t *defaults = json_pack("{si s[] s[]}", "owner", 0, "partial", "unobserved");
+
+    NEED(json_object_update_missing(sandbox, defaults) == 0);
+    return 0;
+}
+
+static int remove_sandbox(struct client *client, const char *id)
+{
+    TRY(client_request(client, "Remove", json_pack("{ss}", "sandbox", id)));
+    return client_reply(client, NULL);
+}
+
+static int copy_input(struct client *client, const char *id, const char *source)
+{
+    struct stat status;
+    bool folder = stat(source, &status) == 0 && S_ISDIR(status.st_mode);
+    int result = remote_copy_in(client, id, source, folder ? "." : path_name(source), NULL);
+    SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
+
+    if (result == 0)
+        return 0;
+    remove_sandbox(client, id);
+    return fail(-result, "--in: %s", why ?: "out of memory");
+}
+
+int verb_create(struct options *options, const struct caller *caller)
+{
+    json_auto_t *policy = NULL;
+    json_auto_t *sandbox = NULL;
+    SCOPED_CLIENT(client);
+
+    TRY(remote_policy(options, caller, &policy));
+    TRY(client_open(&client));
+    TRY(client_request(&client, "Create",
+                       json_pack("{sO sI sI}", "policy", policy, "idle_timeout_ms",
+                                 (json_int_t)options->idle_timeout, "lifetime_ms",
+                                 (json_int_t)options->lifetime)));
+    TRY(client_reply(&client, &sandbox));
+    TRY(remote_complete(sandbox));
+    const char *id = json_member(sandbox, "sandbox") ?: "";
+    JSON_EACH (limit, json_object_get(sandbox, "partial"))
+        say("partial: %s", json_string_value(limit));
+    if (options->input) {
+        ACCESS_FILES_AS(caller->uid, caller->gid);
+        TRY(copy_input(&client, id, options->input));
+    }
+    if (options->json)
+        return json_write(STDOUT_FILENO, json_incref(sandbox));
+    print_line(stdout, "%s", id);
+    return 0;
+}
+
+int verb_rm(struct options *options, const struct caller *caller)
+{
+    json_auto_t *removed = json_array();
+    SCOPED_CLIENT(client);
+    int failures = 0;
+
+    (void)caller;
+    if (options->word_count == 0)
+        return fail(EINVAL, "rm needs an id from bailey create or bailey ps");
+    TRY(client_open(&client));
+    for (char **id = options->words; *id; id++) {
+        if (remove_sandbox(&client, *id) == 0) {
+            NEED(json_array_append_new(removed, json_text(*id)) == 0);
+            continue;
+        }
+        say("%s", error_message());
+        failures++;
+    }
+    if (options->json)
+        TRY(json_write(STDOUT_FILENO, json_incref(removed)));
+    return failures ? EXIT_REFUSED : 0;
+}

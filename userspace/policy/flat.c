@@ -1,0 +1,111 @@
+#include "policy/flat.h"
+
+#include "base/packet.h"
+#include "base/text.h"
+
+/* A policy file that was read, which the sandbox must not be able to change. */
+#define KEY_LOADED "loaded"
+
+static int append(json_t *lines, json_t *line, const char *label)
+{
+    if (json_array_append_new(lines, line) < 0)
+        return fail(EILSEQ, "%s: it is not UTF-8", label);
+    return 0;
+}
+
+static int add_line(json_t *lines, const char *key, const char *value, struct origin origin)
+{
+    if (origin.layer <= LAYER_BASELINE)
+        return 0;
+    return append(lines,
+                  json_pack("{ss ss ss}", "key", key, "value", value, "origin", origin.label),
+                  origin.label);
+}
+
+int policy_flatten(const struct policy *policy, json_t *lines)
+{
+    VEC_EACH (rule, &policy->rules)
+        TRY(add_line(lines, rule_kind_key(rule->kind), rule->text, rule->origin));
+    for (int id = 0; id < SETTING_COUNT; id++)
+        TRY(add_line(lines, setting_key(id), policy->settings[id].text,
+                     policy->settings[id].origin));
+    VEC_EACH (variable, &policy->variables)
+        TRY(append(lines,
+                   json_pack("{ss ss ss* ss* ss}", "key", "env", "name", variable->name, "value",
+                             variable->value, "source", variable->value ? NULL : "env", "origin",
+                             variable->origin.label),
+                   variable->origin.label));
+    VEC_EACH (secret, &policy->secrets)
+        VEC_EACH (host, &secret->to)
+            TRY(append(lines,
+                       json_pack("{ss ss ss ss ss* ss}", "key", "secrets", "name", secret->name,
+                                 "value", *host, "source", secret->from, "header", secret->header,
+                                 "origin", secret->origin.label),
+                       secret->origin.label));
+    VEC_EACH (file, &policy->files)
+        TRY(add_line(lines, KEY_LOADED, *file, (struct origin){LAYER_FILE, *file}));
+    return 0;
+}
+
+struct line {
+    const char *key, *value, *name, *source, *header;
+    struct origin origin;
+};
+
+static int join_line(struct policy *policy, const struct line *line)
+{
+    struct spelling spelling = {.typed = line->key};
+
+    for (int kind = 0; kind < RULE_SYSTEM_PROGRAMS; kind++) {
+        if (text_is(line->key, rule_kind_key(kind)))
+            return policy_add_rule(policy, (struct rule){kind, line->value, line->origin});
+        spelling_offer(&spelling, rule_kind_key(kind));
+    }
+    for (int id = 0; id < SETTING_COUNT; id++) {
+        if (text_after(setting_key(id), "baseline"))
+            continue;
+        if (text_is(line->key, setting_key(id)))
+            return policy_set(policy, id, line->value, line->origin);
+        spelling_offer(&spelling, setting_key(id));
+    }
+    if (text_is(line->key, "env"))
+        return policy_add_variable(
+            policy,
+            (struct variable){line->name, *line->source ? NULL : line->value, line->origin});
+    if (text_is(line->key, KEY_LOADED))
+        return VEC_PUSH(policy->arena, &policy->files, line->value);
+    if (!text_is(line->key, "secrets"))
+        return fail(EINVAL, "unknown key '%s'; did you mean '%s'?", line->key, spelling.nearest);
+    struct secret_rule secret = {.name = line->name,
+                                 .from = line->source,
+                                 .header = *line->header ? line->header : NULL,
+                                 .origin = line->origin};
+    TRY(VEC_PUSH(policy->arena, &secret.to, line->value));
+    return policy_add_secret(policy, secret);
+}
+
+static const char *copy(struct arena *arena, const json_t *json, const char *key)
+{
+    return arena_strdup(arena, json_member(json, key) ?: "");
+}
+
+int policy_unflatten(struct policy *policy, const json_t *lines)
+{
+    struct arena *arena = policy->arena;
+
+    JSON_EACH (json, lines) {
+        struct line line = {copy(arena, json, "key"),    copy(arena, json, "value"),
+                            copy(arena, json, "name"),   copy(arena, json, "source"),
+                            copy(arena, json, "header"), {LAYER_FLAG, copy(arena, json, "origin")}};
+
+        NEED(line.key && line.value && line.name && line.source && line.header &&
+             line.origin.label);
+        if (!*line.origin.label)
+            NEED(line.origin.label =
+                     arena_printf(arena, "%s %s", line.key, *line.name ? line.name : line.value));
+        int result = join_line(policy, &line);
+        if (result < 0)
+            return fail_within(result, "%s", line.origin.label);
+    }
+    return 0;
+}

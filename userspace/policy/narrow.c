@@ -1,0 +1,57 @@
+#include "policy/narrow.h"
+
+static int refuse(const char *label, const char *what)
+{
+    return fail(EPERM,
+                "%s: only root may %s; other callers may add denies and lower limits to an "
+                "installed policy",
+                label, what);
+}
+
+static bool narrows(const struct policy *base, enum setting_id id, uint64_t value,
+                    uint64_t host_memory)
+{
+    uint64_t limit = policy_value(base, id);
+
+    switch (id) {
+    case SETTING_STRICT:
+        return value >= limit;
+    case SETTING_MODE:
+    case SETTING_EXEC_SYSTEM:
+        return value <= limit;
+    case SETTING_MEMORY:
+        return value && value <= (limit ?: host_memory / 2);
+    case SETTING_CPUS:
+    case SETTING_PIDS:
+    case SETTING_DISK:
+    case SETTING_TIMEOUT:
+        return value ? !limit || value <= limit : !limit;
+    case SETTING_UPLOAD:
+        return !base->settings[id].text || value <= limit;
+    case SETTING_LEVEL:
+    case SETTING_SUBSTRATE:
+        return value == limit;
+    default:
+        return false;
+    }
+}
+
+int policy_check_narrows(const struct policy *base, const struct policy *added,
+                         uint64_t host_memory)
+{
+    VEC_EACH (rule, &added->rules)
+        if (!rule_restricts(rule->kind) && rule->kind != RULE_NET_DENY)
+            return refuse(rule->origin.label,
+                          rule_is_net(rule->kind) ? "allow a destination" : "grant a host path");
+    if (added->secrets.count)
+        return refuse(added->secrets.at->origin.label, "name a secret's source");
+    if (added->variables.count)
+        return refuse(added->variables.at->origin.label,
+                      "put a variable in a policy (give it with the command instead)");
+    if (added->files.count || added->published.count)
+        return refuse("the policy", "name a host's file or port");
+    for (int id = 0; id < SETTING_COUNT; id++)
+        if (added->settings[id].text && !narrows(base, id, policy_value(added, id), host_memory))
+            return refuse(added->settings[id].origin.label, "raise or change that setting");
+    return 0;
+}

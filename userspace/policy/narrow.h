@@ -1,0 +1,11 @@
+/* What a caller who is not trusted with the host may join to a policy. */
+#pragma once
+
+#include "policy/policy.h"
+
+/*
+ * Fails with -EPERM unless `added` only denies and lowers limits. `base` has its baseline.
+ * `host_memory` is in bytes, since half of it is the limit where none is written.
+ */
+int policy_check_narrows(const struct policy *base, const struct policy *added,
+                         uint64_t host_memory);
