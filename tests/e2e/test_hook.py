@@ -16,6 +16,7 @@ from containers import (HOST, INSIDE, INSIDER, Engine, cgroup_id, covering, is_b
 from harness import PATIENCE, REPOSITORY, processes_matching, read_events, wait_until
 from namespaces import Network
 
+pytestmark = pytest.mark.once
 guest = pytest.mark.guest
 POLICY = {"files": {"deny": ["/etc/shadow"]}, "exec": {"deny": ["curl"]},
           "net": {"allow": ["192.0.2.1:80", "[2001:db8::1]:80"]}}

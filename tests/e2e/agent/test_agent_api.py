@@ -11,7 +11,7 @@ import pytest
 
 from harness import PATIENCE, REPOSITORY, processes_matching, wait_until
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 
 def refusal(call, *arguments):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import PATIENCE, wait_until
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 
 def frame(message, compressed=0):

@@ -6,7 +6,7 @@ import pytest
 
 from harness import Probe
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.once]
 
 
 def test_file_and_exec_rules_change_within_the_mounts_and_outlast_the_agent(agent, root):

@@ -12,7 +12,7 @@ import pytest
 from agents import children_of
 from harness import PATIENCE, REPOSITORY, processes_matching, wait_until
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 SDK = REPOSITORY / "build/tests/mcp-sdk"
 PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n\0\xff").decode()

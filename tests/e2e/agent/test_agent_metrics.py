@@ -12,7 +12,7 @@ import pytest
 from agents import children_of, free_port
 from harness import REPOSITORY, read_events, wait_until
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 RULES = REPOSITORY / "deploy/alerts.yaml"
 DENIED_LOOKUPS = "for i in $(seq {}); do getent ahostsv4 n$i.test; done"

@@ -11,7 +11,7 @@ import pytest
 from agents import children_of
 from harness import wait_until
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 
 def states(agent, sandbox):

@@ -16,7 +16,7 @@ import pytest
 from agents import children_of, is_alive
 from harness import PATIENCE, cgroups_of, processes_matching, wait_until
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 PROBE = """
 import socket, sys

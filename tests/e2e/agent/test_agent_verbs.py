@@ -11,7 +11,7 @@ import pytest
 from agents import Agent, children_of
 from harness import PATIENCE
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.once]
 
 
 def test_a_sandbox_keeps_its_files_and_passes_streams_and_statuses(agent, caller):
