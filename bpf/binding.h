@@ -15,11 +15,15 @@ enum bly_binding_flag {
     BLY_BIND_MEMORY_FILES_RUN = 8,
     BLY_BIND_STEERED = 16, /* the synthetic range leads only to a gateway, which judges it */
     BLY_BIND_AUDITS = 32,  /* what the policy itself refuses is reported, and let through */
-    /* A container that others started. The flags that follow are only for these. */
+    /*
+     * The network of a container or pod that others started. The flags that follow are only for
+     * these. A pod's containers have their file rules in bindings of their own, without this flag.
+     */
     BLY_BIND_CONTAINER = 64,
     BLY_BIND_ADDRESSES = 128,    /* it has address rules; without, only metadata is refused */
     BLY_BIND_HOST_NETWORK = 256, /* its loopback is the host's, and needs a rule */
     BLY_BIND_FROM_EXEC = 512,    /* file rules hold for each process from its first exec */
+    BLY_BIND_OWN_STACK = 1024,   /* a pod whose frames are judged on its links */
 };
 
 /* Keyed by the id of a cgroup, and in force for all below it. */
@@ -29,7 +33,14 @@ struct bly_binding {
     __u32 flags;
     __u32 first_baseline_rule; /* audit mode excuses no rule from here on */
     __u32 runtime_mounts;      /* the inode of the mount namespace that the runtime works in */
-    __u32 unused;
+    __u32 steered_link;        /* the index of a pod's link that leads to its gateway too */
+    __u64 entered_before;      /* tasks that started before this time are not the runtime's */
 };
 
-_Static_assert(sizeof(struct bly_binding) == 56, "binding size");
+/* The index of the link to a pod's gateway, in the pod's namespace. */
+#define BLY_GATEWAY_LINK 0x7ba11e
+
+/* The user of gateways. No account has it, so nothing else on the host may signal or trace one. */
+#define BLY_GATEWAY_USER 2147483000
+
+_Static_assert(sizeof(struct bly_binding) == 64, "binding size");

@@ -3,31 +3,13 @@
  * Address rules for a container that others started. Unlike a sandbox it has a real network, is
  * called from outside and must answer, and may hold CAP_NET_RAW.
  */
-#include "frame.h"
+#include "container.h"
 #include "raw.h"
 
-#define PASS 1
-#define REFUSE 0
 #define LOOPBACK_INDEX 1
-#define CALLERS_MAX 16384
-#define ANSWER_NANOSECONDS (180 * 1000000000ULL)
+#define QUERY_PACKET_MAX 512
 
 char licence[] SEC("license") = "Dual MIT/GPL";
-
-struct caller {
-    __u64 cgroup;
-    union bly_address address;
-    __u16 port, own_port;
-    __u32 unused;
-};
-
-/* When each peer last sent a datagram. One that is pushed out goes unanswered until its next. */
-struct {
-    __uint(type, BPF_MAP_TYPE_LRU_HASH);
-    __uint(max_entries, CALLERS_MAX);
-    __type(key, struct caller);
-    __type(value, __u64);
-} callers SEC(".maps");
 
 BLY_INLINE const struct bly_binding *container_of_task(void)
 {
@@ -36,76 +18,9 @@ BLY_INLINE const struct bly_binding *container_of_task(void)
     return find_binding(0, false, BLY_BIND_CONTAINER, &level);
 }
 
-BLY_INLINE const struct bly_binding *container_of_packet(struct __sk_buff *skb)
-{
-    __u32 level;
-
-    return find_binding(skb, true, BLY_BIND_CONTAINER, &level);
-}
-
-BLY_INLINE void note_caller(const struct bly_binding *binding, const struct bly_destination *from,
-                            __u16 own_port)
-{
-    struct caller caller = {binding->cgroup, from->address, from->port, own_port, 0};
-    __u64 now = bpf_ktime_get_ns(), *heard = bpf_map_lookup_elem(&callers, &caller);
-
-    if (heard)
-        *heard = now;
-    else
-        bpf_map_update_elem(&callers, &caller, &now, BPF_ANY);
-}
-
-BLY_INLINE bool answers_datagram(const struct bly_binding *binding,
-                                 const struct bly_destination *to, __u16 own_port)
-{
-    struct caller caller = {binding->cgroup, to->address, to->port, own_port, 0};
-
-    if (to->protocol != BLY_UDP)
-        return false;
-    const __u64 *heard = bpf_map_lookup_elem(&callers, &caller);
-    return heard && *heard + ANSWER_NANOSECONDS > bpf_ktime_get_ns();
-}
-
 BLY_INLINE bool is_own_loopback(const struct bly_binding *binding, const union bly_address *address)
 {
     return !(binding->flags & BLY_BIND_HOST_NETWORK) && bly_is_loopback(address);
-}
-
-/* Such a packet could go on to a metadata address that its header does not show. */
-BLY_INLINE bool may_be_rerouted(const struct bly_event *event)
-{
-    __u8 protocol = event->to.protocol;
-
-    return event->operation == BLY_OP_PACKET &&
-           (protocol == NO_PROTOCOL || protocol == PROTOCOL_HOP_OPTIONS ||
-            protocol == PROTOCOL_ROUTING || protocol == PROTOCOL_OPTIONS);
-}
-
-/* `exempt` says that it needs no rule. Even so it may not go to a metadata address. */
-BLY_INLINE int judge(const struct bly_binding *binding, struct bly_event *event, bool of_packet,
-                     bool exempt)
-{
-    bool metadata = bly_is_metadata(&event->to.address);
-    bool firm = metadata || (!exempt && may_be_rerouted(event));
-
-    if (!firm && (exempt || !(binding->flags & BLY_BIND_ADDRESSES)))
-        return PASS;
-    struct bly_table table = {binding->layout};
-    event->verdict = bly_decide_net(&table, &event->to);
-    event->excused = !event->verdict.allowed && !firm && (binding->flags & BLY_BIND_AUDITS);
-
-    bool passes = event->verdict.allowed || event->excused;
-    /* The call that sent it has been reported. */
-    if (event->operation == BLY_OP_PACKET && passes &&
-        (event->to.protocol == BLY_TCP || event->to.protocol == BLY_UDP))
-        return PASS;
-    if (!event->verdict.allowed ||
-        (event->operation == BLY_OP_CONNECT && is_reported(binding, event->verdict))) {
-        if (!of_packet)
-            name_task(event);
-        send_event(binding, event, sizeof(*event));
-    }
-    return passes ? PASS : REFUSE;
 }
 
 BLY_INLINE int judge_call(struct bpf_sock_addr *call, enum bly_operation operation, bool ipv6)
@@ -117,7 +32,7 @@ BLY_INLINE int judge_call(struct bpf_sock_addr *call, enum bly_operation operati
         return REFUSE;
     read_call(call, ipv6, &event.to);
     return judge(binding, &event, false,
-                 is_own_loopback(binding, &event.to.address) ||
+                 is_own_loopback(binding, &event.to.address) || is_steered(binding, &event.to) ||
                      answers_datagram(binding, &event.to, call->sk->src_port));
 }
 
@@ -169,11 +84,22 @@ BLY_INLINE bool continues_connection(struct __sk_buff *skb, const struct bly_des
     return to->protocol == BLY_TCP && !opens_connection(skb, 0, to);
 }
 
+/* A later fragment has no port, so it would miss the gateway and go to the address itself. */
+BLY_INLINE bool reaches_gateway(const struct bly_binding *binding, const struct __sk_buff *skb,
+                                const struct bly_destination *to)
+{
+    if (skb->ifindex != binding->steered_link)
+        return false;
+    return to->protocol != BLY_UDP || skb->len <= QUERY_PACKET_MAX || is_synthetic(to);
+}
+
 BLY_INLINE bool needs_no_rule(const struct bly_binding *binding, struct __sk_buff *skb,
                               const struct bly_destination *to, const struct bly_destination *from)
 {
     struct bpf_sock *socket = skb->sk;
 
+    if (is_steered(binding, to))
+        return reaches_gateway(binding, skb, to);
     socket = socket ? bpf_sk_fullsock(socket) : 0;
     if (!socket)
         return false;
@@ -228,7 +154,7 @@ int ct_ingress(struct __sk_buff *skb)
         !read_source(skb, 0, &to, &from))
         return PASS;
     const struct bly_binding *binding = container_of_packet(skb);
-    if (!binding || !(binding->flags & BLY_BIND_ADDRESSES) ||
+    if (!binding || !(binding->flags & BLY_BIND_ADDRESSES) || is_steered(binding, &from) ||
         !is_true_caller(skb, binding, &from.address, &to.address))
         return PASS;
     note_caller(binding, &from, to.port);
@@ -237,37 +163,10 @@ int ct_ingress(struct __sk_buff *skb)
 
 /* The programs below are for a gVisor container, at the host's end of each of its veths. */
 
-BLY_INLINE bool finds_neighbours(struct __sk_buff *skb, const struct bly_destination *to)
-{
-    __u8 type;
-
-    if (bly_is_ipv4(&to->address))
-        return false;
-    if (to->protocol == PROTOCOL_HOP_OPTIONS)
-        return to->address.byte[0] == 0xff;
-    return to->protocol == PROTOCOL_ICMPV6 &&
-           bpf_skb_load_bytes(skb, ETHERNET_SIZE + IPV6_SIZE, &type, 1) == 0 &&
-           type >= ICMPV6_ROUTER_SOLICITATION && type <= ICMPV6_NEIGHBOUR_ADVERTISEMENT;
-}
-
-/* Its stack is trusted as the host's is: only a SYN starts a connection. */
 SEC("tc")
 int ct_guard(struct __sk_buff *skb)
 {
-    const struct bly_binding *binding = stamped_binding(skb, BLY_BIND_CONTAINER);
-    struct bly_destination from = {0};
-    struct bly_event event = {0};
-
-    if (binding && skb->protocol == bpf_htons(ETH_P_ARP))
-        return TC_ACT_UNSPEC;
-    if (!read_frame(skb, &event) || !read_source(skb, ETHERNET_SIZE, &event.to, &from))
-        return TC_ACT_SHOT;
-    if (binding && judge(binding, &event, true,
-                         (event.to.protocol == BLY_TCP && event.operation != BLY_OP_CONNECT) ||
-                             finds_neighbours(skb, &event.to) ||
-                             answers_datagram(binding, &event.to, from.port)) == PASS)
-        return TC_ACT_UNSPEC;
-    return refuse_frame(skb, &event.to);
+    return guard_frame(skb, stamped_binding(skb, BLY_BIND_CONTAINER), 0);
 }
 
 SEC("tc")
@@ -278,7 +177,7 @@ int ct_hear(struct __sk_buff *skb)
 
     if (binding && (binding->flags & BLY_BIND_ADDRESSES) && is_ip(skb) &&
         read_destination(skb, ETHERNET_SIZE, &to) && to.protocol == BLY_UDP &&
-        read_source(skb, ETHERNET_SIZE, &to, &from))
+        read_source(skb, ETHERNET_SIZE, &to, &from) && !is_steered(binding, &from))
         note_caller(binding, &from, to.port);
     return TC_ACT_UNSPEC;
 }

@@ -2,7 +2,8 @@
 /*
  * Tells a container's processes from its runtime's. The runtime works in the container's cgroup,
  * at the start and again for each `exec`, and ends by running the container's program. From that
- * call on a task has entered, and so have its children.
+ * call on a task has entered, and so have its children. In a container that is bound while it
+ * runs, the tasks that are there already have no mark, and are known by their age.
  */
 #pragma once
 
@@ -30,11 +31,11 @@ BLY_INLINE bool mark_entered(struct task_struct *task)
 }
 
 /* A mark that cannot be read counts as set. A runtime may run itself again before it moves in. */
-BLY_FUNCTION int is_runtime(__u32 runtime_mounts, int executing)
+BLY_FUNCTION int is_runtime(__u32 runtime_mounts, __u64 entered_before, int executing)
 {
     const __u32 *mark = mark_of(bpf_get_current_task_btf());
 
-    if (!mark || *mark)
+    if (!mark || *mark || READ(task_struct, bpf_get_current_task(), start_time) < entered_before)
         return 0;
     return !executing ||
            READ(task_struct, bpf_get_current_task(), nsproxy, mnt_ns, ns.inum) == runtime_mounts;

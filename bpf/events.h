@@ -35,6 +35,7 @@ enum bly_operation {
 struct bly_event {
     __u64 time; /* CLOCK_MONOTONIC, in nanoseconds */
     __u64 cgroup;
+    __u64 task_cgroup; /* at or below `cgroup`; 0 where the task is unknown */
     __u32 pid;
     struct bly_verdict verdict;
     __u8 operation;
@@ -45,4 +46,4 @@ struct bly_event {
     struct bly_destination to;
 };
 
-_Static_assert(sizeof(struct bly_event) == 72, "event size");
+_Static_assert(sizeof(struct bly_event) == 80, "event size");

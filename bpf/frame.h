@@ -8,7 +8,7 @@
 #include <linux/if_ether.h>
 #include <linux/pkt_cls.h>
 
-/* The filter in front of this one has written the cgroup's id here. See enforce/link_guard.c. */
+/* The filter in front of this one has written the cgroup's id here. See enforce/tc.h. */
 BLY_INLINE const struct bly_binding *stamped_binding(const struct __sk_buff *skb, __u32 flag)
 {
     __u64 cgroup = (__u64)skb->cb[1] << 32 | skb->cb[0];
@@ -37,7 +37,7 @@ BLY_INLINE bool read_frame(struct __sk_buff *skb, struct bly_event *event)
     return true;
 }
 
-BLY_INLINE int refuse_frame(struct __sk_buff *skb, const struct bly_destination *to)
+BLY_INLINE int refuse_frame(struct __sk_buff *skb, const struct bly_destination *to, __u64 back)
 {
-    return make_answer(skb, to) ? (int)bpf_redirect(skb->ifindex, 0) : TC_ACT_SHOT;
+    return make_answer(skb, to) ? (int)bpf_redirect(skb->ifindex, back) : TC_ACT_SHOT;
 }

@@ -42,7 +42,7 @@ BLY_INLINE bool begin(struct attempt *attempt, enum bly_operation operation)
     if (!binding)
         return false;
     if ((binding->flags & BLY_BIND_FROM_EXEC) &&
-        is_runtime(binding->runtime_mounts, operation == BLY_OP_EXEC))
+        is_runtime(binding->runtime_mounts, binding->entered_before, operation == BLY_OP_EXEC))
         return false;
     *attempt = (struct attempt){.cgroup = binding->cgroup,
                                 .flags = binding->flags,
@@ -116,7 +116,7 @@ BLY_FUNCTION int is_excused(const struct attempt *attempt, __u32 rule)
     if (!attempt || !(attempt->flags & BLY_BIND_AUDITS))
         return 0;
     /* A container has no baseline but itself. */
-    if (attempt->flags & BLY_BIND_CONTAINER)
+    if (attempt->flags & BLY_BIND_FROM_EXEC)
         return 1;
     if (attempt->operation == BLY_OP_SOCKET)
         return 0;

@@ -31,7 +31,7 @@ int guard(struct __sk_buff *skb)
 
     if (!read_frame(skb, &event))
         return TC_ACT_SHOT;
-    return may_arrive(skb, &event) ? TC_ACT_OK : refuse_frame(skb, &event.to);
+    return may_arrive(skb, &event) ? TC_ACT_OK : refuse_frame(skb, &event.to, 0);
 }
 
 /* A frame keeps its socket across a veth, even one that went round the queues on the near side. */

@@ -58,7 +58,7 @@ HOOK(file_open, BLY_OP_READ)
         attempt->operation = BLY_OP_EXEC;
     struct bly_verdict verdict = judge_file(attempt, file, writes ? BLY_WRITE : BLY_READ);
     /* Writing through a shared mapping would change such a file and keep its bits. */
-    if (writes && !(attempt->flags & BLY_BIND_CONTAINER) &&
+    if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
         is_setuid(READ(file, file, f_inode, i_mode)))
         verdict = bly_deny(BLY_RULE_SETUID);
     return conclude(attempt, verdict);
@@ -200,7 +200,7 @@ int task_alloc(struct task_struct *const *arguments)
     __u32 level;
     const struct bly_binding *binding = find_binding(0, false, BLY_BIND_FROM_EXEC, &level);
 
-    if (!binding || is_runtime(0, false))
+    if (!binding || is_runtime(0, binding->entered_before, false))
         return 0;
     return bounded(mark_entered(arguments[0]) ? 0 : -ENOMEM);
 }

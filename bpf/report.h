@@ -39,6 +39,7 @@ BLY_INLINE void count_lost(const struct bly_binding *binding)
 
 BLY_INLINE void name_task(struct bly_event *event)
 {
+    event->task_cgroup = bpf_get_current_cgroup_id();
     event->pid = bpf_get_current_pid_tgid() >> 32;
     bpf_get_current_comm(event->program, sizeof(event->program));
 }

@@ -16,11 +16,11 @@ AGENT_LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)
 
 all: $(BUILD)/baileyd
 
-$(BUILD)/api/%.pb-c.c $(BUILD)/api/%.pb-c.h: userspace/api/%.proto
+$(BUILD)/%.pb-c.c $(BUILD)/%.pb-c.h: userspace/%.proto
 	@mkdir -p $(@D)
 	protoc-c -I$(<D) --c_out=$(@D) $<
 
-$(BUILD)/api/%.o: $(BUILD)/api/%.c
+$(BUILD)/%.pb-c.o: $(BUILD)/%.pb-c.c
 	$(CC) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 
 API_USERS := $(API_SOURCES) $(CLI_SOURCES) $(AGENT_SOURCES) userspace/agent/main.c \

@@ -13,7 +13,7 @@ HELPERS := $(BUILD)/tests/probe $(BUILD)/tests/bound $(BUILD)/tests/start_time
 .PHONY: test test-programs lint demo demo-vm bench e2e-vm
 
 test: ## install what is missing, build, and run every suite
-	scripts/install-deps build test servers guest
+	scripts/install-deps build test servers guest cluster
 	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs
 	$(PYTHON) tests/run $(SUITES)
 

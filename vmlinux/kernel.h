@@ -138,6 +138,7 @@ struct nsproxy {
 struct task_struct {
     struct css_set *cgroups;
     struct nsproxy *nsproxy;
+    __u64 start_time;
 };
 
 #pragma clang attribute pop

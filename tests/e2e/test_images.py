@@ -194,6 +194,8 @@ def test_what_podman_saves_runs(root):
     root.file("root.tar", tar_of(base_files()))
     done = root.host("sh", "-ec", f"""
         podman="podman --root {root.top}/store --storage-driver vfs --events-backend none"
+        mkdir -p /etc/containers
+        echo '{{"default": [{{"type": "insecureAcceptAnything"}}]}}' >/etc/containers/policy.json
         $podman import -c 'ENV PATH=/bin' -c 'ENV WORD=saved' root.tar app:1
         $podman save --format oci-archive -o image.tar app:1""")
     assert done.returncode == 0, done.stderr

@@ -52,11 +52,13 @@ class Job:
     command: list[str]
     user: str
     series: str
+    shared: bool
     fetches: list[str]
 
     def script(self) -> str:
         return (f"user={self.user}\n"
                 f"series={self.series}\n"
+                f"shared={str(self.shared).lower()}\n"
                 f"term={shlex.quote(os.environ.get('TERM') or 'dumb')}\n"
                 f"with_command() {{ \"$@\" {shlex.join(self.command)}; }}\n"
                 f"with_fetches() {{ \"$@\" {shlex.join(self.fetches)}; }}\n")

@@ -26,6 +26,9 @@ KERNEL_ARGUMENTS = (
     "acpi=noirq",
 )
 
+SLOW_TO_EMULATE = ("-erms", "-la57", "-smap", "-pku", "-avx", "-avx2", "-xsave", "-xsaveopt",
+                   "-xgetbv1")
+
 KERNEL_FAULT = re.compile(r"^\[ *\d+\.\d+\] ((?:BUG:|kernel BUG|Oops|Kernel panic).*)", re.M)
 CONSOLE_TAIL_LINES = 60
 
@@ -36,6 +39,7 @@ class Machine:
     initramfs: Path
     disk: Path
     outbox: Path
+    shared: Path | None
     memory: int
     cpus: int
     icount: bool
@@ -93,7 +97,7 @@ def _command(machine: Machine, disk: int, ports: dict[str, int]) -> list[str]:
     command = [
         program("qemu-system-x86_64"),
         # Linux 6.12 crashes at boot under multi-threaded emulation.
-        "-accel", "tcg,thread=single", "-cpu", "max",
+        "-accel", "tcg,thread=single", "-cpu", ",".join(["max", *SLOW_TO_EMULATE]),
         # Tests of the network rules rely on there being no way out.
         "-nic", "none",
         "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
@@ -109,6 +113,8 @@ def _command(machine: Machine, disk: int, ports: dict[str, int]) -> list[str]:
     for number, name in enumerate(PORTS, start=1):
         command += ["-chardev", f"socket,id={name},fd={ports[name]}",
                     "-device", f"virtserialport,chardev={name},nr={number}"]
+    if machine.shared:
+        command += _share("shared", machine.shared, "readonly=on,multidevs=remap")
     if machine.icount:
         command += ["-icount", "shift=0,sleep=off"]
     return command

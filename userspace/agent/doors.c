@@ -1,17 +1,16 @@
 #include "agent/doors.h"
 
-#include <event2/util.h>
-#include <netinet/in.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "agent/fronts.h"
 #include "agent/member.h"
 #include "base/event.h"
 #include "base/path.h"
 #include "base/peer.h"
 #include "base/text.h"
-#include "sandbox/helper.h"
+#include "base/unix.h"
 
 #define CONNECTIONS_PER_CALLER 128
 #define CONNECTIONS_MAX 2048
@@ -35,21 +34,6 @@ struct doors {
     bool web_served;
     waker *accepting, *opening, *upkeep;
 };
-
-static int start_front(const struct agent *agent, const char *role)
-{
-    int link = -1;
-    pid_t pid = agent_fork(role, agent->program, &link, NULL);
-
-    if (pid != 0)
-        return pid < 0 ? pid : link;
-    if (setsid() >= 0 && chdir("/") == 0 &&
-        helper_drop_privilege(HELPER_CONFINED, &agent->caller) == 0)
-        execveat(agent->program, "", (char *[]){(char *)role, NULL}, (char *[]){NULL},
-                 AT_EMPTY_PATH);
-    say("cannot start %s: %s", role, strerror(errno));
-    _exit(1);
-}
 
 static void front_free(struct front *front)
 {
@@ -137,7 +121,8 @@ static int admit(struct agent *agent, int socket, struct ucred *peer)
     if (doors->spare >= 0 &&
         add_front(agent, fd_take(&doors->spare), socket, false, peer->uid) == 0)
         return 0;
-    return add_front(agent, start_front(agent, FRONT_API), socket, false, peer->uid);
+    return add_front(agent, front_start(agent->program, &agent->caller, FRONT_API), socket, false,
+                     peer->uid);
 }
 
 /* An empty SETTINGS frame, then a GOAWAY with the reason. Nothing of the client's is read. */
@@ -181,10 +166,11 @@ CALLBACK(on_upkeep)
     struct doors *doors = agent->doors;
 
     if (doors->spare < 0)
-        doors->spare = start_front(agent, FRONT_API);
+        doors->spare = front_start(agent->program, &agent->caller, FRONT_API);
     if (doors->web >= 0 && !doors->web_served)
         doors->web_served =
-            add_front(agent, start_front(agent, FRONT_METRICS), doors->web, true, 0) == 0;
+            add_front(agent, front_start(agent->program, &agent->caller, FRONT_METRICS), doors->web,
+                      true, 0) == 0;
     if (doors->web >= 0 && !doors->web_served)
         timer_set(doors->upkeep, PAUSE_MILLISECONDS);
 }
@@ -226,49 +212,13 @@ void doors_consider(struct agent *agent)
 
 static int listen_api(struct arena *arena, const char *path)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
     const char *folder = path_parent(arena, path);
-    struct stat status;
 
     NEED(folder);
-    if (strlen(path) >= sizeof(address.sun_path))
-        return fail(ENAMETOOLONG, "--socket: %s is too long for a socket's path", path);
-    memcpy(address.sun_path, path, strlen(path));
     if (mkdir(folder, 0755) < 0 && errno != EEXIST)
         return fail_errno("cannot make the folder %s", folder);
-    SCOPED_FD fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode)) {
-        if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 || errno != ECONNREFUSED)
-            return fail(EADDRINUSE, "something listens at %s already", path);
-        unlink(path);
-    }
     /* Every user may call. The folder's mode can say otherwise. */
-    mode_t mask = umask(0111);
-    int bound = bind(fd, (struct sockaddr *)&address, sizeof(address));
-    umask(mask);
-    if (bound < 0 || listen(fd, SOMAXCONN) < 0)
-        return fail_errno("cannot listen at %s", path);
-    return fd_take(&fd);
-}
-
-static int listen_web(const char *text)
-{
-    struct sockaddr_storage address = {0};
-    int size = sizeof(address);
-
-    if (evutil_parse_sockaddr_port(text, (struct sockaddr *)&address, &size) < 0 ||
-        ((struct sockaddr_in *)&address)->sin_port == 0)
-        return fail(EINVAL, "--metrics: '%s' is not like 127.0.0.1:9464, [::1]:9464 or off", text);
-    SCOPED_FD fd = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0)
-        return fail_errno("cannot make a socket for %s", text);
-    /* The front of a warden that has just ended may have the port for a moment longer. */
-    for (int try = 0; bind(fd, (struct sockaddr *)&address, size) < 0; try++) {
-        if (errno != EADDRINUSE || try == 100)
-            return fail_errno("--metrics: cannot listen at %s", text);
-        usleep(10000);
-    }
-    return listen(fd, SOMAXCONN) < 0 ? fail_errno("cannot listen at %s", text) : fd_take(&fd);
+    return unix_listen(path, SOCK_STREAM, 0666);
 }
 
 int doors_listen(struct agent *agent)
@@ -278,7 +228,7 @@ int doors_listen(struct agent *agent)
     NEED(doors);
     *doors = (struct doors){.web = -1, .spare = -1};
     if (!text_is(agent->settings.metrics, "off"))
-        TRY(doors->web = listen_web(agent->settings.metrics));
+        TRY(doors->web = front_listen_web(agent->settings.metrics));
     TRY(doors->api = listen_api(agent->arena, agent->settings.socket));
     NEED(doors->accepting =
              event_new(agent->loop, doors->api, EV_READ | EV_PERSIST, on_caller, agent));

@@ -8,6 +8,7 @@
 #include "agent/doors.h"
 #include "agent/front/front.h"
 #include "agent/pool.h"
+#include "agent/signals.h"
 #include "agent/store.h"
 #include "base/limit.h"
 #include "base/text.h"
@@ -27,24 +28,6 @@ CALLBACK(on_signal)
         agent_reap(agent);
     else if (info.ssi_signo != SIGHUP)
         event_base_loopbreak(agent->loop);
-}
-
-static int catch_signals(struct agent *agent)
-{
-    static const int caught[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP};
-    sigset_t signals;
-    waker *watch;
-
-    sigemptyset(&signals);
-    ARRAY_EACH (number, caught) {
-        signal(*number, SIG_DFL);
-        sigaddset(&signals, *number);
-    }
-    signal(SIGPIPE, SIG_IGN);
-    int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (fd < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0)
-        return fail_errno("cannot catch signals");
-    return loop_watch(agent->loop, fd, on_signal, agent, &watch);
 }
 
 /* Sandboxes are the agent's own, whoever started it and from whatever shell. */
@@ -92,7 +75,7 @@ static int start(struct agent *agent)
     /* Loading the programs takes much memory, which each fork would have to map. */
     malloc_trim(0);
     TRY(make_loop(agent));
-    TRY(catch_signals(agent));
+    TRY(signals_catch(agent->loop, on_signal, agent));
     TRY(pools_warm(agent));
     TRY(audit_open(&agent->audit, agent->loop, &agent->settings));
     TRY(members_adopt(agent));

@@ -1,16 +1,13 @@
 #include "agent/metrics.h"
 
-#include <bpf/bpf.h>
 #include <inttypes.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include "agent/member.h"
+#include "agent/page.h"
 #include "agent/pool.h"
 #include "base/event.h"
-#include "base/fd.h"
 #include "base/text.h"
-#include "binding.h"
 
 _Static_assert(METRICS_KINDS == EVENT_LIFECYCLE && METRICS_VERDICTS == VERDICT_WOULD_DENY + 1,
                "every kind but the lifecycle has a count for every verdict");
@@ -54,25 +51,6 @@ void metrics_count_event(struct metrics *metrics, const char *policy, const json
                                                text_is(verdict_text, verdict_name(verdict));
 }
 
-struct page {
-    FILE *out;
-    const char *name; /* of the metric that is being written */
-};
-
-static void begin(struct page *page, const char *name, const char *type, const char *help)
-{
-    page->name = name;
-    fprintf(page->out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
-}
-
-static void sample(const struct page *page, const char *label, const char *value, uint64_t number)
-{
-    if (label)
-        fprintf(page->out, "%s{%s=\"%s\"} %" PRIu64 "\n", page->name, label, value, number);
-    else
-        fprintf(page->out, "%s %" PRIu64 "\n", page->name, number);
-}
-
 static void write_histogram(const struct page *page, const struct histogram *histogram)
 {
     for (int i = 0; i < METRICS_BUCKETS; i++)
@@ -99,21 +77,23 @@ static void write_sandboxes(struct page *page, const struct agent *agent)
     static const char *const states[] = {"provisioning", "warm",  "running", "executing",
                                          "completed",    "error", "teardown"};
 
-    begin(page, "bailey_sandboxes", "gauge", "Sandboxes, by state.");
+    page_begin(page, "bailey_sandboxes", "gauge", "Sandboxes, by state.");
     ARRAY_EACH (state, states) {
         uint64_t count = 0;
 
         LIST_EACH (member, &agent->members)
             count += text_is(state_of(member), *state);
-        sample(page, "state", *state, count);
+        page_sample(page, "state", *state, count);
     }
-    begin(page, "bailey_sandboxes_limit", "gauge", "The most sandboxes that there may be.");
-    sample(page, NULL, NULL, agent->settings.sandboxes_max);
-    begin(page, "bailey_claims_waiting", "gauge", "Callers who wait for a sandbox to be made.");
-    sample(page, NULL, NULL, pools_waiting(agent, 0));
-    begin(page, "bailey_start_seconds", "histogram", "Time to make a sandbox.");
+    page_begin(page, "bailey_sandboxes_limit", "gauge", "The most sandboxes that there may be.");
+    page_sample(page, NULL, NULL, agent->settings.sandboxes_max);
+    page_begin(page, "bailey_claims_waiting", "gauge",
+               "Callers who wait for a sandbox to be made.");
+    page_sample(page, NULL, NULL, pools_waiting(agent, 0));
+    page_begin(page, "bailey_start_seconds", "histogram", "Time to make a sandbox.");
     write_histogram(page, &agent->metrics.starts);
-    begin(page, "bailey_claim_seconds", "histogram", "Time from a request to a usable sandbox.");
+    page_begin(page, "bailey_claim_seconds", "histogram",
+               "Time from a request to a usable sandbox.");
     write_histogram(page, &agent->metrics.claims);
 }
 
@@ -136,13 +116,13 @@ static void write_policies(struct page *page, const struct metrics *metrics)
     };
 
     ARRAY_EACH (counter, counters) {
-        begin(page, counter->name, "counter", counter->help);
+        page_begin(page, counter->name, "counter", counter->help);
         ARRAY_EACH (counts, metrics->policies)
             if (*counts->name)
-                sample(page, "policy", counts->name,
-                       *(const uint64_t *)((const char *)counts + counter->offset));
+                page_sample(page, "policy", counts->name,
+                            *(const uint64_t *)((const char *)counts + counter->offset));
     }
-    begin(page, "bailey_verdicts_total", "counter", "Events, by policy, kind and verdict.");
+    page_begin(page, "bailey_verdicts_total", "counter", "Events, by policy, kind and verdict.");
     ARRAY_EACH (counts, metrics->policies)
         for (int kind = 0; *counts->name && kind < METRICS_KINDS; kind++)
             for (int verdict = 0; verdict < METRICS_VERDICTS; verdict++)
@@ -155,16 +135,17 @@ static void write_troubles(struct page *page, const struct agent *agent)
 {
     const struct metrics *metrics = &agent->metrics;
 
-    begin(page, "bailey_events_lost_total", "counter", "Events that were dropped, by where.");
-    sample(page, "where", "sandbox", metrics->lost_in_sandboxes);
-    sample(page, "where", "audit", agent->audit.lost);
-    sample(page, "where", "watch", metrics->lost_to_watchers);
-    begin(page, "bailey_requests_refused_total", "counter", "Requests that callers may not make.");
-    sample(page, "reason", "rights", metrics->refused_rights);
-    sample(page, "reason", "quota", metrics->refused_quota);
-    begin(page, "bailey_unclean_ends_total", "counter",
-          "Supervisors that were killed, or could not remove all of their sandbox.");
-    sample(page, NULL, NULL, metrics->unclean_ends);
+    page_begin(page, "bailey_events_lost_total", "counter", "Events that were dropped, by where.");
+    page_sample(page, "where", "sandbox", metrics->lost_in_sandboxes);
+    page_sample(page, "where", "audit", agent->audit.lost);
+    page_sample(page, "where", "watch", metrics->lost_to_watchers);
+    page_begin(page, "bailey_requests_refused_total", "counter",
+               "Requests that callers may not make.");
+    page_sample(page, "reason", "rights", metrics->refused_rights);
+    page_sample(page, "reason", "quota", metrics->refused_quota);
+    page_begin(page, "bailey_unclean_ends_total", "counter",
+               "Supervisors that were killed, or could not remove all of their sandbox.");
+    page_sample(page, NULL, NULL, metrics->unclean_ends);
 }
 
 /* The programs may have been unpinned and loaded again. While that goes on, the old ones serve. */
@@ -186,41 +167,13 @@ static void refresh_machine(struct agent *agent)
 static void write_enforcers(struct page *page, const struct agent *agent)
 {
     const struct host *host = &agent->machine.host;
-    int owners = agent->machine.programs.maps[MAP_OWNERS];
-    uint32_t slot;
-    uint64_t used = 0;
 
-    for (const uint32_t *last = NULL;
-         owners >= 0 && used < BLY_SLOTS && bpf_map_get_next_key(owners, last, &slot) == 0;
-         last = &slot)
-        used++;
-    begin(page, "bailey_map_slots_used", "gauge", "Bindings in the kernel's maps, of every user.");
-    sample(page, NULL, NULL, used);
-    begin(page, "bailey_map_slots_limit", "gauge", "The most bindings that the maps hold.");
-    sample(page, NULL, NULL, BLY_SLOTS);
-    begin(page, "bailey_enforcer_proved", "gauge", "1 if the enforcer has worked on this host.");
-    sample(page, "enforcer", "bpf-lsm", host->bpf_lsm);
-    sample(page, "enforcer", "cgroup-bpf", host->bpf_net);
-    sample(page, "enforcer", "landlock", host->landlock > 0);
-    sample(page, "enforcer", "cgroup",
-           host->controllers[CONTROLLER_MEMORY] && host->controllers[CONTROLLER_PIDS]);
-    sample(page, "enforcer", "namespaces", agent->metrics.starts.count > 0);
-    sample(page, "enforcer", "seccomp", agent->metrics.starts.count > 0);
-}
-
-static void write_process(struct page *page)
-{
-    SCOPED_DIR *dir = dir_open(AT_FDCWD, "/proc/self/fd");
-    uint64_t count = 0;
-    char sizes[128] = "";
-
-    while (dir && dir_next(dir))
-        count++;
-    file_read(AT_FDCWD, "/proc/self/statm", sizes, sizeof(sizes));
-    begin(page, "process_open_fds", "gauge", "Open descriptors of the agent's first process.");
-    sample(page, NULL, NULL, count);
-    begin(page, "process_resident_memory_bytes", "gauge", "Its resident memory.");
-    sample(page, NULL, NULL, strtoull(strchrnul(sizes, ' '), NULL, 10) * getpagesize());
+    page_kernel(page, &agent->machine);
+    page_sample(page, "enforcer", "landlock", host->landlock > 0);
+    page_sample(page, "enforcer", "cgroup",
+                host->controllers[CONTROLLER_MEMORY] && host->controllers[CONTROLLER_PIDS]);
+    page_sample(page, "enforcer", "namespaces", agent->metrics.starts.count > 0);
+    page_sample(page, "enforcer", "seccomp", agent->metrics.starts.count > 0);
 }
 
 int metrics_render(struct agent *agent, char **out)
@@ -234,6 +187,6 @@ int metrics_render(struct agent *agent, char **out)
     write_policies(&page, &agent->metrics);
     write_troubles(&page, agent);
     write_enforcers(&page, agent);
-    write_process(&page);
+    page_process(&page);
     return fclose(page.out) == 0 ? 0 : fail(ENOMEM, "out of memory");
 }

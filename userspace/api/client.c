@@ -3,11 +3,11 @@
 #include <poll.h>
 #include <sys/param.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "base/unix.h"
 
 #define REPLY_BYTES_MAX (64 << 20)
 #define WINDOW_SIZE (1 << 20)
@@ -142,20 +142,24 @@ const char *client_socket_path(void)
     return path && *path ? path : API_SOCKET;
 }
 
+int client_connect(struct client *client, const char *path)
+{
+    client->fd = unix_connect(path, SOCK_STREAM);
+    if (client->fd < 0)
+        return fail_within(client->fd, "%s", client->peer);
+    return start_session(client);
+}
+
 int client_open(struct client *client)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
     const char *path = client_socket_path();
 
-    if (strlen(path) >= sizeof(address.sun_path))
-        return fail(ENAMETOOLONG, "BAILEY_SOCKET is too long for a socket's path");
-    memcpy(address.sun_path, path, strlen(path));
-    client->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (client->fd >= 0 && connect(client->fd, (struct sockaddr *)&address, sizeof(address)) == 0)
-        return start_session(client);
-    if (errno == ENOENT || errno == ECONNREFUSED)
+    client->service = DESCRIPTOR(agent);
+    client->peer = "the agent";
+    int result = client_connect(client, path);
+    if (result == -ENOENT || result == -ECONNREFUSED)
         return fail(ENOTCONN, "no agent listens at %s; start baileyd, or set BAILEY_SOCKET", path);
-    return fail_errno("cannot reach the agent at %s", path);
+    return result;
 }
 
 void client_close(struct client *client)
@@ -172,14 +176,14 @@ int client_begin(struct client *client, const char *method)
 {
     char path[64];
 
-    snprintf(path, sizeof(path), API_PATH "%s", method);
+    snprintf(path, sizeof(path), "/%s/%s", client->service->name, method);
     nghttp2_nv headers[] = {
         grpc_header(":method", "POST"), grpc_header(":scheme", "http"),
         grpc_header(":path", path),     grpc_header(":authority", "localhost"),
         grpc_header("te", "trailers"),  grpc_header("content-type", "application/grpc"),
     };
 
-    client->method = api_method(method);
+    client->method = protobuf_c_service_descriptor_get_method_by_name(client->service, method);
     client->out.start = client->out.end = client->in.start = client->in.end = 0;
     client->input_ended = client->closed = false;
     client->status = -1;
@@ -223,13 +227,16 @@ int client_exchange(struct client *client, bool wait)
     size_t queued = client_queued(client);
     ssize_t result = nghttp2_session_send(client->session);
 
-    if (result == 0 && wait && queued == client_queued(client))
-        poll(&(struct pollfd){.fd = client->fd, .events = client_events(client)}, 1, -1);
+    if (result == 0 && wait && queued == client_queued(client) &&
+        poll(&(struct pollfd){.fd = client->fd, .events = client_events(client)}, 1,
+             client->patience ?: -1) == 0)
+        return fail(ETIMEDOUT, "%s does not answer", client->peer);
     ssize_t got = recv(client->fd, buffer, sizeof(buffer), MSG_DONTWAIT);
     if (result == 0 && got > 0)
         result = nghttp2_session_mem_recv(client->session, buffer, got);
     client->closed |= got == 0 || (got < 0 && errno != EAGAIN);
-    return result < 0 ? fail(EPROTO, "the agent's answer: %s", nghttp2_strerror((int)result)) : 0;
+    return result < 0 ? fail(EPROTO, "%s's answer: %s", client->peer, nghttp2_strerror((int)result))
+                      : 0;
 }
 
 static int take_reply(struct client *client, ProtobufCMessage **out)
@@ -257,7 +264,8 @@ int client_receive(struct client *client, bool wait, ProtobufCMessage **out)
         if (taken != 0)
             return taken;
         if (client->closed && client->status < 0)
-            return fail(EPIPE, "the agent hung up%s%s", *client->text ? ": " : "", client->text);
+            return fail(EPIPE, "%s hung up%s%s", client->peer, *client->text ? ": " : "",
+                        client->text);
         if (client->closed)
             return client->status ? fail(-grpc_result_of(client->status), "%s", client->text) : 0;
         if (!wait)
@@ -288,7 +296,7 @@ int client_reply(struct client *client, json_t **out)
     int result = client_receive(client, true, &reply);
 
     if (result <= 0)
-        return result < 0 ? result : fail(EPROTO, "the agent gave no answer");
+        return result < 0 ? result : fail(EPROTO, "%s gave no answer", client->peer);
     TRY(message_to_json(reply, &json));
     TRY(client_receive(client, true, &reply));
     if (out)

@@ -1,4 +1,4 @@
-/* A connection to the agent, with one call at a time. */
+/* A connection to the agent, or to another gRPC service, with one call at a time. */
 #pragma once
 
 #include "api/codec.h"
@@ -12,6 +12,9 @@ struct bytes {
 struct client {
     int fd;
     nghttp2_session *session;
+    const ProtobufCServiceDescriptor *service;
+    const char *peer; /* what messages call it */
+    int patience;     /* milliseconds of silence; 0 waits for ever */
     const ProtobufCMethodDescriptor *method;
     int32_t stream;
     struct bytes out, in;
@@ -28,6 +31,9 @@ const char *client_socket_path(void);
 
 /* It is -ENOTCONN where no agent listens. Whatever the result, close it afterwards. */
 int client_open(struct client *client);
+
+/* The same for any service. Set `service` and `peer` first. */
+int client_connect(struct client *client, const char *path);
 void client_close(struct client *client);
 
 int client_begin(struct client *client, const char *method);

@@ -35,6 +35,7 @@ struct event {
     const char *error;   /* why the gateway refused it, or why it failed; or null */
     pid_t pid;           /* 0 where unknown */
     const char *program; /* null where unknown */
+    uint64_t cgroup;     /* the id of that process's, or 0; it tells a pod's containers apart */
 };
 
 struct event_sink {

@@ -167,6 +167,17 @@ bool binding_exists(const struct programs *programs, uint64_t cgroup)
     return bpf_map_lookup_elem(programs->maps[MAP_BINDINGS], &cgroup, &entry) == 0;
 }
 
+int binding_adopt(const struct programs *programs, uint64_t cgroup, struct binding *out)
+{
+    struct binding binding = {.programs = programs};
+
+    if (bpf_map_lookup_elem(programs->maps[MAP_BINDINGS], &cgroup, &binding.entry) < 0 ||
+        (binding.ring = reuse_map(&binding, MAP_RINGS, BLY_RING_BYTES)) < 0)
+        return fail_errno("cannot take over the cgroup's binding");
+    *out = binding;
+    return 0;
+}
+
 bool binding_has_slot(const struct binding *binding)
 {
     uint64_t owner;
@@ -205,24 +216,37 @@ int binding_release(struct binding *binding)
     return release(programs, binding->entry.cgroup, binding->entry.layout.slot);
 }
 
-int bindings_collect(const struct programs *programs, const char *cgroup_mount)
+/* Releases the slots of `only`, or with 0 those whose cgroups have gone. Returns how many remain.
+ */
+static int release_slots(const struct programs *programs, uint64_t only, int mount)
 {
-    SCOPED_FD mount = open(cgroup_mount, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int owners = programs->maps[MAP_OWNERS], remaining = 0;
     uint32_t slot, next;
     uint64_t cgroup;
 
-    if (mount < 0)
-        return fail_errno("cannot open %s", cgroup_mount);
     for (bool more = bpf_map_get_next_key(owners, NULL, &next) == 0; more;) {
         slot = next;
         more = bpf_map_get_next_key(owners, &slot, &next) == 0;
         if (bpf_map_lookup_elem(owners, &slot, &cgroup) < 0)
             continue;
-        if (cgroup_exists(mount, cgroup))
+        if (only ? cgroup != only : cgroup_exists(mount, cgroup))
             remaining++;
         else
             TRY(release(programs, cgroup, slot));
     }
     return remaining;
+}
+
+int bindings_drop(const struct programs *programs, uint64_t cgroup)
+{
+    return release_slots(programs, cgroup, -1);
+}
+
+int bindings_collect(const struct programs *programs, const char *cgroup_mount)
+{
+    SCOPED_FD mount = open(cgroup_mount, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (mount < 0)
+        return fail_errno("cannot open %s", cgroup_mount);
+    return release_slots(programs, 0, mount);
 }

@@ -26,6 +26,9 @@ int binding_arm(const struct binding *binding);
 int binding_arm_first(const struct binding *binding);
 bool binding_exists(const struct programs *programs, uint64_t cgroup);
 
+/* Takes over the binding that a process which has ended left on a cgroup. With none, -ENOENT. */
+int binding_adopt(const struct programs *programs, uint64_t cgroup, struct binding *out);
+
 /* False once bindings_collect() has given its slot away. Ask while holding the pins' lock. */
 bool binding_has_slot(const struct binding *binding);
 
@@ -41,6 +44,9 @@ uint64_t binding_lost_events(const struct binding *binding);
 
 /* Lifts the file rules, so it is for a cgroup that has no process left. */
 int binding_release(struct binding *binding);
+
+/* Releases whatever the cgroup has in this set, which may be of any release. */
+int bindings_drop(const struct programs *programs, uint64_t cgroup);
 
 /* Releases the bindings whose cgroups have gone, and returns how many remain. */
 int bindings_collect(const struct programs *programs, const char *cgroup_mount);

@@ -92,6 +92,7 @@ static bool deliver(const struct kernel_events *events, const struct bly_event *
         .target = describe_target(&arena, record, size),
         .rule = explain_rule(events->policy, record->verdict.rule),
         .pid = (pid_t)record->pid,
+        .cgroup = record->task_cgroup,
     };
 
     if (!event.target)

@@ -1,5 +1,6 @@
 #include "enforce/pins.h"
 
+#include <limits.h>
 #include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/mount.h>
@@ -73,8 +74,14 @@ struct census {
     int sets, bound;
 };
 
-/* Goes through every set, and with `prune` removes those that no sandbox uses. */
-static int visit_sets(const struct hierarchy *hierarchy, bool prune, struct census *census)
+enum pruning {
+    PRUNE_NONE,
+    PRUNE_OTHERS,
+    PRUNE_ALL,
+};
+
+/* Goes through every set. Only one that no sandbox uses is pruned. */
+static int visit_sets(const struct hierarchy *hierarchy, enum pruning prune, struct census *census)
 {
     SCOPED_ARENA arena = {0};
     SCOPED_DIR *dir = dir_open(AT_FDCWD, sets_folder());
@@ -88,15 +95,21 @@ static int visit_sets(const struct hierarchy *hierarchy, bool prune, struct cens
         TRY(bound);
         census->sets++;
         census->bound += bound;
-        if (prune && bound == 0)
+        if (bound == 0 &&
+            prune >= (text_is(entry->d_name, programs_version()) ? PRUNE_ALL : PRUNE_OTHERS))
             TRY(remove_set(folder));
     }
     return 0;
 }
 
+bool pins_have_home(void)
+{
+    return is_bpffs(OWN_BPFFS) || is_bpffs(HOST_BPFFS);
+}
+
 static int make_sets_folder(void)
 {
-    if (!is_bpffs(OWN_BPFFS) && !is_bpffs(HOST_BPFFS) &&
+    if (!pins_have_home() &&
         ((mkdir(OWN_BPFFS, 0700) < 0 && errno != EEXIST) ||
          mount("bpf", OWN_BPFFS, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700") < 0))
         return fail_errno("cannot mount a bpffs at " OWN_BPFFS);
@@ -132,7 +145,7 @@ static int load_set(const struct hierarchy *hierarchy)
     /* Another first run may have won the lock. */
     if (access(folder, F_OK) == 0)
         return 0;
-    TRY(visit_sets(hierarchy, true, &census));
+    TRY(visit_sets(hierarchy, PRUNE_ALL, &census));
     int result = build_set(loading, hierarchy);
     if (result == 0 && rename(loading, folder) < 0)
         result = fail_errno("cannot publish %s", folder);
@@ -165,12 +178,48 @@ int pins_open(const struct state *state, const struct hierarchy *hierarchy, stru
     return result;
 }
 
-int pins_collect(const struct state *state, const struct hierarchy *hierarchy)
+static int collect(const struct state *state, const struct hierarchy *hierarchy, enum pruning prune)
 {
     struct census census;
 
     TRY(lock(state, LOCK_EX));
-    int result = visit_sets(hierarchy, false, &census);
+    int result = visit_sets(hierarchy, prune, &census);
+    pins_unlock(state);
+    return result;
+}
+
+int pins_collect(const struct state *state, const struct hierarchy *hierarchy)
+{
+    return collect(state, hierarchy, PRUNE_NONE);
+}
+
+int pins_prune(const struct state *state, const struct hierarchy *hierarchy)
+{
+    return collect(state, hierarchy, PRUNE_OTHERS);
+}
+
+static int release_in(const char *name, uint64_t cgroup)
+{
+    struct programs programs;
+    char folder[PATH_MAX];
+
+    snprintf(folder, sizeof(folder), "%s/%s", sets_folder(), name);
+    int result = programs_open_bindings(folder, &programs);
+    if (result < 0)
+        return result == -ENOENT ? 0 : result;
+    result = bindings_drop(&programs, cgroup);
+    programs_close(&programs);
+    return result;
+}
+
+int pins_release(const struct state *state, uint64_t cgroup, bool all)
+{
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, sets_folder());
+    int result = lock(state, LOCK_SH);
+
+    for (const struct dirent *entry; result >= 0 && dir && (entry = dir_next(dir));)
+        if (all || !text_is(entry->d_name, programs_version()))
+            result = release_in(entry->d_name, cgroup);
     pins_unlock(state);
     return result;
 }
@@ -180,11 +229,11 @@ int pins_remove(const struct state *state, const struct hierarchy *hierarchy)
     struct census census;
 
     TRY(lock(state, LOCK_EX));
-    TRY(visit_sets(hierarchy, false, &census));
+    TRY(visit_sets(hierarchy, PRUNE_NONE, &census));
     if (census.bound > 0)
         return fail(EBUSY, "%d sandbox%s still bound, so nothing was removed", census.bound,
                     census.bound == 1 ? " is" : "es are");
-    TRY(visit_sets(hierarchy, true, &census));
+    TRY(visit_sets(hierarchy, PRUNE_ALL, &census));
     TRY(remove_set(sets_folder()));
     if (is_bpffs(OWN_BPFFS) && (umount2(OWN_BPFFS, MNT_DETACH) < 0 || rmdir(OWN_BPFFS) < 0))
         return fail_errno("cannot unmount " OWN_BPFFS);

@@ -20,5 +20,14 @@ void pins_unlock(const struct state *state);
 /* Releases the bindings, in every set, whose cgroups have gone. */
 int pins_collect(const struct state *state, const struct hierarchy *hierarchy);
 
+/* The same, and removes the sets of other releases that nothing uses. */
+int pins_prune(const struct state *state, const struct hierarchy *hierarchy);
+
+/* Releases a cgroup's bindings in the sets of other releases, or with `all` in this one too. */
+int pins_release(const struct state *state, uint64_t cgroup, bool all);
+
+/* Whether there is a bpffs, so that none need be mounted. */
+bool pins_have_home(void);
+
 /* Removes every set, and returns how many there were. With a sandbox bound it is -EBUSY. */
 int pins_remove(const struct state *state, const struct hierarchy *hierarchy);

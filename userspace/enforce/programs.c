@@ -12,9 +12,11 @@
 
 #define LINK_PREFIX "lsm_"
 #define NO_LSM_NOTE "no_lsm"
+#define ATTACHED_MAX 64 /* the kernel's limit for one cgroup and type */
 
 EMBED(net_object, BUILD_DIR "/bpf/net.bpf.o")
 EMBED(container_object, BUILD_DIR "/bpf/container.bpf.o")
+EMBED(pod_object, BUILD_DIR "/bpf/pod.bpf.o")
 EMBED(link_object, BUILD_DIR "/bpf/link.bpf.o")
 EMBED(lsm_object, BUILD_DIR "/bpf/lsm.bpf.o")
 
@@ -40,7 +42,8 @@ static const struct {
 };
 
 static const char *const tc_names[TC_COUNT] = {"guard",         "seal_veth", "mark_loopback",
-                                               "seal_loopback", "ct_guard",  "ct_hear"};
+                                               "seal_loopback", "ct_guard",  "ct_hear",
+                                               "pod_leave",     "pod_arrive"};
 
 const char *programs_version(void)
 {
@@ -89,6 +92,7 @@ int programs_load_net(const char *folder)
 {
     TRY(load_and_pin(net_object(), "cgroup", folder));
     TRY(load_and_pin(container_object(), "cgroup", folder));
+    TRY(load_and_pin(pod_object(), "tc", folder));
     return load_and_pin(link_object(), "tc", folder);
 }
 
@@ -242,5 +246,44 @@ int programs_attach_net(const struct programs *programs, int cgroup, bool contai
             bpf_prog_attach(programs->net[index], cgroup, net_programs[index].type,
                             BPF_F_ALLOW_MULTI) < 0)
             return fail_errno("cannot attach the %s program", net_programs[index].name);
+    return 0;
+}
+
+static struct bpf_prog_info describe(int program)
+{
+    struct bpf_prog_info info = {0};
+
+    bpf_obj_get_info_by_fd(program, &info, &(uint32_t){sizeof(info)});
+    return info;
+}
+
+/* Every release gives a program the same name. */
+static int replace_one(int own, int cgroup, const char *name, enum bpf_attach_type type)
+{
+    uint32_t ids[ATTACHED_MAX], count = COUNT(ids), own_id = describe(own).id;
+    bool there = own < 0;
+
+    if (bpf_prog_query(cgroup, type, 0, &(uint32_t){0}, ids, &count) < 0)
+        return fail_errno("cannot list the cgroup's programs");
+    for (uint32_t i = 0; i < count; i++)
+        there |= ids[i] == own_id;
+    if (!there && bpf_prog_attach(own, cgroup, type, BPF_F_ALLOW_MULTI) < 0)
+        return fail_errno("cannot attach the %s program", name);
+    for (uint32_t i = 0; i < count; i++) {
+        SCOPED_FD other = ids[i] == own_id ? -1 : bpf_prog_get_fd_by_id(ids[i]);
+        struct bpf_prog_info info = describe(other);
+
+        if (text_is(info.name, name) && bpf_prog_detach2(other, cgroup, type) < 0)
+            return fail_errno("cannot detach the %s program", name);
+    }
+    return 0;
+}
+
+int programs_replace_net(const struct programs *programs, int cgroup)
+{
+    for (int index = 0; index < NET_PROGRAMS; index++)
+        if (net_programs[index].container)
+            TRY(replace_one(programs ? programs->net[index] : -1, cgroup, net_programs[index].name,
+                            net_programs[index].type));
     return 0;
 }

@@ -21,6 +21,8 @@ enum tc_id {
     TC_SEAL_LOOPBACK,
     TC_CONTAINER_GUARD,
     TC_CONTAINER_HEAR,
+    TC_POD_LEAVE,
+    TC_POD_ARRIVE,
     TC_COUNT,
 };
 
@@ -55,6 +57,12 @@ void programs_close(struct programs *programs);
 
 /* They stay attached for as long as the cgroup exists, whatever happens to this process. */
 int programs_attach_net(const struct programs *programs, int cgroup, bool container);
+
+/*
+ * For a pod's cgroup, which may have some already: attaches a container's programs if they are not
+ * there, and then detaches those of other releases. With null it detaches them all.
+ */
+int programs_replace_net(const struct programs *programs, int cgroup);
 
 /* Differs whenever the built-in programs do. */
 const char *programs_version(void);

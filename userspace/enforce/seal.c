@@ -12,7 +12,6 @@
 #include "enforce/tc.h"
 
 #define LOOPBACK_INDEX 1
-#define PRIORITY_FIRST 1
 
 struct interface {
     unsigned index, flags, peer;
@@ -151,7 +150,8 @@ int seal_survey(struct arena *arena, int network_namespace, struct seal *out)
         /* Every namespace has a few tunnel devices that are down. */
         if (peer)
             TRY(VEC_PUSH(arena, &seal.peers, peer));
-        else if (inner->index != LOOPBACK_INDEX && (inner->flags & IFF_UP))
+        else if (inner->index != LOOPBACK_INDEX && inner->index != BLY_GATEWAY_LINK &&
+                 (inner->flags & IFF_UP))
             NEED(seal.open_link =
                      arena_printf(arena, "its link %s is not a veth to the host", inner->name));
     }
@@ -162,28 +162,34 @@ int seal_survey(struct arena *arena, int network_namespace, struct seal *out)
     return 0;
 }
 
-/* The containers of a pod share their links, so one of them may have been here first. */
-static int attach_once(unsigned link, enum bpf_tc_attach_point side, int program)
+struct sealing {
+    const struct seal *seal;
+    const struct programs *programs;
+};
+
+/* Containers may share their links, so another may have been here first. */
+static int attach(const struct sealing *sealing, unsigned link, enum bpf_tc_attach_point side,
+                  enum tc_id program)
 {
-    int result = tc_attach(link, side, program, PRIORITY_FIRST);
+    int result = (sealing->seal->of_pod ? tc_put : tc_attach)(
+        link, side, sealing->programs->tc[program], TC_FIRST);
 
     return result == -EEXIST ? 0 : result;
 }
 
 static int seal_loopback(void *context)
 {
-    const int *programs = context;
-
-    TRY(attach_once(LOOPBACK_INDEX, BPF_TC_EGRESS, programs[0]));
-    return attach_once(LOOPBACK_INDEX, BPF_TC_INGRESS, programs[1]);
+    TRY(attach(context, LOOPBACK_INDEX, BPF_TC_EGRESS, TC_MARK_LOOPBACK));
+    return attach(context, LOOPBACK_INDEX, BPF_TC_INGRESS, TC_SEAL_LOOPBACK);
 }
 
 int seal_apply(const struct seal *seal, const struct programs *programs)
 {
+    struct sealing sealing = {seal, programs};
+
     VEC_EACH (peer, &seal->peers)
-        TRY(attach_once(if_nametoindex(*peer), BPF_TC_INGRESS, programs->tc[TC_SEAL_VETH]));
-    return in_network(seal->network, seal_loopback,
-                      (int[]){programs->tc[TC_MARK_LOOPBACK], programs->tc[TC_SEAL_LOOPBACK]});
+        TRY(attach(&sealing, if_nametoindex(*peer), BPF_TC_INGRESS, TC_SEAL_VETH));
+    return in_network(seal->network, seal_loopback, &sealing);
 }
 
 int seal_guard(const struct seal *seal, const struct binding *binding)

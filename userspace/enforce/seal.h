@@ -8,6 +8,7 @@ struct seal {
     int network;           /* the container's namespace; borrowed */
     strings peers;         /* the far ends of its veths, in this process's namespace */
     const char *open_link; /* why it cannot be sealed, or null */
+    bool of_pod;           /* see tc_put() */
 };
 
 /* Finds the links. It changes nothing. */

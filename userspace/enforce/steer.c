@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 
+#include <linux/fib_rules.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
@@ -19,6 +20,7 @@
 #define TABLE "bailey"
 #define CHAIN "steer"
 #define MANGLE_PRIORITY (-150)
+#define ARRIVALS_TABLE 100
 
 /* The sandbox cannot bind a port this low, so no server of its own collides with ours. */
 #define GATEWAY_PORT 1
@@ -41,7 +43,7 @@ static void add_address(struct batch *batch)
 }
 
 /* Every address is local, and is reached from loopback, so replies are not steered again. */
-static void add_route(struct batch *batch)
+static void add_route(struct batch *batch, uint8_t table)
 {
     union bly_address source = address_loopback(batch->ipv4);
     struct blob bytes = address_bytes(&source);
@@ -49,7 +51,7 @@ static void add_route(struct batch *batch)
         batch_begin(batch, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_ACK, sizeof(*message));
 
     *message = (struct rtmsg){.rtm_family = batch->ipv4 ? AF_INET : AF_INET6,
-                              .rtm_table = RT_TABLE_LOCAL,
+                              .rtm_table = table,
                               .rtm_protocol = RTPROT_STATIC,
                               .rtm_scope = RT_SCOPE_HOST,
                               .rtm_type = RTN_LOCAL};
@@ -188,20 +190,43 @@ int steer_claim_addresses(bool ipv4)
     struct batch batch = {.ipv4 = ipv4};
 
     add_address(&batch);
-    add_route(&batch);
+    add_route(&batch, RT_TABLE_LOCAL);
     errno = -batch_send(&batch, NETLINK_ROUTE);
     if ((errno == EACCES || errno == EOPNOTSUPP) && !ipv4)
         return fail(EAFNOSUPPORT, "IPv6 is turned off");
     return errno && errno != EEXIST ? fail_errno("cannot add its route") : 0;
 }
 
+int steer_claim_arrivals(bool ipv4, const char *link)
+{
+    struct batch batch = {.ipv4 = ipv4};
+    struct fib_rule_hdr *rule =
+        batch_begin(&batch, RTM_NEWRULE, NLM_F_CREATE | NLM_F_ACK, sizeof(*rule));
+
+    *rule = (struct fib_rule_hdr){
+        .family = ipv4 ? AF_INET : AF_INET6, .table = ARRIVALS_TABLE, .action = FR_ACT_TO_TBL};
+    mnl_attr_put_strz(batch.last, FRA_IIFNAME, link);
+    add_route(&batch, ARRIVALS_TABLE);
+    errno = -batch_send(&batch, NETLINK_ROUTE);
+    return errno ? fail_errno("cannot route what arrives at the gateway") : 0;
+}
+
 int steer(bool ipv4, int sockets[STEER_SOCKETS])
+{
+    SCOPED_FD probe = socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (probe < 0)
+        return fail_errno("cannot make a socket inside it");
+    TRY(steer_claim_addresses(ipv4));
+    return steer_listen(ipv4, sockets);
+}
+
+int steer_listen(bool ipv4, int sockets[STEER_SOCKETS])
 {
     SCOPED_FD raw = socket(ipv4 ? AF_INET : AF_INET6, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 
     if (raw < 0)
         return fail_errno("cannot make a socket inside it");
-    TRY(steer_claim_addresses(ipv4));
     SCOPED_FD tcp = open_listener(ipv4, SOCK_STREAM);
     TRY(tcp);
     SCOPED_FD udp = open_listener(ipv4, SOCK_DGRAM);

@@ -24,3 +24,7 @@ int steer_claim_addresses(bool ipv4);
  * -EAFNOSUPPORT where the kernel has no IPv6.
  */
 int steer(bool ipv4, int sockets[STEER_SOCKETS]);
+
+/* For a pod's gateway, in two steps: only what arrives on `link` is local, and then the sockets. */
+int steer_claim_arrivals(bool ipv4, const char *link);
+int steer_listen(bool ipv4, int sockets[STEER_SOCKETS]);

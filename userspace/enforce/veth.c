@@ -6,11 +6,15 @@
 #include <linux/rtnetlink.h>
 #include <linux/veth.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "base/fd.h"
+#include "binding.h"
 #include "enforce/netlink.h"
 #include "enforce/steer.h"
+#include "enforce/tc.h"
 #include "synthetic.h"
 
 #define LINK_INDEX 2
@@ -21,10 +25,13 @@ struct end {
     const char *name;
     uint32_t place;
     uint8_t hardware[6];
+    int index, mtu;
 };
 
-static const struct end inner = {"eth0", BLY_SYNTHETIC_GUEST, {2, 0, 0, 0, 0, 2}};
-static const struct end outer = {VETH_OUTER, BLY_SYNTHETIC_GATEWAY, {2, 0, 0, 0, 0, 1}};
+static const struct end inner = {
+    "eth0", BLY_SYNTHETIC_GUEST, {2, 0, 0, 0, 0, 2}, LINK_INDEX, LINK_MTU};
+static const struct end outer = {
+    VETH_OUTER, BLY_SYNTHETIC_GATEWAY, {2, 0, 0, 0, 0, 1}, LINK_INDEX, LINK_MTU};
 
 int loopback_up(void)
 {
@@ -44,28 +51,28 @@ static int send_requests(const struct batch *batch, const char *what)
 
 static void describe_end(struct nlmsghdr *message, struct ifinfomsg *link, const struct end *end)
 {
-    link->ifi_index = LINK_INDEX;
+    link->ifi_index = end->index;
     mnl_attr_put_strz(message, IFLA_IFNAME, end->name);
     mnl_attr_put(message, IFLA_ADDRESS, sizeof(end->hardware), end->hardware);
-    mnl_attr_put_u32(message, IFLA_MTU, LINK_MTU);
+    mnl_attr_put_u32(message, IFLA_MTU, end->mtu);
     mnl_attr_put_u32(message, IFLA_NUM_TX_QUEUES, 1);
     mnl_attr_put_u32(message, IFLA_NUM_RX_QUEUES, 1);
 }
 
-static int make_pair(int outer_namespace)
+static int make_pair(const struct end *here, const struct end *there, int other_namespace)
 {
     struct batch batch = {0};
     struct ifinfomsg *link =
         batch_begin(&batch, RTM_NEWLINK, NLM_F_CREATE | NLM_F_ACK, sizeof(*link));
     struct nlmsghdr *message = batch.last;
 
-    describe_end(message, link, &inner);
+    describe_end(message, link, here);
     struct nlattr *info = mnl_attr_nest_start(message, IFLA_LINKINFO);
     mnl_attr_put_strz(message, IFLA_INFO_KIND, "veth");
     struct nlattr *data = mnl_attr_nest_start(message, IFLA_INFO_DATA);
     struct nlattr *peer = mnl_attr_nest_start(message, VETH_INFO_PEER);
-    describe_end(message, mnl_nlmsg_put_extra_header(message, sizeof(*link)), &outer);
-    mnl_attr_put_u32(message, IFLA_NET_NS_FD, outer_namespace);
+    describe_end(message, mnl_nlmsg_put_extra_header(message, sizeof(*link)), there);
+    mnl_attr_put_u32(message, IFLA_NET_NS_FD, other_namespace);
     mnl_attr_nest_end(message, peer);
     mnl_attr_nest_end(message, data);
     mnl_attr_nest_end(message, info);
@@ -74,14 +81,14 @@ static int make_pair(int outer_namespace)
 
 /* With no link-local address and no neighbour discovery, the kernel sends nothing of its own over
  * it. */
-static int bring_up(bool ipv6)
+static int bring_up(int index, bool ipv6)
 {
     struct batch batch = {0};
     struct ifinfomsg *link;
 
     if (ipv6) {
         link = batch_begin(&batch, RTM_NEWLINK, NLM_F_ACK, sizeof(*link));
-        link->ifi_index = LINK_INDEX;
+        link->ifi_index = index;
         struct nlattr *families = mnl_attr_nest_start(batch.last, IFLA_AF_SPEC);
         struct nlattr *family = mnl_attr_nest_start(batch.last, AF_INET6);
         mnl_attr_put_u8(batch.last, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
@@ -90,7 +97,7 @@ static int bring_up(bool ipv6)
     }
     link = batch_begin(&batch, RTM_NEWLINK, NLM_F_ACK, sizeof(*link));
     *link = (struct ifinfomsg){
-        .ifi_index = LINK_INDEX, .ifi_flags = IFF_UP | IFF_NOARP, .ifi_change = IFF_UP | IFF_NOARP};
+        .ifi_index = index, .ifi_flags = IFF_UP | IFF_NOARP, .ifi_change = IFF_UP | IFF_NOARP};
     return send_requests(&batch, "bring up the veth pair");
 }
 
@@ -164,7 +171,7 @@ static int set_up_end(int network_namespace, int (*address)(bool ipv4), bool ipv
 {
     if (setns(network_namespace, CLONE_NEWNET) < 0)
         return fail_errno("cannot enter a network namespace");
-    TRY(bring_up(ipv6));
+    TRY(bring_up(LINK_INDEX, ipv6));
     TRY(address(true));
     return ipv6 ? address(false) : 0;
 }
@@ -183,7 +190,59 @@ int veth_enter(void)
         (inside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno("cannot make a network namespace");
     TRY(loopback_up());
-    TRY(make_pair(outside));
+    TRY(make_pair(&inner, &outer, outside));
     TRY(set_up_end(outside, address_outer, ipv6));
     return set_up_end(inside, address_inner, ipv6);
+}
+
+void veth_leave_pod(void)
+{
+    struct batch batch = {0};
+    struct ifinfomsg *link = batch_begin(&batch, RTM_DELLINK, NLM_F_ACK, sizeof(*link));
+
+    link->ifi_index = BLY_GATEWAY_LINK;
+    batch_send(&batch, NETLINK_ROUTE);
+}
+
+struct joining {
+    struct end pods, gateways;
+    int gateway_namespace;
+    bool ipv6;
+};
+
+static int join_in_pod(void *context)
+{
+    const struct joining *joining = context;
+
+    /* The namespace of an earlier gateway may take a moment to go. */
+    veth_leave_pod();
+    TRY(make_pair(&joining->pods, &joining->gateways, joining->gateway_namespace));
+    return bring_up(BLY_GATEWAY_LINK, joining->ipv6);
+}
+
+int veth_join_pod(int pod_namespace, const uint8_t hardware[6], bool *ipv6)
+{
+    SCOPED_FD own = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    struct joining joining = {{"bailey0", 0, {2, 0, 0, 0, 0, 2}, BLY_GATEWAY_LINK, LINK_MTU},
+                              outer,
+                              own,
+                              access("/proc/thread-self/net/if_inet6", F_OK) == 0};
+
+    memcpy(joining.gateways.hardware, hardware, sizeof(joining.gateways.hardware));
+    TRY(loopback_up());
+    TRY(in_network(pod_namespace, join_in_pod, &joining));
+    TRY(bring_up(LINK_INDEX, joining.ipv6));
+    *ipv6 = false;
+    for (int ipv4 = 1; ipv4 >= !joining.ipv6; ipv4--) {
+        struct batch batch = {.ipv4 = ipv4};
+
+        add_route(&batch, RT_TABLE_MAIN, ipv4 ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE);
+        int result =
+            send_requests(&batch, "route to the pod") ?: steer_claim_arrivals(ipv4, VETH_OUTER);
+        /* IPv6 may be turned off for new namespaces. */
+        if (ipv4)
+            TRY(result);
+        *ipv6 = !ipv4 && result == 0;
+    }
+    return 0;
 }

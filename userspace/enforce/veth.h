@@ -5,10 +5,21 @@
  */
 #pragma once
 
+#include "base/macros.h"
+
 #define VETH_OUTER "gate"
 
 /* Moves the calling process from the sandbox's network namespace into the new one. */
 int veth_enter(void);
+
+/*
+ * The wire from a pod to this thread's namespace, a new one that is to hold the gateway's sockets.
+ * Given the address of the pod's own link, neither end needs to know the other's neighbours.
+ */
+int veth_join_pod(int pod_namespace, const uint8_t hardware[6], bool *ipv6);
+
+/* In the pod's namespace: removes that wire, if it is there. */
+void veth_leave_pod(void);
 
 /* In this process's own network namespace. */
 int loopback_up(void);

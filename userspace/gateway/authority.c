@@ -2,12 +2,14 @@
 
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "gateway/tls.h"
 
 #define DAY (24L * 60 * 60)
 #define VALID_DAYS 365
+#define KEPT_DAYS 3650
 #define LEAVES_KEPT 32
 
 struct authority {
@@ -123,7 +125,7 @@ static int choose_protocol(SSL *tls, const uint8_t **out, uint8_t *size, const u
                : SSL_TLSEXT_ERR_NOACK;
 }
 
-static int make_root(struct authority *authority, const char *sandbox)
+static int make_root(struct authority *authority, const char *sandbox, long days)
 {
     static const struct extension extensions[] = {
         {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
@@ -135,19 +137,43 @@ static int make_root(struct authority *authority, const char *sandbox)
 
     snprintf(subject, sizeof(subject), "bailey sandbox %s", sandbox);
     TLS_TRY(authority->key = EVP_EC_gen("P-256"));
-    TLS_TRY(authority->leaf_key = EVP_EC_gen("P-256"));
     TLS_TRY(authority->certificate = X509_new());
     TRY(fill_in(authority->certificate, authority->certificate, subject, authority->key));
+    TLS_TRY(X509_gmtime_adj(X509_getm_notAfter(authority->certificate), days * DAY));
     return sign(authority, authority->certificate, extensions);
 }
 
-int authority_new(struct arena *arena, const char *sandbox, struct authority **out,
+static void free_stream(BIO **stream)
+{
+    BIO_free(*stream);
+}
+
+/* A file that is not whole was being written, so no pod has been given its certificate. */
+static int keep_root(struct authority *authority, const char *sandbox, int file)
+{
+    SCOPED(free_stream) BIO *stream = BIO_new_fd(file, BIO_NOCLOSE);
+
+    TLS_TRY(stream);
+    authority->key = d2i_PrivateKey_bio(stream, NULL);
+    if (authority->key && (authority->certificate = d2i_X509_bio(stream, NULL)))
+        return 0;
+    EVP_PKEY_free(TAKE(authority->key));
+    ERR_clear_error();
+    TRY(make_root(authority, sandbox, KEPT_DAYS));
+    if (lseek(file, 0, SEEK_SET) < 0 || i2d_PrivateKey_bio(stream, authority->key) != 1 ||
+        i2d_X509_bio(stream, authority->certificate) != 1)
+        return fail_errno("cannot save the pod's CA");
+    return 0;
+}
+
+int authority_new(struct arena *arena, const char *sandbox, int file, struct authority **out,
                   struct blob *certificate)
 {
     struct authority *authority = arena_alloc(arena, 1, sizeof(*authority));
 
     NEED(authority);
-    TRY(make_root(authority, sandbox));
+    TLS_TRY(authority->leaf_key = EVP_EC_gen("P-256"));
+    TRY(file < 0 ? make_root(authority, sandbox, VALID_DAYS) : keep_root(authority, sandbox, file));
     TRY(tls_context_new(TLS_server_method(), &authority->context));
     /* A resumed session would carry its name with it, past the check. */
     SSL_CTX_set_options(authority->context, SSL_OP_NO_TICKET);

@@ -1,4 +1,4 @@
-/* The CA of one sandbox. Its key is made in this process and never leaves it. */
+/* The CA of one sandbox or pod. Its key is made here, and only a pod's is kept anywhere else. */
 #pragma once
 
 #include <openssl/ssl.h>
@@ -7,8 +7,9 @@
 
 struct authority;
 
-/* `certificate` gets the CA's certificate, in DER. */
-int authority_new(struct arena *arena, const char *sandbox, struct authority **out,
+/* `certificate` gets the CA's, in DER. Unless `file` is -1, the CA is read from it or saved there.
+ */
+int authority_new(struct arena *arena, const char *sandbox, int file, struct authority **out,
                   struct blob *certificate);
 
 /* Starts to serve TLS as `name`, which must outlast it, and as no other. Null on failure. */

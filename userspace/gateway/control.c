@@ -64,7 +64,8 @@ static int set_up_trust(struct gateway *gateway, const struct parcel *request)
     if (result < 0 || (result = trust_read(&gateway->arena, gateway->trust, pem)) < 0)
         return fail_within(result, "%s", json_member(request->json, "store"));
     if (sandbox)
-        TRY(authority_new(&gateway->arena, sandbox, &gateway->authority, &certificate));
+        TRY(authority_new(&gateway->arena, sandbox, gateway->authority_file, &gateway->authority,
+                          &certificate));
     if (request->fd_count <= START_JAVA)
         return 0;
     TRY(trust_write_pem(gateway->trust, certificate, request->fds[START_PEM]));
@@ -82,6 +83,13 @@ static int set_up_proxy(struct gateway *gateway, const json_t *json)
     return proxy->is_address ? resolver_fix(gateway, &proxy->host, &proxy->address, 1) : 0;
 }
 
+static int serve_pod(struct gateway *gateway, struct parcel *request)
+{
+    gateway->names_file = fd_take(&request->fds[0]);
+    gateway->authority_file = fd_take(&request->fds[1]);
+    return copy_member(&gateway->arena, request->json, "cluster", &gateway->cluster);
+}
+
 static int start(struct gateway *gateway, struct parcel *request)
 {
     const json_t *json = request->json;
@@ -91,10 +99,10 @@ static int start(struct gateway *gateway, struct parcel *request)
     TRY(resolver_open(gateway));
     TRY(set_up_proxy(gateway, json));
     TRY(set_up_trust(gateway, request));
+    fd_close(&gateway->authority_file);
     TRY(read_secrets(gateway, json_object_get(json, "secrets")));
     TRY(copy_member(&gateway->arena, json, "upload_rule", &gateway->upload_rule));
     gateway->upload_left = json_integer_value(json_object_get(json, "upload"));
-    gateway->audits = json_is_true(json_object_get(json, "audits"));
     return confine();
 }
 
@@ -115,6 +123,7 @@ static int set_rules(struct gateway *gateway, struct parcel *request)
     struct arena old = gateway->rules_arena;
     gateway->rules_arena = arena;
     gateway->egress = egress;
+    gateway->audits = json_is_true(json_object_get(request->json, "audits"));
     arena = old;
     wires_review(gateway);
     return 0;
@@ -163,12 +172,13 @@ static int dispatch(struct gateway *gateway, struct parcel *request)
     } requests[] = {
         {"start", 1, start},          {"rules", 1, set_rules}, {"secrets", 1, take_secrets},
         {"listen", 3, listen_inside}, {"publish", 1, publish}, {"flush", 0, flush},
+        {"pod", 2, serve_pod},
     };
     const char *op = json_member(request->json, "op");
 
     ARRAY_EACH (known, requests)
         if (op && text_is(op, known->op) && request->fd_count >= known->fds &&
-            (known->serve == start) == !gateway->reporter)
+            (known->serve == start || known->serve == serve_pod) == !gateway->reporter)
             return known->serve(gateway, request);
     return fail(EBADMSG, "the gateway does not know that request");
 }

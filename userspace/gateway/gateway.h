@@ -45,6 +45,10 @@ struct gateway {
     struct egress egress;
     bool audits;
 
+    /* Only a pod's gateway has these. The files let the next one carry on where it ended. */
+    const char *cluster; /* the domain of the cluster's own names */
+    int names_file, authority_file;
+
     uint64_t bytes_out;
     uint64_t upload_left;
     const char *upload_rule; /* null without a budget */

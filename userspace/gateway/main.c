@@ -87,7 +87,8 @@ static int serve(struct gateway *gateway)
 
 int main(void)
 {
-    static struct gateway gateway = {.spare_pipe = {-1, -1}, .spare_fd = -1};
+    static struct gateway gateway = {
+        .spare_pipe = {-1, -1}, .spare_fd = -1, .names_file = -1, .authority_file = -1};
 
     if (prepare_process() < 0 || serve(&gateway) < 0) {
         say("gateway: %s", error_message());

@@ -14,6 +14,7 @@ struct answer {
     const char *error; /* why there are none */
     time_t expires;    /* on the monotonic clock */
     bool pending, fixed;
+    bool missing; /* the name servers say that it has none */
     LIST_HEAD(, waiter) waiters;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "gateway/audit.h"
+#include "gateway/cluster.h"
 #include "gateway/secret.h"
 #include "gateway/upstream.h"
 #include "policy/url_path.h"
@@ -93,6 +94,9 @@ static int read_request(struct exchange *exchange, const struct origin_server *d
     TRY(dialled->route.name ? read_direct(request, dialled, url) : read_forwarded(request, url));
     if (!is_target(request->target))
         return fail(EINVAL, "the request's target is malformed");
+    if (dialled->route.name &&
+        cluster_means(exchange->gateway, url->name, dialled->route.name->text))
+        snprintf(url->name, sizeof(url->name), "%s", dialled->route.name->text);
     return describe(exchange, url);
 }
 

@@ -105,6 +105,7 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
     if (info)
         ares_freeaddrinfo(info);
     answer->error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
+    answer->missing = status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND;
     answer->expires = now() + MAX(seconds, CACHE_SECONDS_MIN);
     answer->pending = false;
     while (!LIST_EMPTY(&answer->waiters)) {

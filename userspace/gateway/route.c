@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "gateway/audit.h"
+#include "gateway/cluster.h"
 #include "policy/address.h"
 #include "synthetic.h"
 
@@ -59,7 +60,8 @@ struct ruling route_decide_resolved(struct gateway *gateway, const struct name *
                                     const struct bly_destination *to, const char *target)
 {
     return audit_ruling(
-        gateway, egress_decide_resolved(&gateway->egress, name->text, to),
+        gateway,
+        egress_decide_resolved(&gateway->egress, name->text, cluster_has(gateway, name->text), to),
         (struct subject){name->text, &to->address, EVENT_CONNECT, "connect", target});
 }
 

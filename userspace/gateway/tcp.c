@@ -21,7 +21,7 @@ static void dispatch(struct wire *client, const struct bly_destination *dialled)
 {
     struct gateway *gateway = client->gateway;
     struct route route = route_from(gateway, dialled);
-    bool dns = is_service(dialled, BLY_SYNTHETIC_GATEWAY, DNS_PORT);
+    bool dns = dns_is_ours(gateway, dialled);
     bool forwarder = is_service(dialled, BLY_SYNTHETIC_FORWARDER, HOST_FORWARDER_PORT);
     struct ruling ruling =
         dns || forwarder ? (struct ruling){.allowed = true} : route_admit(gateway, &route);

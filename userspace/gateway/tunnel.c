@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "gateway/client.h"
+#include "gateway/cluster.h"
 #include "gateway/dial.h"
 #include "gateway/sniff.h"
 #include "gateway/upstream.h"
@@ -178,7 +179,8 @@ static bool check_client(struct tunnel *tunnel)
     }
     if (sniffed == SNIFF_MALFORMED || (sniffed == SNIFF_PARTIAL_TLS && client->ended)) {
         refuse(tunnel, "", "the client's first message is malformed or too long");
-    } else if (sniffed == SNIFF_TLS && !text_is(name, tunnel->route.name->text)) {
+    } else if (sniffed == SNIFF_TLS &&
+               !cluster_means(client->gateway, name, tunnel->route.name->text)) {
         refuse(tunnel, *name ? name : "no name", "the TLS handshake asks for ");
     } else if (sniffed == SNIFF_TLS || sniffed == SNIFF_OTHER || client->ended) {
         evbuffer_drain(client->in, tunnel->sent_early);

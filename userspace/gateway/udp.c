@@ -1,8 +1,11 @@
 #include "gateway/udp.h"
 
+#include <sys/param.h>
+
 #include "gateway/dial.h"
 #include "gateway/dns.h"
 #include "gateway/packet.h"
+#include "gateway/resolver.h"
 #include "policy/endpoint.h"
 #include "synthetic.h"
 
@@ -12,6 +15,7 @@
 struct listener {
     struct gateway *gateway;
     int raw_fd;
+    size_t lookups;
     LIST_HEAD(, udp_flow) flows;
 };
 
@@ -139,18 +143,64 @@ static bool is_same(const struct bly_destination *one, const struct bly_destinat
     return one->port == other->port && memcmp(one->address.byte, other->address.byte, 16) == 0;
 }
 
-static void deliver(struct listener *listener, const struct datagram *ends, struct blob payload)
+static void answer(const struct listener *listener, const struct datagram *ends, struct blob query)
 {
     uint8_t reply[DNS_REPLY_MAX];
+    size_t size = dns_answer(listener->gateway, (const uint8_t *)query.data, query.size, reply);
+
+    if (size > 0)
+        send_back(listener, ends, &(struct blob){(const char *)reply, size});
+}
+
+/* A query that waits for its name to be resolved. */
+struct lookup {
+    struct listener *listener;
+    struct datagram ends;
+    struct waiter waiter;
+    waker *sleeper;
+    size_t size;
+    char query[DNS_REPLY_MAX];
+};
+
+static void on_resolved(evutil_socket_t fd, short what, void *context)
+{
+    struct lookup *lookup = context;
+
+    (void)fd, (void)what;
+    answer(lookup->listener, &lookup->ends, (struct blob){lookup->query, lookup->size});
+    lookup->listener->lookups--;
+    event_free(lookup->sleeper);
+    free(lookup);
+}
+
+/* One that cannot wait is answered from what is known now. */
+static void look_up(struct listener *listener, const struct datagram *ends, struct blob query)
+{
+    struct gateway *gateway = listener->gateway;
+    struct name *name = dns_awaits(gateway, (const uint8_t *)query.data, query.size);
+    struct lookup *lookup =
+        name && listener->lookups < GATEWAY_CLIENTS_MAX ? calloc(1, sizeof(*lookup)) : NULL;
+
+    if (!lookup || !(lookup->sleeper = evtimer_new(gateway->loop, on_resolved, lookup))) {
+        free(lookup);
+        answer(listener, ends, query);
+        return;
+    }
+    lookup->listener = listener;
+    lookup->ends = *ends;
+    lookup->size = MIN(query.size, sizeof(lookup->query));
+    memcpy(lookup->query, query.data, lookup->size);
+    listener->lookups++;
+    if (resolver_ask(gateway, name, &lookup->waiter, lookup->sleeper) < 0)
+        wake(lookup->sleeper);
+}
+
+static void deliver(struct listener *listener, const struct datagram *ends, struct blob payload)
+{
     struct udp_flow *flow;
 
-    if (bly_synthetic_place(&ends->server.address) == BLY_SYNTHETIC_GATEWAY &&
-        ends->server.port == DNS_PORT) {
-        size_t size =
-            dns_answer(listener->gateway, (const uint8_t *)payload.data, payload.size, reply);
-
-        if (size > 0)
-            send_back(listener, ends, &(struct blob){(const char *)reply, size});
+    if (dns_is_ours(listener->gateway, &ends->server)) {
+        look_up(listener, ends, payload);
         return;
     }
     LIST_FOREACH(flow, &listener->flows, link)
@@ -186,9 +236,9 @@ static bool receive(struct listener *listener, int fd)
     memcpy(&server, CMSG_DATA(&control.header), sizeof(server));
     struct datagram ends = {endpoint_destination(&client, BLY_UDP),
                             endpoint_destination(&server, BLY_UDP)};
-    /* A reply to any other address would be steered back to us, and could go round for ever. */
+    /* Outside a pod, a reply to any other address would be steered back to us, for ever. */
     if (message.msg_controllen > 0 &&
-        (bly_is_loopback(&ends.client.address) ||
+        (listener->gateway->cluster || bly_is_loopback(&ends.client.address) ||
          bly_synthetic_place(&ends.client.address) == BLY_SYNTHETIC_GUEST))
         deliver(listener, &ends, (struct blob){data, got});
     return true;

@@ -6,6 +6,9 @@
 
 #define CONTAINER_JSON_MAX (16 << 20)
 
+/* Where a pod's containers find the CA stores of its gateway. */
+#define POD_TRUST_FOLDER "/etc/bailey/trust"
+
 struct container {
     /* From the runtime's state. */
     const char *id, *bundle;
@@ -23,6 +26,10 @@ struct container {
     bool own_stack;        /* it writes frames, as it does unless --network says otherwise */
     bool own_raw_sockets;  /* which it has only with --net-raw */
     const char *open_link; /* why its links cannot all have tc programs, or null */
+    /* From the node agent. */
+    bool in_pod;
+    const char *no_gateway; /* in a pod, why it can have none, or null */
+    bool lenient;           /* it runs whatever the plan says, so what cannot be held is left out */
 };
 
 /* container_oci.c: each fills in its part of `container`. */
@@ -40,6 +47,12 @@ bool container_needs_tc(const struct container *container, const struct host *ho
 /* Fails, with the remedy, if the policy cannot be held. Adds derived rules to `policy`. */
 int container_plan(struct policy *policy, const struct container *container,
                    const struct host *host, struct container_plan *out);
+
+/* Whether it has a capability with which it could go round the policy. */
+bool container_is_privileged(const struct policy *policy, const struct container *container);
+
+/* Whether the policy has a name, a secret or a method rule. */
+bool container_needs_gateway(const struct policy *policy);
 
 /* Whether only listed programs, and perhaps the system's, may run. */
 static inline bool container_lists_programs(const struct policy *policy)

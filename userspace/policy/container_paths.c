@@ -35,6 +35,7 @@ static const struct {
     {"/etc/hostname", false},
     {"/etc/resolv.conf", false},
     {"/etc/nsswitch.conf", false},
+    {POD_TRUST_FOLDER, false},
 };
 
 static bool lists_writes(const struct policy *policy)

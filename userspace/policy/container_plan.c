@@ -52,7 +52,7 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
     case SETTING_TIMEOUT:
         return "a hook sets no limits; give them to the container engine, " USE_RUN;
     case SETTING_UPLOAD:
-        return "an upload limit needs the gateway, which a hook lacks; remove it, " USE_RUN;
+        return "a container's uploads are not counted; remove it, " USE_RUN;
     default:
         return NULL;
     }
@@ -71,13 +71,34 @@ static int refuse_what_needs_a_launcher(struct plan *plan)
     VEC_EACH (variable, &policy->variables)
         TRY(refuse(plan, variable->origin, "env",
                    "a hook cannot set variables; give them to the container engine, " USE_RUN));
+    return 0;
+}
+
+bool container_needs_gateway(const struct policy *policy)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule_is_net(rule->kind) && host_rule_is(rule->text))
+            return true;
+    return policy->secrets.count > 0;
+}
+
+static int hold_names(struct plan *plan, const struct container *container)
+{
+    const struct policy *policy = plan->policy;
+    const char *cause = container->in_pod ? container->no_gateway : "which a hook lacks";
+    const char *other_way = container->in_pod ? "" : ", " USE_RUN;
+
+    if (!cause)
+        return 0;
     VEC_EACH (secret, &policy->secrets)
         TRY(refuse(plan, secret->origin, "secrets",
-                   "secrets need the gateway, which a hook lacks; remove it, " USE_RUN));
+                   arena_printf(plan->arena, "secrets need the gateway, %s; remove it%s", cause,
+                                other_way)));
     VEC_EACH (rule, &policy->rules)
         if (rule_is_net(rule->kind) && host_rule_is(rule->text))
             TRY(refuse(plan, rule->origin, rule_kind_key(rule->kind),
-                       "names need the gateway, which a hook lacks; list addresses, " USE_RUN));
+                       arena_printf(plan->arena, "names need the gateway, %s; list addresses%s",
+                                    cause, other_way)));
     return 0;
 }
 
@@ -114,6 +135,15 @@ static int hold_files(struct plan *plan, const struct container *container)
                         ? "CAP_SYS_ADMIN, CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_PTRACE or CAP_BPF "
                           "can go round file and exec rules; drop them"
                         : NULL);
+}
+
+bool container_is_privileged(const struct policy *policy, const struct container *container)
+{
+    uint64_t ways_round = OVER_KERNEL | CAPABILITY(CAP_NET_ADMIN);
+
+    if (policy->sections & (SECTION_FILES | SECTION_EXEC))
+        ways_round |= CAPABILITY(CAP_SYS_PTRACE);
+    return !container->own_kernel && (container->capabilities & ways_round);
 }
 
 bool container_needs_tc(const struct container *container, const struct host *host)
@@ -170,6 +200,7 @@ static int hold_all(struct plan *plan, const struct container *container)
     const struct policy *policy = plan->policy;
 
     TRY(refuse_what_needs_a_launcher(plan));
+    TRY(hold_names(plan, container));
     TRY(hold_network(plan, container));
     if (policy->sections & (SECTION_FILES | SECTION_EXEC))
         TRY(hold_files(plan, container));
@@ -180,11 +211,13 @@ static int hold_all(struct plan *plan, const struct container *container)
         "audit mode lets through what the rules refuse; the metadata block still holds");
 }
 
-static uint32_t choose_flags(const struct policy *policy, const struct container *container)
+static uint32_t choose_flags(const struct policy *policy, const struct container *container,
+                             const struct host *host)
 {
     uint32_t flags = BLY_BIND_CONTAINER;
 
-    if (policy->sections & (SECTION_FILES | SECTION_EXEC))
+    if ((policy->sections & (SECTION_FILES | SECTION_EXEC)) && host->bpf_lsm &&
+        !container->own_kernel && !container->host_mounts)
         flags |= BLY_BIND_FILES | BLY_BIND_FROM_EXEC;
     if (!container_lists_programs(policy) || policy_value(policy, SETTING_EXEC_WRITABLE))
         flags |= BLY_BIND_MEMORY_FILES_RUN;
@@ -199,10 +232,11 @@ int container_plan(struct policy *policy, const struct container *container,
                    const struct host *host, struct container_plan *out)
 {
     struct plan plan = {.arena = policy->arena, .policy = policy, .host = host};
-    uint32_t flags = choose_flags(policy, container);
+    uint32_t flags = choose_flags(policy, container, host);
 
     TRY(hold_all(&plan, container));
-    TRY(plan_accept(&plan));
+    if (!container->lenient)
+        TRY(plan_accept(&plan));
     if (flags & BLY_BIND_FILES)
         TRY(container_resolve(policy, container, &plan.resolved.paths));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));

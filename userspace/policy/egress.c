@@ -281,7 +281,7 @@ static bool is_public(const union bly_address *address)
     return high >> 61 == 1 && high >> 32 != 0x20010000; /* global unicast, but not Teredo */
 }
 
-struct ruling egress_decide_resolved(const struct egress *egress, const char *name,
+struct ruling egress_decide_resolved(const struct egress *egress, const char *name, bool of_cluster,
                                      const struct bly_destination *to)
 {
     struct bly_verdict verdict = bly_decide_net(&egress->table, to);
@@ -291,5 +291,7 @@ struct ruling egress_decide_resolved(const struct egress *egress, const char *na
     if (is_public(&to->address) ||
         (text_is(name, HOST_LOOPBACK_NAME) && bly_is_loopback(&to->address)))
         return (struct ruling){.allowed = true, .rule = "public-address"};
+    if (of_cluster && !bly_is_loopback(&to->address) && !bly_is_link_local(&to->address))
+        return (struct ruling){.allowed = true, .rule = "cluster-name"};
     return denied_by("private-address", NULL);
 }

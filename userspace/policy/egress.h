@@ -68,5 +68,5 @@ bool egress_sends_secret(const struct egress_rule *rule, const struct egress_req
 
 /* An address that the sandbox gave, and one that an allowed name resolved to. */
 struct ruling egress_decide_address(const struct egress *egress, const struct bly_destination *to);
-struct ruling egress_decide_resolved(const struct egress *egress, const char *name,
+struct ruling egress_decide_resolved(const struct egress *egress, const char *name, bool of_cluster,
                                      const struct bly_destination *to);

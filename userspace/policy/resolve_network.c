@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "policy/network_variables.h"
 #include "policy/resolver.h"
 #include "policy/secret_source.h"
 
@@ -64,18 +65,13 @@ static int set(struct resolver *resolver, const char *name, const char *prefix, 
 
 static int add_trust(struct resolver *resolver)
 {
-    static const char *const variables[] = {
-        "SSL_CERT_FILE",      "CURL_CA_BUNDLE",    "GIT_SSL_CAINFO",
-        "REQUESTS_CA_BUNDLE", "PIP_CERT",          "NODE_EXTRA_CA_CERTS",
-        "AWS_CA_BUNDLE",      "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    };
     struct network_files *files = &resolver->out.network;
 
     TRY(place_store(resolver, pem_stores, "/etc/bailey/ca-certificates.crt", &files->pem_store));
     TRY(place_store(resolver, java_stores, "/etc/bailey/cacerts", &files->java_store));
-    ARRAY_EACH (name, variables)
+    ARRAY_EACH (name, trust_variables)
         TRY(set(resolver, *name, "", files->pem_store));
-    return set(resolver, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=", files->java_store);
+    return set(resolver, JAVA_VARIABLE, JAVA_STORE_OPTION, files->java_store);
 }
 
 /* Even where a grant covers the file that holds a secret, the sandbox must not read it. */
@@ -127,22 +123,13 @@ static int add_secret(struct resolver *resolver, const struct secret_rule *secre
     return set(resolver, secret->name, "", placeholder);
 }
 
-static const char *either_variable(const char *upper, const char *lower)
-{
-    const char *value = getenv(lower);
-
-    value = value && *value ? value : getenv(upper);
-    return value && *value ? value : NULL;
-}
-
 int resolve_network(struct resolver *resolver, const struct request *request)
 {
     const char *own_store = getenv("SSL_CERT_FILE");
     struct network_files *files = &resolver->out.network;
 
     TRY(add_file(resolver, "baseline:etc", "/etc/resolv.conf", RESOLV_CONF));
-    files->proxy = either_variable("HTTPS_PROXY", "https_proxy");
-    files->no_proxy = either_variable("NO_PROXY", "no_proxy");
+    network_find_proxy(files);
     VEC_EACH (secret, &resolver->policy->secrets)
         TRY(add_secret(resolver, secret));
     if (!policy_needs_gateway(resolver->policy))

@@ -99,7 +99,7 @@ int container_bind(struct machine *machine, struct policy *policy, struct contai
 }
 
 /* Not the cgroup's removal: crun waits for a hook's children before it does that. */
-static bool has_ended(const struct bound_container *bound)
+bool container_has_ended(const struct bound_container *bound)
 {
     char text[128] = "";
 
@@ -124,7 +124,7 @@ static int tend_locked(struct bound_container *bound, uint64_t *lost)
         *lost = bound->events.lost;
         return let_go(bound);
     }
-    bool gone = has_ended(bound);
+    bool gone = container_has_ended(bound);
     if (kernel_events_read(&bound->events) || !gone)
         return 1;
     *lost = bound->events.lost + binding_lost_events(&bound->binding);

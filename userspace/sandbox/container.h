@@ -18,6 +18,13 @@ int container_inspect(struct arena *arena, const struct hierarchy *hierarchy,
                       struct container *container, struct container_handles *handles);
 void container_handles_close(struct container_handles *handles);
 
+/* Parts of that. `process` is its open folder in /proc. */
+int container_find_gvisor(struct arena *arena, int process, struct container *container);
+
+/* What follows `start` on the line that begins so, in one of a process's files. */
+int process_field(struct arena *arena, int process, const char *file, const char *start,
+                  const char **out);
+
 /* It must stay where it is while it is bound. */
 struct bound_container {
     struct machine *machine;
@@ -40,3 +47,6 @@ int container_bind(struct machine *machine, struct policy *policy, struct contai
  * process has ended it releases the binding, sets *lost, and returns 0; until then, 1.
  */
 int container_tend(struct bound_container *bound, uint64_t *lost);
+
+/* Whether its last process has ended. */
+bool container_has_ended(const struct bound_container *bound);

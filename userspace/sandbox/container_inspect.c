@@ -19,9 +19,8 @@ static int read_whole(struct arena *arena, int folder, const char *path, struct 
     return fd_read_all(arena, fd, CONTAINER_JSON_MAX, out);
 }
 
-/* What follows `start` on the line that begins so, in a file of /proc. */
-static int read_field(struct arena *arena, int process, const char *file, const char *start,
-                      const char **out)
+int process_field(struct arena *arena, int process, const char *file, const char *start,
+                  const char **out)
 {
     struct blob text = {0};
     int result = read_whole(arena, process, file, &text);
@@ -41,8 +40,8 @@ static int open_cgroup(struct arena *arena, const char *mount, int process, int 
     const char *path, *own;
     size_t levels = 0;
 
-    TRY(read_field(arena, process, "cgroup", "0::", &path));
-    TRY(read_field(arena, AT_FDCWD, "/proc/self/cgroup", "0::", &own));
+    TRY(process_field(arena, process, "cgroup", "0::", &path));
+    TRY(process_field(arena, AT_FDCWD, "/proc/self/cgroup", "0::", &own));
     if (path_within(own, path))
         return fail(ENOTSUP, "it shares the cgroup %s with its runtime; " OWN_CGROUP_REMEDY, path);
     if (path_within(path, "/.."))
@@ -100,7 +99,7 @@ static int find_root(struct arena *arena, struct container *container)
 }
 
 /* Under runsc the process is gVisor's kernel, and its arguments say how it is set up. */
-static int find_gvisor(struct arena *arena, int process, struct container *container)
+int container_find_gvisor(struct arena *arena, int process, struct container *container)
 {
     struct blob words = {"", 0};
 
@@ -125,7 +124,7 @@ int container_inspect(struct arena *arena, const struct hierarchy *hierarchy,
     if (process < 0)
         return fail_errno("cannot find its process %d", container->pid);
     TRY(read_config(arena, container));
-    TRY(find_gvisor(arena, process, container));
+    TRY(container_find_gvisor(arena, process, container));
     if (!hierarchy->mount)
         return fail(ENOTSUP, "there is no cgroup v2 hierarchy; mount one at /sys/fs/cgroup");
     TRY(open_cgroup(arena, hierarchy->mount, process, &handles->cgroup));

@@ -13,9 +13,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-
-/* No account has it, so nothing else on the host may signal or trace a gateway. */
-#define CONFINED_ID 2147483000
+#include "binding.h"
 
 #define PROGRAM_BYTES_MAX (256 << 20)
 
@@ -38,6 +36,14 @@ void helper_note(const char *name, struct stat *out)
 
     if (fd < 0 || fstat(fd, out) < 0)
         *out = (struct stat){0};
+}
+
+int helper_load(const char *name, struct arena *arena, struct blob *out)
+{
+    SCOPED_FD fd = open_program(name, O_RDONLY);
+
+    TRY(fd);
+    return fd_read_all(arena, fd, PROGRAM_BYTES_MAX, out);
 }
 
 static bool is_unchanged(int fd, const struct stat *noted)
@@ -133,7 +139,7 @@ int helper_drop_privilege(enum helper_role role, const struct caller *caller)
             return fail_errno("cannot set the environment");
         TRY(become(caller->uid, caller->gid, caller->name));
     } else if (caller->privileged) {
-        TRY(become(CONFINED_ID, CONFINED_ID, NULL));
+        TRY(become(BLY_GATEWAY_USER, BLY_GATEWAY_USER, NULL));
     }
     return syscall(SYS_capset, &header, none) < 0 ? fail_errno("cannot drop capabilities") : 0;
 }

@@ -27,6 +27,9 @@ void helper_note(const char *name, struct stat *out);
 int helper_start(const char *name, const struct stat *noted, enum helper_role role,
                  const struct caller *caller, struct helper *out);
 
+/* Reads that program. */
+int helper_load(const char *name, struct arena *arena, struct blob *out);
+
 /* Forks. The child gets 0, has only its socket, as standard input, and the `kept` descriptors. */
 pid_t helper_fork(const int *kept, size_t kept_count, struct helper *out);
 

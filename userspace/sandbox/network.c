@@ -77,13 +77,13 @@ static json_t *describe_start(const struct network *network)
     const struct plan *plan = network->plan;
     const struct setting *upload = &plan->policy->settings[SETTING_UPLOAD];
 
-    return json_pack(
-        "{ss sb ss* so* ss* ss* so so* sI}", "op", "start", "audits", policy_audits(plan->policy),
-        "authority", egress_opens_tls(&plan->egress) ? network->sandbox : NULL, "store",
-        json_text(plan->resolved.network.host_store), "proxy", plan->resolved.network.proxy,
-        "no_proxy", plan->resolved.network.no_proxy, "secrets", describe_secrets(plan),
-        "upload_rule", upload->text ? json_text(upload->origin.label) : NULL, "upload",
-        (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX));
+    return json_pack("{ss ss* so* ss* ss* so so* sI}", "op", "start", "authority",
+                     egress_opens_tls(&plan->egress) ? network->sandbox : NULL, "store",
+                     json_text(plan->resolved.network.host_store), "proxy",
+                     plan->resolved.network.proxy, "no_proxy", plan->resolved.network.no_proxy,
+                     "secrets", describe_secrets(plan), "upload_rule",
+                     upload->text ? json_text(upload->origin.label) : NULL, "upload",
+                     (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX));
 }
 
 static int open_store(const struct plan *plan)
@@ -140,6 +140,9 @@ int network_start(struct network *network, struct plan *plan)
     TRY(helper_start(GATEWAY_PROGRAM, network->deferred ? &network->program : NULL, HELPER_CONFINED,
                      plan->caller, &network->gateway));
     set_patience(network, GATEWAY_PATIENCE_SECONDS);
+    if (network->cluster)
+        TRY(ask(network, json_pack("{ss ss}", "op", "pod", "cluster", network->cluster),
+                network->pod_files, COUNT(network->pod_files)));
     if (plan->resolved.network.host_store)
         return start_with_trust(network, events);
     return ask(network, describe_start(network), &events, 1);
@@ -161,6 +164,11 @@ int network_attach(struct network *network, pid_t process)
         return fail_errno("cannot open the sandbox's network namespace");
     return porter_start(inside, network->gateway.socket, network->inlet,
                         &network->plan->policy->published, network->plan->caller, &network->porter);
+}
+
+int network_listen(struct network *network, const int sockets[STEER_SOCKETS])
+{
+    return ask(network, json_pack("{ss}", "op", "listen"), sockets, STEER_SOCKETS);
 }
 
 static int send_sources(struct network *network, int to_gateway)
@@ -204,7 +212,10 @@ int network_set_rules(struct network *network, const struct egress *egress)
     if (network->gateway.socket < 0)
         return fail(ENETDOWN, "the gateway has ended, so this sandbox has no network");
     TRY(egress_pack(egress, &packed, &table));
-    return ask(network, json_pack("{ss so}", "op", "rules", "egress", packed), &table, 1);
+    return ask(network,
+               json_pack("{ss so sb}", "op", "rules", "egress", packed, "audits",
+                         policy_audits(network->plan->policy)),
+               &table, 1);
 }
 
 /* False once the gateway has gone, or has written what no sound gateway would. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/event.h"
+#include "enforce/steer.h"
 #include "policy/plan.h"
 #include "sandbox/helper.h"
 
@@ -14,6 +15,9 @@ struct network {
     bool deferred;       /* a command may have run before the gateway starts */
     struct stat program; /* the gateway's, from before that */
     bool started;        /* a gateway is started only once: its budget and its CA die with it */
+
+    const char *cluster; /* for a pod, the cluster's domain */
+    int pod_files[2];    /* and those of its names and its CA; borrowed */
 
     int events; /* the gateway's; poll it, and call network_relay() */
     char *unread;
@@ -32,6 +36,9 @@ void network_defer(struct network *network);
 
 /* Steers the traffic of the network namespace that `process` is in to the gateway. */
 int network_attach(struct network *network, pid_t process);
+
+/* Instead of that, for a pod: lends the gateway its sockets for one address family. */
+int network_listen(struct network *network, const int sockets[STEER_SOCKETS]);
 
 /* Has the secrets fetched, and delivered to the gateway. */
 int network_bind_secrets(struct network *network);

@@ -12,7 +12,7 @@ PEM = serialization.Encoding.PEM
 NAMES = ["*.example.test", "*.deep.example.test", "host.bailey.internal"]
 
 
-def issue(subject, issuer=None, names=(), days=(-1, 30)):
+def issue(subject, issuer=None, names=(), days=(-1, 30), addresses=("127.0.0.1",)):
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)])
     issuer_key, issuer_name = (issuer[0], issuer[1].subject) if issuer else (key, name)
@@ -25,9 +25,13 @@ def issue(subject, issuer=None, names=(), days=(-1, 30)):
     )
     if names:
         alternatives = [x509.DNSName(name) for name in names]
-        alternatives.append(x509.IPAddress(ipaddress.ip_address("127.0.0.1")))
+        alternatives += [x509.IPAddress(ipaddress.ip_address(each)) for each in addresses]
         builder = builder.add_extension(x509.SubjectAlternativeName(alternatives), False)
     return key, builder.sign(issuer_key, hashes.SHA256())
+
+
+def key_text(key):
+    return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 def write_all(folder):
@@ -41,8 +45,5 @@ def write_all(folder):
         "expired": issue("expired", authority, NAMES, days=(-30, -1)),
         "stranger": issue("stranger", issue("test CA"), NAMES),
     }.items():
-        secret = key.private_bytes(
-            PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
         chain = certificate.public_bytes(PEM) + middle[1].public_bytes(PEM) * (file == "good")
-        (folder / f"{file}.pem").write_bytes(secret + chain)
+        (folder / f"{file}.pem").write_bytes(key_text(key) + chain)

@@ -154,7 +154,7 @@ static struct ruling resolved(const char *rule, const char *address)
     assert_true(policy_add_rule(&policy, (struct rule){.kind = RULE_NET_ALLOW, .text = rule}) > 0);
     assert_int_equal(compile(&arena, &(path_rules){0}, &policy, &egress.table), 0);
     assert_int_equal(destination_parse(address, &to), 0);
-    return egress_decide_resolved(&egress, "a.test", &to);
+    return egress_decide_resolved(&egress, "a.test", false, &to);
 }
 
 /* These are only numbers in a table: nothing is sent. */

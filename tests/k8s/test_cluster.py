@@ -1,0 +1,390 @@
+"""The chart on a real cluster. The tests share it, and go in order from install to uninstall."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import urllib.request
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from cluster import (CONTAINERD_CONFIG, DNS, HOSTS, METADATA, ROUTE, TOP, eventually, host, write)
+from harness import REPOSITORY
+from kernel import program_names
+from workloads import SHELL, Agent, Mocks, Pod, container
+
+TOKEN = "the-real-token"
+NET = {"net": {"allow": ["open.example.test", "web.site.svc.cluster.local", "192.0.2.11:80"]},
+       "secrets": {"API_TOKEN": {"from": "file:/etc/bailey/secrets/token",
+                                 "to": ["api.example.test"]}}}
+POLICY = {"version": 1, "files": {"deny": ["/etc/private"]}, "exec": {"deny": ["tool"]}, **NET}
+NAMESPACES = {"tenant": {"policy": "agent", "mode": "enforce", "choices": ["network"]},
+              "site": {"policy": "no-egress", "mode": "enforce"},
+              "trial-*": {"policy": "agent", "mode": "audit"}}
+WITH_TOKEN = '-H "Authorization: Bearer $API_TOKEN"'
+UNLISTED = HOSTS["unlisted.example.test"]
+
+# One word for each: the denied file, its twin, the denied program, its twin, an unlisted address.
+TRY = ("for try in 'cat /etc/private' 'cat /etc/public' /usr/bin/tool /usr/bin/other "
+       f"'nc {UNLISTED} 80 -e /usr/bin/other'; do "
+       "$try >/dev/null 2>&1 && printf 'yes ' || printf 'no '; done; echo")
+BOUND, FREE = "no yes no yes no", "yes yes yes yes yes"
+DAEMON_SET = "/apis/apps/v1/namespaces/bailey/daemonsets/bailey"
+
+
+def helm(verb, *words):
+    chart = [REPOSITORY / "deploy/chart", "--values", TOP / "values"] if verb != "uninstall" else []
+    host("helm", verb, "bailey", *chart, "--namespace=bailey", *words)
+
+
+def programs_in_kernel():
+    return [name for name in program_names() if re.match("ct_|pod_|seal_|bailey|file_open", name)]
+
+
+@pytest.fixture(scope="module")
+def world(cluster):
+    (TOP / "mocks").mkdir()
+    mocks = Mocks()
+    for name in "bailey", "tenant", "site", "trial-1", "other":
+        cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    early = Pod(cluster, "tenant", "early", declares=False).ready()
+    assert early.run(TRY) == FREE
+    cluster.request("POST", "/api/v1/namespaces/bailey/secrets",
+                    {"metadata": {"name": "bailey-secrets"}, "stringData": {"token": TOKEN}})
+    cluster.request("POST", "/api/v1/namespaces/bailey/configmaps",
+                    {"metadata": {"name": "ca"}, "data": {"ca-certificates.crt": mocks.ca}})
+    write(TOP / "values", {
+        "image": {"tag": "first", "pullPolicy": "Never"}, "namespaces": NAMESPACES,
+        "policies": {"agent": json.dumps(POLICY), "network": {"version": 1, **NET}},
+        "caConfigMap": "ca", "gvisor": {"enabled": True},
+        "baseRuntimeSpec": {"enabled": ROUTE != "nri", "restart": "restart-containerd"}})
+    config = CONTAINERD_CONFIG.read_text()
+    helm("install")
+    agent = Agent(cluster)
+    agent.ready()
+    sidecar = container("side", [*SHELL[:4], "7001", *SHELL[5:]])
+    worker = Pod(cluster, "tenant", "worker", containers=[container("main"), sidecar])
+    outsider = Pod(cluster, "other", "outsider", declares=False)
+    return SimpleNamespace(cluster=cluster, mocks=mocks, agent=agent, early=early, config=config,
+                           worker=worker.ready(), outsider=outsider.ready())
+
+
+def check_egress(world, pod, refused):
+    """`refused` is curl's status for an address that it may not reach."""
+    path = f"/{pod.name}"
+    assert pod.curl(WITH_TOKEN, f"https://api.example.test{path}") == "api.example.test"
+    assert pod.curl(WITH_TOKEN, f"https://open.example.test{path}") == "open.example.test"
+    assert pod.curl(f"http://192.0.2.11{path}") == "open.example.test"
+    assert pod.curl(f"https://unlisted.example.test{path}") == "failed 6"
+    assert pod.curl(f"http://{UNLISTED}{path}") == pod.curl(f"http://{METADATA}{path}") == refused
+    placeholder = f"bailey_API_TOKEN_{pod.uid}"
+    assert [(name, token) for name, _, _, token in world.mocks.calls_to(path)] == [
+        ("api.example.test", f"Bearer {TOKEN}"), ("open.example.test", f"Bearer {placeholder}"),
+        ("open.example.test", None)]
+    assert TOKEN not in pod.run("cat /proc/*/environ /etc/bailey/trust/*")
+
+
+def test_a_pod_is_denied_a_file_a_program_a_host_and_metadata(world):
+    assert world.worker.run(TRY) == world.worker.run(TRY, port=7001) == BOUND
+    check_egress(world, world.worker, "failed 7")
+    # To the servers, and to network policies, it is the pod that calls.
+    assert {call[2] for call in world.mocks.calls_to("/worker")} == {world.worker.address}
+    assert "unlisted" not in (TOP / "coredns.log").read_text()
+
+
+def test_a_lookup_cannot_carry_data_past_the_gateway(world):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as resolver, \
+            socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP) as errors:
+        resolver.bind((UNLISTED, 53))
+        errors.bind((UNLISTED, 0))
+        assert "NXDOMAIN" in world.worker.run(f"nslookup stolen.test. {UNLISTED}")
+        assert "198.18." in world.worker.run(f"nslookup -type=a open.example.test. {UNLISTED}")
+        # The error for an answer that nobody takes would quote it, and a long query is in fragments.
+        assert world.worker.run(f"query {UNLISTED} 29; query {UNLISTED} 4000") == "ok\nEPERM"
+        eventually(lambda: len(world.agent.events(target="stolen.test")) == 3)
+        assert world.outsider.run(f"query {UNLISTED} 4000") == "ok"
+        query, sender = resolver.recvfrom(100)
+        assert sender[0] == world.outsider.address
+        resolver.sendto(query, sender)
+        error, sender = errors.recvfrom(200)
+        assert sender[0] == world.outsider.address and b"stolen" in error
+
+
+def test_kubectl_exec_obeys_the_same_policy(world):
+    script = f"{TRY}; curl -s {WITH_TOKEN} https://api.example.test/exec"
+    done = host("kubectl", "exec", "-n", "tenant", "worker", "-c", "main", "--", "sh", "-c", script)
+    assert done.stdout.split() == [*BOUND.split(), "api.example.test"]
+    assert world.mocks.calls_to("/exec")[0][3] == f"Bearer {TOKEN}"
+
+
+def test_a_pod_in_another_namespace_is_untouched(world):
+    assert world.outsider.run(TRY) == FREE
+    assert world.outsider.curl("http://unlisted.example.test/") == "unlisted.example.test"
+    assert world.outsider.curl(f"http://{METADATA}/") == "metadata"
+    assert world.outsider.run("env | grep -c -e bailey; ls /sys/class/net; ulimit -n") == \
+        f"0\neth0\nlo\n{world.early.run('ulimit -n')}"
+    assert not world.agent.metric("bailey_pod_bound", namespace="other")
+
+
+def test_events_and_metrics_name_the_namespace_pod_and_container(world):
+    where = {"namespace": "tenant", "pod": "worker", "container": "side", "policy": "agent"}
+    eventually(lambda: world.agent.metric("bailey_verdicts_total", verdict="deny", **where) == 3)
+    assert {(event["kind"], event["target"], event["rule"])
+            for event in world.agent.events(verdict="deny", **where)} == {
+        ("file", "/etc/private", "agent.yaml:1"), ("exec", "/usr/bin/tool", "agent.yaml:1"),
+        ("connect", f"{UNLISTED}:80", "default-deny")}
+    eventually(lambda: world.agent.metric("bailey_secret_uses_total", pod="worker") == 2)
+    assert world.agent.metric("bailey_pod_bound", pod="worker", status="enforced") == 1
+    assert world.agent.metric("bailey_node_enforces") == 5
+    assert world.agent.metric("bailey_route_active", route="nri") == (ROUTE == "nri")
+    assert not world.agent.metric("bailey_containers_bound_late_total", pod="worker")
+    assert not world.agent.events(target="open.example.test.tenant.svc.cluster.local")
+    assert TOKEN not in world.agent.log() + world.agent.fetch("/metrics")
+    host("promtool", "check", "metrics", input=world.agent.fetch("/metrics"))
+
+
+def test_a_pod_from_before_the_install_is_bound_and_needs_a_restart(world):
+    assert world.early.run(TRY) == BOUND
+    assert world.early.curl("http://open.example.test/") == "open.example.test"
+    assert world.early.restarts() == 0
+    assert world.agent.metric("bailey_containers_bound_late_total", pod="early") == 1
+    assert [world.agent.metric("bailey_pod_needs_restart", pod=name)
+            for name in ("early", "worker")] == [1, 0]
+    assert world.agent.events(pod="early", target="needs-restart")
+    world.early.delete()
+
+
+def test_nginx_stays_ready_and_serves_under_default_deny(world):
+    probe = {"httpGet": {"path": "/", "port": 80}, "periodSeconds": 2, "timeoutSeconds": 20}
+    labels = {"app": "web"}
+    nginx = container("nginx", ["nginx", "-g", "daemon off;"], readinessProbe=probe,
+                      livenessProbe={**probe, "initialDelaySeconds": 10})
+    world.cluster.request("POST", "/apis/apps/v1/namespaces/site/deployments", {
+        "metadata": {"name": "web"}, "spec": {"selector": {"matchLabels": labels}, "template": {
+            "metadata": {"labels": labels}, "spec": {"containers": [nginx]}}}})
+    for name in "web", "other":
+        world.cluster.request("POST", "/api/v1/namespaces/site/services", {
+            "metadata": {"name": name},
+            "spec": {"clusterIP": "None", "selector": labels, "ports": [{"port": 80}]}})
+    eventually(lambda: world.outsider.curl("http://other.site/") == "welcome")
+    for name in "web.site", "web.site.svc.cluster.local":
+        eventually(lambda: world.worker.curl(f"http://{name}/") == "welcome")
+    assert world.worker.curl("http://other.site/") == "failed 6"
+    done = host("kubectl", "exec", "-n", "site", "deployment/web", "--", "sh", "-c", TRY)
+    assert done.stdout.strip() == "yes yes yes yes no"
+
+
+def test_a_gvisor_pod_has_the_same_egress(world):
+    pod = Pod(world.cluster, "tenant", "guarded", "network", runtimeClassName="gvisor").ready()
+    assert "gVisor" in pod.run("dmesg")
+    check_egress(world, pod, "failed 7")
+    assert pod.curl("http://web.site/") == "welcome"
+    eventually(lambda: world.agent.events(pod="guarded", container="main", rule="metadata"))
+    world.guarded = pod
+
+
+def test_init_containers_and_brief_ones_are_bound_from_the_start(world):
+    names = [f"brief-{number}" for number in range(5)]
+    first = [container(name, ["busybox", "cat", "/etc/private", "/etc/public"]) for name in names[2:]]
+    pod = Pod(world.cluster, "tenant", "brief", restartPolicy="Never", containers=first,
+              initContainers=[container(name, ["sh", "-c", TRY]) for name in names[:2]])
+    eventually(lambda: pod.status["phase"] == "Failed")
+    assert [pod.log(name).strip() for name in names[:2]] == [BOUND] * 2
+    for name in names[2:]:
+        assert sorted(pod.log(name).splitlines()) == [
+            "cat: can't open '/etc/private': Permission denied", "public"]
+    eventually(lambda: world.agent.metric("bailey_verdicts_total", pod="brief", kind="file") == 5)
+    pod.delete()
+
+
+def test_a_pod_cannot_opt_out_and_says_why_it_does_not_start(world):
+    once = {"restartPolicy": "Never"}
+    admin = container("main", securityContext={"capabilities": {"add": ["NET_ADMIN"]}})
+    pods = {
+        "asks for 'no-egress', and its namespace permits only 'agent' and":
+            Pod(world.cluster, "tenant", "choosy", "no-egress", **once),
+        "it could go round the policy": Pod(world.cluster, "tenant", "admin", **once,
+                                            containers=[admin]),
+        "a pod with hostNetwork cannot have": Pod(world.cluster, "tenant", "hosted", **once,
+                                                  hostNetwork=True),
+        "does not see a gVisor container": Pod(world.cluster, "tenant", "unseen", **once,
+                                               runtimeClassName="gvisor")}
+    for cause, pod in pods.items():
+        assert cause in pod.refusal().replace("\\", "")
+    assert "its namespace permits only" in host("kubectl", "describe", "-n", "tenant",
+                                                "pod/choosy").stdout
+    eventually(lambda: world.agent.metric("bailey_containers_refused_total") == len(pods))
+    for pod in pods.values():
+        pod.delete()
+
+
+def test_audit_mode_stops_nothing_and_switches_live(world):
+    pod = Pod(world.cluster, "trial-1", "trial", "not-permitted").ready()
+    assert pod.run(TRY) == FREE
+    assert pod.curl("http://unlisted.example.test/") == "unlisted.example.test"
+    assert pod.curl(f"http://{METADATA}/") == "failed 7"
+    eventually(lambda: {"/etc/private", "/usr/bin/tool", f"{UNLISTED}:80", "unlisted.example.test"}
+               <= {event["target"] for event in world.agent.events(verdict="would-deny")})
+    assert "not-permitted" in world.agent.events(pod="trial", target="unsupported")[0]["error"]
+    for mode, expected in ("enforce", BOUND), ("audit", FREE):
+        world.agent.configure(namespaces={**NAMESPACES, "trial-1": {"policy": "agent", "mode": mode}})
+        eventually(lambda: pod.run(TRY) == expected)
+    world.agent.configure(namespaces={name: NAMESPACES[name] for name in ("tenant", "site")})
+    eventually(lambda: pod.curl(f"http://{METADATA}/") == "metadata")
+    assert pod.run("ls /sys/class/net") == "eth0\nlo" and pod.restarts() == 0
+    pod.delete()
+
+
+def test_a_configmap_edit_is_live_and_a_broken_one_changes_nothing(world):
+    agent, worker = world.agent, world.worker
+    edited = {**POLICY, "files": {"deny": ["/etc/public"]},
+              "net": {"allow": ["unlisted.example.test"]}}
+
+    def holds_edit():
+        return (worker.run(TRY), worker.curl("http://unlisted.example.test/"),
+                worker.curl("http://open.example.test/")) == (
+            "yes no no yes no", "unlisted.example.test", "failed 6")
+
+    agent.configure(agent=edited)
+    eventually(holds_edit)
+    agent.configure(agent="version: 1\nfiles: {denny: [/etc]}\n", namespaces={})
+    assert "agent.yaml:2:9: unknown key" in agent.log()
+    assert (agent.metric("bailey_config_valid"), agent.metric("bailey_config_errors_total")) == (0, 1)
+    assert holds_edit()
+    # An agent that starts with the broken one goes on with the last good one.
+    before = agent.pid()
+    os.kill(before, signal.SIGKILL)
+    eventually(lambda: agent.pid() != before)
+    eventually(holds_edit)
+    assert agent.metric("bailey_config_valid") == 0
+    agent.configure(agent=POLICY, namespaces=NAMESPACES)
+    eventually(lambda: worker.run(TRY) == BOUND)
+    assert agent.metric("bailey_config_valid") == 1 and worker.restarts() == 0
+
+
+def test_a_changed_secret_is_used(world):
+    def token():
+        world.agent.poke()
+        world.worker.curl(WITH_TOKEN, "https://api.example.test/rotated")
+        return [call[3] for call in world.mocks.calls_to("/rotated")][-1:]
+
+    world.cluster.patch("/api/v1/namespaces/bailey/secrets/bailey-secrets",
+                        {"stringData": {"token": "the-next-token"}})
+    eventually(lambda: token() == ["Bearer the-next-token"])
+
+
+@contextlib.contextmanager
+def trying(pod, expected):
+    """The pod tries all along. Afterwards the address that it had for a name still works."""
+    address = pod.curl("-o /dev/null -w '%{remote_ip}' https://api.example.test/")
+    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 0.5; done; echo end) >/tmp/tries 2>&1 & true")
+    yield
+    eventually(lambda: pod.curl(WITH_TOKEN, f"--resolve api.example.test:443:{address}",
+                                "https://api.example.test/") == "api.example.test")
+    eventually(lambda: pod.run("touch /tmp/stop; tail -n 1 /tmp/tries") == "end")
+    tries = [line.strip() for line in pod.run("cat /tmp/tries; rm /tmp/stop").splitlines()[:-1]]
+    assert len(tries) > 3 and set(tries) == {expected} and pod.restarts() == 0
+
+
+def test_rules_hold_while_the_agent_is_deleted_and_upgraded(world):
+    agent, sets = world.agent, Path("/sys/fs/bpf/bailey")
+    with trying(world.worker, BOUND), trying(world.guarded, "yes yes yes yes no"):
+        old = agent.ready()["metadata"]
+        world.cluster.request("DELETE", f"/api/v1/namespaces/bailey/pods/{old['name']}")
+        old = agent.ready(other_than=old["uid"])["metadata"]
+        helm("upgrade", "--set=image.tag=second", "--force-conflicts")
+        agent.ready(other_than=old["uid"])
+        eventually(lambda: [each.name for each in sets.iterdir()] == ["v1-" + "0" * 16])
+        eventually(lambda: programs_in_kernel().count("ct_egress") == 1)
+    world.guarded.delete()
+    assert not agent.metric("bailey_containers_bound_late_total")
+    done = host("kubectl", "exec", "-n", "tenant", "worker", "-c", "main", "--", "sh", "-c", TRY)
+    assert done.stdout.strip() == BOUND
+
+
+@contextlib.contextmanager
+def agent_down(world):
+    old = world.agent.ready()["metadata"]["uid"]
+
+    def select(value):
+        world.cluster.patch(DAEMON_SET, {"spec": {"template": {"spec": {
+            "nodeSelector": {"nowhere": value}}}}})
+
+    select("true")
+    eventually(lambda: not world.agent.pods())
+    yield
+    select(None)
+    world.agent.ready(other_than=old)
+
+
+def test_a_new_pod_while_the_agent_is_down(world):
+    with agent_down(world):
+        assert world.worker.run(TRY) == BOUND
+        pod, audited = Pod(world.cluster, "tenant", "new"), Pod(world.cluster, "trial-1", "new")
+        assert audited.ready().run(TRY) == FREE
+        if ROUTE == "nri":
+            assert pod.ready().run(TRY) == FREE
+        else:
+            assert "agent is not running" in pod.refusal()
+    assert pod.ready().run(TRY) == BOUND
+    assert world.agent.metric("bailey_pod_needs_restart", namespace="tenant",
+                              pod="new") == (ROUTE == "nri")
+    # What was denied meanwhile is reported now.
+    assert world.agent.events(pod="worker", target="/etc/private")
+    pod.delete()
+    audited.delete()
+
+
+def test_with_the_base_spec_no_pod_runs_unconfined(world):
+    if ROUTE == "nri":
+        old = world.agent.ready()["metadata"]["uid"]
+        helm("upgrade", "--set=image.tag=second,baseRuntimeSpec.enabled=true", "--force-conflicts")
+        world.agent.ready(other_than=old)
+        eventually(lambda: world.agent.metric("bailey_route_active") == 2)
+    with agent_down(world):
+        pod = Pod(world.cluster, "tenant", "waiting")
+        assert "agent is not running" in pod.refusal()
+    assert pod.ready().run(TRY) == BOUND
+    assert pod.curl(WITH_TOKEN, "https://api.example.test/") == "api.example.test"
+    assert not world.agent.metric("bailey_containers_bound_late_total")
+    pod.delete()
+
+
+def test_a_node_without_bpf_lsm_says_so_and_holds_the_network(world):
+    # The next agent finds the pins as a kernel that refuses LSM programs would leave them.
+    pins, before = next(Path("/sys/fs/bpf/bailey").iterdir()), world.agent.pid()
+    os.symlink("turned off for a test", pins / "no_lsm")
+    for link in pins.glob("lsm_*"):
+        link.unlink()
+    os.kill(before, signal.SIGKILL)
+    eventually(lambda: world.agent.pid() != before)
+    assert world.agent.metric("bailey_node_enforces") == 3
+    assert world.agent.metric("bailey_pod_bound", pod="worker", status="unsupported") == 1
+    refused = Pod(world.cluster, "tenant", "needy", restartPolicy="Never")
+    pod = Pod(world.cluster, "tenant", "modest", "network").ready()
+    assert "need BPF-LSM" in refused.refusal()
+    assert pod.run(TRY) == "yes yes yes yes no"
+    assert pod.curl(WITH_TOKEN, "https://api.example.test/") == "api.example.test"
+    assert world.agent.metric("bailey_pod_bound", pod="modest", status="partial") == 1
+
+
+def test_uninstalling_removes_every_hook_pin_and_file(world):
+    nginx = world.cluster.get("/api/v1/namespaces/site/pods")["items"][0]["status"]
+    assert [(each["ready"], each["restartCount"]) for each in nginx["containerStatuses"]] == [
+        (True, 0)]
+    assert urllib.request.urlopen(f"http://{nginx['podIP']}/").read() == b"welcome\n"
+    assert programs_in_kernel()
+    helm("uninstall")
+    assert not world.agent.pods()
+    left = [path for folder in ("/run", "/var/lib", "/sys/fs/bpf", "/sys/fs/cgroup",
+                                "/etc/containerd") for path in Path(folder).glob("*bailey*")]
+    assert left == [] and CONTAINERD_CONFIG.read_text() == world.config
+    eventually(lambda: not programs_in_kernel())
+    assert world.worker.run(TRY) == FREE
+    assert f"{DNS}:53" in world.worker.run("nslookup unlisted.example.test.")
+    assert world.worker.curl("http://unlisted.example.test/") == "unlisted.example.test"
+    assert Pod(world.cluster, "tenant", "after", declares=False).ready().run(TRY) == FREE

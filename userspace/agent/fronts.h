@@ -1,0 +1,10 @@
+/* Starting the unprivileged processes that parse what comes in. */
+#pragma once
+
+#include "policy/caller.h"
+
+/* `program` is our own, open. Returns the link to the new front. */
+int front_start(int program, const struct caller *caller, const char *role);
+
+/* Returns the socket for the metrics front. */
+int front_listen_web(const char *text);

@@ -1,0 +1,137 @@
+/* Those who call on the agent: hooks, Prometheus by way of a front, and NRI by way of the plugin.
+ */
+#include <sys/capability.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "agent/fronts.h"
+#include "agent/node/node.h"
+#include "agent/node/nri.h"
+#include "agent/node/paths.h"
+#include "base/text.h"
+#include "base/unix.h"
+
+#define PATIENCE_MILLISECONDS 10000
+#define WEB_REQUEST_BYTES_MAX 4096
+
+CALLBACK(on_hook_request)
+{
+    SCOPED_FD hook = fd;
+    SCOPED_PARCEL request = {0};
+
+    if (packet_receive(hook, PACKET_BYTES_MAX, &request) == 0)
+        pods_serve_hook(context, request.json, hook);
+}
+
+/* Only root can reach the socket. */
+CALLBACK(on_hook)
+{
+    struct node *node = context;
+    struct timeval patience = timeval_of(PATIENCE_MILLISECONDS);
+    SCOPED_FD hook = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
+
+    if (hook >= 0 &&
+        event_base_once(node->loop, hook, EV_READ, on_hook_request, node, &patience) == 0)
+        fd_take(&hook);
+}
+
+static int check_ready(const struct node *node)
+{
+    if (!node->config)
+        return fail(EAGAIN, "the ConfigMap has never been good");
+    if (!node->runtime_known)
+        return fail(EAGAIN, "the container runtime does not answer");
+    if (!node->options.base_spec && !node->nri_ready)
+        return fail(EAGAIN, "the runtime has no NRI; turn it on, or set baseRuntimeSpec.enabled");
+    return node->caught_up ? 0 : fail(EAGAIN, "the running pods are being bound");
+}
+
+CALLBACK(on_web)
+{
+    struct node *node = context;
+    SCOPED_PARCEL request = {0};
+    SCOPED_FREE char *text = NULL;
+    int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &request);
+    const char *op = json_member(request.json, "op") ?: "";
+
+    if (result != -EAGAIN && request.fd_count != 1)
+        child_close(&node->web);
+    if (request.fd_count != 1)
+        return;
+    if (text_is(op, "metrics"))
+        result = node_metrics_render(node, &text);
+    else if (text_is(op, "readyz"))
+        result = check_ready(node);
+    packet_answer(request.fds[0], result, json_pack("{ss*}", "text", text), NULL, 0);
+}
+
+static int start_web(struct node *node)
+{
+    TRY(node->web.link = front_start(node->program, &node->caller, FRONT_METRICS));
+    TRY(packet_send(node->web.link, json_pack("{si}", "patience", PATIENCE_MILLISECONDS),
+                    &node->web_socket, 1));
+    return loop_watch(node->loop, node->web.link, on_web, node, &node->web.waker);
+}
+
+CALLBACK(on_nri)
+{
+    struct node *node = context;
+    SCOPED_PARCEL word = {0};
+    int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &word);
+
+    if (result == -EAGAIN)
+        return;
+    node->nri_ready = result == 0;
+    if (node->nri_ready)
+        say("the NRI plugin is connected");
+    else
+        child_close(&node->nri);
+}
+
+/* It stays root only to make folders in NODE_PODS. */
+static int run_plugin(const struct node *node, int socket)
+{
+    cap_t none = cap_init();
+    bool dropped = none && cap_set_proc(none) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+
+    cap_free(none);
+    return dropped ? nri_run(socket, node->options.own_namespace)
+                   : fail_errno("cannot drop capabilities");
+}
+
+static int start_nri(struct node *node)
+{
+    SCOPED_FD socket = unix_connect(node->options.nri, SOCK_STREAM);
+
+    TRY(socket);
+    pid_t pid = agent_fork("bailey-nri", socket, &node->nri.link, NULL);
+    TRY(pid);
+    if (pid > 0)
+        return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.waker);
+    if (run_plugin(node, socket) < 0)
+        say("the NRI plugin: %s", error_message());
+    _exit(0);
+}
+
+void listeners_tend(struct node *node)
+{
+    if (node->web.link < 0 && start_web(node) < 0)
+        child_close(&node->web);
+    if (node->options.nri && node->nri.link < 0 && start_nri(node) < 0)
+        child_close(&node->nri);
+}
+
+int listeners_open(struct node *node)
+{
+    waker *accepting;
+
+    node->nri = node->web = CHILD_NONE;
+    if ((node->program = open("/proc/self/exe", O_PATH | O_CLOEXEC)) < 0)
+        return fail_errno("cannot open the agent's own program");
+    TRY(node->web_socket = front_listen_web(node->options.metrics));
+    int hooks = unix_listen(NODE_SOCKET, SOCK_SEQPACKET, 0600);
+    TRY(hooks);
+    return loop_watch(node->loop, hooks, on_hook, node, &accepting);
+}
