@@ -145,6 +145,10 @@ def test_events_and_metrics_name_the_namespace_pod_and_container(world):
     assert not world.agent.events(target="open.example.test.tenant.svc.cluster.local")
     assert TOKEN not in world.agent.log() + world.agent.fetch("/metrics")
     host("promtool", "check", "metrics", input=world.agent.fetch("/metrics"))
+    rules = REPOSITORY / "deploy/node-alerts.yaml"
+    host("promtool", "check", "rules", rules)
+    assert set(re.findall(r"bailey_\w+", rules.read_text())) <= set(
+        re.findall(r"^bailey_\w+", world.agent.fetch("/metrics"), re.M))
 
 
 def test_a_pod_from_before_the_install_is_bound_and_needs_a_restart(world):

@@ -85,6 +85,7 @@ spec:
                 - SYS_PTRACE        # to open other processes' namespaces and roots in /proc
                 - SYS_CHROOT        # to enter the host's mounts, for containerd's configuration
                 - DAC_READ_SEARCH   # to follow a rule's path in any container, and find cgroups by id
+                - DAC_OVERRIDE      # to make the cgroup in which BPF-LSM proves itself
                 - NET_ADMIN         # for tc programs, and the link to a pod's gateway
                 - NET_RAW           # for the socket by which a gateway answers datagrams
                 - NET_BIND_SERVICE  # for its other sockets, on a port below 1024

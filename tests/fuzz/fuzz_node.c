@@ -1,0 +1,58 @@
+/* The texts that the node agent reads: namespaces.yaml, a container's config, and containerd's. */
+#include "agent/node/assignment.h"
+#include "agent/node/containerd_config.h"
+#include "agent/node/namespaces.h"
+#include "agent/node/spec.h"
+#include "base/parcel.h"
+#include "base/text.h"
+#include "fuzz.h"
+
+static void try_namespaces(struct blob text)
+{
+    json_auto_t *config =
+        json_pack("{s{s{} s{}} s[s]}", "policies", "a", "b", "exempt", "kube-system");
+    const char *name;
+
+    if (namespaces_parse(text, config) < 0) {
+        REQUIRE(!json_object_get(config, "namespaces") && *error_message());
+        return;
+    }
+    REQUIRE(!assignment_find(config, "kube-system"));
+    const json_t *entry = assignment_find(config, "tenant");
+    if (entry)
+        REQUIRE(assignment_choose(entry, "c", &name) == -EPERM && text_has_word("a b", ' ', name));
+}
+
+static void try_spec(struct blob text)
+{
+    json_auto_t *config = spec_load(text);
+
+    REQUIRE(config || *error_message());
+    REQUIRE(strlen(spec_annotation(config, SPEC_NAMESPACE) ?: "") <= text.size);
+    REQUIRE(strlen(spec_variable(config, "KEY") ?: "") <= text.size);
+    REQUIRE(strlen(spec_network_path(config) ?: "") <= text.size);
+    REQUIRE(strlen(spec_mount_source(config, "/trust") ?: "") <= text.size);
+}
+
+/* An edit can always be undone. */
+static void try_containerd(struct arena *arena, const char *text)
+{
+    strings earlier = {0};
+    const char *edited;
+
+    if (!text_is(containerd_config_restore(arena, text), text) ||
+        containerd_config_add(arena, text, &edited, &earlier) < 0)
+        return;
+    REQUIRE(earlier.count > 0 && text_is(containerd_config_restore(arena, edited), text));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct blob text = {(const char *)data, size};
+    SCOPED_ARENA arena = {0};
+
+    try_namespaces(text);
+    try_spec(text);
+    try_containerd(&arena, arena_printf(&arena, "%.*s\n", (int)size, size ? text.data : ""));
+    return 0;
+}
