@@ -90,6 +90,12 @@ READER(read_lifetime)
     return parse_duration(value, option->id ? &options->lifetime : &options->idle_timeout);
 }
 
+READER(read_review)
+{
+    options->review = true;
+    return 0;
+}
+
 READER(read_recent)
 {
     options->recent = true;
@@ -152,13 +158,14 @@ static const struct option table[] = {
     {"memory", "SIZE", OPTIONS_POLICY, read_setting, SETTING_MEMORY, "limit memory: 512M, 2G, ..."},
     {"cpus", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_CPUS, "limit CPU use: 0.5, 2, ..."},
     {"pids", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_PIDS, "limit processes and threads"},
-    {"substrate", "NAME", OPTIONS_POLICY, read_setting, SETTING_SUBSTRATE,
+    {"substrate", "NAME", OPTIONS_POLICY | OPTIONS_VERIFY, read_setting, SETTING_SUBSTRATE,
      "run on native, runc or gvisor"},
     {"image", "PATH", OPTIONS_POLICY, read_setting, SETTING_IMAGE,
      "take the system from a root folder or an OCI image"},
     {"publish", "HOSTPORT:PORT", OPTIONS_RUN, read_publish, 0,
      "let 127.0.0.1:HOSTPORT reach a port inside"},
-    {"review", NULL, OPTIONS_RUN, NULL, 0, NULL},
+    {"review", NULL, OPTIONS_RUN, read_review, 0,
+     "keep its changes to granted folders aside, for bailey review"},
     {"in", "PATH", OPTIONS_RUN | OPTIONS_CREATE | OPTIONS_MCP, read_input, 0,
      "copy a file, or a folder's content, to /workspace"},
     {"out", "DIR", OPTIONS_RUN, read_output, OUTPUT_FOLDER,

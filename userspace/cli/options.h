@@ -15,6 +15,7 @@ enum option_group {
     OPTIONS_HOOK = 32,
     OPTIONS_CREATE = 64,
     OPTIONS_EXEC = 128,
+    OPTIONS_VERIFY = 256,
 };
 
 struct options {
@@ -23,7 +24,7 @@ struct options {
     const char *input;
     const char *outputs[OUTPUT_COUNT];
     uint64_t idle_timeout, lifetime; /* milliseconds; 0 where not given */
-    bool json, help, recent;
+    bool json, help, recent, review;
     char **words; /* what is not an option; it ends with null */
     int word_count;
 };
