@@ -31,6 +31,14 @@ static json_t *describe_denials(const struct journal *journal)
     return json_incref(list);
 }
 
+static json_t *describe_review(const struct receipt *receipt)
+{
+    if (!receipt->reviewed)
+        return NULL;
+    return json_pack("{ss? sI}", "id", receipt->changes ? receipt->sandbox->id : NULL, "changes",
+                     (json_int_t)receipt->changes);
+}
+
 static double seconds_since(struct timespec start)
 {
     struct timespec now;
@@ -49,7 +57,7 @@ int receipt_write(int fd, const struct receipt *receipt)
     TRY(policy_digest(receipt->policy, digest));
     /* Only the program: its arguments may hold a secret. */
     json_t *object = json_pack(
-        "{si ss so so sf si ss so* so* ss so so sI so so so so so sI s{sb sb}}", "version", 1,
+        "{si ss so so sf si ss so* so* ss so so sI so so so so so sI s{sb sb} so*}", "version", 1,
         "sandbox", receipt->sandbox->id, "program", json_text(receipt->command[0]), "started",
         json_time(receipt->started), "seconds", seconds_since(receipt->started), "exit_code",
         result->exit_code, "outcome", outcome_name(result->outcome), "signal",
@@ -61,7 +69,8 @@ int receipt_write(int fd, const struct receipt *receipt)
         tallies_to_json(&traffic->hosts, "host", "connections"), "secrets_used",
         tallies_to_json(&traffic->secrets, "name", "uses"), "network", traffic_to_json(traffic),
         "resources", describe_usage(&receipt->sandbox->usage), "events_lost",
-        (json_int_t)receipt->journal->lost, "teardown", "checked", true, "clean", receipt->clean);
+        (json_int_t)receipt->journal->lost, "teardown", "checked", true, "clean", receipt->clean,
+        "review", describe_review(receipt));
 
     int written = json_write(fd, object);
     return written < 0 ? fail_within(written, "the receipt") : 0;

@@ -14,6 +14,8 @@ struct receipt {
     struct result result;
     const char *error; /* why bailey failed or refused, or null */
     bool clean;        /* teardown left nothing behind */
+    bool reviewed;     /* its writes were kept aside */
+    size_t changes;    /* and so many wait */
 };
 
 int receipt_write(int fd, const struct receipt *receipt);

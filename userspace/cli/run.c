@@ -11,6 +11,7 @@
 #include "cli/verbs.h"
 #include "policy/decide.h"
 #include "policy/explain.h"
+#include "review/store.h"
 #include "sandbox/exit_codes.h"
 #include "sandbox/image.h"
 #include "sandbox/transfer.h"
@@ -27,6 +28,7 @@ struct run {
     struct event_sink sink;
     struct sandbox sandbox;
     struct receipt receipt;
+    struct review review;
     int report, destination, signals;
 };
 
@@ -56,6 +58,7 @@ static int make_plan(struct run *run)
     struct request *request = &run->request;
 
     request->command = run->options->words[0];
+    request->review = run->options->review;
     TRY(options_load_policy(run->options));
     TRY(machine_open(run->arena, run->caller, &run->machine));
     TRY(sandboxes_sweep(&run->machine));
@@ -128,6 +131,35 @@ static int explain_not_started(struct run *run)
     return 0;
 }
 
+static int begin_review(struct run *run)
+{
+    ACCESS_FILES_AS(run->caller->uid, run->caller->gid);
+    return review_begin(&run->review, &run->plan, run->sandbox.id, run->options->words[0]);
+}
+
+/* A review that has no changes is not kept. */
+static int end_review(struct run *run)
+{
+    struct review *review = &run->review;
+    size_t count = 0;
+
+    ACCESS_FILES_AS(run->caller->uid, run->caller->gid);
+    if (store_has(review, REVIEW_TASK)) {
+        review->exit_code = run->receipt.result.exit_code;
+        TRY(review_collect(review));
+        TRY(review_judge(review));
+        count = review_count(review);
+    }
+    run->receipt.reviewed = true;
+    run->receipt.changes = count;
+    if (count)
+        say("%zu %s for review: bailey review diff %s", count,
+            count == 1 ? "change waits" : "changes wait", review->id);
+    else if (!run->receipt.error)
+        say("the task changed nothing, so there is nothing to review");
+    return count ? 0 : store_remove(review);
+}
+
 static int run_task(struct run *run)
 {
     const struct resolved *resolved = &run->plan.resolved;
@@ -138,6 +170,8 @@ static int run_task(struct run *run)
         *result = (struct result){OUTCOME_NOT_FOUND, EXIT_NOT_FOUND, 0, ENOENT};
         return explain_not_started(run);
     }
+    if (run->options->review)
+        TRY(begin_review(run));
     TRY(catch_signals(run));
     run->sandbox.report_allowed = run->journal.audit >= 0;
     TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine));
@@ -202,6 +236,8 @@ static int conclude(struct run *run)
     run->journal.lost += run->sandbox.lost_events;
     journal_summarise(&run->journal);
     report_limits(run);
+    if (run->review.fd >= 0 && end_review(run) < 0)
+        note_failure(run);
     if (run->options->outputs[OUTPUT_REPORT] && !run->plan.policy)
         open_report_unplanned(run);
     if (run->report >= 0)
@@ -213,6 +249,7 @@ static void run_close(struct run *run)
 {
     console_close(&run->console);
     machine_close(&run->machine);
+    store_close(&run->review);
     fd_close(&run->journal.audit);
     fd_close(&run->report);
     fd_close(&run->destination);
@@ -236,6 +273,7 @@ int verb_run(struct options *options, const struct caller *caller)
                     .policy = &options->policy,
                     .journal = &run.journal,
                     .command = options->words},
+        .review = REVIEW_NONE(options->policy.arena),
         .report = -1,
         .destination = -1,
         .signals = -1,

@@ -90,6 +90,17 @@ static int new_filesystem(const char *type, const char *const *options, uint64_t
     return result < 0 ? fail_errno("cannot make a %s filesystem", type) : result;
 }
 
+int rootfs_open_bench(void)
+{
+    SCOPED_FD bench = new_filesystem("tmpfs", (const char *[]){"mode", "700", NULL}, INERT);
+
+    TRY(bench);
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        move_mount(bench, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return fail_errno("cannot mount in the new namespace");
+    return fd_take(&bench);
+}
+
 static int new_scratch(const struct mount *mount)
 {
     bool shared = text_is(mount->path, "/tmp") || text_is(mount->path, "/dev/shm");

@@ -9,6 +9,9 @@
  */
 int rootfs_open_tree(const struct mount *mount, int idmap);
 
+/* An empty tmpfs, mounted on "/" where no path leads to it, for work that needs mount points. */
+int rootfs_open_bench(void);
+
 struct tree_plan {
     const mounts *mounts;
     const int *trees; /* for each mount, a tree that was opened beforehand or -1; may be null */

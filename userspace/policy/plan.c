@@ -18,6 +18,7 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
         plan.resolved.cwd = WORKSPACE;
     TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
     plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
+    plan.review.wanted = request->review;
     *out = plan;
     return 0;
 }
@@ -43,6 +44,9 @@ static int fit_host(struct plan *plan, const struct host *host)
         fitted->bpf_lsm = false;
         fitted->landlock = 0;
     }
+    /* Hooks that get no mount would find the layers under a read-only name, and refuse them. */
+    if (plan_review_shows_store(plan))
+        fitted->bpf_lsm = false;
     plan->host = fitted;
     return 0;
 }
@@ -60,6 +64,8 @@ int plan_for_host(struct plan *plan, const struct host *host)
         .timeout = policy_value(policy, SETTING_TIMEOUT),
     };
     TRY(plan_mounts(plan));
+    if (plan->review.wanted)
+        TRY(plan_review(plan));
     return plan_holds(plan);
 }
 

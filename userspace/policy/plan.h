@@ -53,6 +53,20 @@ struct limits {
     uint64_t memory, cpus, pids, disk, timeout; /* in the units of their settings */
 };
 
+/* For a run whose writes are kept aside. */
+struct plan_review {
+    bool wanted;
+    VEC(size_t) mounts; /* the outermost writable ones, each of which gets a layer */
+    const char *layers; /* the host's folder that holds those; review_begin() sets it */
+};
+
+/* What takes a grant's writes, in that folder, and overlayfs's own folder beside it. */
+struct layer_names {
+    char upper[24], work[32];
+};
+
+struct layer_names layer_names(size_t index);
+
 struct plan {
     struct arena *arena;
     struct policy *policy;
@@ -64,6 +78,7 @@ struct plan {
     mounts mounts;
     strings folders; /* to make on the host for a mount, and to remove again if still empty */
     strings watched; /* must not be left behind, since no mount can keep them from being made */
+    struct plan_review review;
     bool memory_files_run;
     struct limits limits;
     VEC(struct hold) holds;
@@ -104,3 +119,7 @@ const char *status_name(enum status status);
 /* The parts of plan_for_host(). */
 int plan_mounts(struct plan *plan);
 int plan_holds(struct plan *plan);
+int plan_review(struct plan *plan);
+
+/* Whether a read-only grant holds the folder where this run's layers lie. */
+bool plan_review_shows_store(const struct plan *plan);

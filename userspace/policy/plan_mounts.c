@@ -213,7 +213,8 @@ static int list_folders_to_make(struct plan *plan)
 {
     VEC_EACH (folder, &plan->resolved.missing)
         VEC_EACH (mount, &plan->mounts)
-            if (mount->kind == MOUNT_HOST && text_is(mount->path, *folder))
+            if ((mount->kind == MOUNT_HOST || mount->kind == MOUNT_MASK) &&
+                text_is(mount->path, *folder))
                 TRY(VEC_PUSH(plan->arena, &plan->folders, *folder));
     return 0;
 }

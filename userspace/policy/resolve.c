@@ -286,6 +286,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
         TRY(resolve_command(&resolver, request->command));
     TRY(protect_own_files(&resolver, request));
     TRY(protect_images(&resolver));
+    TRY(resolve_reviews(&resolver, request));
     TRY(resolver_add_links(&resolver, &home, BLY_RULE_PASSAGE));
     TRY(resolve_network(&resolver, request));
     TRY(resolve_private(&resolver));

@@ -34,6 +34,7 @@ struct request {
     const char *state_folder;
     struct image image;
     const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
+    bool review;                       /* the task's writes are kept aside */
     bool opens_tls;                    /* plan_compile() sets it */
 };
 
@@ -63,7 +64,8 @@ struct resolved {
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
-    const char *image_root; /* or null */
+    const char *image_root;    /* or null */
+    const char *shown_reviews; /* the store of this run's review, if a grant holds it */
     strings environment;
     struct network_files network;
     const char *outputs[OUTPUT_COUNT];
@@ -102,6 +104,9 @@ const char *absolute_path(struct arena *arena, const struct caller *caller, cons
 
 /* Where the caller's unpacked images are kept. Null when out of memory. */
 const char *image_cache_path(struct arena *arena, const struct caller *caller);
+
+/* Where the caller's pending reviews are kept. Null when out of memory. */
+const char *review_store_path(struct arena *arena, const struct caller *caller);
 
 /* The system's own folders, which are never idmapped and hold no toolchain. */
 bool is_system_path(const char *path);

@@ -60,6 +60,9 @@ int resolve_image_home(struct resolver *resolver);
 /* Shows the image wherever the sandbox has nothing else, so it comes after all that. */
 int resolve_image(struct resolver *resolver);
 
+/* resolve_reviews.c */
+int resolve_reviews(struct resolver *resolver, const struct request *request);
+
 /* resolve_network.c */
 int resolve_network(struct resolver *resolver, const struct request *request);
 

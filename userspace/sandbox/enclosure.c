@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "enforce/overlay.h"
 #include "enforce/rootfs.h"
 #include "enforce/spawn.h"
 #include "enforce/veth.h"
@@ -101,14 +102,21 @@ static bool is_anothers(const struct sandbox *sandbox, int tree)
 /* Root reaches folders that the sandbox's user cannot, and only root may idmap them. */
 static int open_idmapped(struct sandbox *sandbox, const struct mount *mount, int idmap)
 {
-    int tree = rootfs_open_tree(mount, idmap);
+    bool reviewed = mount->write && sandbox->plan->review.wanted;
+    struct mount opened = *mount;
 
+    /* Below an overlay, only the host's own flags count. */
+    opened.load |= reviewed && (S_ISDIR(mount->type) || S_ISREG(mount->type));
+    int tree = rootfs_open_tree(&opened, idmap);
     if (tree >= 0 && mount->write && is_anothers(sandbox, tree))
         plan_note_limit(sandbox->plan, mount->rule,
                         "it belongs to another user, and the command has none of root's power to "
                         "write there; run bailey as its owner");
     if (tree != -EINVAL && tree != -EPERM)
         return tree;
+    if (reviewed)
+        return fail(ENOTSUP, "its filesystem cannot be idmapped, which --review needs under root; "
+                             "run bailey as an ordinary user");
     if (mount->write)
         TRY(record_add(&sandbox->record, ENTRY_REOWN, mount->path));
     plan_note_limit(sandbox->plan, mount->rule,
@@ -117,7 +125,7 @@ static int open_idmapped(struct sandbox *sandbox, const struct mount *mount, int
     return rootfs_open_tree(mount, -1);
 }
 
-static int open_trees(struct sandbox *sandbox, int *trees)
+static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
 {
     SCOPED_FD idmap = -1;
 
@@ -138,10 +146,13 @@ static int open_trees(struct sandbox *sandbox, int *trees)
         if ((*tree = open_idmapped(sandbox, mount, idmap)) < 0)
             return fail_within(*tree, "cannot mount %s", mount->path);
     }
+    if (idmap >= 0 && sandbox->plan->review.mounts.count)
+        TRY(*layers = overlay_open_layers(sandbox->plan, idmap));
     return 0;
 }
 
-static int start_child(struct sandbox *sandbox, const struct enclosure *enclosure, const int *trees)
+static int start_child(struct sandbox *sandbox, const struct enclosure *enclosure, int *trees,
+                       int layers)
 {
     struct init_process *init = &sandbox->init;
     int ends[2];
@@ -152,7 +163,9 @@ static int start_child(struct sandbox *sandbox, const struct enclosure *enclosur
     init->pid = spawn(NAMESPACES, sandbox->cgroup.fds[CGROUP_UNIFIED], &init->pidfd);
     if (init->pid == 0) {
         close(ends[0]);
-        if (settle_in(sandbox, enclosure, ends[1]) == 0)
+        if (settle_in(sandbox, enclosure, ends[1]) == 0 &&
+            (!sandbox->plan->review.mounts.count ||
+             overlay_cover(sandbox->plan, layers, trees) == 0))
             enclosure->body(sandbox, trees, ends[1], enclosure->context);
         channel_send(ends[1], &(struct message){.type = MESSAGE_FAILED,
                                                 .size = strlen(error_message()),
@@ -178,12 +191,13 @@ int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure)
 {
     size_t count = sandbox->plan->mounts.count;
     int *trees = arena_alloc(sandbox->plan->arena, count, sizeof(*trees));
+    SCOPED_FD layers = -1;
 
     NEED(trees);
     memset(trees, -1, count * sizeof(*trees));
-    int result = open_trees(sandbox, trees);
+    int result = open_trees(sandbox, trees, &layers);
     if (result == 0)
-        result = start_child(sandbox, enclosure, trees);
+        result = start_child(sandbox, enclosure, trees, layers);
     while (count)
         fd_close(&trees[--count]);
     return result;

@@ -7,6 +7,8 @@
 #include "base/path.h"
 #include "base/text.h"
 
+#define REMOVAL_DEPTH_MAX 64
+
 int leftover_remove_folder(const char *path)
 {
     SCOPED_ARENA arena = {0};
@@ -20,16 +22,48 @@ int leftover_remove_folder(const char *path)
     return 0;
 }
 
-int leftover_remove_tree(int folder, const char *name)
+/* A task can nest folders without end, so what lies deep is moved up to be removed from there. */
+struct removal {
+    int top;
+    unsigned long moved;
+};
+
+static int move_up(struct removal *removal, int folder, const char *name)
+{
+    char spare[32];
+
+    do
+        snprintf(spare, sizeof(spare), ".deep-%lu", removal->moved++);
+    while (faccessat(removal->top, spare, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0);
+    return renameat(folder, name, removal->top, spare) < 0 ? fail_errno("cannot remove %s", name)
+                                                           : 0;
+}
+
+static int remove_entry(struct removal *removal, int folder, const char *name, unsigned depth)
 {
     if (unlinkat(folder, name, 0) == 0 || errno == ENOENT)
         return 0;
     if (errno != EISDIR || fchmodat(folder, name, 0700, 0) < 0)
         return fail_errno("cannot remove %s", name);
+    if (depth == REMOVAL_DEPTH_MAX)
+        return move_up(removal, folder, name);
     SCOPED_DIR *dir = dir_open(folder, name);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        TRY(leftover_remove_tree(dirfd(dir), entry->d_name));
+    for (bool again = dir; again;) {
+        unsigned long moved = removal->moved;
+
+        if (depth == 0)
+            removal->top = dirfd(dir);
+        for (const struct dirent *entry; (entry = dir_next(dir));)
+            TRY(remove_entry(removal, dirfd(dir), entry->d_name, depth + 1));
+        rewinddir(dir);
+        again = depth == 0 && removal->moved != moved;
+    }
     return unlinkat(folder, name, AT_REMOVEDIR) < 0 ? fail_errno("cannot remove %s", name) : 0;
+}
+
+int leftover_remove_tree(int folder, const char *name)
+{
+    return remove_entry(&(struct removal){.top = -1}, folder, name, 0);
 }
 
 /* The task could have taken the owner's rights away from the folder, to keep what it made. */

@@ -1,0 +1,7 @@
+# Pending reviews, which only `bailey` itself handles.
+
+REVIEW_SOURCES := $(wildcard userspace/review/*.c)
+
+$(BUILD)/bailey: $(call objects,obj,$(REVIEW_SOURCES))
+$(BUILD)/sanitized/libbailey.a: $(call objects,sanitized,$(REVIEW_SOURCES))
+$(BUILD)/fuzzing/libbailey.a: $(call objects,fuzzing,$(REVIEW_SOURCES))

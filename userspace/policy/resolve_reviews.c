@@ -1,0 +1,76 @@
+/* Hides pending reviews. A task that could write one would choose what `review apply` does. */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "policy/resolver.h"
+
+static const char *usual_path(struct arena *arena, const struct caller *caller)
+{
+    if (caller_is_root(caller))
+        return "/var/lib/bailey/reviews";
+    return arena_printf(arena, "%s/.local/state/bailey/reviews", caller->home);
+}
+
+const char *review_store_path(struct arena *arena, const struct caller *caller)
+{
+    /* Under sudo the variable would be root's or the user's, depending on sudo's settings. */
+    const char *state =
+        caller->privileged && !caller_is_root(caller) ? NULL : getenv("XDG_STATE_HOME");
+
+    if (state && *state == '/')
+        return arena_printf(arena, "%s/bailey/reviews", state);
+    return usual_path(arena, caller);
+}
+
+static bool can_be_made(struct arena *arena, const char *path)
+{
+    while (path && !type_at(path, ""))
+        path = path_parent(arena, path);
+    return path && S_ISDIR(type_at(path, "")) &&
+           faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS) == 0;
+}
+
+static int hide(struct resolver *resolver, const char *path, bool will_be_made)
+{
+    struct resolved *resolved = &resolver->out;
+    struct location location;
+
+    /* Where the way to it is broken, no review can be kept or read either. */
+    if (locate(resolver->arena, path, NULL, &location) < 0)
+        return 0;
+    bool shown = resolved_shows(resolved, location.path), steerable = false;
+    VEC_EACH (link, &location.links)
+        steerable |= resolver_may_be_planted(resolver, link->path);
+    if (!shown && !steerable)
+        return 0;
+    /* A mask needs something to cover. */
+    if (!location.type && !location.blocked &&
+        (will_be_made || resolver_may_be_planted(resolver, location.path)) &&
+        can_be_made(resolver->arena, location.path)) {
+        location.type = S_IFDIR;
+        TRY(VEC_PUSH(resolver->arena, &resolved->missing, location.path));
+    }
+    if (shown && will_be_made)
+        resolved->shown_reviews = location.path;
+    int rule = resolver_derive(resolver, RULE_DENY, "baseline:reviews", "pending reviews");
+    TRY(rule);
+    return resolver_restrict(resolver, &location, BLY_DENY, rule);
+}
+
+int resolve_reviews(struct resolver *resolver, const struct request *request)
+{
+    bool grants = false;
+
+    VEC_EACH (rule, &resolver->out.paths)
+        grants |= rule->place == PLACE_GRANT;
+    if (!grants)
+        return 0;
+    const char *chosen = review_store_path(resolver->arena, resolver->caller);
+    const char *usual = usual_path(resolver->arena, resolver->caller);
+    NEED(chosen && usual);
+    TRY(hide(resolver, chosen, request->review));
+    return text_is(chosen, usual) ? 0 : hide(resolver, usual, false);
+}

@@ -1,0 +1,106 @@
+/*
+ * A task's changes, kept aside until the user lands them. docs/review.md describes the store.
+ *
+ *     review_begin -> the task runs on overlays -> review_collect -> review_judge -> review_apply
+ *
+ * Every function here acts with the file access of its caller, which must be the real user's.
+ */
+#pragma once
+
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/fd.h"
+#include "policy/plan.h"
+
+/* The entries of a review's folder. */
+#define REVIEW_TASK "task"
+#define REVIEW_SNAPSHOT "snapshot"
+#define REVIEW_LAYERS "layers"
+#define REVIEW_CHANGES "changes"
+#define REVIEW_FILES "files"
+#define REVIEW_APPLYING "applying" /* some changes may have landed */
+#define REVIEW_LANDED "landed"     /* all have, but perhaps not the modes of folders */
+
+/* A deny or readonly rule of the task's policy. */
+struct restriction {
+    bool denies;
+    const char *label;
+    const char *path;    /* empty where the pattern applies in every grant */
+    const char *pattern; /* or empty */
+};
+
+/* An entry of a reviewed folder as it was when the task started. */
+struct seen {
+    const char *path;
+    uint64_t mode, inode, size, changed; /* `changed` is in nanoseconds */
+    bool covered, kept;                  /* for review_collect() */
+};
+
+/* What is at a path. */
+struct version {
+    uint64_t mode; /* type and permissions; 0 if nothing is there */
+    uint64_t size;
+    const char *content; /* a file's digest or a symlink's target; empty if none or unknown */
+};
+
+struct change {
+    const char *path;
+    struct version before, after;
+    /* From review_judge(). */
+    struct change *renamed; /* the other end of a rename */
+    const char *withheld;   /* why it is never landed */
+    /* From review_inspect(). */
+    const char *conflict;
+    bool done;
+};
+
+struct review {
+    struct arena *arena;
+    const char *id, *path;
+    int fd;
+    uint64_t started; /* nanoseconds since the epoch */
+    const char *program;
+    int exit_code; /* -1 if bailey was killed */
+    strings roots; /* the granted files and folders, in the order of their layers */
+    VEC(struct restriction) restrictions;
+    VEC(struct seen) snapshot;  /* in the order of path_compare() */
+    VEC(struct change) changes; /* likewise */
+};
+
+#define REVIEW_NONE(memory) ((struct review){.arena = (memory), .fd = -1, .exit_code = -1})
+
+static inline uint64_t nanoseconds(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+/* begin.c: makes the review and its layers, notes what the folders hold, and keeps it locked. */
+int review_begin(struct review *review, struct plan *plan, const char *id, const char *program);
+
+/* collect.c: turns the layers into changes. It can be interrupted, and run again. */
+int review_collect(struct review *review);
+
+/* judge.c: finds the renames, and what must be withheld. */
+int review_judge(struct review *review);
+struct change *review_find(const struct review *review, const char *path);
+
+/* Null unless the folder that holds it changes too. */
+struct change *review_find_parent(const struct review *review, const struct change *change);
+
+/* Whether a user would call it a change. A rename counts once, under its new name. */
+bool change_is_shown(const struct change *change);
+size_t review_count(const struct review *review);
+
+/* inspect.c: compares each change with the host, and returns how many conflict. */
+int review_inspect(struct review *review);
+int review_inspect_one(const struct review *review, struct change *change, int folder);
+
+/* The folder that holds a change's path, reached through no symlink. */
+int change_open_folder(const struct change *change);
+
+/* apply.c: for a review with no conflict. It can be interrupted, and run again. */
+int review_apply(struct review *review);
+
+/* Removes the temporary file that an apply may have left when it was killed. */
+void review_tidy(const struct review *review);
