@@ -1,118 +1,11 @@
-/*
- * Makes system calls for the tests, inside a sandbox or out. Each line of input is an operation
- * and its arguments, divided by tabs. Each answer is "ok" or the name of an errno.
- */
-#include <arpa/inet.h>
+/* The calls of bailey-probe without its TLS library, which is slow to load, and with one more. */
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/bpf.h>
-#include <signal.h>
-#include <spawn.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <sys/mount.h>
-#include <sys/ptrace.h>
-#include <sys/sendfile.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/un.h>
-#include <sys/wait.h>
-#include <sys/xattr.h>
-#include <unistd.h>
 
-#include "base/macros.h"
+#include "probe/calls.h"
 
-#define LOADER "/lib64/ld-linux-x86-64.so.2"
 #define EGRESS_PROGRAM 3 /* the descriptor that `bound` passes on */
-
-static long number(const char *text)
-{
-    return strtol(text, NULL, 0);
-}
-
-static long closing(long result, int fd)
-{
-    int saved = errno;
-
-    close(fd);
-    errno = saved;
-    return result;
-}
-
-static long open_as(const char *path, int flags, mode_t mode)
-{
-    int fd = open(path, flags | O_NONBLOCK, mode);
-
-    return closing(fd, fd);
-}
-
-/* The loader reports a refusal only by its exit status. */
-static long run(char *const *command)
-{
-    posix_spawn_file_actions_t quiet;
-    int status;
-    pid_t pid;
-
-    posix_spawn_file_actions_init(&quiet);
-    posix_spawn_file_actions_addopen(&quiet, 2, "/dev/null", O_WRONLY, 0);
-    errno = posix_spawn(&pid, command[0], &quiet, NULL, command, environ);
-    if (errno || waitpid(pid, &status, 0) < 0)
-        return -1;
-    errno = ENOEXEC;
-    return status == 0 ? 0 : -1;
-}
-
-static long run_from_memory(const char *path, bool through_loader)
-{
-    int source = open(path, O_RDONLY), fd = memfd_create("copy", 0);
-    char name[32];
-
-    if (fd < 0 || sendfile(fd, source, NULL, 1 << 24) < 0)
-        return -1;
-    snprintf(name, sizeof(name), "/proc/self/fd/%d", fd);
-    return run(&((char *[]){LOADER, name, NULL})[!through_loader]);
-}
-
-static long map(const char *path, int first, int then)
-{
-    int fd = open(path, O_RDONLY);
-    void *area = fd < 0 ? MAP_FAILED : mmap(NULL, 1, first, MAP_PRIVATE, fd, 0);
-
-    return closing(area == MAP_FAILED ? -1 : mprotect(area, 1, then), fd);
-}
-
-static long reach_unix(const char *path, int type)
-{
-    struct sockaddr_un to = {.sun_family = AF_UNIX};
-    int fd = socket(AF_UNIX, type, 0);
-
-    snprintf(to.sun_path, sizeof(to.sun_path), "%s", path);
-    if (*path == '@')
-        *to.sun_path = '\0';
-    socklen_t size = offsetof(struct sockaddr_un, sun_path) + strlen(path);
-    if (type == SOCK_STREAM)
-        return closing(connect(fd, (struct sockaddr *)&to, size), fd);
-    return closing(sendto(fd, "x", 1, 0, (struct sockaddr *)&to, size), fd);
-}
-
-static long reach(char **words, int type)
-{
-    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(number(words[1]))};
-    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = six.sin6_port};
-    bool is_four = inet_pton(AF_INET, words[0], &four.sin_addr) == 1;
-    struct sockaddr *to = is_four ? (struct sockaddr *)&four : (struct sockaddr *)&six;
-    socklen_t size = is_four ? sizeof(four) : sizeof(six);
-    int fd = socket(to->sa_family, type, 0);
-
-    inet_pton(AF_INET6, words[0], &six.sin6_addr);
-    return closing(type == SOCK_STREAM ? connect(fd, to, size) : sendto(fd, "x", 1, 0, to, size),
-                   fd);
-}
 
 /* Asks the egress program about a frame, in hexadecimal. Nothing is sent. */
 static long test_frame(const char *hex)
@@ -129,124 +22,13 @@ static long test_frame(const char *hex)
     return test.retval == 1 ? 0 : -1;
 }
 
-static long call(char **words)
-{
-    return syscall(number(words[0]), number(words[1]), number(words[2]), number(words[3]), 0, 0);
-}
-
-/* A call of the 32-bit ABI. An argument that starts with a slash is passed as a path. */
-static long call32(char **words)
-{
-    char *low =
-        mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
-    long first =
-        *words[1] == '/' ? (long)memcpy(low, words[1], strlen(words[1]) + 1) : number(words[1]);
-    int result;
-
-    __asm__ volatile("int $0x80"
-                     : "=a"(result)
-                     : "a"(number(words[0])), "b"(first), "c"(number(words[2])),
-                       "d"(number(words[3]))
-                     : "memory", "r8", "r9", "r10", "r11");
-    errno = -result;
-    return result;
-}
-
-static long set_acl(const char *path)
-{
-    static const unsigned char everyone[] = {2,   0,   0, 0, 1,   0,   7,   0,   255, 255,
-                                             255, 255, 4, 0, 7,   0,   255, 255, 255, 255,
-                                             32,  0,   7, 0, 255, 255, 255, 255};
-
-    return setxattr(path, "system.posix_acl_access", everyone, sizeof(everyone), 0);
-}
-
-static long trace(pid_t pid)
-{
-    if (ptrace(PTRACE_ATTACH, pid, 0, 0) < 0)
-        return -1;
-    waitpid(pid, NULL, 0);
-    return ptrace(PTRACE_DETACH, pid, 0, 0);
-}
-
-/* A number, or "child" for a process of the sandbox's own. */
-static pid_t process(const char *word)
-{
-    pid_t pid = strcmp(word, "child") == 0 ? fork() : (pid_t)number(word);
-
-    if (pid == 0)
-        _exit(close(0) + close(1) + close(2) + sleep(2) != 0);
-    return pid;
-}
-
-#define OPERATION(name, call)                                                                      \
-    if (strcmp(operation, name) == 0)                                                              \
-    return call
-
-static long on_file(const char *operation, char **words)
-{
-    char *path = words[0], *other = words[1];
-
-    OPERATION("read", open_as(path, O_RDONLY, 0));
-    OPERATION("write", open_as(path, O_WRONLY, 0));
-    OPERATION("create", open_as(path, O_WRONLY | O_CREAT | O_EXCL, *other ? number(other) : 0644));
-    OPERATION("empty", open_as(path, O_RDONLY | O_TRUNC, 0));
-    OPERATION("truncate", truncate(path, 0));
-    OPERATION("unlink", unlink(path));
-    OPERATION("mkdir", mkdir(path, 0755));
-    OPERATION("rmdir", rmdir(path));
-    OPERATION("mkfifo", mkfifo(path, 0644));
-    OPERATION("rename", rename(path, other));
-    OPERATION("exchange", renameat2(AT_FDCWD, path, AT_FDCWD, other, RENAME_EXCHANGE));
-    OPERATION("link", link(path, other));
-    OPERATION("symlink", symlink(path, other));
-    OPERATION("chmod", chmod(path, *other ? number(other) : 0755));
-    OPERATION("chown", chown(path, getuid(), getgid()));
-    OPERATION("touch", utimensat(AT_FDCWD, path, NULL, 0));
-    OPERATION("xattr", setxattr(path, "user.note", "x", 1, 0));
-    OPERATION("acl", set_acl(path));
-    OPERATION("chdir", chdir(path));
-    OPERATION("unix", reach_unix(path, SOCK_STREAM));
-    OPERATION("unix-datagram", reach_unix(path, SOCK_DGRAM));
-    errno = EDOM;
-    return -1;
-}
-
 static long perform(const char *operation, char **words)
 {
-    OPERATION("exec", run((char *[]){words[0], *words[1] ? words[1] : NULL, NULL}));
-    OPERATION("loader", run((char *[]){LOADER, words[0], NULL}));
-    OPERATION("memfd", run_from_memory(words[0], false));
-    OPERATION("memfd-loader", run_from_memory(words[0], true));
-    OPERATION("map", map(words[0], PROT_READ | PROT_EXEC, PROT_READ));
-    OPERATION("mprotect", map(words[0], PROT_READ, PROT_READ | PROT_EXEC));
-    OPERATION("tcp", reach(words, SOCK_STREAM));
-    OPERATION("udp", reach(words, SOCK_DGRAM));
     OPERATION("frame", test_frame(words[0]));
-    OPERATION("call", call(words));
-    OPERATION("call32", call32(words));
-    OPERATION("mount", mount("none", words[0], "tmpfs", 0, NULL));
-    OPERATION("umount", umount(words[0]));
-    OPERATION("bpf", bpf_prog_get_next_id(0, &(__u32){0}));
-    OPERATION("signal", kill(process(words[0]), SIGURG));
-    OPERATION("trace", trace(process(words[0])));
-    return on_file(operation, words);
+    return probe_call(operation, words);
 }
 
 int main(void)
 {
-    char *line = NULL;
-    size_t room = 0;
-
-    while (getline(&line, &room, stdin) > 0) {
-        char *cursor = line, *words[5];
-
-        line[strcspn(line, "\n")] = '\0';
-        ARRAY_EACH (word, words)
-            *word = cursor ? strsep(&cursor, "\t") : "";
-        puts(perform(words[0], words + 1) < 0 ? strerrorname_np(errno) : "ok");
-        fflush(stdout);
-    }
-    free(line);
-    return 0;
+    return probe_answer(perform);
 }

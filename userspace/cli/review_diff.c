@@ -4,7 +4,7 @@
 
 #include "base/event.h"
 #include "base/path.h"
-#include "cli/review_colour.h"
+#include "cli/shade.h"
 #include "review/patch.h"
 
 struct printer {

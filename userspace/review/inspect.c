@@ -26,7 +26,14 @@ static int read_host(const struct review *review, const struct change *change, i
         return folder == -ENOENT || folder == -ENOTDIR || folder == -ELOOP ? 0 : folder;
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : fail_errno("cannot look at it");
-    return content_describe(review->arena, folder, name, &status, out);
+    int result = content_describe(review->arena, folder, name, &status, out);
+    /* An earlier apply has landed a file that its owner may not read. */
+    if (result == -EACCES && status.st_mode == change->after.mode &&
+        (uint64_t)status.st_size == change->after.size && store_has(review, REVIEW_APPLYING)) {
+        *out = change->after;
+        return 0;
+    }
+    return result;
 }
 
 /* A folder that goes must hold nothing that the task did not delete. */
