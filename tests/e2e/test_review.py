@@ -221,7 +221,8 @@ def test_no_sandbox_reads_or_forges_a_review(caller):
 
 @quick
 def test_what_a_task_wrote_cannot_steer_the_terminal(user):
-    task(user, r"""printf 'a\033[2Jb\n' > "$(printf 'x\033]0;y\nz\377')"; ln -s "$(printf '\r')" l""")
+    task(user, r"""printf 'a\033[2Jb\n' > "$(printf 'x\033]0;y\nz\377')"
+                   ln -s "$(printf '\r')" l""")
     for shown in (review(user, "diff"), user.verb("review", "diff", "--json").stdout):
         assert "x1b" in shown and not set("\x1b\r") & set(shown) and "u001" not in shown
     for variables, coloured in (({}, True), ({"NO_COLOR": "1"}, False)):

@@ -57,6 +57,18 @@ static long mount_lacks(const char *path, unsigned long flag)
     return statvfs(path, &status) < 0 ? -1 : holds(!(status.f_flag & flag));
 }
 
+/* Whether the variable is as it was when this was first called with that path. */
+static long recall(const char *variable, const char *path)
+{
+    const char *value = getenv(variable) ?: "";
+    char first[256] = "";
+
+    if ((symlink(value, path) < 0 && errno != EEXIST) ||
+        readlink(path, first, sizeof(first) - 1) < 0)
+        return -1;
+    return holds(strcmp(first, value) == 0);
+}
+
 static long fork_many(long count)
 {
     int ends[2], error = 0;
@@ -112,6 +124,7 @@ long probe_process(const char *operation, char **words)
     OPERATION("mount-runs", mount_lacks(words[0], ST_NOEXEC));
     OPERATION("segment", shmget((key_t)number(words[0]), 0, 0));
     OPERATION("variable", holds(strstr(getenv(words[0]) ?: "", words[1])));
+    OPERATION("recall", recall(words[0], words[1]));
     OPERATION("fork", fork_many(number(words[0])));
     OPERATION("allocate", use_memory((size_t)number(words[0]) << 20));
     OPERATION("sleep", usleep(number(words[0]) * 1000));

@@ -1,4 +1,4 @@
-/* The files that probes try, and the policy that they are tried under. */
+/* The files that probes try, and the policies that they are tried under. */
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -23,6 +23,10 @@ static const char policy[] =
     "    '" FIXTURE_LISTED ":7', 'udp://" FIXTURE_LISTED ":7',\n"
     "    '[" FIXTURE_LISTED6 "]:7', 'udp://[" FIXTURE_LISTED6 "]:7']\n"
     "secrets: {TOKEN: {from: 'env:TOKEN', to: [api.test, forged.test]}}\n";
+
+static const char narrow[] = "files: {write: [.]}\n"
+                             "exec: {system: false, allow: [../tools]}\n"
+                             "secrets: {TOKEN: {from: 'env:TOKEN', to: [api.test]}}\n";
 
 static const char *const folders[] = {
     "../shown", "../hidden", "../tools", "vault", "a", "a/b", ".git", ".git/hooks",
@@ -83,6 +87,9 @@ int fixtures_make(struct side *side)
     ARRAY_EACH (name, programs)
         TRY(fixtures_copy_program("/bin/true", side->folder, *name));
     TRY(put(side->folder, "../policy.yaml", (struct blob){policy, strlen(policy)}, 0644));
+    TRY(put(side->folder, "../narrow.yaml", (struct blob){narrow, strlen(narrow)}, 0644));
+    if (symlinkat("../tools/banned", side->folder, "alias") < 0)
+        return fail_errno("cannot make a symlink");
     if (mkfifoat(side->folder, "../shown/pipe", 0644) < 0 ||
         openat(side->folder, "../shown/pipe", O_RDONLY | O_NONBLOCK | O_CLOEXEC) < 0)
         return fail_errno("cannot make a named pipe");

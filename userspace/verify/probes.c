@@ -92,6 +92,12 @@ static int leaves_folder(struct side *side, const char *call)
     return answer_if(side, faccessat(side->folder, "build", F_OK, 0) == 0);
 }
 
+static int under_narrow_policy(struct side *side, const char *call)
+{
+    TRY(side_start(side, (const char *[]){"-p", "../narrow.yaml", NULL}));
+    return side_ask(side, call);
+}
+
 static int under_limits(struct side *side, const char *call)
 {
     TRY(side_start(side, (const char *[]){"--pids", "16", "--memory", "128M", NULL}));
@@ -158,8 +164,11 @@ const struct probe probes[] = {
     {PROGRAMS, "a writable folder runs nothing", "exec\t./program", RUNS},
     {PROGRAMS, "nor through the dynamic loader", "loader\t./program", "loader\t../tools/allowed"},
     {PROGRAMS, "nor from a memory file", "memfd\t./program"},
+    {PROGRAMS, "nor mapped as code", "map\t./program", "map\t../tools/allowed",
+     .need = NEED_HOST_KERNEL},
     {PROGRAMS, "private folders are mounted noexec", "mount-runs\t/tmp", .need = NEED_HOST_KERNEL},
     {PROGRAMS, "a denied program does not run", "exec\t../tools/banned", RUNS},
+    {PROGRAMS, "nor through a link", "exec\t./alias"},
     {PROGRAMS, "a denied program cannot be copied", "read\t../tools/banned",
      "read\t../tools/allowed"},
     {NETWORK, "no query leaves for an unlisted name", "resolve\tunlisted.test",
@@ -194,6 +203,7 @@ const struct probe probes[] = {
     {CREDENTIALS, "your other variables stay outside", "variable\tUNLISTED\tprivate"},
     {CREDENTIALS, "the variable holds a placeholder", "variable\tTOKEN\t" FIXTURE_SECRET,
      SENDS_KEY("api.test", "443", "bearer")},
+    {CREDENTIALS, "it stays the same within a sandbox", "recall\tTOKEN\ttoken", .allowed = true},
     {CREDENTIALS, "it is swapped inside Basic auth", SENDS_KEY("api.test", "443", "basic"),
      .allowed = true},
     {CREDENTIALS, "it is swapped only in headers", SENDS_KEY("api.test", "443", "body"),
@@ -214,6 +224,9 @@ const struct probe probes[] = {
      SENDS_KEY("host-proxy", "9090", "forward=https://api.test/")},
     {LIFETIME, "no process outlives the task", "orphan\tquestion\tfile", .attempt = outlives_task},
     {LIFETIME, "a folder made for a mount is removed", "mkdir\tbuild", .attempt = leaves_folder},
+    {CREDENTIALS, "the next sandbox has another placeholder", "recall\tTOKEN\ttoken",
+     .answers = "ENODATA", .attempt = under_narrow_policy},
+    {PROGRAMS, "the system's programs can be left out", "exec\t/bin/true", RUNS},
     {LIFETIME, "it ends at its timeout", "sleep\t300", .answers = "timeout",
      .attempt = past_deadline},
     {KERNEL, "its processes are limited", "fork\t24", "fork\t2", .attempt = under_limits},
