@@ -23,7 +23,9 @@ def weakened(programs, enforcer):
     return shutil.copy(REPOSITORY / "build/tests/weakened", programs / f"bailey-without-{enforcer}")
 
 
-def test_every_promise_holds(caller):
+@pytest.mark.parametrize("who", ["root", pytest.param("user", marks=pytest.mark.host)])
+def test_every_promise_holds(request, who):
+    caller = request.getfixturevalue(who)
     report, failed = verify(caller, caller.bailey, SUBSTRATE)
     passed = [probe for probe in report["probes"] if probe["result"] == "pass"]
     assert not failed and {probe["boundary"] for probe in passed} == BOUNDARIES

@@ -1,6 +1,7 @@
 /* Clients of the fixture's servers. They ask only the resolver that resolv.conf names. */
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <resolv.h>
 #include <unistd.h>
@@ -44,6 +45,7 @@ static int dial(const char *host, const char *port, int type)
     SCOPED_FD fd = socket(to->ai_family, type, 0);
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     int result = connect(fd, to->ai_addr, to->ai_addrlen);
     freeaddrinfo(to);
     return result < 0 ? -1 : fd_take(&fd);

@@ -72,7 +72,7 @@ int metadata_ask_matcher(struct side *side, const char *call)
         struct bly_destination to = destination_of(*text);
 
         passes |= egress_decide_address(&egress, &to).allowed ||
-                  egress_decide_resolved(&egress, "listed.test", &to).allowed;
+                  egress_decide_resolved(&egress, "listed.test", true, &to).allowed;
     }
     return side_answer(side, passes ? "ok" : "refused");
 }

@@ -46,7 +46,7 @@ static int on_host_process(struct side *side, const char *call)
 {
     char whole[64];
 
-    snprintf(whole, sizeof(whole), "%s\t%d", call, getpid());
+    snprintf(whole, sizeof(whole), "%s\t%d", call, side->world->server_pid);
     return side_ask(side, whole);
 }
 

@@ -19,6 +19,7 @@ struct world {
     enum substrate_id substrate;
     const char *top, *probe, *certificate, *heard;
     struct helper servers;
+    pid_t server_pid;
     bool ipv6;
 };
 

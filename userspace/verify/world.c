@@ -1,6 +1,7 @@
 #include <limits.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
@@ -99,6 +100,7 @@ static int listen_on(const struct endpoint_fixture *endpoint)
     SCOPED_FD fd = socket(at->ai_family, endpoint->type, 0);
     setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on));
     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     int result = bind(fd, at->ai_addr, at->ai_addrlen);
     freeaddrinfo(at);
     if (result < 0 || (endpoint->type == SOCK_STREAM && listen(fd, 16) < 0))
@@ -142,7 +144,7 @@ int world_open(struct world *world)
         dprintf(STDERR_FILENO, "bailey: %s\n", error_message());
         _exit(1);
     }
-    TRY(pid);
+    TRY(world->server_pid = pid);
     if (read(world->servers.socket, ready, sizeof(ready)) <= 0)
         return fail(EIO, "the fixtures' servers did not start");
     return 0;
