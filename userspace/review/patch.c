@@ -85,7 +85,7 @@ static int run_diff(struct arena *arena, struct blob old, struct blob new, const
     char paths[2][32];
     struct blob text;
     int status = 0;
-    pid_t pid;
+    pid_t pid = -1;
 
     TRY(from < 0 ? from : to < 0 ? to : output);
     if (tool_find(arena, "diff", NULL, &program) < 0)
