@@ -16,6 +16,7 @@ TOP = Path("/var/lib/cluster")
 NODE, API, DNS = "192.0.2.1", "10.96.0.1", "10.96.0.10"
 HOSTS = {"api.example.test": "192.0.2.10", "open.example.test": "192.0.2.11",
          "unlisted.example.test": "192.0.2.12"}
+HOSTS6 = {"open.example.test": "2001:db8::11", "unlisted.example.test": "2001:db8::12"}
 METADATA = "169.254.169.254"
 PATIENCE = 400  # seconds; it bounds a hang, and says nothing about speed
 CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
@@ -36,6 +37,7 @@ disabled_plugins = [{disabled}]
       BinaryName = "/usr/local/bin/runsc-as-runc"
 [plugins."io.containerd.nri.v1.nri"]
   disable = false
+  # Under emulation the runtime itself can stall for the usual two seconds.
   plugin_request_timeout = "20s"
 """
 
@@ -127,14 +129,15 @@ class Cluster:
             Path("/usr/local/bin", program.name).symlink_to(program)
         for name, text in SCRIPTS.items():
             write(f"/usr/local/bin/{name}", f"#!/bin/sh\n{text}\n").chmod(0o755)
-        addresses = NODE, API, DNS, METADATA, *HOSTS.values()
+        addresses = NODE, API, DNS, METADATA, *HOSTS.values(), *HOSTS6.values()
         host("ip", "-batch", "-", input="\n".join([
             "link add cluster up type dummy", *(f"address add {each} dev cluster"
                                                 for each in addresses)]))
         write("/etc/machine-id", "0" * 32)
         write("/etc/cni/net.d/pods.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": [
-            {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24",
-                                     "routes": [{"dst": "0.0.0.0/0"}]}}]})
+            {"type": "ptp", "ipam": {
+                "type": "host-local", "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}],
+                "ranges": [[{"subnet": "10.244.0.0/24"}], [{"subnet": "fd00:244::/64"}]]}}]})
         unused = [f"snapshotter.v1.{name}" for name in ("aufs", "btrfs", "devmapper", "zfs")]
         write(CONTAINERD_CONFIG, CONTAINERD.format(
             disabled=", ".join(f'"io.containerd.{name}"' for name in unused)))

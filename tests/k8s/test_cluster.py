@@ -12,13 +12,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster import (CONTAINERD_CONFIG, DNS, HOSTS, METADATA, ROUTE, TOP, eventually, host, write)
+from cluster import CONTAINERD_CONFIG, DNS, HOSTS, METADATA, ROUTE, TOP, eventually, host, write
 from harness import REPOSITORY
 from kernel import program_names
 from workloads import SHELL, Agent, Mocks, Pod, container
 
 TOKEN = "the-real-token"
-NET = {"net": {"allow": ["open.example.test", "web.site.svc.cluster.local", "192.0.2.11:80"]},
+NET = {"net": {"allow": ["open.example.test", "web.site.svc.cluster.local", "192.0.2.11:80",
+                         "[2001:db8::11]:80"]},
        "secrets": {"API_TOKEN": {"from": "file:/etc/bailey/secrets/token",
                                  "to": ["api.example.test"]}}}
 POLICY = {"version": 1, "files": {"deny": ["/etc/private"]}, "exec": {"deny": ["tool"]}, **NET}
@@ -73,24 +74,26 @@ def world(cluster):
                            worker=worker.ready(), outsider=outsider.ready())
 
 
-def check_egress(world, pod, refused):
-    """`refused` is curl's status for an address that it may not reach."""
+def check_egress(world, pod):
     path = f"/{pod.name}"
     assert pod.curl(WITH_TOKEN, f"https://api.example.test{path}") == "api.example.test"
     assert pod.curl(WITH_TOKEN, f"https://open.example.test{path}") == "open.example.test"
     assert pod.curl(f"http://192.0.2.11{path}") == "open.example.test"
     assert pod.curl(f"https://unlisted.example.test{path}") == "failed 6"
-    assert pod.curl(f"http://{UNLISTED}{path}") == pod.curl(f"http://{METADATA}{path}") == refused
+    assert [pod.curl(f"http://{to}{path}") for to in (UNLISTED, METADATA)] == ["failed 7"] * 2
     placeholder = f"bailey_API_TOKEN_{pod.uid}"
     assert [(name, token) for name, _, _, token in world.mocks.calls_to(path)] == [
         ("api.example.test", f"Bearer {TOKEN}"), ("open.example.test", f"Bearer {placeholder}"),
         ("open.example.test", None)]
+    assert pod.curl("-6", "https://open.example.test/") == "open.example.test"
+    assert pod.curl("http://[2001:db8::11]/") == "open.example.test"
+    assert pod.curl("http://[2001:db8::12]/") == "failed 7"
     assert TOKEN not in pod.run("cat /proc/*/environ /etc/bailey/trust/*")
 
 
 def test_a_pod_is_denied_a_file_a_program_a_host_and_metadata(world):
     assert world.worker.run(TRY) == world.worker.run(TRY, port=7001) == BOUND
-    check_egress(world, world.worker, "failed 7")
+    check_egress(world, world.worker)
     # To the servers, and to network policies, it is the pod that calls.
     assert {call[2] for call in world.mocks.calls_to("/worker")} == {world.worker.address}
     assert "unlisted" not in (TOP / "coredns.log").read_text()
@@ -103,7 +106,7 @@ def test_a_lookup_cannot_carry_data_past_the_gateway(world):
         errors.bind((UNLISTED, 0))
         assert "NXDOMAIN" in world.worker.run(f"nslookup stolen.test. {UNLISTED}")
         assert "198.18." in world.worker.run(f"nslookup -type=a open.example.test. {UNLISTED}")
-        # The error for an answer that nobody takes would quote it, and a long query is in fragments.
+        # The error for an answer that nobody takes would quote it. A long query is in fragments.
         assert world.worker.run(f"query {UNLISTED} 29; query {UNLISTED} 4000") == "ok\nEPERM"
         eventually(lambda: len(world.agent.events(target="stolen.test")) == 3)
         assert world.outsider.run(f"query {UNLISTED} 4000") == "ok"
@@ -124,6 +127,7 @@ def test_kubectl_exec_obeys_the_same_policy(world):
 def test_a_pod_in_another_namespace_is_untouched(world):
     assert world.outsider.run(TRY) == FREE
     assert world.outsider.curl("http://unlisted.example.test/") == "unlisted.example.test"
+    assert world.outsider.curl("http://[2001:db8::12]/") == "unlisted.example.test"
     assert world.outsider.curl(f"http://{METADATA}/") == "metadata"
     assert world.outsider.run("env | grep -c -e bailey; ls /sys/class/net; ulimit -n") == \
         f"0\neth0\nlo\n{world.early.run('ulimit -n')}"
@@ -185,15 +189,17 @@ def test_nginx_stays_ready_and_serves_under_default_deny(world):
 def test_a_gvisor_pod_has_the_same_egress(world):
     pod = Pod(world.cluster, "tenant", "guarded", "network", runtimeClassName="gvisor").ready()
     assert "gVisor" in pod.run("dmesg")
-    check_egress(world, pod, "failed 7")
+    check_egress(world, pod)
     assert pod.curl("http://web.site/") == "welcome"
     eventually(lambda: world.agent.events(pod="guarded", container="main", rule="metadata"))
+    assert not world.agent.metric("bailey_containers_bound_late_total", pod="guarded")
     world.guarded = pod
 
 
 def test_init_containers_and_brief_ones_are_bound_from_the_start(world):
     names = [f"brief-{number}" for number in range(5)]
-    first = [container(name, ["busybox", "cat", "/etc/private", "/etc/public"]) for name in names[2:]]
+    reading = ["busybox", "cat", "/etc/private", "/etc/public"]
+    first = [container(name, reading) for name in names[2:]]
     pod = Pod(world.cluster, "tenant", "brief", restartPolicy="Never", containers=first,
               initContainers=[container(name, ["sh", "-c", TRY]) for name in names[:2]])
     eventually(lambda: pod.status["phase"] == "Failed")
@@ -235,7 +241,8 @@ def test_audit_mode_stops_nothing_and_switches_live(world):
                <= {event["target"] for event in world.agent.events(verdict="would-deny")})
     assert "not-permitted" in world.agent.events(pod="trial", target="unsupported")[0]["error"]
     for mode, expected in ("enforce", BOUND), ("audit", FREE):
-        world.agent.configure(namespaces={**NAMESPACES, "trial-1": {"policy": "agent", "mode": mode}})
+        entry = {"policy": "agent", "mode": mode}
+        world.agent.configure(namespaces={**NAMESPACES, "trial-1": entry})
         eventually(lambda: pod.run(TRY) == expected)
     world.agent.configure(namespaces={name: NAMESPACES[name] for name in ("tenant", "site")})
     eventually(lambda: pod.curl(f"http://{METADATA}/") == "metadata")
@@ -257,7 +264,7 @@ def test_a_configmap_edit_is_live_and_a_broken_one_changes_nothing(world):
     eventually(holds_edit)
     agent.configure(agent="version: 1\nfiles: {denny: [/etc]}\n", namespaces={})
     assert "agent.yaml:2:9: unknown key" in agent.log()
-    assert (agent.metric("bailey_config_valid"), agent.metric("bailey_config_errors_total")) == (0, 1)
+    assert [agent.metric(f"bailey_config_{name}") for name in ("valid", "errors_total")] == [0, 1]
     assert holds_edit()
     # An agent that starts with the broken one goes on with the last good one.
     before = agent.pid()
@@ -285,7 +292,8 @@ def test_a_changed_secret_is_used(world):
 def trying(pod, expected):
     """The pod tries all along. Afterwards the address that it had for a name still works."""
     address = pod.curl("-o /dev/null -w '%{remote_ip}' https://api.example.test/")
-    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 0.5; done; echo end) >/tmp/tries 2>&1 & true")
+    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 0.5; done; echo end)"
+            ">/tmp/tries 2>&1 & true")
     yield
     eventually(lambda: pod.curl(WITH_TOKEN, f"--resolve api.example.test:443:{address}",
                                 "https://api.example.test/") == "api.example.test")
@@ -380,7 +388,7 @@ def test_uninstalling_removes_every_hook_pin_and_file(world):
     nginx = world.cluster.get("/api/v1/namespaces/site/pods")["items"][0]["status"]
     assert [(each["ready"], each["restartCount"]) for each in nginx["containerStatuses"]] == [
         (True, 0)]
-    assert urllib.request.urlopen(f"http://{nginx['podIP']}/").read() == b"welcome\n"
+    assert urllib.request.urlopen(f"http://{nginx['podIP']}/").read() == b"welcome"
     assert programs_in_kernel()
     helm("uninstall")
     assert not world.agent.pods()

@@ -9,7 +9,7 @@ import threading
 import urllib.request
 from pathlib import Path
 
-from cluster import HOSTS, METADATA, PATIENCE, ROUTE, TOP, eventually
+from cluster import HOSTS, HOSTS6, METADATA, PATIENCE, ROUTE, TOP, eventually
 
 import certificates
 
@@ -100,6 +100,7 @@ class Agent:
                     self.fetch("/readyz", pod)
                     return pod
         self.pod = eventually(find)
+        self.path = f"/api/v1/namespaces/bailey/pods/{self.pod['metadata']['name']}"
         return self.pod
 
     def fetch(self, path, pod=None):
@@ -114,7 +115,7 @@ class Agent:
                    if labels.items() <= dict(re.findall(r'(\w+)="([^"]*)"', have)).items())
 
     def log(self):
-        return self.cluster.get(f"/api/v1/namespaces/bailey/pods/{self.pod['metadata']['name']}/log")
+        return self.cluster.get(f"{self.path}/log")
 
     def events(self, **fields):
         events = [json.loads(line) for line in self.log().splitlines() if line.startswith("{")]
@@ -133,9 +134,8 @@ class Agent:
         eventually(arrived)
 
     def poke(self):
-        path = f"/api/v1/namespaces/bailey/pods/{self.pod['metadata']['name']}"
-        version = self.cluster.get(path)["metadata"]["resourceVersion"]
-        self.cluster.patch(path, {"metadata": {"annotations": {"poked": version}}})
+        version = self.cluster.get(self.path)["metadata"]["resourceVersion"]
+        self.cluster.patch(self.path, {"metadata": {"annotations": {"poked": version}}})
 
     def pid(self):
         identity = self.ready()["status"]["containerStatuses"][0]["containerID"].split("//")[1]
@@ -152,7 +152,7 @@ class Mocks:
         self.ca = (TOP / "mocks/ca.pem").read_text()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(TOP / "mocks/good.pem")
-        for name, address in {**HOSTS, "metadata": METADATA}.items():
+        for name, address in *HOSTS.items(), *HOSTS6.items(), ("metadata", METADATA):
             self.serve(name, address, 80)
             self.serve(name, address, 443, tls)
 
@@ -172,6 +172,8 @@ class Mocks:
                 pass
 
         class Server(http.server.ThreadingHTTPServer):
+            address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+
             def server_bind(self):
                 # The usual one looks the address up.
                 self.socket.bind(self.server_address)

@@ -22,6 +22,7 @@
 
 /* The kubelet gives the runtime two minutes, and its shim does nothing else meanwhile. */
 #define ANSWER_MILLISECONDS 60000
+#define AUDIT_MILLISECONDS 20000
 #define RETURN_MILLISECONDS 10000
 #define RETRY_MICROSECONDS 100000
 
@@ -50,15 +51,15 @@ static int describe(struct arena *arena, json_t **out)
 }
 
 /* It is -ENOTCONN if there is no agent, or if it went before it answered. */
-static int ask_once(json_t *request)
+static int ask_once(json_t *request, int patience)
 {
     SCOPED_FD socket = unix_connect(NODE_SOCKET, SOCK_SEQPACKET | SOCK_NONBLOCK);
     SCOPED_PARCEL answer = {0};
 
     if (socket < 0 || packet_send(socket, json_incref(request), NULL, 0) < 0)
         return -ENOTCONN;
-    if (TEMP_FAILURE_RETRY(
-            poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, ANSWER_MILLISECONDS)) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, patience)) <=
+        0)
         return fail(ETIMEDOUT, "the node's agent does not answer");
     return packet_receive(socket, PACKET_BYTES_MAX, &answer) < 0 ? -ENOTCONN
                                                                  : packet_failure(answer.json);
@@ -69,7 +70,8 @@ static int ask(json_t *request)
     uint64_t deadline = clock_milliseconds() + RETURN_MILLISECONDS;
     int result;
 
-    while ((result = ask_once(request)) == -ENOTCONN && clock_milliseconds() < deadline)
+    while ((result = ask_once(request, ANSWER_MILLISECONDS)) == -ENOTCONN &&
+           clock_milliseconds() < deadline)
         usleep(RETRY_MICROSECONDS);
     if (result == -ENOTCONN)
         return fail(ENOTCONN, "the node's agent is not running, and this namespace is enforced; "
@@ -93,7 +95,7 @@ static int run(const char *own_namespace)
         return result == -ENOENT ? 0 : result;
     const json_t *entry = assignment_find(config, namespace);
     if (entry && assignment_audits(entry))
-        ask_once(request);
+        ask_once(request, AUDIT_MILLISECONDS);
     return entry && !assignment_audits(entry) ? ask(request) : 0;
 }
 

@@ -94,8 +94,10 @@ static void forget_guests(struct minder *minder, const json_t *running)
 
         JSON_EACH (id, running)
             listed |= text_is(json_string_value(id) ?: "", tenant->id);
-        tenant->unlisted = listed ? 0 : tenant->unlisted + 1;
-        if (minder->pod && tenant->cgroup == minder->pod->cgroup && tenant->unlisted > 1)
+        if (listed)
+            tenant->expected_until = 0;
+        else if (minder->pod && tenant->cgroup == minder->pod->cgroup &&
+                 tenant->expected_until < clock_milliseconds())
             end(minder, tenant);
     }
 }

@@ -31,8 +31,8 @@ struct tenant {
     struct event_sink sink;
     struct minder *minder;
     enum status status;
-    unsigned unlisted; /* for how many syncs the runtime has not listed it */
-    bool equipped;     /* it has the placeholders and the CA that the policy calls for */
+    uint64_t expected_until; /* till then it may be starting, and not yet listed as running */
+    bool equipped;           /* it has the placeholders and the CA that the policy calls for */
 };
 
 struct minder {

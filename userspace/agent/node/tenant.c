@@ -3,6 +3,8 @@
 #include "base/packet.h"
 #include "enforce/cgroup.h"
 
+#define START_MILLISECONDS 120000
+
 static void deliver(void *context, const struct event *event)
 {
     struct tenant *tenant = context;
@@ -18,6 +20,7 @@ int tenant_new(struct minder *minder, struct tenant **out)
     *tenant =
         (struct tenant){.policy.arena = &tenant->arena,
                         .generation = minder->generation,
+                        .expected_until = clock_milliseconds() + START_MILLISECONDS,
                         .bound = {.machine = &minder->machine, .binding.ring = -1, .presence = -1},
                         .sink = {deliver, tenant},
                         .minder = minder};
