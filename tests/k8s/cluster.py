@@ -54,6 +54,19 @@ SCRIPTS = {
         until [ "$(cat /run/containerd.pid)" != $old ] && ctr version; do sleep 1; done 2>&1""",
 }
 
+# Under emulation the kubelet's rounds would take most of the processor.
+KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"}, "clusterDNS": [DNS], "clusterDomain": "cluster.local",
+    "tlsCertFile": f"{TOP}/cert.pem", "tlsPrivateKeyFile": f"{TOP}/key.pem",
+    "makeIPTablesUtilChains": False, "localStorageCapacityIsolation": False, "cpuCFSQuota": False,
+    "evictionHard": {"memory.available": "1Mi"}, "imageGCHighThresholdPercent": 100,
+    "nodeStatusUpdateFrequency": "30s", "nodeLeaseDurationSeconds": 240, "syncFrequency": "3m",
+    "volumeStatsAggPeriod": "1h", "crashLoopBackOff": {"maxContainerRestartPeriod": "20s"},
+    "featureGates": {"KubeletCrashLoopBackOffMax": True},
+}
+
 COREFILE = f""". {{
     bind {DNS}
     log
@@ -73,10 +86,10 @@ def eventually(condition):
             result = condition()
             assert result, "gave up waiting"
             return result
-        except (AssertionError, OSError):
+        except (AssertionError, OSError, http.client.HTTPException):
             if time.monotonic() > deadline:
                 raise
-        time.sleep(1)
+        time.sleep(2)
 
 
 def host(*words, check=True, **options):
@@ -98,7 +111,7 @@ class Cluster:
         assert GUEST and ROUTE, "run these with tests/k8s/run"
         os.environ.update(PATH=f"{os.environ['PATH']}:/mnt/bin", KUBECONFIG=f"{TOP}/kubeconfig",
                           GOGC="400")
-        self.tls = None
+        self.tls = self.idle = None
 
     def spawn(self, name, *words):
         with open(TOP / f"{name}.log", "w") as log:
@@ -106,12 +119,12 @@ class Cluster:
                              stderr=log)
 
     def request(self, method, path, body=None, kind="application/json"):
-        connection = http.client.HTTPSConnection(API, context=self.tls, timeout=PATIENCE)
+        connection, self.idle = self.idle or http.client.HTTPSConnection(
+            API, context=self.tls, timeout=PATIENCE), None
         connection.request(method, path, body and json.dumps(body),
                            {"Authorization": "Bearer admin", "Content-Type": kind})
         response = connection.getresponse()
-        text = response.read().decode()
-        connection.close()
+        text, self.idle = response.read().decode(), connection
         assert response.status < 300, text
         return json.loads(text) if "json" in response.getheader("Content-Type", "") else text
 
@@ -179,16 +192,8 @@ class Cluster:
                    f"--controllers={controllers.replace(' ', ',')}",
                    "--node-monitor-grace-period=10m")
         self.spawn("kube-scheduler", *common)
-        self.spawn("kubelet", common[0], f"--node-ip={NODE}", "--config", write(TOP / "kubelet", {
-            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-            "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
-            "authorization": {"mode": "AlwaysAllow"}, "clusterDNS": [DNS],
-            "clusterDomain": "cluster.local", "tlsCertFile": f"{TOP}/cert.pem",
-            "tlsPrivateKeyFile": f"{TOP}/key.pem", "makeIPTablesUtilChains": False,
-            "localStorageCapacityIsolation": False, "evictionHard": {"memory.available": "1Mi"},
-            "imageGCHighThresholdPercent": 100, "cpuCFSQuota": False,
-            "crashLoopBackOff": {"maxContainerRestartPeriod": "20s"},
-            "featureGates": {"KubeletCrashLoopBackOffMax": True}}))
+        self.spawn("kubelet", common[0], f"--node-ip={NODE}", "--housekeeping-interval=10m",
+                   f"--config={write(TOP / 'kubelet', KUBELET)}")
         write(TOP / "zone", "\n".join([
             "test. 60 SOA ns.test. root.test. 1 60 60 60 1",
             *(f"{name}. 60 A {address}" for name, address in HOSTS.items()), ""]))

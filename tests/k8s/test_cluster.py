@@ -167,7 +167,7 @@ def test_a_pod_from_before_the_install_is_bound_and_needs_a_restart(world):
 
 
 def test_nginx_stays_ready_and_serves_under_default_deny(world):
-    probe = {"httpGet": {"path": "/", "port": 80}, "periodSeconds": 2, "timeoutSeconds": 20}
+    probe = {"httpGet": {"path": "/", "port": 80}, "periodSeconds": 5, "timeoutSeconds": 30}
     labels = {"app": "web"}
     nginx = container("nginx", ["nginx", "-g", "daemon off;"], readinessProbe=probe,
                       livenessProbe={**probe, "initialDelaySeconds": 10})
@@ -292,7 +292,7 @@ def test_a_changed_secret_is_used(world):
 def trying(pod, expected):
     """The pod tries all along. Afterwards the address that it had for a name still works."""
     address = pod.curl("-o /dev/null -w '%{remote_ip}' https://api.example.test/")
-    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 0.5; done; echo end)"
+    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 3; done; echo end)"
             ">/tmp/tries 2>&1 & true")
     yield
     eventually(lambda: pod.curl(WITH_TOKEN, f"--resolve api.example.test:443:{address}",

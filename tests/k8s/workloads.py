@@ -1,21 +1,25 @@
 """Pods that take commands, the agent as its users see it, and the servers that pods call."""
 
+import contextlib
 import http.server
 import json
+import os
 import re
+import signal
 import socket
 import ssl
 import threading
 import urllib.request
 from pathlib import Path
 
-from cluster import HOSTS, HOSTS6, METADATA, PATIENCE, ROUTE, TOP, eventually
-
 import certificates
+from cluster import HOSTS, HOSTS6, METADATA, PATIENCE, ROUTE, TOP, eventually
+from harness import processes_matching
 
 IMAGE = "localhost/workload:1"
 SHELL_PORT = 7000
 SHELL = ["busybox", "nc", "-ll", "-p", str(SHELL_PORT), "-e", "/bin/sh"]
+BUNDLES = Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io")
 TRUST = "/etc/bailey/trust"
 
 # What docs/kubernetes.md tells a pod to declare where there is no NRI.
@@ -80,7 +84,14 @@ class Pod:
         return eventually(cause)
 
     def delete(self):
-        self.cluster.request("DELETE", self.path)
+        """runc's shim never learns that a gVisor container has ended, so it is ended too."""
+        if "runtimeClassName" not in self.cluster.request("DELETE", self.path)["spec"]:
+            return
+        for bundle in BUNDLES.iterdir():
+            with contextlib.suppress(OSError):
+                if self.uid in (bundle / "config.json").read_text():
+                    for pid in processes_matching(bundle.name):
+                        os.kill(pid, signal.SIGKILL)
 
 
 class Agent:
@@ -139,8 +150,7 @@ class Agent:
 
     def pid(self):
         identity = self.ready()["status"]["containerStatuses"][0]["containerID"].split("//")[1]
-        return int(Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io", identity,
-                        "init.pid").read_text())
+        return int((BUNDLES / identity / "init.pid").read_text())
 
 
 class Mocks:
