@@ -101,3 +101,11 @@ int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size)
     *capacity = larger;
     return 0;
 }
+
+bool strings_have(const strings *list, const char *text)
+{
+    VEC_EACH (item, list)
+        if (strcmp(*item, text) == 0)
+            return true;
+    return false;
+}

@@ -27,6 +27,8 @@ void arena_free(struct arena *arena);
 
 typedef VEC(const char *) strings;
 
+bool strings_have(const strings *list, const char *text);
+
 int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size);
 
 #define VEC_PUSH(arena, vec, ...)                                                                  \

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "policy/merge.h"
+#include "policy/preset.h"
 #include "policy/values.h"
 
 struct option;
@@ -39,7 +40,8 @@ READER(read_policy)
 
 READER(read_use)
 {
-    TRY(policy_check_use(value));
+    if (preset_is_name(value))
+        return policy_use_preset(&options->policy, value);
     return VEC_PUSH(options->policy.arena, &options->uses, value);
 }
 
@@ -136,7 +138,7 @@ READER(read_help)
 
 static const struct option table[] = {
     {"policy", "FILE", OPTIONS_POLICY, read_policy, 0, "read a policy file; also -p"},
-    {"use", "FILE", OPTIONS_POLICY, read_use, 0, "join another policy file"},
+    {"use", "PRESET", OPTIONS_POLICY, read_use, 0, "join a preset, or by its path another policy"},
     {"level", "low|medium|high", OPTIONS_POLICY, read_setting, SETTING_LEVEL,
      "the baseline; medium by default"},
     {"strict", NULL, OPTIONS_POLICY, read_setting, SETTING_STRICT,

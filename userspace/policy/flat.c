@@ -2,6 +2,7 @@
 
 #include "base/packet.h"
 #include "base/text.h"
+#include "policy/preset.h"
 
 /* A policy file that was read, which the sandbox must not be able to change. */
 #define KEY_LOADED "loaded"
@@ -103,6 +104,9 @@ int policy_unflatten(struct policy *policy, const json_t *lines)
         if (!*line.origin.label)
             NEED(line.origin.label =
                      arena_printf(arena, "%s %s", line.key, *line.name ? line.name : line.value));
+        /* It is checked like any other line. As a preset's, it can only grant less. */
+        if (text_after(line.origin.label, PRESET_LABEL))
+            line.origin.layer = LAYER_PRESET;
         int result = join_line(policy, &line);
         if (result < 0)
             return fail_within(result, "%s", line.origin.label);

@@ -43,10 +43,14 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
     own.rules = policy->rules;
     own.secrets = policy->secrets;
     own.written_rules = policy->written_rules;
+    own.tests = policy->tests;
+    own.presets = policy->presets;
     TRY(policy_parse(&own, path, text, LAYER_FILE, &uses));
     policy->rules = own.rules;
     policy->secrets = own.secrets;
     policy->written_rules = own.written_rules;
+    policy->tests = own.tests;
+    policy->presets = own.presets;
     policy->sections |= own.sections;
 
     VEC_EACH (use, &uses) {

@@ -8,8 +8,8 @@ static int refuse(const char *label, const char *what)
                 label, what);
 }
 
-static bool narrows(const struct policy *base, enum setting_id id, uint64_t value,
-                    uint64_t host_memory)
+bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t value,
+                     uint64_t host_memory)
 {
     uint64_t limit = policy_value(base, id);
 
@@ -17,6 +17,8 @@ static bool narrows(const struct policy *base, enum setting_id id, uint64_t valu
     case SETTING_STRICT:
         return value >= limit;
     case SETTING_MODE:
+    case SETTING_GIT:
+    case SETTING_EXEC_WRITABLE:
     case SETTING_EXEC_SYSTEM:
         return value <= limit;
     case SETTING_MEMORY:
@@ -51,7 +53,8 @@ int policy_check_narrows(const struct policy *base, const struct policy *added,
     if (added->files.count || added->published.count)
         return refuse("the policy", "name a host's file or port");
     for (int id = 0; id < SETTING_COUNT; id++)
-        if (added->settings[id].text && !narrows(base, id, policy_value(added, id), host_memory))
+        if (added->settings[id].text &&
+            !setting_narrows(base, id, policy_value(added, id), host_memory))
             return refuse(added->settings[id].origin.label, "raise or change that setting");
     return 0;
 }

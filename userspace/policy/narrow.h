@@ -3,6 +3,10 @@
 
 #include "policy/policy.h"
 
+/* Whether `value` allows no more than the setting of `base` does. */
+bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t value,
+                     uint64_t host_memory);
+
 /*
  * Fails with -EPERM unless `added` only denies and lowers limits. `base` has its baseline.
  * `host_memory` is in bytes, since half of it is the limit where none is written.

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "policy/document.h"
+#include "policy/preset.h"
 
 struct parser {
     struct policy *policy;
@@ -16,7 +17,7 @@ typedef int key_reader(struct parser *parser, const struct key *key, const struc
 
 struct key {
     const char *path; /* "files.read" */
-    key_reader *read; /* null for a key whose feature is not there yet */
+    key_reader *read;
     int id;
 };
 
@@ -79,7 +80,7 @@ static int read_rule(struct parser *parser, const struct key *key, const struct 
 
 static int read_rules(struct parser *parser, const struct key *key, const struct node *value)
 {
-    if (parser->layer != LAYER_BASELINE)
+    if (parser->layer > LAYER_PRESET)
         policy_note_list(parser->policy, key->id);
     /* Where ~ cannot be a path, or could only grant, it is YAML's null: an empty list. */
     if (value->type == NODE_NULL && !rule_restricts(key->id))
@@ -90,7 +91,8 @@ static int read_rules(struct parser *parser, const struct key *key, const struct
 static int read_use(struct parser *parser, const struct key *key, const struct node *item)
 {
     (void)key;
-    TRY(policy_check_use(item->text));
+    if (preset_is_name(item->text))
+        return policy_use_preset(parser->policy, item->text);
     return VEC_PUSH(parser->policy->arena, parser->uses, item->text);
 }
 
@@ -180,6 +182,44 @@ static int read_secrets(struct parser *parser, const struct key *key, const stru
     return 0;
 }
 
+#define TEST_FORM "a test is 'allow' or 'deny' with a question, as in '- deny: read ./.env'"
+
+static int read_question(struct parser *parser, const struct key *key, const struct node *item)
+{
+    struct policy_test test = {.allows = key->id, .text = item->text};
+
+    if (parser->policy->tests.count == POLICY_RULES_MAX)
+        return fail(E2BIG, "a policy may have at most %d tests", POLICY_RULES_MAX);
+    TRY(question_parse(item->text, &test.question));
+    TRY(make_origin(parser, key, item, &test.origin));
+    return VEC_PUSH(parser->policy->arena, &parser->policy->tests, test);
+}
+
+static int read_test(struct parser *parser, const struct node *test)
+{
+    if (test->type != NODE_MAP || !test->first)
+        return at(parser, test, fail(EINVAL, TEST_FORM));
+    for (const struct node *verdict = test->first; verdict; verdict = verdict->next) {
+        const struct key key = {.path = verdict->text, .id = text_is(verdict->text, "allow")};
+
+        if (!text_has_word("allow deny", ' ', key.path) || verdict->value->type == NODE_NULL)
+            return at(parser, verdict, fail(EINVAL, TEST_FORM));
+        TRY(read_each(parser, &key, verdict->value, read_question));
+    }
+    return 0;
+}
+
+static int read_tests(struct parser *parser, const struct key *key, const struct node *value)
+{
+    (void)key;
+    if (value->type == NODE_NULL)
+        return 0;
+    for (const struct node *test = value->type == NODE_LIST ? value->first : value; test;
+         test = test->next)
+        TRY(read_test(parser, test));
+    return 0;
+}
+
 static key_reader read_section;
 
 typedef VEC(struct key) key_list;
@@ -187,11 +227,17 @@ typedef VEC(struct key) key_list;
 static int list_keys(struct arena *arena, key_list *keys)
 {
     static const struct key fixed[] = {
-        {"version", read_version, 0},           {"use", read_uses, 0},
-        {"files", read_section, SECTION_FILES}, {"exec", read_section, SECTION_EXEC},
-        {"net", read_section, SECTION_NET},     {"limits", read_section, 0},
-        {"baseline", read_section, 0},          {"env", read_env, 0},
-        {"secrets", read_secrets, 0},           {"tests", NULL, 0},
+        {"version", read_version, 0},
+        {"use", read_uses, 0},
+        {"files", read_section, SECTION_FILES},
+        {"exec", read_section, SECTION_EXEC},
+        {"net", read_section, SECTION_NET},
+        {"limits", read_section, 0},
+        {"baseline", read_section, 0},
+        {"env", read_env, 0},
+        {"secrets", read_secrets, 0},
+        {"tests", read_tests, 0},
+        {"preset", read_section, 0},
     };
 
     ARRAY_EACH (key, fixed)
@@ -213,29 +259,40 @@ static const char *name_in(const char *section, const char *path)
     return name && !strchr(name, '.') ? name : NULL;
 }
 
+/* Some keys are only for bailey's own files. */
+static bool may_use(const struct parser *parser, const struct key *key)
+{
+    if (text_after(key->path, "baseline"))
+        return parser->layer == LAYER_BASELINE;
+    return !text_after(key->path, "preset") || parser->layer == LAYER_PRESET;
+}
+
 static int read_key(struct parser *parser, const key_list *keys, const char *section,
                     const struct node *written)
 {
     struct spelling spelling = {.typed = written->text};
     const char *elsewhere = NULL;
+    char known[256] = "";
+    size_t used = 0;
 
     VEC_EACH (key, keys) {
         const char *name = name_in(section, key->path), *dot = strchr(key->path, '.');
 
-        if (text_after(key->path, "baseline") && parser->layer != LAYER_BASELINE)
+        if (!may_use(parser, key))
             continue;
-        if (name && text_is(name, written->text) && key->read)
-            return key->read(parser, key, written->value);
         if (name && text_is(name, written->text))
-            return at(parser, written, fail(ENOTSUP, "'%s' is not supported yet", key->path));
+            return key->read(parser, key, written->value);
+        if (name && used < sizeof(known))
+            used += snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", name);
         if (name)
             spelling_offer(&spelling, name);
         else if (!elsewhere && text_is(dot ? dot + 1 : key->path, written->text))
             elsewhere = key->path;
     }
     return at(parser, written,
-              fail(EINVAL, "unknown key '%s'%s%s; did you mean '%s'?", written->text,
-                   *section ? " in " : "", section, elsewhere ? elsewhere : spelling.nearest));
+              fail(EINVAL, "unknown key '%s'%s%s; did you mean '%s'? The keys there are %s",
+                   written->text, *section ? " in " : "", section,
+                   elsewhere ? elsewhere : spelling.nearest, known));
 }
 
 static int read_section(struct parser *parser, const struct key *key, const struct node *value)
@@ -247,7 +304,7 @@ static int read_section(struct parser *parser, const struct key *key, const stru
         return at(parser, value,
                   fail(EINVAL, "%s needs keys, each followed by a colon and a space",
                        *key->path ? key->path : "a policy"));
-    if (parser->layer != LAYER_BASELINE)
+    if (parser->layer > LAYER_PRESET)
         parser->policy->sections |= key->id;
     TRY(list_keys(&scratch, &keys));
     for (const struct node *written = value->first; written; written = written->next)

@@ -54,6 +54,7 @@ static const struct {
     [SETTING_DISK] = {"limits.disk", parse_disk},
     [SETTING_TIMEOUT] = {"limits.timeout", parse_duration},
     [SETTING_UPLOAD] = {"limits.upload", parse_size},
+    [SETTING_GIT] = {"preset.git", parse_boolean},
 };
 
 const char *setting_key(enum setting_id id)
@@ -85,14 +86,6 @@ int policy_add_variable(struct policy *policy, struct variable variable)
     if (policy->variables.count == POLICY_RULES_MAX)
         return fail(E2BIG, "a policy may set at most %d variables", POLICY_RULES_MAX);
     return VEC_PUSH(policy->arena, &policy->variables, variable);
-}
-
-int policy_check_use(const char *name)
-{
-    if (!strpbrk(name, "/."))
-        return fail(ENOTSUP, "'%s': presets are not supported yet; give a policy file's path",
-                    name);
-    return 0;
 }
 
 static int count_written(struct policy *policy)
@@ -148,6 +141,21 @@ int policy_publish(struct policy *policy, const char *text, const char *label)
     if (policy->published.count == PUBLISHED_MAX)
         return fail(E2BIG, "at most %d ports can be published", PUBLISHED_MAX);
     return VEC_PUSH(policy->arena, &policy->published, publication);
+}
+
+#define COPY_LIST(list)                                                                            \
+    memset(&copy.list, 0, sizeof(copy.list));                                                      \
+    VEC_EACH (item, &policy->list)                                                                 \
+    TRY(VEC_PUSH(copy.arena, &copy.list, *item))
+
+int policy_copy(const struct policy *policy, struct policy *out)
+{
+    struct policy copy = *policy;
+
+    COPY_LIST(rules);
+    COPY_LIST(variables);
+    *out = copy;
+    return 0;
 }
 
 bool policy_needs_gateway(const struct policy *policy)
@@ -214,10 +222,11 @@ int policy_add_rule(struct policy *policy, struct rule rule)
         TRY(address_rule_parse(rule.text, rule.kind == RULE_NET_ALLOW, &address));
     else if (rule.origin.layer != LAYER_BASELINE)
         TRY(check_path(rule.text));
-    if (rule.origin.layer != LAYER_BASELINE) {
+    if (rule.origin.layer != LAYER_BASELINE)
         TRY(count_written(policy));
+    /* A preset only adds. In a container, a list of its own would take away all else. */
+    if (rule.origin.layer > LAYER_PRESET)
         policy_note_list(policy, rule.kind);
-    }
     TRY(VEC_PUSH(policy->arena, &policy->rules, rule));
     return policy_rule_number(policy, &policy->rules.at[policy->rules.count - 1]);
 }

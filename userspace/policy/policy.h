@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "policy/publish.h"
+#include "policy/question.h"
 #include "tables.h"
 
 #define POLICY_BYTES_MAX (4 << 20)
@@ -13,6 +14,7 @@
 enum layer {
     LAYER_UNSET,
     LAYER_BASELINE,
+    LAYER_PRESET,
     LAYER_FILE,
     LAYER_FLAG,
 };
@@ -83,6 +85,7 @@ enum setting_id {
     SETTING_DISK,    /* bytes in /workspace */
     SETTING_TIMEOUT, /* milliseconds; 0 is no limit */
     SETTING_UPLOAD,  /* bytes; no limit where it has no text */
+    SETTING_GIT,     /* what the git preset turns on */
     SETTING_COUNT,
 };
 
@@ -105,6 +108,14 @@ struct secret_rule {
     struct origin origin;
 };
 
+/* An item of `tests`. Only `policy test` looks at them. */
+struct policy_test {
+    bool allows;
+    const char *text;
+    struct question question;
+    struct origin origin;
+};
+
 struct policy {
     struct arena *arena;
     VEC(struct rule) rules;
@@ -113,6 +124,8 @@ struct policy {
     VEC(struct variable) variables;
     VEC(struct secret_rule) secrets;
     publications published;
+    VEC(struct policy_test) tests;
+    strings presets;   /* the names of those that were joined */
     strings files;     /* the policy files that were read */
     unsigned sections; /* those that the user wrote, even if empty */
 };
@@ -138,11 +151,11 @@ const char *substrate_name(enum substrate_id id);
 int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin);
 int policy_add_variable(struct policy *policy, struct variable variable);
 
-/* Whether `use` can take this name. */
-int policy_check_use(const char *name);
-
 int policy_add_secret(struct policy *policy, struct secret_rule secret);
 int policy_publish(struct policy *policy, const char *text, const char *label);
+
+/* A copy whose rules, variables and settings can change, as they do when it is planned. */
+int policy_copy(const struct policy *policy, struct policy *out);
 
 /* Whether anything may leave or enter the sandbox. */
 bool policy_needs_gateway(const struct policy *policy);

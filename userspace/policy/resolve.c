@@ -128,6 +128,11 @@ bool resolved_shows(const struct resolved *resolved, const char *path)
     return shows(&resolved->paths, path, false);
 }
 
+bool resolver_keeps_cwd(const struct resolver *resolver)
+{
+    return shows(&resolver->out.paths, resolver->caller->cwd, true);
+}
+
 static int locate_text(struct resolver *resolver, const char *text, struct location *out)
 {
     const char *path = path_join(resolver->arena, resolver->caller->cwd, text);
@@ -280,8 +285,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
         TRY(resolve_image_home(&resolver));
     TRY(resolve_rules(&resolver));
     TRY(resolve_git(&resolver));
-    bool cwd_shown = shows(&resolver.out.paths, caller->cwd, true);
-    resolver.out.cwd = cwd_shown ? caller->cwd : WORKSPACE;
+    resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
     TRY(protect_own_files(&resolver, request));

@@ -17,6 +17,9 @@
 #define NESTING_MAX 8
 #define GIT_SECONDS 5
 
+/* Neither pushing a new branch nor checking out a remote one then writes to the config. */
+#define PRESET_SETTINGS "[push]\n\tdefault = current\n[branch]\n\tautoSetupMerge = false\n"
+
 struct git {
     struct resolver *resolver;
     struct arena *arena;
@@ -164,9 +167,24 @@ static int apply_setting(struct git *git, const struct git_setting *setting, con
     return 0;
 }
 
+/* The last setting counts, of the first repository that has one. */
+static void take_identity(struct git *git, const git_settings *settings)
+{
+    const char *name = NULL, *email = NULL;
+
+    VEC_EACH (setting, settings) {
+        if (text_is(setting->key, "user.name"))
+            name = setting->value;
+        if (text_is(setting->key, "user.email"))
+            email = setting->value;
+    }
+    git->name = git->name ?: name;
+    git->email = git->email ?: email;
+}
+
 static int apply_settings(struct git *git, const char *gitdir, const char *worktree)
 {
-    const char *name = NULL, *email = NULL, *file = "";
+    const char *file = "";
     git_settings settings = {0};
     struct location location;
 
@@ -174,14 +192,9 @@ static int apply_settings(struct git *git, const char *gitdir, const char *workt
     VEC_EACH (setting, &settings) {
         if (setting->file && !text_is(setting->file, file))
             TRY(protect(git, "/", file = setting->file, &location));
-        if (text_is(setting->key, "user.name"))
-            name = setting->value;
-        if (text_is(setting->key, "user.email"))
-            email = setting->value;
         TRY(apply_setting(git, setting, worktree));
     }
-    git->name = git->name ?: name;
-    git->email = git->email ?: email;
+    take_identity(git, &settings);
     return 0;
 }
 
@@ -365,6 +378,7 @@ int resolve_git(struct resolver *resolver)
 {
     struct git git = {.resolver = resolver, .arena = resolver->arena};
     strings granted = resolver->out.writable;
+    bool preset = policy_value(resolver->policy, SETTING_GIT);
     int rule = resolver_derive(resolver, RULE_READONLY, "baseline:git", "git's hooks and settings");
 
     TRY(rule);
@@ -372,12 +386,20 @@ int resolve_git(struct resolver *resolver)
     VEC_EACH (folder, &granted)
         TRY(search(&git, *folder, "", 0));
     resolver->out.git = git.visited.count > 0;
-    if (!git.name && !git.email)
+    if (preset && !resolver->out.git) {
+        git_settings settings = {0};
+
+        /* With no repository there, git lists the user's own settings. */
+        TRY(read_settings(&git, "/dev/null", NULL, &settings));
+        take_identity(&git, &settings);
+    }
+    if (!git.name && !git.email && !preset)
         return 0;
 
     const char *name = setting_line(git.arena, "name", git.name);
     const char *email = setting_line(git.arena, "email", git.email);
     NEED(name && email);
-    NEED(resolver->git_user = arena_printf(git.arena, "[user]\n%s%s", name, email));
+    NEED(resolver->git_user =
+             arena_printf(git.arena, "[user]\n%s%s%s", name, email, preset ? PRESET_SETTINGS : ""));
     return 0;
 }

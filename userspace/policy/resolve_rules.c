@@ -297,6 +297,37 @@ static int resolve_in_image(const struct target *target)
     return 1;
 }
 
+/*
+ * A preset shows nothing of the host but toolchains. Its paths let programs run where the sandbox
+ * can see already, or in its private folders, and it passes over what this host lacks.
+ */
+static int resolve_preset_rule(struct target *target)
+{
+    struct resolver *resolver = target->resolver;
+    const char *text = target->rule.text, *own = NULL;
+
+    if (is_program_name(&target->rule)) {
+        int result = resolve_allowed_program(resolver, text, target->number);
+
+        return result == -ENOENT || result == -EPERM ? 0 : result;
+    }
+    if (text_after(text, "./") && !resolver_keeps_cwd(resolver))
+        own = WORKSPACE;
+    else if (text_after(text, "~/") && !resolved_shows(&resolver->out, resolver->out.home))
+        own = resolver->out.home;
+    if (own && !resolved_shows(&resolver->out, own))
+        return resolver_add(resolver,
+                            (struct path_rule){.path = path_join(resolver->arena, own, text + 2),
+                                               .rule = target->number,
+                                               .effects = EFFECTS_EXEC});
+    if (resolver->image->root && is_system_path(target->path))
+        return resolve_in_image(target);
+    if (resolver_is_scratch(resolver, target->location.path) ||
+        resolved_shows(&resolver->out, target->location.path))
+        return grant(target, &target->location);
+    return 0;
+}
+
 static int resolve_target_rule(struct target *target)
 {
     if (is_program_name(&target->rule) && target->rule.kind == RULE_EXEC_ALLOW)
@@ -330,6 +361,7 @@ enum pass {
     PASS_OTHER,
     PASS_EXEC,
     PASS_LINKED,
+    PASS_PRESET,
     PASS_COUNT,
 };
 
@@ -338,6 +370,9 @@ static int resolve_in_pass(const targets *all, struct target *target, enum pass 
     const struct link *link = link_in_writable(all, target);
     enum pass own = target->rule.kind == RULE_WRITE ? PASS_WRITE : PASS_OTHER;
 
+    if (target->rule.origin.layer == LAYER_PRESET && target->rule.kind == RULE_EXEC_ALLOW &&
+        !target->pattern)
+        return pass == PASS_PRESET ? resolve_preset_rule(target) : 0;
     if (link || target->rule.kind == RULE_EXEC_ALLOW)
         own = link ? PASS_LINKED : PASS_EXEC;
     if (own != pass)

@@ -12,11 +12,14 @@ struct resolver {
     const char *home; /* as HOME has it */
     struct resolved out;
     strings variables;    /* NAME=VALUE that a toolchain needs */
-    const char *git_user; /* the caller's name and email, as git settings */
+    const char *git_user; /* the caller's name and email, and what the git preset sets */
 };
 
 /* Whether an earlier sandbox with this policy could have written `path`. */
 bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
+
+/* Whether the caller's folder is granted, and so is the sandbox's working folder. */
+bool resolver_keeps_cwd(const struct resolver *resolver);
 
 /* Adds a rule of the baseline that is derived from the host, and returns its number. */
 int resolver_derive(struct resolver *resolver, enum rule_kind kind, const char *label,

@@ -1,0 +1,9 @@
+# What helps to write policies: presets, the verbs' library, manual pages and completions.
+
+AUTHOR_SOURCES := $(wildcard userspace/author/*.c)
+
+$(call embedding,policy/preset): $(wildcard policy/presets/*.yaml)
+
+$(BUILD)/bailey: $(call objects,obj,$(AUTHOR_SOURCES))
+$(foreach kind,sanitized fuzzing,$(eval \
+	$(BUILD)/$(kind)/libbailey.a: $(call objects,$(kind),$(AUTHOR_SOURCES))))

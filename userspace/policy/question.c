@@ -1,0 +1,25 @@
+#include "policy/question.h"
+
+#include "base/text.h"
+
+int question_parse(const char *text, struct question *out)
+{
+    static const struct question forms[] = {
+        {QUESTION_READ, "read", NULL},       {QUESTION_WRITE, "write", NULL},
+        {QUESTION_EXEC, "exec", NULL},       {QUESTION_CONNECT, "connect", NULL},
+        {QUESTION_CONNECT, "request", NULL},
+    };
+    size_t length = strcspn(text, " ");
+    const char *target = text + length + strspn(text + length, " ");
+
+    ARRAY_EACH (form, forms) {
+        if (*target && text_after(text, form->operation) == text + length) {
+            *out = (struct question){form->kind, form->operation, target};
+            return 0;
+        }
+    }
+    if (!length || strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != length || !strstr(target, "://"))
+        return fail(EINVAL, "a question needs " QUESTION_FORM ", and '%s' is neither", text);
+    *out = (struct question){QUESTION_CONNECT, "request", text};
+    return 0;
+}
