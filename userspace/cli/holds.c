@@ -2,6 +2,7 @@
 
 #include "base/event.h"
 #include "base/fd.h"
+#include "base/screen.h"
 #include "base/text.h"
 
 static bool shares_limit(const struct hold *hold, const struct hold *other)
@@ -32,15 +33,16 @@ void holds_warn(const struct plan *plan)
 
 void holds_print(const struct plan *plan, bool written)
 {
+    static const enum colour colours[] = {COLOUR_GOOD, COLOUR_DOUBT, COLOUR_BAD};
+
     VEC_EACH (hold, &plan->holds) {
         if (hold_is_written(hold) != written)
             continue;
+        print_coloured(stdout, colours[hold->status], "  %-11s ", status_name(hold->status));
         if (hold->origin.layer == LAYER_FLAG)
-            print_line(stdout, "  %-11s %s [%s]", status_name(hold->status), hold->origin.label,
-                       hold->enforcer);
+            print_line(stdout, "%s [%s]", hold->origin.label, hold->enforcer);
         else
-            print_line(stdout, "  %-11s %s: %s [%s]", status_name(hold->status), hold->origin.label,
-                       hold->text, hold->enforcer);
+            print_line(stdout, "%s: %s [%s]", hold->origin.label, hold->text, hold->enforcer);
         if (hold->limit)
             print_line(stdout, "  %-11s   %s", "", hold->limit);
     }

@@ -1,6 +1,7 @@
 #include "sandbox/unpack.h"
 
 #include <grp.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -8,7 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
+#include "base/screen.h"
 #include "base/text.h"
 #include "enforce/confine.h"
 #include "enforce/rootfs.h"
@@ -45,6 +48,17 @@ static int become_tool(const struct job *job, int mapped)
     return fail_errno("cannot run it");
 }
 
+static void show_until_ended(const struct job *job, int pidfd)
+{
+    SCOPED_PROGRESS progress = {0};
+    uint64_t start = clock_milliseconds();
+
+    do
+        progress_show(&progress, "unpacking the image with %s: %u s", *job->command,
+                      (unsigned)((clock_milliseconds() - start) / 1000));
+    while (poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, PROGRESS_MILLISECONDS) == 0);
+}
+
 static int run_tool(const struct job *job)
 {
     SCOPED_FD log = memfd_create("log", MFD_CLOEXEC);
@@ -70,6 +84,8 @@ static int run_tool(const struct job *job)
         result = fd_write_all(ends[1], "", 1);
     close(ends[0]);
     close(ends[1]);
+    if (pid > 0 && pidfd >= 0)
+        show_until_ended(job, pidfd);
     if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
         return fail_errno("cannot wait for %s", *job->command);
     TRY(result);

@@ -1,0 +1,28 @@
+/* What is only for a person at a terminal: colour, and a line that shows progress. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/macros.h"
+
+enum colour {
+    COLOUR_BOLD = 1,
+    COLOUR_BAD = 31,
+    COLOUR_GOOD = 32,
+    COLOUR_DOUBT = 33,
+};
+
+/* Writes bailey's own words, in colour if the stream is a terminal and NO_COLOR is not set. */
+void print_coloured(FILE *stream, enum colour colour, const char *format, ...) PRINTF(3, 4);
+
+/* A line on standard error that is rewritten as work goes on, and wiped when the scope ends. */
+struct progress {
+    uint64_t shown_at; /* 0 while nothing is shown */
+};
+
+#define PROGRESS_MILLISECONDS 200
+
+void progress_show(struct progress *progress, const char *format, ...) PRINTF(2, 3);
+void progress_end(struct progress *progress);
+
+#define SCOPED_PROGRESS SCOPED(progress_end) struct progress
