@@ -110,8 +110,10 @@ BLY_INLINE int judge_move(struct attempt *attempt, __u64 vfsmount, __u64 old, __
 {
     struct bly_verdict verdict = judge(attempt, vfsmount, old, BLY_WRITE);
 
-    if (!verdict.allowed)
-        return conclude(attempt, verdict);
+    /* If audit mode excuses the old name, the new one is still judged and reported. */
+    int refusal = conclude(attempt, verdict);
+    if (refusal)
+        return refusal;
     struct bly_end from = bly_end_of(&attempt->walk.match);
     verdict = judge(attempt, vfsmount, new, BLY_WRITE);
     if (!verdict.allowed)
