@@ -83,12 +83,13 @@ static void print_help(void)
 {
     puts("Usage: baileyd [options]\n\nIt serves sandboxes from a warm pool, over gRPC.\n");
     ARRAY_EACH (option, table) {
-        printf("  --%s %-*s %s", option->name, 20 - (int)strlen(option->name), option->value,
+        printf("  --%s %-*s  %s", option->name, 20 - (int)strlen(option->name), option->value,
                option->help);
         if (option->otherwise)
             printf(" (%s)", option->otherwise);
         putchar('\n');
     }
+    puts("\nExample: baileyd --warm medium,high --pool-min 4");
 }
 
 static int find_option(const char *name, const struct option **out)
