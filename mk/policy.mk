@@ -7,3 +7,4 @@ $(call embedding,policy/preset): $(wildcard policy/presets/*.yaml)
 $(BUILD)/bailey: $(call objects,obj,$(AUTHOR_SOURCES))
 $(foreach kind,sanitized fuzzing,$(eval \
 	$(BUILD)/$(kind)/libbailey.a: $(call objects,$(kind),$(AUTHOR_SOURCES))))
+$(BUILD)/obj/userspace/cli/policy_builtin.o: policy/schema.json

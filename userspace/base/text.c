@@ -33,6 +33,16 @@ bool text_has_word(const char *list, char separator, const char *word)
     }
 }
 
+bool name_looks_like_key(const char *name)
+{
+    static const char *const words[] = {"KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL"};
+
+    ARRAY_EACH (word, words)
+        if (strcasestr(name, *word))
+            return true;
+    return false;
+}
+
 /* Edits between two words, ignoring case. Only their first 63 bytes count. */
 static size_t edit_distance(const char *from, const char *to)
 {

@@ -18,6 +18,9 @@ bool text_ends_with(const char *text, const char *suffix);
 /* Whether `word` is one of the words in `list`, which `separator` divides. */
 bool text_has_word(const char *list, char separator, const char *word);
 
+/* Whether a variable's name suggests that it holds a key. */
+bool name_looks_like_key(const char *name);
+
 /* Keeps the nearest of the spellings that it is offered. */
 struct spelling {
     const char *typed;

@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "base/limit.h"
+#include "base/screen.h"
 #include "base/text.h"
 #include "cli/verbs.h"
 #include "sandbox/exit_codes.h"
@@ -19,11 +20,26 @@ static const struct verb verbs[] = {
      "run a command in a fresh sandbox", "run --write . --deny '**/.env' -- make test"},
     {"doctor", "", verb_doctor, OPTIONS_QUERY, "",
      "say what this host can enforce, and how to get the rest", "doctor"},
+    {"policy", "init", verb_policy_init, OPTIONS_POLICY | OPTIONS_INIT, "",
+     "write a first policy for the project in this folder",
+     "policy init --code model --use anthropic"},
+    {"policy", "learn", verb_policy_learn, OPTIONS_POLICY | OPTIONS_LEARN,
+     "-- COMMAND... | --from FILE", "write a policy from what a run uses, or from its events",
+     "policy learn -o bailey.yaml -- python3 -m pytest"},
     {"policy", "check", verb_policy_check, OPTIONS_POLICY | OPTIONS_QUERY, "[FILE...]",
      "check a policy, and say how far this host holds it", "policy check policy.yaml"},
     {"policy", "why", verb_policy_why, OPTIONS_POLICY | OPTIONS_QUERY,
-     "read|write|exec|connect TARGET", "say whether a policy allows something, and by which rule",
+     "read|write|exec|connect TARGET | METHOD URL",
+     "say whether a policy allows something, and by which rule",
      "policy why -p policy.yaml read ./.env"},
+    {"policy", "test", verb_policy_test, OPTIONS_POLICY | OPTIONS_QUERY, "[FILE...]",
+     "check the tests that a policy holds", "policy test bailey.yaml"},
+    {"policy", "diff", verb_policy_diff, OPTIONS_DIFF | OPTIONS_QUERY, "OLD NEW",
+     "say what a new policy widens and narrows", "policy diff old.yaml bailey.yaml"},
+    {"policy", "presets", verb_policy_presets, OPTIONS_QUERY, "[PRESET]",
+     "list the presets, or print one", "policy presets python"},
+    {"policy", "schema", verb_policy_schema, OPTIONS_QUERY, "",
+     "print the JSON Schema of a policy, for an editor", "policy schema >bailey.schema.json"},
     {"review", "list", verb_review_list, OPTIONS_QUERY, "",
      "list the tasks whose changes wait for review", "review list"},
     {"review", "diff", verb_review_diff, OPTIONS_QUERY, "[ID]",
@@ -56,21 +72,28 @@ static const struct verb verbs[] = {
      "unpin"},
 };
 
-static void print_verbs(FILE *stream)
+/* scripts/make-manuals makes the manual pages and completions from what these two print. */
+static void print_verbs(FILE *stream, const char *only)
 {
-    fprintf(stream, "bailey runs code that nobody trusts.\n\nUsage: bailey VERB [options]\n\n");
+    fputs("bailey runs code that nobody trusts.\n\n", stream);
+    print_coloured(stream, COLOUR_BOLD, "Usage:");
+    fputs(" bailey VERB [options]\n\n", stream);
     ARRAY_EACH (verb, verbs)
-        fprintf(stream, "  %s %-*s %s\n", verb->name, 13 - (int)strlen(verb->name), verb->second,
-                verb->summary);
-    fprintf(stream, "\n'bailey VERB --help' lists a verb's options.\n");
+        if (!only || text_is(verb->name, only))
+            fprintf(stream, "  %s %-*s  %s\n", verb->name, 13 - (int)strlen(verb->name),
+                    verb->second, verb->summary);
+    fputs("\n'bailey VERB --help' lists a verb's options, with an example.\n", stream);
 }
 
 static void print_help(const struct verb *verb)
 {
-    printf("Usage: bailey %s%s%s [options] %s\n\nWhat it does: %s.\n\n", verb->name,
-           *verb->second ? " " : "", verb->second, verb->arguments, verb->summary);
+    print_coloured(stdout, COLOUR_BOLD, "Usage:");
+    printf(" bailey %s%s%s [options]%s%s\n\nWhat it does: %s.\n\n", verb->name,
+           *verb->second ? " " : "", verb->second, *verb->arguments ? " " : "", verb->arguments,
+           verb->summary);
     options_print_help(stdout, verb->groups);
-    printf("\nExample: bailey %s\n", verb->example);
+    print_coloured(stdout, COLOUR_BOLD, "\nExample:");
+    printf(" bailey %s\n", verb->example);
 }
 
 static int run_verb(const struct verb *verb, int argc, char **argv)
@@ -85,33 +108,62 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
         return 0;
     }
     if (options.word_count && !*verb->arguments)
-        return fail(EINVAL, "%s takes no arguments", verb->name);
+        return fail(EINVAL, "%s takes no arguments", *verb->second ? verb->second : verb->name);
     TRY(caller_identify(&arena, &caller));
     return verb->run(&options, &caller);
 }
 
+static bool asks_for_help(const char *word)
+{
+    return word && text_has_word("help --help -h", ' ', word);
+}
+
+/* For a first word, such as "policy", that has no second which is known. */
+static int dispatch_group(const char *name, const char *second, bool help)
+{
+    struct spelling spelling = {.typed = second};
+
+    if (!second || asks_for_help(second)) {
+        print_verbs(help || second ? stdout : stderr, name);
+        return help || second ? 0 : EXIT_REFUSED;
+    }
+    ARRAY_EACH (verb, verbs)
+        if (text_is(verb->name, name))
+            spelling_offer(&spelling, verb->second);
+    return fail(EINVAL, "unknown verb '%s %s'; did you mean '%s %s'?", name, second, name,
+                spelling.nearest);
+}
+
 static int dispatch(int argc, char **argv)
 {
-    struct spelling spelling = {.typed = argv[0]};
+    bool help = asks_for_help(argv[0]), group = false;
+    struct spelling spelling = {.typed = argv[help]};
 
     if (text_is(argv[0], "--version")) {
         puts("bailey " BAILEY_VERSION);
         return 0;
     }
-    if (text_has_word("help --help -h", ' ', argv[argc == 2 && text_is(argv[0], "policy")])) {
-        print_verbs(stdout);
+    if (help && argc == 1) {
+        print_verbs(stdout, NULL);
         return 0;
     }
+    argv += help;
     ARRAY_EACH (verb, verbs) {
         int words = *verb->second ? 2 : 1;
 
         spelling_offer(&spelling, verb->name);
-        if (text_is(verb->name, argv[0]) &&
-            (words == 1 || (argc > 1 && text_is(verb->second, argv[1]))))
+        if (!text_is(verb->name, argv[0]))
+            continue;
+        group = true;
+        if (words == 2 && !text_is(verb->second, argv[1] ?: ""))
+            continue;
+        if (!help)
             return run_verb(verb, argc - words, argv + words);
+        print_help(verb);
+        return 0;
     }
-    if (text_is(argv[0], "policy"))
-        return fail(EINVAL, "policy needs 'check' or 'why'");
+    if (group)
+        return dispatch_group(argv[0], argv[1], help);
     return fail(EINVAL, "unknown verb '%s'; did you mean '%s'?", argv[0], spelling.nearest);
 }
 
@@ -129,7 +181,7 @@ int main(int argc, char **argv)
     if (!fill_standard_streams())
         return EXIT_REFUSED;
     if (argc < 2) {
-        print_verbs(stderr);
+        print_verbs(stderr, NULL);
         return EXIT_REFUSED;
     }
     /* If this were ignored, as a caller may leave it, children could not be waited for. */

@@ -45,23 +45,13 @@ READER(read_use)
     return VEC_PUSH(options->policy.arena, &options->uses, value);
 }
 
-static bool looks_like_key(const char *name)
-{
-    static const char *const words[] = {"KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL"};
-
-    ARRAY_EACH (word, words)
-        if (strcasestr(name, *word))
-            return true;
-    return false;
-}
-
 READER(read_env)
 {
     const char *equals = strchrnul(value, '=');
     const char *name = arena_strndup(options->policy.arena, value, equals - value);
 
     NEED(name);
-    if (looks_like_key(name))
+    if (name_looks_like_key(name))
         say("warning: --env %s looks like a key, and the command can read it; --secret keeps it "
             "outside",
             name);
@@ -124,6 +114,28 @@ READER(read_output)
     return set_once(&options->outputs[option->id], value);
 }
 
+READER(read_author_flag)
+{
+    *(bool *)((char *)&options->author + option->id) = true;
+    return 0;
+}
+
+READER(read_author_text)
+{
+    if (!*value)
+        return fail(EINVAL, "the value is empty");
+    if (strchr(option->value, '|') && !text_has_word(option->value, '|', value))
+        return fail(EINVAL, "'%s' is not one of %s", value, option->value);
+    return set_once((const char **)((char *)&options->author + option->id), value);
+}
+
+READER(read_log)
+{
+    return VEC_PUSH(options->policy.arena, &options->author.logs, value);
+}
+
+#define AUTHOR(member) offsetof(struct author_options, member)
+
 READER(read_json)
 {
     options->json = true;
@@ -160,8 +172,8 @@ static const struct option table[] = {
     {"memory", "SIZE", OPTIONS_POLICY, read_setting, SETTING_MEMORY, "limit memory: 512M, 2G, ..."},
     {"cpus", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_CPUS, "limit CPU use: 0.5, 2, ..."},
     {"pids", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_PIDS, "limit processes and threads"},
-    {"substrate", "NAME", OPTIONS_POLICY | OPTIONS_VERIFY, read_setting, SETTING_SUBSTRATE,
-     "run on native, runc or gvisor"},
+    {"substrate", "native|runc|gvisor", OPTIONS_POLICY | OPTIONS_VERIFY, read_setting,
+     SETTING_SUBSTRATE, "what the sandbox runs on"},
     {"image", "PATH", OPTIONS_POLICY, read_setting, SETTING_IMAGE,
      "take the system from a root folder or an OCI image"},
     {"publish", "HOSTPORT:PORT", OPTIONS_RUN, read_publish, 0,
@@ -178,6 +190,27 @@ static const struct option table[] = {
      "write the task's receipt, as JSON"},
     {"idle-timeout", "TIME", OPTIONS_CREATE, read_lifetime, 0, "remove it after so long unused"},
     {"lifetime", "TIME", OPTIONS_CREATE, read_lifetime, 1, "remove it after so long in any case"},
+    {"code", "own|model|untrusted", OPTIONS_INIT, read_author_text, AUTHOR(code),
+     "who writes the code, which sets the level"},
+    {"regulated", NULL, OPTIONS_INIT, read_author_flag, AUTHOR(regulated),
+     "it has regulated data, or hostile tenants"},
+    {"offline", NULL, OPTIONS_INIT, read_author_flag, AUTHOR(offline), "allow no package mirror"},
+    {"from", "FILE", OPTIONS_LEARN, read_log, 0,
+     "learn from an audit file or a log; - is standard input"},
+    {"namespace", "NAME", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_NAMESPACE]),
+     "take only the events of this namespace"},
+    {"pod", "NAME", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_POD]),
+     "only those of these pods, as in 'web-*'"},
+    {"container", "NAME", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_CONTAINER]),
+     "only those of this container"},
+    {"sandbox", "ID", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_SANDBOX]),
+     "only those of this sandbox"},
+    {"output", "FILE", OPTIONS_INIT | OPTIONS_LEARN, read_author_text, AUTHOR(output),
+     "write the policy here, or with - print it; also -o"},
+    {"force", NULL, OPTIONS_INIT | OPTIONS_LEARN, read_author_flag, AUTHOR(force),
+     "replace that file if it exists"},
+    {"containers", NULL, OPTIONS_DIFF, read_author_flag, AUTHOR(containers),
+     "compare them as policies for containers"},
     {"json", NULL, OPTIONS_QUERY, read_json, 0, "answer in JSON"},
     {"recent", NULL, OPTIONS_EVENTS, read_recent, 0, "show the recent events, and do not wait"},
     {"help", NULL, ~0U, read_help, 0, "show this help; also -h"},
@@ -218,8 +251,8 @@ static int read_option(struct options *options, unsigned groups, char ***cursor)
 
     if (text_is(word, "-h")) {
         name = "help";
-    } else if (word[1] == 'p') {
-        name = "policy";
+    } else if (word[1] == 'p' || word[1] == 'o') {
+        name = word[1] == 'p' ? "policy" : "output";
         value = word[2] ? word + 2 : NULL;
     } else if (word[1] != '-') {
         return fail(EINVAL, "unknown option %s", word);
@@ -249,7 +282,8 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
             TRY(read_option(options, groups, &cursor));
         } else {
             options->words[options->word_count++] = *cursor;
-            ended |= groups & OPTIONS_RUN || (groups & OPTIONS_EXEC && options->word_count == 2);
+            ended |= groups & (OPTIONS_RUN | OPTIONS_LEARN) ||
+                     (groups & OPTIONS_EXEC && options->word_count == 2);
         }
     }
     return 0;
@@ -270,10 +304,21 @@ int options_load_policy(struct options *options)
     return policy_merge_baseline(&options->policy);
 }
 
+int options_load_named_policy(struct options *options)
+{
+    for (char **file = options->words; *file; file++)
+        TRY(VEC_PUSH(options->policy.arena, &options->files, *file));
+    TRY(options_load_policy(options));
+    if (!options->policy.files.count && !options->policy.written_rules)
+        return fail(EINVAL, "it needs a policy, as in: -p policy.yaml");
+    return 0;
+}
+
+/* scripts/make-manuals reads this, so two spaces always come before an option's help. */
 void options_print_help(FILE *stream, unsigned groups)
 {
     ARRAY_EACH (option, table)
         if ((option->groups & groups) && option->help)
-            fprintf(stream, "  --%s %-*s %s\n", option->name, 20 - (int)strlen(option->name),
+            fprintf(stream, "  --%s %-*s  %s\n", option->name, 20 - (int)strlen(option->name),
                     option->value ? option->value : "", option->help);
 }

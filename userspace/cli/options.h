@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "author/audit_log.h"
 #include "policy/plan.h"
 
 /* Which verbs take an option. */
@@ -16,6 +17,23 @@ enum option_group {
     OPTIONS_CREATE = 64,
     OPTIONS_EXEC = 128,
     OPTIONS_VERIFY = 256,
+    OPTIONS_INIT = 1 << 12,
+    OPTIONS_LEARN = 1 << 13,
+    OPTIONS_DIFF = 1 << 14,
+};
+
+/* Those of the verbs that write and compare policies. */
+struct author_options {
+    const char *output, *code;
+    strings logs;
+    const char *wanted[AUDIT_FIELDS];
+    bool force, regulated, offline, containers;
+};
+
+/* Takes a run's events in place of its journal, and is told how many were lost. */
+struct observer {
+    struct event_sink sink;
+    uint64_t lost;
 };
 
 struct options {
@@ -25,11 +43,14 @@ struct options {
     const char *outputs[OUTPUT_COUNT];
     uint64_t idle_timeout, lifetime; /* milliseconds; 0 where not given */
     bool json, help, recent, review;
-    char **words; /* what is not an option; it ends with null */
+    struct author_options author;
+    struct observer *observer; /* null but under `policy learn` */
+    char **words;              /* what is not an option; it ends with null */
     int word_count;
 };
 
-/* With OPTIONS_RUN the first word ends the options, and with OPTIONS_EXEC the second. */
+/* With OPTIONS_RUN or OPTIONS_LEARN the first word ends the options, and with OPTIONS_EXEC the
+ * second. */
 int options_parse(struct options *options, unsigned groups, int argc, char **argv);
 
 /* Joins the files that were named to the policy. */
@@ -37,5 +58,8 @@ int options_read_files(struct options *options);
 
 /* The same, and then the baseline. */
 int options_load_policy(struct options *options);
+
+/* The same, for a verb whose words are policy files too, and that needs a policy. */
+int options_load_named_policy(struct options *options);
 
 void options_print_help(FILE *stream, unsigned groups);

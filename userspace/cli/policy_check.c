@@ -1,9 +1,11 @@
 /* `bailey policy check` */
 #include <unistd.h>
 
+#include "author/lint.h"
 #include "base/event.h"
 #include "base/text.h"
 #include "cli/holds.h"
+#include "cli/policy_findings.h"
 #include "cli/verbs.h"
 #include "enforce/machine.h"
 #include "policy/digest.h"
@@ -15,13 +17,10 @@ int verb_policy_check(struct options *options, const struct caller *caller)
     SCOPED(machine_close) struct machine machine = {0};
     char digest[POLICY_DIGEST_SIZE];
     struct request request = {0};
+    findings warnings = {0};
     struct plan plan;
 
-    for (char **file = options->words; *file; file++)
-        TRY(VEC_PUSH(policy->arena, &options->files, *file));
-    TRY(options_load_policy(options));
-    if (!policy->files.count && !policy->written_rules)
-        return fail(EINVAL, "check needs a policy, as in: bailey policy check -p policy.yaml");
+    TRY(options_load_named_policy(options));
     TRY(image_prepare(policy, caller, &request.image));
     TRY(plan_compile(policy, caller, &request, &plan));
     TRY(machine_open(policy->arena, caller, &machine));
@@ -29,11 +28,15 @@ int verb_policy_check(struct options *options, const struct caller *caller)
     TRY(plan_for_host(&plan, &machine.host));
     TRY(plan_accept(&plan));
     TRY(policy_digest(policy, digest));
+    TRY(policy_lint(&plan, &warnings));
 
     if (options->json)
-        return json_write(STDOUT_FILENO, json_pack("{sb ss so}", "valid", true, "policy_hash",
-                                                   digest, "rules", holds_to_json(&plan)));
+        return json_write(STDOUT_FILENO,
+                          json_pack("{sb ss so so}", "valid", true, "policy_hash", digest, "rules",
+                                    holds_to_json(&plan), "warnings", findings_to_json(&warnings)));
     printf("The policy is valid: %s\n", digest);
     holds_print(&plan, true);
+    fflush(stdout);
+    findings_print(stderr, "warning: ", &warnings);
     return 0;
 }

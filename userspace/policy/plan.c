@@ -14,7 +14,7 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     whole.opens_tls = egress_opens_tls(&plan.egress);
     TRY(resolve(policy, caller, &whole, &plan.resolved));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
-    if (!decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
+    if (!policy->rehearses && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
         plan.resolved.cwd = WORKSPACE;
     TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
     plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);

@@ -1,0 +1,96 @@
+#include "author/audit_log.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "base/parcel.h"
+#include "base/screen.h"
+#include "base/text.h"
+
+#define LINE_BYTES_MAX 65536
+
+static bool read_event(const json_t *object, struct event *out)
+{
+    const char *kind = json_member(object, "kind") ?: "",
+               *verdict = json_member(object, "verdict") ?: "";
+    struct event event = {.operation = json_member(object, "operation"),
+                          .target = json_member(object, "target"),
+                          .rule = json_member(object, "rule"),
+                          .error = json_member(object, "error"),
+                          .pid = (pid_t)json_integer_value(json_object_get(object, "pid"))};
+
+    while (!text_is(kind, event_kind_name(event.kind)))
+        if (event.kind++ == EVENT_LIFECYCLE)
+            return false;
+    while (!text_is(verdict, verdict_name(event.verdict)))
+        if (event.verdict++ == VERDICT_WOULD_DENY)
+            return false;
+    *out = event;
+    return event.target;
+}
+
+static bool is_wanted(const struct audit_log *log, const json_t *object)
+{
+    static const char *const keys[AUDIT_FIELDS] = {"namespace", "pod", "container", "sandbox"};
+
+    for (int field = 0; field < AUDIT_FIELDS; field++) {
+        const char *wanted = log->wanted[field], *value = json_member(object, keys[field]);
+
+        if (wanted && (!value || (fnmatch(wanted, value, 0) != 0 &&
+                                  (field != AUDIT_SANDBOX || !text_after(value, wanted)))))
+            return false;
+    }
+    return true;
+}
+
+static int note_source(struct arena *arena, strings *list, const json_t *object)
+{
+    const char *pod = json_member(object, "pod");
+    char name[200];
+
+    if (pod)
+        snprintf(name, sizeof(name), "%s/%s/%s", json_member(object, "namespace") ?: "", pod,
+                 json_member(object, "container") ?: "");
+    else
+        snprintf(name, sizeof(name), "%s", json_member(object, "sandbox") ?: "?");
+    if (list->count == AUDIT_NAMES_MAX || strings_have(list, name))
+        return 0;
+    const char *copy = arena_strdup(arena, name);
+    NEED(copy);
+    return VEC_PUSH(arena, list, copy);
+}
+
+/* kubectl can put a pod's name and a time before each line. */
+static int read_line(struct audit_log *log, const char *line, struct lesson *lesson)
+{
+    const char *start = strchr(line, '{');
+    json_auto_t *object = start ? json_loads(start, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    struct event event;
+
+    if (!object || !read_event(object, &event)) {
+        log->broken +=
+            start && (object ? json_member(object, "verdict") : text_after(start, "{\"time\""));
+        return 0;
+    }
+    if (!is_wanted(log, object))
+        return note_source(lesson->arena, &log->others, object);
+    TRY(note_source(lesson->arena, &log->sandboxes, object));
+    return lesson_take(lesson, &event);
+}
+
+int audit_log_read(struct audit_log *log, FILE *stream, struct lesson *lesson)
+{
+    SCOPED_FREE char *line = malloc(LINE_BYTES_MAX);
+    SCOPED_PROGRESS progress = {0};
+
+    NEED(line);
+    for (uint64_t count = 1; fgets(line, LINE_BYTES_MAX, stream); count++) {
+        if (count == 1 && (text_after(line, "\xff\xfe") || text_after(line, "\xfe\xff")))
+            return fail(EILSEQ, "it is UTF-16; save it as UTF-8");
+        if (count == 1 && text_after(line, "\x1f\x8b"))
+            return fail(EILSEQ, "it is compressed; unpack it, or pipe it to --from -");
+        progress_show(&progress, "learning: %" PRIu64 " lines read", count);
+        TRY(read_line(log, line, lesson));
+    }
+    return ferror(stream) ? fail_errno("cannot read it") : 0;
+}

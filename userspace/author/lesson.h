@@ -1,0 +1,50 @@
+/* What a run used, gathered from its events. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/event.h"
+
+/* The label of the rules that a learning run has only so that they report. */
+#define LESSON_RULE "learn"
+
+enum use_kind {
+    USE_READ,
+    USE_CHANGE, /* of what is at the path */
+    USE_ENTRY,  /* the name was made, removed or moved, so its folder changed */
+    USE_MOVE,   /* a name moved between two places below this folder */
+    USE_RUN,
+    USE_LOOKUP,
+    USE_CONNECT, /* which no rule allowed */
+    USE_REACHED, /* which one did */
+    USE_REQUEST,
+    USE_SECRET,
+    USE_METADATA, /* a destination that is, or that led to, cloud metadata */
+    USE_BARRED,   /* refused for a reason that no grant lifts */
+};
+
+struct use {
+    enum use_kind kind;
+    const char *target; /* escaped, as in an audit file */
+};
+
+struct lesson {
+    struct arena *arena;
+    bool live; /* the run is bailey's own, under LESSON_RULE */
+    VEC(struct use) uses;
+    json_t *index;
+    bool system_refused; /* a program of the system's was reported, so all that ran were */
+    bool saw_files;      /* some event came from BPF-LSM */
+    bool incomplete;     /* events were lost */
+    uint64_t events;
+    /* A move is two events, for the old name and then the new. */
+    const char *moved;
+    pid_t mover;
+};
+
+/* The event's text must be escaped. */
+int lesson_take(struct lesson *lesson, const struct event *event);
+bool lesson_has(const struct lesson *lesson, enum use_kind kind, const char *target);
+void lesson_close(struct lesson *lesson);
+
+/* Whether exec.system covers it. */
+bool is_system_program_path(const char *path);

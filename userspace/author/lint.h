@@ -1,0 +1,8 @@
+/* What is valid in a policy, and probably not meant. */
+#pragma once
+
+#include "author/finding.h"
+#include "policy/plan.h"
+
+/* Finds grants that are "dangerous" and rules that are "dead". The plan must be compiled. */
+int policy_lint(const struct plan *plan, findings *out);

@@ -1,0 +1,15 @@
+/* The policy under which a command runs while it is learned from. */
+#pragma once
+
+#include "author/propose.h"
+
+/*
+ * Takes the folders of --read and --write out of `policy`, as the scopes of `run`. The caller's
+ * folder is one too, unless the policy grants it or it holds too much.
+ */
+int rehearsal_choose_scopes(struct policy *policy, const struct caller *caller,
+                            struct live_run *run);
+
+/* `policy` in audit mode, with the scopes, with credentials hidden, and with rules that report. */
+int rehearsal_policy(const struct policy *policy, const struct caller *caller, struct live_run *run,
+                     struct policy *out);

@@ -1,0 +1,153 @@
+#include "cli/policy_ask.h"
+
+#include "base/text.h"
+#include "cli/holds.h"
+#include "policy/address.h"
+#include "policy/decide.h"
+#include "policy/explain.h"
+#include "sandbox/image.h"
+
+struct inquiry {
+    const char *target, *flag;
+    struct bly_verdict verdict;
+    struct ruling ruling; /* in place of the verdict, for a host name */
+    strings secrets;
+};
+
+static int list_secrets(const struct plan *plan, const struct egress_request *request,
+                        struct inquiry *answer)
+{
+    VEC_EACH (rule, &plan->egress.rules)
+        if (egress_sends_secret(rule, request) &&
+            !strings_have(&answer->secrets, plan->policy->secrets.at[rule->secret].name))
+            TRY(VEC_PUSH(plan->arena, &answer->secrets,
+                         plan->policy->secrets.at[rule->secret].name));
+    return 0;
+}
+
+/* A name with no port is asked about as HTTPS, and a URL with no method as GET. */
+static int ask_host(const struct plan *plan, const char *text, struct inquiry *answer)
+{
+    const char *space = strchr(text, ' ');
+    const char *method = space ? arena_strndup(plan->arena, text, space - text) : "GET";
+    struct url url;
+
+    NEED(method);
+    if (url_parse(space ? space + 1 : text, &url) < 0)
+        return fail_within(-EINVAL, "'%s'", text);
+    bool web = url.scheme == SCHEME_HTTP || url.scheme == SCHEME_HTTPS;
+    uint16_t port = url_port(&url) ?: 443;
+
+    if (url.wildcard || (!web && (space || *url.path)))
+        return fail(EINVAL, "'%s' must be one host and port, or a method and a URL", text);
+    answer->flag = "--allow";
+    answer->target = text;
+    const struct egress_request request = {url.name, port, url.scheme == SCHEME_HTTPS, method,
+                                           *url.path == '/' ? url.path : "/"};
+    if (text_is(url.name, "localhost"))
+        answer->verdict = bly_allow(BLY_RULE_LOOPBACK);
+    else if (web)
+        answer->ruling = egress_decide_request(&plan->egress, &request);
+    else
+        answer->ruling = egress_decide_connect(&plan->egress, url.name, port,
+                                               url.scheme == SCHEME_UDP ? BLY_UDP : BLY_TCP);
+    if (web)
+        NEED(answer->target = arena_printf(plan->arena, "%s %.*s", method,
+                                           (int)strcspn(space ? space + 1 : text, "?#"),
+                                           space ? space + 1 : text));
+    if (answer->ruling.rule)
+        answer->verdict = (struct bly_verdict){BLY_RULE_DEFAULT, answer->ruling.allowed};
+    return answer->ruling.allowed ? list_secrets(plan, &request, answer) : 0;
+}
+
+static int ask_connect(const struct plan *plan, const char *text, struct inquiry *answer)
+{
+    char target[DESTINATION_TEXT_SIZE];
+    struct bly_destination to;
+
+    TRY(destination_parse(text, &to));
+    destination_format(&to, target);
+    NEED(answer->target = arena_strdup(plan->arena, target));
+    answer->flag = "--allow";
+    answer->verdict = bly_is_loopback(&to.address) ? bly_allow(BLY_RULE_LOOPBACK)
+                                                   : bly_decide_net(&plan->table, &to);
+    return 0;
+}
+
+static int ask_path(const struct plan *plan, const char *text, enum bly_effect wanted,
+                    struct inquiry *answer)
+{
+    if (!text)
+        return fail(ENOENT, "no program of that name is on PATH; for a file here, write ./NAME");
+    TRY(resolve_target(plan->arena, &plan->resolved, plan->caller, text, &answer->target));
+    answer->flag = explain_flag(wanted);
+    answer->verdict = decide_path(&plan->table, answer->target, wanted);
+    if (answer->verdict.allowed &&
+        resolved_hides(&plan->resolved, answer->target, wanted == BLY_WRITE))
+        answer->verdict = bly_deny(BLY_RULE_DEFAULT);
+    return 0;
+}
+
+/* Nothing is read on a connection to an address, so of a URL only its address and port count. */
+static int ask_network(const struct plan *plan, const char *text, struct inquiry *answer)
+{
+    const char *url = strchr(text, ' ') ? strchr(text, ' ') + 1 : text;
+    const char *secure = text_after(url, "https://"), *start = secure ?: text_after(url, "http://");
+    const char *authority = start ? arena_strndup(plan->arena, start, strcspn(start, "/?#")) : text;
+
+    NEED(authority);
+    if (host_rule_is(authority) || strchr(authority, '@'))
+        return ask_host(plan, text, answer);
+    if (start && !strchr(strchr(authority, ']') ?: authority, ':'))
+        NEED(authority = arena_printf(plan->arena, "%s:%d", authority, secure ? 443 : 80));
+    return ask_connect(plan, authority, answer);
+}
+
+static int make_plan(const struct oracle *oracle, const char *command, struct plan *out)
+{
+    struct policy *copy = arena_alloc(oracle->policy->arena, 1, sizeof(*copy));
+    struct request request = {.command = command};
+
+    NEED(copy);
+    TRY(policy_copy(oracle->policy, copy));
+    TRY(image_prepare(copy, oracle->caller, &request.image));
+    return plan_compile(copy, oracle->caller, &request, out);
+}
+
+int oracle_ask(struct oracle *oracle, const struct question *question, struct answer *out)
+{
+    static const enum bly_effect effects[] = {
+        [QUESTION_READ] = BLY_READ, [QUESTION_WRITE] = BLY_WRITE, [QUESTION_EXEC] = BLY_EXEC};
+    /* A program's name is asked about as `bailey run` would take it, with its toolchain. */
+    bool by_name = question->kind == QUESTION_EXEC && !strchr(question->target, '/');
+    struct plan own = {0}, *plan = by_name ? &own : &oracle->plan;
+    struct inquiry found = {0};
+
+    if (!plan->policy)
+        TRY(make_plan(oracle, by_name ? question->target : NULL, plan));
+    if (question->kind == QUESTION_CONNECT)
+        TRY(ask_network(plan, question->target, &found));
+    else
+        TRY(ask_path(plan, by_name ? plan->resolved.program : question->target,
+                     effects[question->kind], &found));
+
+    unsigned number = found.verdict.rule;
+    struct answer answer = {.allowed = found.verdict.allowed,
+                            .target = found.target,
+                            .rule = found.ruling.rule ?: explain_rule(plan->policy, number),
+                            .secrets = found.secrets};
+    if (!answer.allowed)
+        NEED(answer.remedy = found.ruling.remedy
+                                 ?: explain_remedy(plan->arena, plan->policy, number, found.flag,
+                                                   found.target));
+    *out = answer;
+    return 0;
+}
+
+json_t *answer_to_json(const struct question *question, const struct answer *answer)
+{
+    return json_pack("{ss ss so so so* so*}", "verdict", answer_verdict(answer), "operation",
+                     question->operation, "target", json_text(answer->target), "rule",
+                     json_text(answer->rule), "remedy", json_text(answer->remedy), "secrets",
+                     answer->secrets.count ? strings_to_json(&answer->secrets) : NULL);
+}
