@@ -173,10 +173,11 @@ static int run_task(struct run *run)
     if (run->options->review)
         TRY(begin_review(run));
     TRY(catch_signals(run));
-    run->sandbox.report_allowed = run->journal.audit >= 0;
+    run->sandbox.report_allowed = run->journal.audit >= 0 || run->options->observer;
     TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine));
     TRY(plan_accept(&run->plan));
-    holds_warn(&run->plan);
+    if (!run->options->observer)
+        holds_warn(&run->plan);
     TRY(sandbox_claim(&run->sandbox, &(struct claim){.input = run->options->input}));
     TRY(console_open(&run->console, &run->sandbox, &run->request, run->options->words[0]));
     TRY(sandbox_exec(&run->sandbox,
@@ -234,6 +235,8 @@ static int conclude(struct run *run)
     if (!run->receipt.clean)
         note_failure(run);
     run->journal.lost += run->sandbox.lost_events;
+    if (run->options->observer)
+        run->options->observer->lost = run->journal.lost;
     journal_summarise(&run->journal);
     report_limits(run);
     if (run->review.fd >= 0 && end_review(run) < 0)
@@ -281,6 +284,8 @@ int verb_run(struct options *options, const struct caller *caller)
 
     if (options->word_count == 0 || !*options->words[0])
         return fail(EINVAL, "run needs a command, as in: bailey run -- python3 script.py");
+    if (options->observer)
+        run.sink = options->observer->sink;
     clock_gettime(CLOCK_REALTIME, &run.receipt.started);
     TRY(sandbox_init(&run.sandbox, &run.sink));
     if (run_task(&run) < 0)
