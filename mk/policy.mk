@@ -8,3 +8,8 @@ $(BUILD)/bailey: $(call objects,obj,$(AUTHOR_SOURCES))
 $(foreach kind,sanitized fuzzing,$(eval \
 	$(BUILD)/$(kind)/libbailey.a: $(call objects,$(kind),$(AUTHOR_SOURCES))))
 $(BUILD)/obj/userspace/cli/policy_builtin.o: policy/schema.json
+
+# One run writes all of a program's pages and completions.
+all: $(BUILD)/completions/bailey.bash $(BUILD)/completions/baileyd.bash
+$(BUILD)/completions/%.bash: $(BUILD)/% scripts/make-manuals
+	scripts/make-manuals $< $(BUILD)

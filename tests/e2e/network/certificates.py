@@ -10,6 +10,9 @@ from cryptography.x509.oid import NameOID
 
 PEM = serialization.Encoding.PEM
 NAMES = ["*.example.test", "*.deep.example.test", "host.bailey.internal"]
+# The hosts of the model presets. In a world they lead to its mock.
+MODEL_HOSTS = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com",
+               "api.mistral.ai", "openrouter.ai"]
 
 
 def issue(subject, issuer=None, names=(), days=(-1, 30), addresses=("127.0.0.1",)):
@@ -40,7 +43,7 @@ def write_all(folder):
     middle = issue("test intermediate", authority)
     (folder / "ca.pem").write_bytes(authority[1].public_bytes(PEM))
     for file, (key, certificate) in {
-        "good": issue("good", middle, NAMES),
+        "good": issue("good", middle, NAMES + MODEL_HOSTS),
         "wrong": issue("wrong", authority, ["elsewhere.test"]),
         "expired": issue("expired", authority, NAMES, days=(-30, -1)),
         "stranger": issue("stranger", issue("test CA"), NAMES),

@@ -26,6 +26,7 @@ ZONE = {
     "wrong.example.test": ["192.0.2.21"],
     "expired.example.test": ["192.0.2.22"],
     "stranger.example.test": ["192.0.2.23"],
+    **dict.fromkeys(certificates.MODEL_HOSTS, ["192.0.2.11"]),
 }
 ADDRESSES = sorted({address for each in ZONE.values() for address in each} - {"127.0.0.1"})
 
