@@ -61,6 +61,9 @@ http {{
             if ($http_authorization != "Basic {basic}") {{ return 401; }}
             default_type text/html;
         }}
+        location /open/ {{
+            default_type text/html;
+        }}
         location /npm/ {{
             if ($http_authorization != "Bearer {token}") {{ return 401; }}
             default_type application/json;
