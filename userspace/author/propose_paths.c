@@ -14,8 +14,9 @@
 
 #define SIBLINGS_MAX 2 /* more are joined into their folder */
 #define GRANTS_MAX 12  /* of one kind, beyond which the deepest are lifted */
-#define ENTRIES_MAX 32 /* of the caller's folder in one list, beyond which only folders are named  \
-                        */
+#define ENTRIES_MAX                                                                                \
+    32 /* of the caller's folder in one list, beyond which only folders are named                  \
+        */
 #define CREDENTIALS_MAX 8
 
 struct paths {
@@ -23,6 +24,7 @@ struct paths {
     struct arena *arena;
     const char *cwd;
     strings reads, writes, runs;
+    strings private_runs;  /* the sandbox's own folders, which cover no grant below them */
     strings used, changed; /* entries of the caller's folder */
     strings credentials;
     bool caches_bytecode;
@@ -155,7 +157,7 @@ static int take_program(struct paths *paths, const char *path, const char *entry
     /* A rule on one of these means the sandbox's own folder, and one below it the host's. */
     for (size_t i = 0; !shown && i < (is_live(paths) ? COUNT(own) : 2); i++)
         if (path_within(path, own[i]))
-            return VEC_PUSH(paths->arena, &paths->runs, own[i]);
+            return VEC_PUSH(paths->arena, &paths->private_runs, own[i]);
     return want(paths, &paths->runs, path);
 }
 
@@ -271,6 +273,9 @@ static int name_program(const struct paths *paths, const char *path, const char 
 {
     const char *whole = path_name(path), *found;
 
+    TRY(program_locate(paths->arena, "sh", &found));
+    if (found && text_is(found, path))
+        *out = "sh";
     for (const char *start = whole; start; start = strchr(start, '-'), start += !!start) {
         for (const char *end = start; *end;) {
             end += 1 + strcspn(end + 1, "-.");
@@ -289,7 +294,15 @@ static int add_list(struct paths *paths, enum rule_kind kind, const strings *lis
 {
     VEC_EACH (path, list) {
         const char *text = spell(paths, *path);
+        struct location now = {0};
 
+        /* The run could have left a symlink there, and the rule would follow it. */
+        if (is_live(paths) && **path == '/' && list != &paths->private_runs)
+            TRY(locate(paths->arena, *path, NULL, &now));
+        if (now.links.count && !rule_restricts(kind)) {
+            TRY(proposer_omit(paths->proposer, OMIT_UNFIT, *path));
+            continue;
+        }
         if (kind == RULE_READ && is_below_any(*path, &paths->writes))
             continue;
         if (kind == RULE_EXEC_ALLOW && text && is_live(paths) && is_system_program_path(*path))
@@ -367,6 +380,7 @@ static int gather(struct paths *paths)
     TRY(shorten(paths, &paths->reads));
     TRY(shorten(paths, &paths->writes));
     TRY(shorten(paths, &paths->runs));
+    drop_covered(&paths->private_runs);
     return run->project ? VEC_PUSH(paths->arena, &paths->reads, paths->cwd) : 0;
 }
 
@@ -383,6 +397,7 @@ int propose_paths(struct proposer *proposer)
     drop_covered(&paths.reads);
     TRY(add_list(&paths, RULE_READ, &paths.reads));
     TRY(add_list(&paths, RULE_WRITE, &paths.writes));
+    TRY(add_list(&paths, RULE_EXEC_ALLOW, &paths.private_runs));
     TRY(add_list(&paths, RULE_EXEC_ALLOW, &paths.runs));
     TRY(deny_credentials(&paths));
     if (proposer->run->project && proposer->run->watched) {
