@@ -1,6 +1,7 @@
 """Policy files and flags as people write them, through the command line."""
 
 import json
+import re
 
 import pytest
 
@@ -76,6 +77,44 @@ def test_other_ways_to_save_a_policy_mean_the_same(user, content):
     assert checked(user, content)["policy_hash"] == checked(user, CLEAN)["policy_hash"]
     assert checked(user, CLEAN.replace("512", "513"))["policy_hash"] != \
         checked(user, CLEAN)["policy_hash"]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("save", [
+    lambda text: text.replace("\n", "\r\n"), lambda text: text.replace("\n", "\r"),
+    lambda text: text.encode("utf-8-sig"), lambda text: text.encode("utf-16"),
+    lambda text: b"\xfe\xff" + text.encode("utf-16-be"), lambda text: text.rstrip(),
+    lambda text: text.replace("\n", "  \n\n"), lambda text: text.replace("512M", "512MiB"),
+    lambda text: text.replace("512M", "512m"), lambda text: re.sub("/.*/home", "~", text),
+    lambda text: text.replace("/data]", "/data/]"), lambda text: text.replace("[python]", "Python"),
+    lambda text: text.replace("[", "").replace("]", ""),
+    lambda text: text.replace("[a.test]", "[https://A.test/]"),
+], ids=range(14))
+def test_h3_a_policy_as_people_save_it_gives_the_same_answers(user, save):
+    clean = (f"use: [python]\nfiles:\n  read: [{user.home}/data]\nnet:\n  allow: [a.test]\n"
+             "limits:\n  memory: 512M\n")
+    user.file("../home/data/file")
+    policy = user.file("../saved.yaml", save(clean))
+    tests = user.policy(tests=[
+        {"allow": ["read ~/data/file", "GET https://a.test/", "exec /workspace/.venv/tool"]},
+        {"deny": ["write ~/data/file", "read ~/other", "connect b.test:443"]}])
+    assert user.verb("policy", "test", policy, tests).stdout.endswith("6 passed, 0 failed\n")
+    changes = user.verb("policy", "diff", user.file("../clean.yaml", clean), policy)
+    assert changes.returncode == 0 and "limits" not in changes.stdout
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("content, cause", [
+    (CLEAN.encode("utf-16-le"), "save it as UTF-8"), ("# caf\xe9\n".encode("latin-1"), "UTF-8"),
+    ("files:\n  read: [a]\n  deny: ~\n", 'write "~"'), ("files:\n\tread: a\n", "not tabs"),
+    ("files: {deny: https://a.test/}", "is a URL"), ("use: python, git", "several presets"),
+    ("net: {allow: ['https://a.test/b?c=d']}", "leave out the query"),
+    ("```yaml\n" + CLEAN + "```\n", "remove the ```"), ("limits: {memory: 512}", "give a unit"),
+    ("tests: {deny: read\xa0a}", "no-break space"),
+], ids=range(10))
+def test_h3_what_cannot_be_read_names_its_cause(user, content, cause):
+    done = user.verb("policy", "check", user.file("../policy.yaml", content))
+    assert done.returncode == 125 and cause in done.stderr
 
 
 def test_lists_are_joined_and_a_flag_beats_a_file_beats_what_it_uses(user):

@@ -143,7 +143,7 @@ def test_a_clusters_log_teaches_a_short_policy_with_nothing_that_it_must_not_hav
 def test_events_can_be_chosen(user, flags, hosts):
     log = (event("connect", "a.test:1") + event("connect", "b.test:1", pod="db", container="sql") +
            event("connect", "c.test:1", namespace="other"))
-    policy, _ = written(user, "learn", "--from", "-", *flags, input=log)
+    policy, _ = written(user, "learn", "--from", "-", *flags, input=log.replace("\n", "\r", 1))
     assert policy["net"]["allow"] == [f"{host}.test:1" for host in hosts]
 
 

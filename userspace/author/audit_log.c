@@ -60,22 +60,35 @@ static int note_source(struct arena *arena, strings *list, const json_t *object)
     return VEC_PUSH(arena, list, copy);
 }
 
-/* kubectl can put a pod's name and a time before each line. */
-static int read_line(struct audit_log *log, const char *line, struct lesson *lesson)
+static int read_object(struct audit_log *log, const json_t *object, struct lesson *lesson)
 {
-    const char *start = strchr(line, '{');
-    json_auto_t *object = start ? json_loads(start, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
     struct event event;
 
-    if (!object || !read_event(object, &event)) {
-        log->broken +=
-            start && (object ? json_member(object, "verdict") : text_after(start, "{\"time\""));
+    if (!read_event(object, &event)) {
+        log->broken += json_object_get(object, "verdict") && json_object_get(object, "target");
         return 0;
     }
     if (!is_wanted(log, object))
         return note_source(lesson->arena, &log->others, object);
     TRY(note_source(lesson->arena, &log->sandboxes, object));
     return lesson_take(lesson, &event);
+}
+
+/* kubectl can put a pod's name and a time before an event, and a line can hold several. */
+static int read_line(struct audit_log *log, const char *line, struct lesson *lesson)
+{
+    while ((line = strchr(line, '{'))) {
+        json_error_t end;
+        json_auto_t *object = json_loads(line, JSON_DISABLE_EOF_CHECK, &end);
+
+        if (!object) {
+            log->broken += text_after(line, "{\"time\"") || strstr(line, "\"verdict\"");
+            return 0;
+        }
+        TRY(read_object(log, object, lesson));
+        line += end.position;
+    }
+    return 0;
 }
 
 int audit_log_read(struct audit_log *log, FILE *stream, struct lesson *lesson)

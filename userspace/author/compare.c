@@ -232,8 +232,9 @@ static int report_opened(const struct pass *pass)
                         kept->host.url.wildcard >= lost->host.url.wildcard &&
                         claims_share_name(kept, lost));
         if (opened)
-            TRY(REPORT(pass, lost->rule->origin.label,
-                       "without %s, a secret allows that whole host", lost->rule->text));
+            TRY(REPORT(pass, lost->rule->origin.label, "%s %s, a secret %s that whole host",
+                       pass->forward ? "without" : "with", lost->rule->text,
+                       pass->forward ? "allows" : "no longer allows"));
     }
     return 0;
 }
@@ -249,5 +250,6 @@ int policy_compare(struct policy *old, struct policy *next, const struct caller 
     TRY(read_with_secrets(next, caller, &next_claims));
     TRY(report_opened(&forward));
     TRY(run_pass(&forward, containers));
+    TRY(report_opened(&back));
     return run_pass(&back, containers);
 }

@@ -120,6 +120,12 @@ static int read_version(struct parser *parser, const struct key *key, const stru
         fail(ENOTSUP, "policy version '%s' is unknown; this release reads version 1", value->text));
 }
 
+/* It tells an editor where the schema is, and means nothing here. */
+static int read_schema(struct parser *parser, const struct key *key, const struct node *value)
+{
+    return need_text(parser, key, value);
+}
+
 static int read_env(struct parser *parser, const struct key *key, const struct node *value)
 {
     if (value->type != NODE_MAP && value->type != NODE_NULL)
@@ -238,6 +244,7 @@ static int list_keys(struct arena *arena, key_list *keys)
         {"secrets", read_secrets, 0},
         {"tests", read_tests, 0},
         {"preset", read_section, 0},
+        {"$schema", read_schema, 0},
     };
 
     ARRAY_EACH (key, fixed)

@@ -12,6 +12,8 @@ int question_parse(const char *text, struct question *out)
     size_t length = strcspn(text, " ");
     const char *target = text + length + strspn(text + length, " ");
 
+    if (memmem(text, length, "\u00a0", 2))
+        return fail(EINVAL, "'%s' holds a no-break space; use plain spaces", text);
     ARRAY_EACH (form, forms) {
         if (*target && text_after(text, form->operation) == text + length) {
             *out = (struct question){form->kind, form->operation, target};

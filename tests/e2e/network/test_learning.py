@@ -1,11 +1,13 @@
 """`policy learn` on real runs. Only the guest has BPF-LSM, which sees files and programs."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
 from box import CONNECT, Box
+from containers import Engine
 from harness import PATIENCE, REPOSITORY
 from world import World
 
@@ -94,15 +96,16 @@ def test_a_python_projects_tests_pass_under_what_they_taught(small_world, root):
 
 @pytest.mark.guest
 def test_this_repositorys_build_passes_under_what_it_taught(root):
-    """Emulation is too slow for all of it, so each run makes one thing with each of its tools."""
+    """Emulation is slow, so a run makes one thing with each tool. With WHOLE set, all is made."""
     subprocess.run(["cp", "-a", f"{REPOSITORY}/.", root.project], check=True)
     goals = ["build/obj/userspace/base/limit.o", "build/bpf/link.bpf.o", "build/init/shim.so",
              "build/seccomp/modes.bpf", "build/api/agent.pb-c.c"]
 
     def build(*words):
-        for goal in goals:
-            (root.project / goal).unlink()
-        done = root.verb(*words, "--", "make", "-s", "CFLAGS=-O0", *goals, timeout=3 * PATIENCE)
+        whole = os.environ.get("WHOLE")
+        assert not root.host("sh", "-c", f"rm -r {'build/*' if whole else ' '.join(goals)}").stderr
+        done = root.verb(*words, "--", "make", "-s", "CFLAGS=-O0", *(["all"] if whole else goals),
+                         timeout=(20 if whole else 2) * PATIENCE)
         assert done.returncode == 0 and all((root.project / goal).exists() for goal in goals), done
         return done
 
@@ -114,7 +117,7 @@ def test_this_repositorys_build_passes_under_what_it_taught(root):
     with root.probe("-p", policy) as box:
         assert [box("read", name) for name in ("Makefile", "LICENSE")] == ["ok", "EACCES"]
         assert [box("create", name) for name in ("build/new", "userspace/new")] == ["ok", "EROFS"]
-        assert box("exec", "/usr/bin/id") == "EACCES"
+        assert box("exec", "/usr/bin/uname") == "EACCES"
         assert box("tcp", "192.0.2.1", 80) == "EPERM"
 
 
@@ -129,6 +132,30 @@ def test_what_a_run_makes_and_moves_is_learned_and_the_users_denials_hold(root):
     assert rules_of(learned.stdout)[1:5] == [
         "files:", "  write: [.]", "  readonly: [./source]", "  deny: [private]"]
     assert root.shell(script, "-p", root.file("../p.yaml", learned.stdout)).returncode == 0
+
+    # Between two grants a link would cross devices. And a symlink must not choose a grant.
+    script = "ln a/file b/second && ln -s /opt ~/link && mkdir ~/made"
+    learned = root.verb("policy", "learn", "--write", "~", "--", "sh", "-c", script)
+    assert "  write: [~/made, .]" in rules_of(learned.stdout) and "home/link" in learned.stderr
+
+
+@pytest.mark.guest
+def test_a_container_runs_under_what_its_audit_file_taught(root):
+    runc = Engine(root)
+    used = [("read", "/etc/motd"), ("exec", "/opt/tool"), ("create", "/volume/out-12345"),
+            ("tcp", "192.0.2.1", 80)]
+    unused = [("read", "/etc/shadow"), ("exec", "/opt/curl"), ("create", "/app/new"),
+              ("tcp", "192.0.2.1", 81)]
+    hook = runc.hook(mode="audit", files={"read": []}, exec={"system": False}, net={})
+    with runc.start(hook) as box:
+        expected = [box(*call) for call in used]
+    assert expected == ["ok", "ok", "ok", "ENETUNREACH"]
+    learned = root.verb("policy", "learn", "--from", box.audit)
+    print(learned.stdout)
+    (runc.volume / "out-12345").unlink()
+    with runc.start(runc.hook("-p", root.file("../p.yaml", learned.stdout))) as box:
+        assert [box(*call) for call in used] == expected
+        assert [box(*call) for call in unused] == ["EACCES"] * 3 + ["EPERM"]
 
 
 @pytest.mark.host

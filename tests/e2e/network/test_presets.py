@@ -12,6 +12,7 @@ import yaml
 import services
 from box import Box
 from certificates import MODEL_HOSTS
+from containers import Engine
 from services import TOKEN
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
@@ -193,3 +194,12 @@ def test_a_presets_folders_are_in_the_workspace_where_no_folder_is_granted(calle
     script = "mkdir -p .venv lib; cp /bin/echo .venv; cp /bin/echo lib; .venv/echo a; lib/echo b"
     assert caller.shell(script, "--use", "python").stdout == "a\n"
     assert caller.shell(script).stdout == ""
+
+
+def test_in_a_container_a_preset_restricts_nothing_or_is_refused(root):
+    runc = Engine(root)
+    done = runc.run(runc.bundle(runc.hook("--use", "node", use="python")), "exec\t/opt/tool")
+    assert done.stdout == "ok\n", done.stderr
+    for name, cause in ("git", "/etc/gitconfig"), ("openai", "secrets need the gateway"):
+        done = runc.run(runc.bundle(runc.hook(use=name)), "exec\t/opt/tool")
+        assert done.stdout == "" and f"preset:{name}:4" in done.stderr and cause in done.stderr
