@@ -128,7 +128,7 @@ def test_a_clusters_log_teaches_a_short_policy_with_nothing_that_it_must_not_hav
         "version": 1,
         "files": {"read": ["/app/lib", "/etc/app.conf", "/srv/jobs", "/srv/odd"],
                   "write": ["/data/out", "/run/app*"], "deny": ["/app/lib/.env"]},
-        "exec": {"system": False, "allow": ["/app/native.so", "/tmp", "/usr/bin/python3.11"]},
+        "exec": {"system": False, "allow": ["/tmp", "/app/native.so", "/usr/bin/python3.11"]},
         "net": {"allow": ["192.0.2.7:5432", "udp://192.0.2.53:53", "GET https://api.test/v1/**"]}}
     for said in ("shop/web-1/app", "as credentials", "as cloud metadata", "never reached: typo",
                  "could not be read: 1"):
@@ -200,7 +200,9 @@ def test_the_schema_and_the_parser_agree_on_each_key(user):
 
 @pytest.mark.parametrize("text", [
     *(path.read_text() for path in sorted(REPOSITORY.glob("policy/examples/*.yaml"))),
-    *re.findall(r"```yaml\n(version: 1.*?)```", (REPOSITORY / "docs/policy.md").read_text(), re.S),
+    *(text for page in ("policy", "writing-policies") for text in re.findall(
+        r"```yaml\n((?:#[^\n]*\n)*version: 1.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(),
+        re.S)),
 ], ids=lambda text: text[:20])
 def test_the_examples_suit_the_schema(text):
     jsonschema.validate(yaml.safe_load(text), SCHEMA)
