@@ -63,7 +63,7 @@ def test_tab_completes(tmp_path, shell, setup):
                           stdout=terminal, stderr=terminal,
                           env={"PATH": "/usr/bin", "HOME": tmp_path, "TERM": "dumb"}) as process:
         try:
-            stand_ins = "".join(f'{name}() {{ echo "<<$*>>"; }}; ' for name in ("bailey", "baileyd"))
+            stand_ins = 'bailey() { echo "<<$*>>"; }; baileyd() { bailey "$@"; }; '
             os.write(master, f"{stand_ins}{setup}; PS1=$((6 * 7))'> '\n".encode())
             read_until(master, "42> ")
             for line, word in TYPED:

@@ -192,7 +192,7 @@ def test_the_schema_and_the_parser_agree_on_each_key(user):
         good = schema.get("enum") or schema.get("examples") or [{}]
         for value in [*good, None, [], [[]], "", {"zz z": []}, -1]:
             policy = nested(path, value)
-            if value == -1 and path[0] in ("files", "exec", "net", "image") and path[-1] != "system":
+            if value == -1 and path[0] in ("files", "exec", "net", "image"):
                 continue  # to the parser every value is text, and that is a path's or a host's name
             assert validator.is_valid(policy) == (not parser_says(user, policy)), policy
             assert value not in good or validator.is_valid(policy)

@@ -126,7 +126,7 @@ def test_what_a_run_makes_and_moves_is_learned_and_the_users_denials_hold(root):
     for name in ("a/file", "b/kept", "private/file", "source"):
         root.file(name)
     script = ("cp /bin/true /tmp/$$ && /tmp/$$ && cp /bin/true made && ./made && rm made && "
-              "ln a/file b/$$ && read line <source && ! read line <private/file")
+              "ln a/file b/$$ && rm b/$$ && read line <source && ! read line <private/file")
     learned = root.verb("policy", "learn", "--deny", "private", "--", "sh", "-c", script)
     assert learned.returncode == 0, learned.stderr
     assert rules_of(learned.stdout)[1:5] == [

@@ -170,7 +170,7 @@ def test_git_commits_as_the_user_and_pushes_with_a_read_only_config(box):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_preset_sends_its_key_only_to_its_host(mine, seen, name):
     key, other = f"{name.upper()}_API_KEY", MODEL_HOSTS[MODEL_HOSTS.index(MODELS[name]) - 1]
-    done = mine.sh(f'curl -sSf -d "{{}}" -H "X-Api-Key: ${key}" https://{MODELS[name]}/v1/chat; env\n'
+    done = mine.sh(f'curl -sSf -d x -H "X-Api-Key: ${key}" https://{MODELS[name]}/v1/chat; env\n'
                    f"! curl -s https://{other}/", "--use", name, env={key: TOKEN})
     assert [request["headers"]["x-api-key"] for request in seen("web")] == [TOKEN]
     assert TOKEN not in done.everything
