@@ -137,12 +137,13 @@ def test_a_clusters_log_teaches_a_short_policy_with_nothing_that_it_must_not_hav
 
 
 @pytest.mark.parametrize("flags, hosts", [
-    ([], "abc"), (["--namespace", "other"], "c"), (["--pod", "db"], "b"),
-    (["--container", "app", "--namespace", "shop"], "a"), (["--sandbox", "id-of-d"], "b"),
+    ([], "abcd"), (["--namespace", "other"], "c"), (["--pod", "db"], "b"),
+    (["--container", "app", "--namespace", "shop"], "ad"), (["--sandbox", "id-of-d"], "b"),
 ])
 def test_events_can_be_chosen(user, flags, hosts):
     log = (event("connect", "a.test:1") + event("connect", "b.test:1", pod="db", container="sql") +
-           event("connect", "c.test:1", namespace="other"))
+           event("connect", "c.test:1", namespace="other") +
+           event("connect", "d.test:1", container=None))
     policy, _ = written(user, "learn", "--from", "-", *flags, input=log.replace("\n", "\r", 1))
     assert policy["net"]["allow"] == [f"{host}.test:1" for host in hosts]
 

@@ -36,6 +36,9 @@ static bool is_wanted(const struct audit_log *log, const json_t *object)
     for (int field = 0; field < AUDIT_FIELDS; field++) {
         const char *wanted = log->wanted[field], *value = json_member(object, keys[field]);
 
+        /* A pod's gateway serves all its containers, and its events name none. */
+        if (field == AUDIT_CONTAINER && !value && json_member(object, "pod"))
+            continue;
         if (wanted && (!value || (fnmatch(wanted, value, 0) != 0 &&
                                   (field != AUDIT_SANDBOX || !text_after(value, wanted)))))
             return false;

@@ -50,6 +50,18 @@ static int read_path(struct arena *arena, const struct caller *caller, struct cl
     return 0;
 }
 
+/* Rules are compared each with each, so most pairs must be told apart at once. */
+static void mark(struct claim *claim, const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; text && *at; at++) {
+        if (strcspn((const char *)at, "/*") < 3)
+            continue;
+        uint32_t bit = (at[0] << 16 | at[1] << 8 | at[2]) * 0x9e3779b1U >> 23;
+
+        claim->marks[bit / 64] |= 1ULL << bit % 64;
+    }
+}
+
 int claims_read(const struct policy *policy, const struct caller *caller, claims *out)
 {
     VEC_EACH (rule, &policy->rules) {
@@ -68,6 +80,9 @@ int claims_read(const struct policy *policy, const struct caller *caller, claims
             result = read_path(policy->arena, caller, &claim);
         if (result < 0)
             return fail_within(result, "%s", rule->origin.label);
+        mark(&claim, claim.path);
+        mark(&claim, claim.pattern);
+        mark(&claim, claim.host.url.name);
         TRY(VEC_PUSH(policy->arena, out, claim));
     }
     return 0;
@@ -201,6 +216,9 @@ static bool request_spans(const struct claim *wide, const struct claim *narrow)
 
 bool claim_spans(const struct claim *wide, const struct claim *narrow)
 {
+    for (size_t i = 0; i < COUNT(wide->marks); i++)
+        if (wide->marks[i] & ~narrow->marks[i])
+            return false;
     if (rule_is_net(wide->rule->kind) != rule_is_net(narrow->rule->kind) ||
         wide->names_host != narrow->names_host)
         return false;

@@ -9,6 +9,8 @@
 /* A rule, read as far as comparing needs. */
 struct claim {
     const struct rule *rule;
+    /* A bit for each three letters in a row. A rule spans only one that has all of its bits. */
+    uint64_t marks[8];
     /* A file or exec rule. */
     const char *path;    /* where it leads, up to any wildcard; null for a name not on PATH */
     const char *pattern; /* the rest, or null */
