@@ -163,6 +163,18 @@ static int copy_entries(struct copier *copier, int source, const char *source_pa
     return errno ? fail_errno("cannot list %s", source_path) : result;
 }
 
+/* A folder that is there only so that programs may run in it, and that the task did not use. */
+static bool is_unused_mount(const struct copier *copier, int source, const char *path)
+{
+    VEC_EACH (mount, &copier->sandbox->plan->mounts) {
+        if (mount->kind != MOUNT_SUBDIR || !text_is(mount->path, path))
+            continue;
+        SCOPED_DIR *dir = dir_open(source, ".");
+        return dir && !dir_next(dir) && errno == 0;
+    }
+    return false;
+}
+
 static int copy_entry(struct copier *copier, struct spot from, struct spot to, unsigned depth)
 {
     struct stat status;
@@ -186,6 +198,8 @@ static int copy_entry(struct copier *copier, struct spot from, struct spot to, u
 
         return result < 0 ? fail_within(result, "cannot copy %s", from.path) : 0;
     }
+    if (!copier->inward && is_unused_mount(copier, source, from.path))
+        return 0;
     SCOPED_FD target = make_folder(copier->writer, to);
     TRY(target);
     return copy_entries(copier, source, from.path, target, to.path, depth);

@@ -192,7 +192,8 @@ def test_a_preset_shows_nothing_of_the_host_and_leaves_nothing(caller):
 
 def test_a_presets_folders_are_in_the_workspace_where_no_folder_is_granted(caller):
     script = "mkdir -p .venv lib; cp /bin/echo .venv; cp /bin/echo lib; .venv/echo a; lib/echo b"
-    assert caller.shell(script, "--use", "python").stdout == "a\n"
+    assert caller.shell(script, "--use", "python", "--use", "c", "--out", "out").stdout == "a\n"
+    assert sorted(path.name for path in (caller.project / "out").iterdir()) == [".venv", "lib"]
     assert caller.shell(script).stdout == ""
 
 
