@@ -91,7 +91,8 @@ def test_a_forged_gitfile_grants_no_other_repository(owner):
 
 @pytest.mark.once
 def test_this_repository_builds_and_commits_in_a_sandbox(root):
-    for name in ("Makefile", ".gitignore", "mk", "bpf", "vmlinux", "policy", "userspace", "tests"):
+    for name in ("Makefile", ".gitignore", "mk", "bpf", "vmlinux", "policy", "userspace", "tests",
+                 "scripts"):
         copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy
         copy(REPOSITORY / name, root.project / name)
     root.file("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n")

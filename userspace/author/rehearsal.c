@@ -44,9 +44,9 @@ int rehearsal_choose_scopes(struct policy *policy, const struct caller *caller,
     TRY(claims_read(&before, caller, &all));
     policy->rules.count = 0;
     VEC_EACH (claim, &all) {
-        bool grant = is_folder_grant(claim), scope = grant &&
-                                                     claim->rule->origin.layer == LAYER_FLAG &&
-                                                     !path_is_credential(claim->path);
+        bool grant = claim->path && is_folder_grant(claim);
+        bool scope =
+            grant && claim->rule->origin.layer == LAYER_FLAG && !path_is_credential(claim->path);
         struct location location;
         const char *typed = scope ? absolute_path(policy->arena, caller, claim->rule->text) : "/";
 
