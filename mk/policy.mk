@@ -12,4 +12,4 @@ $(BUILD)/obj/userspace/cli/policy_builtin.o: policy/schema.json
 # One run writes all of a program's pages and completions.
 all: $(BUILD)/completions/bailey.bash $(BUILD)/completions/baileyd.bash
 $(BUILD)/completions/%.bash: $(BUILD)/% scripts/make-manuals
-	scripts/make-manuals $< $(BUILD)
+	$(PYTHON) scripts/make-manuals $< $(BUILD)
