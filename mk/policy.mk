@@ -4,7 +4,7 @@ AUTHOR_SOURCES := $(wildcard userspace/author/*.c)
 
 $(call embedding,policy/preset): $(wildcard policy/presets/*.yaml)
 
-$(BUILD)/bailey: $(call objects,obj,$(AUTHOR_SOURCES))
+$(BUILD)/bailey $(BUILD)/tests/weakened: $(call objects,obj,$(AUTHOR_SOURCES))
 $(foreach kind,sanitized fuzzing,$(eval \
 	$(BUILD)/$(kind)/libbailey.a: $(call objects,$(kind),$(AUTHOR_SOURCES))))
 $(BUILD)/obj/userspace/cli/policy_builtin.o: policy/schema.json
