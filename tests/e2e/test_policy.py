@@ -47,7 +47,6 @@ def test_h1_a_bad_policy_runs_nothing(user, content, cause):
     (["run", "--wirte", ".", "true"], "did you mean --write?"),
     (["run", "--write", "--", "true"], "needs a value"),
     (["run", "--memory", "lots", "true"], "not a size"),
-    (["run", "--review", "true"], "not supported yet"),
     (["run"], "needs a command"),
     (["rnu"], "did you mean 'run'?"),
     (["policy", "why", "eat", "x"], "needs read, write, exec or connect"),

@@ -14,18 +14,32 @@ static bool takes_escapes(FILE *stream)
     return isatty(fileno(stream)) && !text_is(getenv("TERM") ?: "dumb", "dumb");
 }
 
+static bool shows(FILE *stream, enum colour colour)
+{
+    return colour != COLOUR_NONE && !*(getenv("NO_COLOR") ?: "") && takes_escapes(stream);
+}
+
+void colour_begin(FILE *stream, enum colour colour)
+{
+    if (shows(stream, colour))
+        fprintf(stream, "\033[%dm", colour);
+}
+
+void colour_end(FILE *stream, enum colour colour)
+{
+    if (shows(stream, colour))
+        fputs("\033[0m", stream);
+}
+
 void print_coloured(FILE *stream, enum colour colour, const char *format, ...)
 {
-    bool coloured = !*(getenv("NO_COLOR") ?: "") && takes_escapes(stream);
     va_list arguments;
 
-    if (coloured)
-        fprintf(stream, "\033[%dm", colour);
+    colour_begin(stream, colour);
     va_start(arguments, format);
     vfprintf(stream, format, arguments);
     va_end(arguments);
-    if (coloured)
-        fputs("\033[0m", stream);
+    colour_end(stream, colour);
 }
 
 void progress_show(struct progress *progress, const char *format, ...)

@@ -225,7 +225,7 @@ static int find_option(unsigned groups, const char *name, const struct option **
             continue;
         *out = option;
         if (text_is(option->name, name))
-            return option->read ? 0 : fail(ENOTSUP, "--%s is not supported yet", name);
+            return 0;
         spelling_offer(&spelling, option->name);
     }
     return fail(EINVAL, "unknown option --%s; did you mean --%s?", name, spelling.nearest);

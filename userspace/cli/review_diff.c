@@ -4,13 +4,9 @@
 
 #include "base/event.h"
 #include "base/path.h"
-#include "cli/shade.h"
+#include "base/screen.h"
+#include "base/text.h"
 #include "review/patch.h"
-
-struct printer {
-    const char *folder;
-    bool colour;
-};
 
 static const char *type_name(uint64_t mode)
 {
@@ -60,13 +56,13 @@ static int put_escaped(FILE *stream, const char *line, size_t length, bool *harm
     }
 }
 
-static const char *colour_of_line(char first)
+static enum colour colour_of_line(char first)
 {
     if (first == '+')
-        return COLOUR_GREEN;
+        return COLOUR_GOOD;
     if (first == '-')
-        return COLOUR_RED;
-    return first == '@' ? COLOUR_CYAN : NULL;
+        return COLOUR_BAD;
+    return first == '@' ? COLOUR_PLACE : COLOUR_NONE;
 }
 
 static int check_harmless(const char *hunks, bool *harmless)
@@ -77,35 +73,36 @@ static int check_harmless(const char *hunks, bool *harmless)
 }
 
 /* Text that needs no escape keeps its backslashes, so that code reads as it is. */
-static int print_hunks(const struct printer *printer, const char *hunks, bool harmless)
+static int print_hunks(const char *hunks, bool harmless)
 {
     for (size_t length; *hunks; hunks += length + !!hunks[length]) {
-        const char *colour = printer->colour ? colour_of_line(*hunks) : NULL;
+        enum colour colour = colour_of_line(*hunks);
 
         length = strcspn(hunks, "\n");
-        fputs(colour ?: "", stdout);
+        colour_begin(stdout, colour);
         if (harmless || *hunks == '\\')
             fwrite(hunks, 1, length, stdout);
         else
             TRY(put_escaped(stdout, hunks, length, &(bool){0}));
-        puts(colour ? COLOUR_OFF : "");
+        colour_end(stdout, colour);
+        putchar('\n');
     }
     return 0;
 }
 
-#define PRINT_IN(printer, shade, ...)                                                              \
+#define PRINT_IN(shade, ...)                                                                       \
     do {                                                                                           \
-        fputs((printer)->colour ? (shade) : "", stdout);                                           \
+        colour_begin(stdout, shade);                                                               \
         print_line(stdout, __VA_ARGS__);                                                           \
-        fputs((printer)->colour ? COLOUR_OFF : "", stdout);                                        \
+        colour_end(stdout, shade);                                                                 \
     } while (0)
 
-#define HEADER(printer, ...) PRINT_IN(printer, COLOUR_BOLD, __VA_ARGS__)
-#define REMARK(printer, ...) PRINT_IN(printer, COLOUR_YELLOW, __VA_ARGS__)
+#define HEADER(...) PRINT_IN(COLOUR_BOLD, __VA_ARGS__)
+#define REMARK(...) PRINT_IN(COLOUR_DOUBT, __VA_ARGS__)
 
-static const char *shorten(const struct printer *printer, const char *path)
+static const char *shorten(const char *folder, const char *path)
 {
-    const char *rest = text_after(path, printer->folder);
+    const char *rest = text_after(path, folder);
 
     return rest && *rest == '/' ? rest + 1 : path;
 }
@@ -116,58 +113,58 @@ static const char *side(const char *prefix, const char *path)
     return *path == '/' ? "" : prefix;
 }
 
-static void print_header(const struct printer *printer, const struct change *change)
+static void print_header(const char *folder, const struct change *change)
 {
-    const char *from = shorten(printer, origin_of(change)->path);
-    const char *to = shorten(printer, change->path);
+    const char *from = shorten(folder, origin_of(change)->path);
+    const char *to = shorten(folder, change->path);
     uint64_t before = origin_of(change)->before.mode, after = change->after.mode;
 
     /* Git writes a symlink's mode without permissions. */
     before = S_ISLNK(before) ? S_IFLNK : before;
     after = S_ISLNK(after) ? S_IFLNK : after;
-    HEADER(printer, "diff --git %s%s %s%s", side("a/", from), from, side("b/", to), to);
+    HEADER("diff --git %s%s %s%s", side("a/", from), from, side("b/", to), to);
     if (!before || !after) {
-        HEADER(printer, "%s %s mode %06" PRIo64, before ? "deleted" : "new",
+        HEADER("%s %s mode %06" PRIo64, before ? "deleted" : "new",
                S_ISDIR(before | after) ? "folder" : "file", before | after);
     } else if (before != after) {
-        HEADER(printer, "old mode %06" PRIo64, before);
-        HEADER(printer, "new mode %06" PRIo64, after);
+        HEADER("old mode %06" PRIo64, before);
+        HEADER("new mode %06" PRIo64, after);
     }
     if (change->renamed) {
-        HEADER(printer, "rename from %s", from);
-        HEADER(printer, "rename to %s", to);
+        HEADER("rename from %s", from);
+        HEADER("rename to %s", to);
     }
     if (change->withheld)
-        REMARK(printer, "withheld: %s", change->withheld);
+        REMARK("withheld: %s", change->withheld);
     else if (conflict_of(change))
-        REMARK(printer, "conflict: %s", conflict_of(change));
+        REMARK("conflict: %s", conflict_of(change));
     else if (change->done && origin_of(change)->done)
-        REMARK(printer, "the host has this change already");
+        REMARK("the host has this change already");
 }
 
-static int print_change(const struct printer *printer, const struct review *review,
+static int print_change(const char *folder, const struct review *review,
                         const struct change *change)
 {
-    const char *path = shorten(printer, change->path);
+    const char *path = shorten(folder, change->path);
     SCOPED_ARENA scratch = {0};
     bool harmless = true;
     struct patch patch;
 
     TRY(patch_make(&scratch, review, change, &patch));
     TRY(check_harmless(patch.hunks, &harmless));
-    print_header(printer, change);
+    print_header(folder, change);
     if (patch.omitted)
-        REMARK(printer, "%s: %" PRIu64 " bytes before, %" PRIu64 " after", patch.omitted,
+        REMARK("%s: %" PRIu64 " bytes before, %" PRIu64 " after", patch.omitted,
                change->before.size, change->after.size);
     if (!*patch.hunks)
         return 0;
     if (!harmless)
-        REMARK(printer, "escaped: it has control characters or bytes that are not UTF-8");
-    HEADER(printer, "--- %s%s", change->before.mode ? side("a/", path) : "",
+        REMARK("escaped: it has control characters or bytes that are not UTF-8");
+    HEADER("--- %s%s", change->before.mode ? side("a/", path) : "",
            change->before.mode ? path : "/dev/null");
-    HEADER(printer, "+++ %s%s", change->after.mode ? side("b/", path) : "",
+    HEADER("+++ %s%s", change->after.mode ? side("b/", path) : "",
            change->after.mode ? path : "/dev/null");
-    return print_hunks(printer, patch.hunks, harmless);
+    return print_hunks(patch.hunks, harmless);
 }
 
 /* A new loose object of git's, or the folder of one. They are compressed, and named by content. */
@@ -199,17 +196,16 @@ static bool goes_without_saying(const struct review *review, const struct change
 
 int review_print_diff(const struct review *review, const char *folder)
 {
-    struct printer printer = {folder, colour_wanted()};
     size_t objects = 0;
 
     VEC_EACH (change, &review->changes) {
         if (is_git_object(change))
             objects += S_ISREG(change->after.mode);
         else if (change_is_shown(change) && !goes_without_saying(review, change))
-            TRY(print_change(&printer, review, change));
+            TRY(print_change(folder, review, change));
     }
     if (objects)
-        REMARK(&printer, "new git objects, not shown: %zu", objects);
+        REMARK("new git objects, not shown: %zu", objects);
     return 0;
 }
 

@@ -2,8 +2,9 @@
 #include <signal.h>
 
 #include "base/event.h"
+#include "base/screen.h"
+#include "base/text.h"
 #include "cli/holds.h"
-#include "cli/shade.h"
 #include "cli/verbs.h"
 #include "verify/verify.h"
 
@@ -94,11 +95,11 @@ static int run_probe(struct verifier *verifier, const struct probe *probe, struc
 
 static void print_finding(const struct probe *probe, const struct finding *finding)
 {
-    bool fails = text_is(finding->result, "fail"), colour = colour_wanted();
-    const char *shade = text_is(finding->result, "pass") ? COLOUR_GREEN : COLOUR_YELLOW;
+    bool fails = text_is(finding->result, "fail");
+    enum colour colour = text_is(finding->result, "pass") ? COLOUR_GOOD : COLOUR_DOUBT;
 
-    printf("%s%-4s%s  ", colour ? (fails ? COLOUR_RED : shade) : "",
-           fails ? "FAIL" : finding->result, colour ? COLOUR_OFF : "");
+    print_coloured(stdout, fails ? COLOUR_BAD : colour, "%-4s", fails ? "FAIL" : finding->result);
+    fputs("  ", stdout);
     if (text_is(finding->result, "skip"))
         print_line(stdout, "%-11s  %-43s  %s", probe->boundary, probe->promise, finding->detail);
     else
