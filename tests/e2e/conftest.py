@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +17,10 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "core: among the few that CI runs on all in the guests")
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests run bailey as root and as a user, so they need root")
+    # A shell starts a background job with these ignored, and every child would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def belongs_elsewhere(item):

@@ -74,6 +74,12 @@ static void pass_signal(const struct supervisor *supervisor, int value)
     init_send(&supervisor->sandbox->init, (struct message){.type = MESSAGE_SIGNAL, .value = value});
 }
 
+static bool is_nearly_due(const struct supervisor *supervisor, struct itimerspec *left)
+{
+    return supervisor->deadline >= 0 && timerfd_gettime(supervisor->deadline, left) == 0 &&
+           !left->it_value.tv_sec && left->it_value.tv_nsec < 100000000;
+}
+
 /*
  * Stops along with the command, so that the caller's shell gets the terminal back. The command's
  * children may still run, so a timer wakes us for the deadline.
@@ -90,8 +96,7 @@ static int suspend(struct supervisor *supervisor)
     if (!terminal->interactive && !supervisor->suspend_passed_on)
         return 0;
     supervisor->suspend_passed_on = false;
-    if (supervisor->deadline >= 0 && timerfd_gettime(supervisor->deadline, &left) == 0 &&
-        !left.it_value.tv_sec && left.it_value.tv_nsec < 100000000)
+    if (is_nearly_due(supervisor, &left))
         return 0;
     if (timer_create(CLOCK_MONOTONIC, &wake, &timer) < 0 ||
         timer_settime(timer, 0, &left, NULL) < 0)
@@ -105,7 +110,9 @@ static int suspend(struct supervisor *supervisor)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     timer_delete(timer);
     terminal_refresh(terminal);
-    pass_signal(supervisor, -SIGCONT);
+    /* A command that was woken now could end before the deadline is seen. */
+    if (!is_nearly_due(supervisor, &left))
+        pass_signal(supervisor, -SIGCONT);
     return 0;
 }
 
