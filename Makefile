@@ -28,7 +28,7 @@ BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 SOURCES := $(wildcard $(addprefix userspace/,$(addsuffix /*.c,base policy enforce sandbox))) \
 	userspace/init/channel.c
 CLI_SOURCES := $(wildcard userspace/cli/*.c)
-BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c))
+BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c)) $(BUILD)/bpf/lsm_casting.bpf.o
 FILTERS := $(patsubst %,$(BUILD)/seccomp/%.bpf,with-memfd without-memfd modes)
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
@@ -55,10 +55,17 @@ $(call embedding,sandbox/enclosure): $(BUILD)/init/bailey-init
 $(call embedding,sandbox/gvisor): $(BUILD)/init/shim.so
 
 # BTF needs -g. The rest of the debugging data is dropped, and no path of the build is kept.
-$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
+define compile_bpf
 	@mkdir -p $(@D)
-	$(CLANG) $(BPF_LANGUAGE) $(WARNINGS) -O2 -g -fdebug-compilation-dir=. -c -o $@ $<
+	$(CLANG) $(BPF_LANGUAGE) $(1) $(WARNINGS) -O2 -g -fdebug-compilation-dir=. -c -o $@ $<
 	llvm-strip --strip-debug $@
+endef
+
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
+	$(call compile_bpf)
+
+$(BUILD)/bpf/%_casting.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
+	$(call compile_bpf,-DBLY_CASTS)
 
 $(BUILD)/bpf_version.h: $(BPF_OBJECTS)
 	printf '#define BPF_VERSION "v1-%.16s"\n' "$$(cat $^ | sha256sum)" >$@

@@ -37,6 +37,5 @@ BLY_FUNCTION int is_runtime(__u32 runtime_mounts, __u64 entered_before, int exec
 
     if (!mark || *mark || READ(task_struct, bpf_get_current_task(), start_time) < entered_before)
         return 0;
-    return !executing ||
-           READ(task_struct, bpf_get_current_task(), nsproxy, mnt_ns, ns.inum) == runtime_mounts;
+    return !executing || READ(mnt_namespace, current_mount_namespace(), ns.inum) == runtime_mounts;
 }

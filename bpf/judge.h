@@ -2,8 +2,8 @@
 /* From an operation on a file to a verdict and an event. lsm.bpf.c says which hook asks what. */
 #pragma once
 
+#include "bound.h"
 #include "entered.h"
-#include "report.h"
 #include "walk.h"
 
 /* Twice the kernel's default for the most mounts in a namespace: each is entered and left. */
@@ -37,7 +37,7 @@ struct {
 BLY_INLINE bool begin(struct attempt *attempt, enum bly_operation operation)
 {
     __u32 level;
-    const struct bly_binding *binding = find_binding(0, false, BLY_BIND_FILES, &level);
+    const struct bly_binding *binding = find_file_binding(&level);
 
     if (!binding)
         return false;
@@ -248,7 +248,7 @@ static long tour_step(__u32 step, struct touring *touring)
  */
 BLY_INLINE struct bly_verdict judge_everywhere(struct attempt *attempt, __u64 dentry)
 {
-    struct tour tour = {.mount = READ(task_struct, bpf_get_current_task(), nsproxy, mnt_ns, root)};
+    struct tour tour = {.mount = READ(mnt_namespace, current_mount_namespace(), root)};
     struct touring touring = {attempt, &tour};
 
     attempt->walk.leaf.dentry = dentry;

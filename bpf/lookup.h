@@ -18,12 +18,19 @@ struct bly_table {
     struct bly_layout layout;
 };
 
-BLY_INLINE const union bly_page *bly_page(const struct bly_table *table, __u32 index)
+/* What pages are read from, or null. Finding it costs as much as reading a page. */
+typedef void *bly_book;
+
+BLY_INLINE bly_book bly_open(const struct bly_table *table)
 {
     __u32 slot = table->layout.slot;
-    void *pages = bpf_map_lookup_elem(&tables, &slot);
 
-    return pages ? bpf_map_lookup_elem(pages, &index) : 0;
+    return bpf_map_lookup_elem(&tables, &slot);
+}
+
+BLY_INLINE const union bly_page *bly_page(bly_book book, __u32 index)
+{
+    return book ? bpf_map_lookup_elem(book, &index) : 0;
 }
 
 #else
@@ -36,31 +43,43 @@ struct bly_table {
     __u32 page_count;
 };
 
-BLY_INLINE const union bly_page *bly_page(const struct bly_table *table, __u32 index)
+typedef const struct bly_table *bly_book;
+
+BLY_INLINE bly_book bly_open(const struct bly_table *table)
 {
-    return index < table->page_count ? &table->pages[index] : 0;
+    return table;
+}
+
+BLY_INLINE const union bly_page *bly_page(bly_book book, __u32 index)
+{
+    return index < book->page_count ? &book->pages[index] : 0;
 }
 
 #endif
 
-BLY_INLINE const union bly_cell *bly_cell(const struct bly_table *table, __u32 index)
+BLY_INLINE const union bly_cell *bly_cell_in(bly_book book, __u32 index)
 {
-    const union bly_page *page = bly_page(table, index / BLY_CELLS_PER_PAGE);
+    const union bly_page *page = bly_page(book, index / BLY_CELLS_PER_PAGE);
 
     return page ? &page->cell[index % BLY_CELLS_PER_PAGE] : 0;
+}
+
+BLY_INLINE const union bly_cell *bly_cell(const struct bly_table *table, __u32 index)
+{
+    return bly_cell_in(bly_open(table), index);
 }
 
 /* No entry has this value. It says that the table is malformed, which callers treat as deny. */
 #define BLY_BROKEN 0xffffffffU
 
 /* The value stored under a key, 0 if there is none, or BLY_BROKEN. */
-BLY_FUNCTION __u32 bly_lookup(const struct bly_table *table, __u64 low, __u64 high, __u32 scope)
+BLY_INLINE __u32 bly_find(const struct bly_table *table, __u64 low, __u64 high, __u32 scope)
 {
-    if (!table)
-        return BLY_BROKEN;
+    bly_book book = bly_open(table);
     __u32 hash = bly_hash(table->layout.hash_seed, low, high, scope);
+
     for (__u32 probe = 0; probe < BLY_PROBES_MAX; probe++) {
-        const union bly_cell *cell = bly_cell(table, (hash + probe) & table->layout.hash_mask);
+        const union bly_cell *cell = bly_cell_in(book, (hash + probe) & table->layout.hash_mask);
 
         if (!cell)
             return BLY_BROKEN;
@@ -70,4 +89,9 @@ BLY_FUNCTION __u32 bly_lookup(const struct bly_table *table, __u64 low, __u64 hi
             return cell->entry.value;
     }
     return 0;
+}
+
+BLY_FUNCTION __u32 bly_lookup(const struct bly_table *table, __u64 low, __u64 high, __u32 scope)
+{
+    return table ? bly_find(table, low, high, scope) : BLY_BROKEN;
 }

@@ -12,10 +12,7 @@ const volatile __u32 setattr_dentry_argument = 0;
 /* Read as a number, so that one program fits the hook's types on every kernel. */
 BLY_INLINE __u64 argument(const __u64 *arguments, __u32 index)
 {
-    __u64 value = 0;
-
-    bpf_probe_read_kernel(&value, sizeof(value), arguments + index);
-    return value;
+    return PEEK(__u64, (__u64)(arguments + index));
 }
 
 /* The verifier must see that a hook returns 0 or an errno, whatever arithmetic clang chose. */
@@ -59,7 +56,7 @@ HOOK(file_open, BLY_OP_READ)
     struct bly_verdict verdict = judge_file(attempt, file, writes ? BLY_WRITE : BLY_READ);
     /* Writing through a shared mapping would change such a file and keep its bits. */
     if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
-        is_setuid(READ(file, file, f_inode, i_mode)))
+        is_setuid(READ(inode, READ(file, file, f_inode), i_mode)))
         verdict = bly_deny(BLY_RULE_SETUID);
     return conclude(attempt, verdict);
 }
@@ -120,7 +117,8 @@ BLY_INLINE int judge_move(struct attempt *attempt, __u64 vfsmount, __u64 old, __
         return conclude(attempt, verdict);
 
     struct bly_end to = bly_end_of(&attempt->walk.match);
-    verdict = bly_decide_move(from, to, (READ(dentry, old, d_inode, i_mode) & S_IFMT) == S_IFDIR);
+    verdict = bly_decide_move(
+        from, to, (READ(inode, READ(dentry, old, d_inode), i_mode) & S_IFMT) == S_IFDIR);
     if (verdict.rule == from.guard || verdict.rule == from.pattern_guard)
         attempt->walk.leaf.dentry = old;
     return conclude(attempt, verdict);
@@ -211,7 +209,8 @@ int task_alloc(struct task_struct *const *arguments)
 BLY_INLINE int judge_mapping(struct attempt *attempt, __u64 file, __u64 protection)
 {
     /* Shared anonymous memory is backed by a private file, and is as much code as any memory. */
-    if (!file || !(protection & PROT_EXEC) || (READ(file, file, f_inode, i_flags) & S_PRIVATE))
+    if (!file || !(protection & PROT_EXEC) ||
+        (READ(inode, READ(file, file, f_inode), i_flags) & S_PRIVATE))
         return 0;
     return conclude(attempt, judge_mapped(attempt, file));
 }
@@ -245,13 +244,13 @@ FORBIDDEN_HOOK(bpf, BLY_OP_BPF)
 
 BLY_INLINE bool is_inside(const struct attempt *attempt, __u64 task)
 {
-    __u64 cgroup = READ(task_struct, task, cgroups, dfl_cgrp), ancestor = 0;
+    __u64 cgroup = READ(css_set, READ(task_struct, task, cgroups), dfl_cgrp);
     __u64 ancestors = cgroup + bpf_core_field_offset(struct cgroup, ancestors);
 
     if (READ(cgroup, cgroup, level) < attempt->level)
         return false;
-    bpf_probe_read_kernel(&ancestor, sizeof(ancestor), (const __u64 *)ancestors + attempt->level);
-    return READ(cgroup, ancestor, kn, id) == attempt->cgroup;
+    __u64 ancestor = PEEK(__u64, ancestors + sizeof(__u64) * attempt->level);
+    return READ(kernfs_node, READ(cgroup, ancestor, kn), id) == attempt->cgroup;
 }
 
 #define OUTWARD_HOOK(name, operation)                                                              \

@@ -23,6 +23,15 @@ struct {
     SHARED;
 } bindings SEC(".maps");
 
+/* A random number that changes whenever a binding has been written; bound.h says why. */
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(__u64));
+    SHARED;
+} epoch SEC(".maps");
+
 /* From a slot to the cgroup that owns it. Only user space uses it. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);

@@ -16,6 +16,8 @@ struct bly_match {
     struct bly_node found; /* the patterns matched so far; after bly_finish(), all that holds */
 };
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a word's first byte is its lowest");
+
 /* Part of a name, padded with NULs. */
 union bly_chunk {
     __u64 word[2];
@@ -30,73 +32,90 @@ BLY_INLINE void bly_start(struct bly_match *match)
     match->found = (struct bly_node){0};
 }
 
-/* Once settled, no further name can change the verdict. */
-BLY_INLINE bool bly_settled(const struct bly_match *match)
+/* Comes before each further name. True if neither it nor any later one can change the verdict. */
+BLY_INLINE bool bly_settles(struct bly_match *match)
 {
+    if (match->at & BLY_NODE_LEAF)
+        match->at = 0;
     return match->at == 0 && match->state == BLY_STATE_DEAD;
 }
 
-BLY_FUNCTION __u32 bly_column(struct bly_match *match, __u32 column)
+BLY_INLINE const union bly_page *bly_row(struct bly_match *match, bly_book book, __u32 state)
 {
-    if (!match)
-        return 0;
-    const union bly_page *row = bly_page(&match->table, match->table.layout.rows + match->state);
+    const union bly_page *row = bly_page(book, match->table.layout.rows + state);
 
-    if (row)
-        return row->next[column & 0xff];
-    match->broken = 1;
-    return 0;
+    if (!row)
+        match->broken = 1;
+    return row;
 }
 
-/* Adds the rules of the node in a cell to those found, and its flags too if `exact`. */
-BLY_FUNCTION int bly_gather(struct bly_match *match, __u32 index, int exact)
+/* Of four rules, takes those that `found` lacks. Mostly it has none. */
+BLY_INLINE void bly_fill_blanks(__u16 *found, const __u16 *rules)
 {
-    if (!match)
-        return 0;
+    typedef __u64 __attribute__((may_alias)) four_rules;
+
+    if (*(four_rules *)found == 0) {
+        *(four_rules *)found = *(const four_rules *)rules;
+        return;
+    }
+    for (int i = 0; i < 4; i++)
+        if (!found[i])
+            found[i] = rules[i];
+}
+
+_Static_assert(BLY_EFFECTS == 8, "a node's rules are two words");
+
+/* Adds the rules of the node in a cell to those found, and its flags too if `exact`. */
+BLY_INLINE void bly_gather(struct bly_match *match, __u32 index, int exact)
+{
     const union bly_cell *cell = bly_cell(&match->table, index);
     if (!cell) {
         match->broken = 1;
-        return 0;
+        return;
     }
-    for (int effect = 0; effect < BLY_EFFECTS; effect++)
-        if (!match->found.rule[effect])
-            match->found.rule[effect] = cell->node.rule[effect];
+    bly_fill_blanks(match->found.rule, cell->node.rule);
+    bly_fill_blanks(match->found.rule + 4, cell->node.rule + 4);
     match->found.flags |= exact ? cell->node.flags : cell->node.flags & BLY_NODE_GRANTED;
     if (exact && cell->node.guard)
         match->found.guard = cell->node.guard;
+}
+
+BLY_FUNCTION int bly_step_patterns(struct bly_match *match, __u64 low, __u64 high, int last)
+{
+    if (!match)
+        return 0;
+    bly_book book = bly_open(&match->table);
+    const union bly_page *row = bly_row(match, book, match->state);
+    __u32 column = match->state;
+
+    for (int i = 0; i < BLY_CHUNK && row && (low & 0xff) && !(column & BLY_STATE_IDLE); i++) {
+        column = row->next[low & 0xff];
+        low = low >> 8 | high << 56;
+        high >>= 8;
+        row = bly_row(match, book, column & ~BLY_STATE_IDLE);
+    }
+    if (!row)
+        return 0;
+    match->state = (last ? row->next['/'] : column) & ~BLY_STATE_IDLE;
+    if (last && row->next[BLY_COLUMN_NODE])
+        bly_gather(match, match->table.layout.row_nodes + row->next[BLY_COLUMN_NODE], 0);
     return 0;
 }
 
-BLY_INLINE void bly_step_patterns(struct bly_match *match, const union bly_chunk *chunk, int last)
+/* Feeds the two words of one chunk of a name; `last` says that the name ends with it. */
+BLY_INLINE void bly_step(struct bly_match *match, __u64 low, __u64 high, int last)
 {
-    for (int i = 0; i < BLY_CHUNK && chunk->byte[i] && match->state != BLY_STATE_DEAD; i++)
-        match->state = bly_column(match, chunk->byte[i]);
-    if (last && match->state != BLY_STATE_DEAD) {
-        __u16 node = bly_column(match, BLY_COLUMN_NODE);
-
-        match->state = bly_column(match, '/');
-        if (node)
-            bly_gather(match, match->table.layout.row_nodes + node, 0);
-    }
-}
-
-/* Feeds one chunk of a name; `last` says that the name ends with it. */
-BLY_FUNCTION int bly_step(struct bly_match *match, const union bly_chunk *chunk, int last)
-{
-    if (!match || !chunk)
-        return 0;
     if (match->at) {
         __u32 scope = last ? match->at : match->at | BLY_SCOPE_MORE;
 
-        match->at = bly_lookup(&match->table, chunk->word[0], chunk->word[1], scope);
+        match->at = bly_find(&match->table, low, high, scope);
         if (match->at == BLY_BROKEN)
             match->broken = 1;
         else if (match->at && last)
-            match->last = match->at;
+            match->last = match->at & ~BLY_NODE_LEAF;
     }
     if (match->state != BLY_STATE_DEAD)
-        bly_step_patterns(match, chunk, last);
-    return 0;
+        bly_step_patterns(match, low, high, last);
 }
 
 /* Ends the path. `found` then holds its rules, and what the tree has below it. */
@@ -154,8 +173,10 @@ BLY_INLINE struct bly_end bly_end_of(struct bly_match *match)
     };
 
     if (match->state != BLY_STATE_DEAD) {
-        __u32 index = match->table.layout.row_nodes + bly_column(match, BLY_COLUMN_NODE);
-        const union bly_cell *cell = bly_cell(&match->table, index);
+        const union bly_page *row = bly_row(match, bly_open(&match->table), match->state);
+        __u32 nodes = match->table.layout.row_nodes;
+        const union bly_cell *cell =
+            row ? bly_cell(&match->table, nodes + row->next[BLY_COLUMN_NODE]) : 0;
 
         end.pattern_guard = cell ? cell->node.guard : BLY_RULE_TOO_DEEP;
     }

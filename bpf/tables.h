@@ -57,8 +57,8 @@ enum bly_node_flag {
 
 /* What holds at a node of the path tree, or where a name ends in the pattern automaton. */
 struct bly_node {
-    __u16 rule[BLY_EFFECTS]; /* a rule with each effect, or BLY_RULE_NONE */
-    __u16 guard;             /* a deny or readonly rule that names something below */
+    _Alignas(__u64) __u16 rule[BLY_EFFECTS]; /* a rule with each effect, or BLY_RULE_NONE */
+    __u16 guard; /* a deny or readonly rule that names something below */
     __u16 flags;
 };
 
@@ -71,6 +71,7 @@ struct bly_entry {
 };
 
 #define BLY_ROOT_NODE 1
+#define BLY_NODE_LEAF 0x20000000U  /* in the value of an edge: no edge leaves its node */
 #define BLY_SCOPE_MORE 0x40000000U /* the name goes on after this chunk */
 #define BLY_SCOPE_NET 0x80000000U
 
@@ -84,6 +85,10 @@ union bly_cell {
 #define BLY_COLUMN_NODE 0
 #define BLY_STATE_DEAD 0
 #define BLY_STATE_START 1
+/* Set in a column if no byte but a slash leaves the state that it names. */
+#define BLY_STATE_IDLE 0x8000
+
+_Static_assert(BLY_STATES_MAX <= BLY_STATE_IDLE, "a state leaves its top bit free");
 
 union bly_page {
     union bly_cell cell[BLY_CELLS_PER_PAGE];

@@ -7,20 +7,12 @@
  */
 #pragma once
 
-#include "kernel.h"
 #include "match_path.h"
-
-#include <bpf/bpf_core_read.h>
+#include "peek.h"
 
 #define WINDOW 8
-#define CLIMB_STEPS_MAX (4 * BLY_DEPTH_MAX) /* names and mounts */
-
-/* Kernel addresses are held as numbers, and read with probes. */
-#define READ(type, address, ...)                                                                   \
-    __extension__({                                                                                \
-        struct type *read_ = (struct type *)(address);                                             \
-        (__u64) BPF_CORE_READ(read_, __VA_ARGS__);                                                 \
-    })
+#define CHUNKS_MAX (BLY_NAME_MAX / BLY_CHUNK + 1) /* in a name */
+#define CLIMB_STEPS_MAX (4 * BLY_DEPTH_MAX)       /* names and mounts */
 
 struct place {
     __u64 mount; /* a struct mount */
@@ -47,7 +39,8 @@ struct walk {
     struct climber climber;
     __u64 window[WINDOW];
     __u32 unread; /* names, from the leaf, that the matcher has still to be given */
-    __u32 end;    /* of the first climb */
+    __u16 done;   /* bytes of the topmost of them that it has had */
+    __u16 end;    /* of the first climb */
 };
 
 BLY_INLINE __u64 mount_of(__u64 vfsmount)
@@ -65,17 +58,17 @@ BLY_INLINE void climb_from(struct climber *climber, const struct place *leaf)
 
 /* A tree from open_tree() or fsmount() has a root of its own choosing, so its paths mean nothing.
  */
-BLY_FUNCTION int is_detached(__u64 namespace)
+BLY_INLINE bool is_detached(__u64 namespace)
 {
     struct mnt_namespace *fields = 0;
 
     if (!namespace)
-        return 1;
+        return true;
     if (bpf_core_field_exists(fields->seq))
         return READ(mnt_namespace, namespace, seq) == 0;
     if (bpf_core_field_exists(fields->is_anon))
         return READ(mnt_namespace, namespace, is_anon) != 0;
-    return namespace != READ(task_struct, bpf_get_current_task(), nsproxy, mnt_ns);
+    return namespace != current_mount_namespace();
 }
 
 /* Takes one step. Returns the dentry whose name was passed, or 0 for a step between mounts. */
@@ -111,12 +104,34 @@ struct walk_ref {
     struct walk *walk;
 };
 
+/* Takes the steps that stay on one mount, a window's worth at most, with its state in registers. */
+BLY_INLINE void climb_within_mount(struct walk *walk)
+{
+    __u64 dentry = walk->climber.at.dentry, root = walk->climber.mount_root;
+    __u32 names = walk->climber.names;
+
+    for (int step = 0; step < WINDOW; step++) {
+        if (dentry == root || names == walk->unread)
+            break;
+        __u64 parent = READ(dentry, dentry, d_parent);
+        if (!parent || parent == dentry)
+            break;
+        walk->window[names++ % WINDOW] = dentry;
+        dentry = parent;
+    }
+    walk->climber.at.dentry = dentry;
+    walk->climber.names = names;
+}
+
 static long climb_step(__u32 step, struct walk_ref *ref)
 {
     struct walk *walk = ref->walk;
-    __u64 dentry = climb(&walk->climber);
 
     (void)step;
+    climb_within_mount(walk);
+    if (walk->climber.names == walk->unread)
+        return 1;
+    __u64 dentry = climb(&walk->climber);
     if (dentry)
         walk->window[(walk->climber.names - 1) % WINDOW] = dentry;
     return walk->climber.end != CLIMBING || walk->climber.names == walk->unread;
@@ -129,42 +144,48 @@ BLY_INLINE void fill_window(struct walk_ref *ref)
     bpf_loop(CLIMB_STEPS_MAX, climb_step, ref, 0);
 }
 
-BLY_FUNCTION int feed_name(struct bly_match *match, __u64 dentry)
+/* Up to eight bytes of a name. The kernel keeps names aligned and padded, to read them by words. */
+BLY_INLINE __u64 read_word(__u64 text, __u64 size)
 {
-    if (!match)
-        return 0;
-    __u64 length = READ(dentry, dentry, d_name.len), text = READ(dentry, dentry, d_name.name);
+    __u64 word = PEEK(__u64, text);
 
-    if (length == 0 || length > BLY_NAME_MAX)
+    return size >= sizeof(word) ? word : word & ((1ULL << 8 * size) - 1);
+}
+
+/* Feeds the chunk of a name that starts at `done`. True if the name ends with it. */
+BLY_INLINE bool feed_chunk(struct bly_match *match, __u64 dentry, __u64 done)
+{
+    __u64 length = READ(dentry, dentry, d_name.len), left = length - done;
+    __u64 text = READ(dentry, dentry, d_name.name) + done;
+    __u64 low = read_word(text, left), high = 0;
+
+    if (left > sizeof(low))
+        high = read_word(text + sizeof(low), left - sizeof(low));
+    if (length <= done || length > BLY_NAME_MAX || !low || (left > sizeof(low) && !high))
         match->broken = 1;
-    for (__u32 done = 0; done <= BLY_NAME_MAX && done < length; done += BLY_CHUNK) {
-        union bly_chunk chunk = {0};
-        __u64 size = length - done;
-
-        /* The barrier keeps the bound on the very register that the verifier sees passed. */
-        int last = size <= BLY_CHUNK;
-        barrier_var(size);
-        if (size > BLY_CHUNK)
-            size = BLY_CHUNK;
-        if (bpf_probe_read_kernel(&chunk, size, (const void *)(text + done)) != 0)
-            match->broken = 1;
-        bly_step(match, &chunk, last);
-    }
-    return 0;
+    bly_step(match, low, high, left <= BLY_CHUNK);
+    return left <= BLY_CHUNK;
 }
 
 static long feed_step(__u32 step, struct walk_ref *ref)
 {
     struct walk *walk = ref->walk;
 
-    if (step > 0 && step % WINDOW == 0) {
+    (void)step;
+    if (!feed_chunk(&walk->match, walk->window[(walk->unread - 1) % WINDOW], walk->done)) {
+        walk->done += BLY_CHUNK;
+        return walk->match.broken != 0;
+    }
+    walk->done = 0;
+    if (--walk->unread == 0 || walk->match.broken || bly_settles(&walk->match))
+        return 1;
+    if (walk->climber.names - walk->unread == WINDOW) {
         fill_window(ref);
         /* A rename has changed the path meanwhile. */
         if (walk->climber.names != walk->unread)
             walk->match.broken = 1;
     }
-    feed_name(&walk->match, walk->window[--walk->unread % WINDOW]);
-    return walk->match.broken || bly_settled(&walk->match);
+    return walk->match.broken != 0;
 }
 
 /* Matches the path of walk->leaf. Unless walk->end is then AT_ROOT, nothing is allowed. */
@@ -183,7 +204,8 @@ BLY_FUNCTION int walk_path(struct walk *walk)
         walk->match.broken = 1;
     if (walk->end != AT_ROOT)
         return 0;
-    bpf_loop(walk->unread, feed_step, &ref, 0);
+    walk->done = 0;
+    bpf_loop(walk->unread * CHUNKS_MAX, feed_step, &ref, 0);
     bly_finish(&walk->match);
     return 0;
 }

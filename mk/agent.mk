@@ -56,8 +56,6 @@ $(BUILD)/tests/mcp-sdk: $(MCP_SDK)/installed
 	ln -sfn $(MCP_SDK) $@
 
 test-programs: $(BUILD)/tests/mcp-sdk
-# make bench asks for start_time once it has installed what the build needs.
-$(BUILD)/tests/start_time: | $(BUILD)/tests/claim_time
 
 .PHONY: sdk lint-sdk
 

@@ -8,7 +8,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 SANITIZE := -O1 -g -DBAILEY_SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
-HELPERS := $(BUILD)/tests/probe $(BUILD)/tests/bound $(BUILD)/tests/start_time
+BENCH_HELPERS := $(patsubst %,$(BUILD)/tests/%,start_time open_cost compile_time)
+HELPERS := $(BUILD)/tests/probe $(BUILD)/tests/bound $(BENCH_HELPERS)
 
 .PHONY: test test-programs lint demo demo-vm bench e2e-vm
 
@@ -17,7 +18,7 @@ test: ## install what is missing, build, and run every suite
 	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs
 	$(PYTHON) tests/run $(SUITES)
 
-test-programs: $(UNIT_TESTS) $(FUZZERS) $(HELPERS)
+test-programs: $(UNIT_TESTS) $(FUZZERS) $(HELPERS) $(BUILD)/tests/claim_time
 
 e2e-vm: all $(HELPERS) ## run the end-to-end suite in the guest; KERNEL=6.1 or 6.12
 	tests/vm/run --kernel $(KERNEL) -- $(PYTHON) -m pytest tests/e2e $(ARGS)
@@ -32,10 +33,10 @@ demo-vm: ## the same in the guest, with BPF-LSM
 	$(MAKE) $(JOBS) --silent
 	tests/vm/run --kernel $(KERNEL) -- scripts/demo </dev/null
 
-bench: ## measure bailey beside its peers
-	scripts/install-deps build bench
-	$(MAKE) $(JOBS) --silent all $(BUILD)/tests/start_time
-	$(SUDO) env -u SUDO_UID tests/bench/run
+bench: ## measure bailey beside its peers; PARTS="start lsm" for some
+	scripts/install-deps build bench guest
+	$(MAKE) $(JOBS) --silent all $(HELPERS) $(BUILD)/tests/claim_time
+	$(SUDO) env -u SUDO_UID $(if $(ROUNDS),ROUNDS=$(ROUNDS)) tests/bench/run $(PARTS)
 
 $(BUILD)/sanitized/%.o: %.c
 	@mkdir -p $(@D)
@@ -59,6 +60,8 @@ $(BUILD)/tests/fuzz/%: $(BUILD)/fuzzing/tests/fuzz/%.o $(BUILD)/fuzzing/libbaile
 
 $(BUILD)/tests/probe: $(BUILD)/obj/tests/e2e/probe.o
 $(BUILD)/tests/start_time: $(BUILD)/obj/tests/bench/start_time.o
+$(BUILD)/tests/open_cost: $(BUILD)/obj/tests/bench/open_cost.o
+$(BUILD)/tests/compile_time: $(BUILD)/obj/tests/bench/compile_time.o $(BUILD)/obj/libbailey.a
 $(BUILD)/tests/bound: $(call objects,obj,tests/e2e/bound.c userspace/cli/options.c \
 	$(patsubst %,userspace/cli/%.c,journal console traffic)) $(BUILD)/obj/libbailey.a
 $(HELPERS):
@@ -83,5 +86,5 @@ lint: $(TIDY_STAMPS) ## run the formatter's check, the linters and the type chec
 	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/vm/run \
 		$(wildcard tests/vm/*.py)
 	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy --ignore-missing-imports \
-		tests/bench/network.py
+		--scripts-are-modules tests/bench/run $(wildcard tests/bench/*.py)
 	shellcheck $(call scripts_for,sh)

@@ -32,6 +32,10 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct __kernel_timespec {
+    long long tv_sec, tv_nsec;
+};
+
 struct list_head {
     struct list_head *next;
 };

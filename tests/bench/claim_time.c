@@ -1,10 +1,10 @@
 /*
  * Times /bin/true from a warm pool, beside a bare process and a cold `bailey run`, taking turns.
  *
- *     claim_time ROUNDS BAILEY SUBSTRATE...
+ *     claim_time ROUNDS BAILEY SUBSTRATE
  *
- * The agent at BAILEY_SOCKET has a policy of each substrate's name. A claim is timed from the
- * sending of Run, on an open connection, to its answer.
+ * The agent at BAILEY_SOCKET has a policy of the substrate's name. A claim is timed from the
+ * sending of Run, on an open connection, to its answer. A line gives the way and its milliseconds.
  */
 #include <spawn.h>
 #include <sys/wait.h>
@@ -15,7 +15,6 @@
 #include "base/packet.h"
 #include "base/text.h"
 
-#define ROUNDS_MAX 2000
 #define WARM_UP 3
 
 enum way {
@@ -47,17 +46,9 @@ static int claim(struct client *client, const char *policy)
     return json_count(result, "exit_code") == 0 ? 0 : fail(EIO, "/bin/true failed");
 }
 
-static int compare(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-
-    return (a > b) - (a < b);
-}
-
 static int measure(struct client *client, long rounds, char *bailey, char *substrate)
 {
     char *cold[] = {bailey, "run", "--substrate", substrate, "--", "/bin/true", NULL};
-    static double times[WAYS][ROUNDS_MAX];
     uint64_t cold_time = 200000;
 
     for (long round = -WARM_UP; round < rounds; round++) {
@@ -68,16 +59,11 @@ static int measure(struct client *client, long rounds, char *bailey, char *subst
             TRY(way == WARM ? claim(client, substrate)
                             : spawn_and_wait(way == COLD ? cold : cold + 5));
             uint64_t taken = clock_microseconds() - start;
-            times[way][round < 0 ? 0 : round] = (double)taken / 1e3;
+            if (round >= 0)
+                printf("%d %.3f\n", way, (double)taken / 1e3);
             cold_time = way == COLD ? taken : cold_time;
         }
     }
-    for (enum way way = 0; way < WAYS; way++)
-        qsort(times[way], rounds, sizeof(double), compare);
-    double bare = times[BARE][rounds / 2], warm = times[WARM][rounds / 2];
-    printf("%-10s %8.2f %8.2f %8.2f %8.2f %10.2f %10.2f\n", substrate, bare, warm,
-           times[WARM][rounds * 99 / 100], times[COLD][rounds / 2], warm / bare,
-           warm / times[COLD][rounds / 2]);
     return 0;
 }
 
@@ -86,13 +72,11 @@ int main(int argc, char **argv)
     long rounds = argc > 3 ? strtol(argv[1], NULL, 10) : 0;
     SCOPED_CLIENT(client);
 
-    if (rounds < 1 || rounds > ROUNDS_MAX)
+    if (rounds < 1)
         return 2;
     int result = client_open(&client);
-    printf("%-10s %8s %8s %8s %8s %10s %10s\n", "", "bare ms", "warm ms", "warm p99", "cold ms",
-           "warm/bare", "warm/cold");
-    for (int at = 3; at < argc && result == 0; at++)
-        result = measure(&client, rounds, argv[2], argv[at]);
+    if (result == 0)
+        result = measure(&client, rounds, argv[2], argv[3]);
     if (result < 0)
         say("%s", error_message());
     return result < 0;

@@ -173,7 +173,8 @@ void pool_note_ready(struct pool *pool, bool poolable)
     pool->cold |= !poolable;
     serve_waiters(pool);
     drop_surplus(pool);
-    look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
+    /* A caller of another pool may be waiting for the room that this one has taken. */
+    pools_adjust(pool->agent);
 }
 
 /* Idle sandboxes of other pools give way to a caller who is waiting. */

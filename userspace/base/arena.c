@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* Under AddressSanitizer each allocation has a block of its own, so that overruns are seen. */
 #if defined(__SANITIZE_ADDRESS__) || defined(BAILEY_SANITIZE)
@@ -66,16 +67,19 @@ char *arena_strdup(struct arena *arena, const char *text)
 char *arena_printf(struct arena *arena, const char *format, ...)
 {
     va_list arguments;
-    char *text;
+    char small[256];
 
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    int length = vsnprintf(small, sizeof(small), format, arguments);
     va_end(arguments);
-    if (length < 0)
-        return NULL;
-    char *copy = arena_strndup(arena, text, length);
-    free(text);
-    return copy;
+    if (length < (int)sizeof(small))
+        return length < 0 ? NULL : arena_strndup(arena, small, length);
+    char *text = arena_alloc(arena, (size_t)length + 1, 1);
+    va_start(arguments, format);
+    if (text)
+        vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
 }
 
 void arena_free(struct arena *arena)
@@ -88,9 +92,9 @@ void arena_free(struct arena *arena)
     }
 }
 
-int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size)
+int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size, size_t least)
 {
-    size_t larger = *capacity ? *capacity * 2 : 8;
+    size_t larger = MAX(*capacity * 2, least);
     void *old, *new = arena_alloc(arena, larger, size);
 
     NEED(new);

@@ -29,14 +29,22 @@ typedef VEC(const char *) strings;
 
 bool strings_have(const strings *list, const char *text);
 
-int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size);
+/* Makes room for `least` items, and at least doubles the room. */
+int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size, size_t least);
+
+/* The old items of a list that has grown stay in the arena, so a long one is best sized first. */
+#define VEC_RESERVE(arena, vec, room)                                                              \
+    ((vec)->capacity >= (room)                                                                     \
+         ? 0                                                                                       \
+         : vec_grow(arena, &(vec)->at, &(vec)->capacity, sizeof(__typeof__(*(vec)->at)), room))
 
 #define VEC_PUSH(arena, vec, ...)                                                                  \
     __extension__({                                                                                \
         __typeof__(vec) vec_ = (vec);                                                              \
         int grown_ = 0;                                                                            \
         if (!vec_->at || vec_->count == vec_->capacity)                                            \
-            grown_ = vec_grow(arena, &vec_->at, &vec_->capacity, sizeof(__typeof__(*vec_->at)));   \
+            grown_ =                                                                               \
+                vec_grow(arena, &vec_->at, &vec_->capacity, sizeof(__typeof__(*vec_->at)), 8);     \
         if (grown_ == 0)                                                                           \
             vec_->at[vec_->count++] = (__VA_ARGS__);                                               \
         grown_;                                                                                    \

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -45,13 +46,17 @@ int fd_write_all(int fd, const void *data, size_t size)
 
 int fd_read_all(struct arena *arena, int fd, size_t limit, struct blob *out)
 {
-    size_t size = 0, capacity = 4096;
+    struct stat status = {0};
+
+    /* Room for a final NUL, and for the read that finds the end. */
+    fstat(fd, &status);
+    size_t size = 0, capacity = MIN((size_t)status.st_size ?: 4096, limit) + 2;
     char *data = arena_alloc(arena, capacity, 1);
 
     NEED(data);
     for (;;) {
         if (size + 1 == capacity)
-            TRY(vec_grow(arena, &data, &capacity, 1));
+            TRY(vec_grow(arena, &data, &capacity, 1, 8));
         ssize_t got = TEMP_FAILURE_RETRY(read(fd, data + size, capacity - size - 1));
         if (got < 0)
             return fail_errno("cannot read it");

@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <linux/membarrier.h>
 #include <sys/param.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -110,12 +111,23 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
     return 0;
 }
 
+/* Makes the LSM programs forget which cgroups they found unbound. */
+static int change_epoch(const struct programs *programs)
+{
+    uint64_t epoch;
+
+    if (getrandom(&epoch, sizeof(epoch), 0) != sizeof(epoch) ||
+        bpf_map_update_elem(programs->maps[MAP_EPOCH], &(uint32_t){0}, &epoch, BPF_ANY) < 0)
+        return fail_errno("cannot put the binding in force");
+    return 0;
+}
+
 static int write_entry(const struct binding *binding, uint64_t condition)
 {
     if (bpf_map_update_elem(binding->programs->maps[MAP_BINDINGS], &binding->entry.cgroup,
                             &binding->entry, condition) < 0)
         return fail_errno("cannot bind the policy to the cgroup");
-    return 0;
+    return change_epoch(binding->programs);
 }
 
 int binding_arm(const struct binding *binding)
@@ -174,8 +186,13 @@ int binding_adopt(const struct programs *programs, uint64_t cgroup, struct bindi
     if (bpf_map_lookup_elem(programs->maps[MAP_BINDINGS], &cgroup, &binding.entry) < 0 ||
         (binding.ring = reuse_map(&binding, MAP_RINGS, BLY_RING_BYTES)) < 0)
         return fail_errno("cannot take over the cgroup's binding");
-    *out = binding;
-    return 0;
+    /* Whoever wrote it may have been killed before the next step. */
+    int result = change_epoch(programs);
+    if (result < 0)
+        fd_close(&binding.ring);
+    else
+        *out = binding;
+    return result;
 }
 
 bool binding_has_slot(const struct binding *binding)

@@ -19,8 +19,10 @@ EMBED(container_object, BUILD_DIR "/bpf/container.bpf.o")
 EMBED(pod_object, BUILD_DIR "/bpf/pod.bpf.o")
 EMBED(link_object, BUILD_DIR "/bpf/link.bpf.o")
 EMBED(lsm_object, BUILD_DIR "/bpf/lsm.bpf.o")
+EMBED(lsm_casting_object, BUILD_DIR "/bpf/lsm_casting.bpf.o")
 
-static const char *const map_names[MAP_COUNT] = {"bindings", "owners", "tables", "rings", "lost"};
+static const char *const map_names[MAP_COUNT] = {"bindings", "owners", "tables",
+                                                 "rings",    "lost",   "epoch"};
 
 static const struct {
     const char *name;
@@ -106,14 +108,11 @@ static int count_arguments(const struct btf *kernel, const char *hook)
     return id < 0 ? -1 : btf_vlen(btf__type_by_id(kernel, btf__type_by_id(kernel, id)->type));
 }
 
-static int fit_to_kernel(struct bpf_object *object)
+static int fit_to_kernel(struct bpf_object *object, const struct btf *kernel)
 {
     /* Before these existed, access lists went through the hooks for extended attributes. */
     static const char *const optional[] = {"inode_set_acl", "inode_remove_acl"};
-    SCOPED(close_btf) struct btf *kernel = btf__load_vmlinux_btf();
 
-    if (!kernel)
-        return fail(ENOTSUP, "the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)");
     if (count_arguments(kernel, "path_rename") < 0)
         return fail(ENOTSUP, "the kernel lacks CONFIG_BPF_LSM or CONFIG_SECURITY_PATH");
     ARRAY_EACH (hook, optional)
@@ -142,12 +141,17 @@ static int attach_and_pin(struct bpf_program *program, const char *folder)
 
 int programs_load_lsm(const char *folder)
 {
-    SCOPED(close_object) struct bpf_object *object = open_object(lsm_object(), folder);
+    SCOPED(close_btf) struct btf *kernel = btf__load_vmlinux_btf();
     struct bpf_program *program = NULL;
 
+    if (!kernel)
+        return fail(ENOTSUP, "the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)");
+    bool casts = btf__find_by_name_kind(kernel, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+    SCOPED(close_object)
+    struct bpf_object *object = open_object(casts ? lsm_casting_object() : lsm_object(), folder);
     if (!object)
         return fail_errno("cannot read the built-in LSM programs");
-    TRY(fit_to_kernel(object));
+    TRY(fit_to_kernel(object, kernel));
     if (bpf_object__load(object) < 0)
         return fail_errno("the kernel refuses LSM programs");
     while ((program = bpf_object__next_program(object, program)))

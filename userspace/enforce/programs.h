@@ -11,6 +11,7 @@ enum map_id {
     MAP_TABLES,
     MAP_RINGS,
     MAP_LOST,
+    MAP_EPOCH,
     MAP_COUNT,
 };
 

@@ -283,6 +283,29 @@ static int add_row(struct builder *builder, position_set set)
     return VEC_PUSH(builder->arena, &builder->automaton->rows, row);
 }
 
+static bool is_idle(const union bly_page *row, size_t state)
+{
+    for (int byte = 1; byte < 256; byte++)
+        if (byte != '/' && row->next[byte] != state)
+            return false;
+    return true;
+}
+
+/* Most names match no pattern from their first byte on, and the rest of them need not be read. */
+static int mark_idle_states(struct builder *builder)
+{
+    const struct automaton *automaton = builder->automaton;
+    bool *idle = arena_alloc(builder->scratch, automaton->rows.count, sizeof(*idle));
+
+    NEED(idle);
+    for (size_t state = 0; state < automaton->rows.count; state++)
+        idle[state] = is_idle(&automaton->rows.at[state], state);
+    VEC_EACH (row, &automaton->rows)
+        for (int byte = 1; byte < 256; byte++)
+            row->next[byte] |= idle[row->next[byte]] ? BLY_STATE_IDLE : 0;
+    return 0;
+}
+
 int automaton_build(struct arena *arena, const path_rules *rules, struct automaton *out)
 {
     SCOPED_ARENA scratch = {0};
@@ -307,6 +330,7 @@ int automaton_build(struct arena *arena, const path_rules *rules, struct automat
     }
     for (size_t state = 0; state < builder.states.count; state++)
         TRY(add_row(&builder, builder.states.at[state]));
+    TRY(mark_idle_states(&builder));
     *out = automaton;
     return 0;
 }

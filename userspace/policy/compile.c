@@ -12,6 +12,7 @@
 struct tree_node {
     struct bly_node node;
     bool private; /* its rights are those of a private folder, and end where another place starts */
+    bool has_children;
 };
 
 struct compiler {
@@ -34,6 +35,8 @@ static int descend(struct compiler *compiler, uint32_t *at, const char *text, si
     if (edge->value == 0) {
         struct tree_node child = compiler->tree.at[*at];
 
+        compiler->tree.at[*at].has_children = true;
+        child.has_children = false;
         child.node.guard = 0;
         child.node.flags &= BLY_NODE_GRANTED;
         edge->value = compiler->tree.count;
@@ -140,6 +143,14 @@ static void write_prefixes(const struct compiler *compiler, union bly_page *page
     }
 }
 
+static struct bly_entry with_leaf_marked(const struct compiler *compiler, struct bly_entry entry)
+{
+    if (entry.scope && !(entry.scope & BLY_SCOPE_NET) &&
+        !compiler->tree.at[entry.value].has_children)
+        entry.value |= BLY_NODE_LEAF;
+    return entry;
+}
+
 static int lay_out(struct arena *arena, const struct compiler *compiler, struct bly_table *out)
 {
     const struct automaton *automaton = &compiler->automaton;
@@ -156,7 +167,7 @@ static int lay_out(struct arena *arena, const struct compiler *compiler, struct 
 
     NEED(pages);
     for (size_t i = 0; entries->cells && i <= entries->mask; i++)
-        cell_at(pages, i)->entry = entries->cells[i];
+        cell_at(pages, i)->entry = with_leaf_marked(compiler, entries->cells[i]);
     for (size_t i = 0; i < compiler->tree.count; i++)
         cell_at(pages, layout.nodes + i)->node = compiler->tree.at[i].node;
     for (size_t i = 0; i < automaton->nodes.count; i++)
@@ -175,6 +186,7 @@ int compile(struct arena *arena, const path_rules *paths, const struct policy *p
     SCOPED_ARENA scratch = {0};
     struct compiler compiler = {.scratch = &scratch, .entries.arena = &scratch};
 
+    TRY(VEC_RESERVE(&scratch, &compiler.tree, paths->count + paths->count / 2));
     while (compiler.tree.count <= BLY_ROOT_NODE)
         TRY(VEC_PUSH(&scratch, &compiler.tree, (struct tree_node){0}));
     VEC_EACH (rule, paths)

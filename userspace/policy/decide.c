@@ -15,13 +15,15 @@ struct walk walk_begin(const struct bly_table *table)
 
 void walk_name(struct walk *walk, const char *name, size_t length)
 {
-    if (++walk->depth > BLY_DEPTH_MAX || (length > BLY_NAME_MAX && !bly_settled(&walk->match)))
+    bool settled = bly_settles(&walk->match);
+
+    if (++walk->depth > BLY_DEPTH_MAX || (length > BLY_NAME_MAX && !settled))
         walk->match.broken = 1;
-    for (size_t done = 0; done < length && !bly_settled(&walk->match); done += BLY_CHUNK) {
+    for (size_t done = 0; done < length && !settled; done += BLY_CHUNK) {
         union bly_chunk chunk = {0};
 
         memcpy(chunk.byte, name + done, MIN(length - done, BLY_CHUNK));
-        bly_step(&walk->match, &chunk, length - done <= BLY_CHUNK);
+        bly_step(&walk->match, chunk.word[0], chunk.word[1], length - done <= BLY_CHUNK);
     }
 }
 

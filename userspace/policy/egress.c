@@ -75,26 +75,58 @@ static bool swallows(const struct egress_rule *whole, const struct egress_rule *
 {
     const struct url *wide = &whole->host.url, *url = &narrow->host.url;
 
-    if (whole->role != EGRESS_ALLOW || whole->host.path ||
-        !covers_port(whole, url_port(url), BLY_TCP))
+    if (!covers_port(whole, url_port(url), BLY_TCP))
         return false;
     if (!url->wildcard)
         return covers_name(whole, url->name);
     return wide->wildcard && (text_is(wide->name, url->name) || covers_name(whole, url->name));
 }
 
+static int compare_names(const void *left, const void *right)
+{
+    const struct egress_rule *const *a = left, *const *b = right;
+
+    return strcmp((*a)->host.url.name, (*b)->host.url.name);
+}
+
+typedef VEC(const struct egress_rule *) rule_list;
+
+/* Only a rule for this name, or for a domain above it, can swallow `narrow`. */
+static int check_against(const rule_list *wholes, const char *name,
+                         const struct egress_rule *narrow)
+{
+    size_t low = 0;
+
+    for (size_t high = wholes->count; low < high;) {
+        size_t middle = (low + high) / 2;
+
+        if (strcmp(wholes->at[middle]->host.url.name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (; low < wholes->count && text_is(wholes->at[low]->host.url.name, name); low++)
+        if (swallows(wholes->at[low], narrow))
+            return fail(EINVAL,
+                        "%s: '%s' would limit nothing, because '%s' (%s) allows the whole "
+                        "host; remove one of them",
+                        narrow->label, narrow->text, wholes->at[low]->text, wholes->at[low]->label);
+    const char *dot = strchr(name, '.');
+    return dot ? check_against(wholes, dot + 1, narrow) : 0;
+}
+
 int egress_check(const struct egress *egress)
 {
-    VEC_EACH (narrow, &egress->rules) {
-        if (narrow->role != EGRESS_ALLOW || !narrow->host.path)
-            continue;
-        VEC_EACH (whole, &egress->rules)
-            if (swallows(whole, narrow))
-                return fail(EINVAL,
-                            "%s: '%s' would limit nothing, because '%s' (%s) allows the whole "
-                            "host; remove one of them",
-                            narrow->label, narrow->text, whole->text, whole->label);
-    }
+    rule_list wholes = {0}, narrows = {0};
+    SCOPED_ARENA scratch = {0};
+
+    VEC_EACH (rule, &egress->rules)
+        if (rule->role == EGRESS_ALLOW)
+            TRY(VEC_PUSH(&scratch, rule->host.path ? &narrows : &wholes, rule));
+    if (narrows.count && wholes.count)
+        qsort(wholes.at, wholes.count, sizeof(*wholes.at), compare_names);
+    VEC_EACH (narrow, &narrows)
+        TRY(check_against(&wholes, (*narrow)->host.url.name, *narrow));
     return 0;
 }
 

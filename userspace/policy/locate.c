@@ -1,6 +1,7 @@
 #include "policy/locate.h"
 
 #include <limits.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,12 +10,14 @@
 #include "base/text.h"
 
 #define LINKS_MAX 40
+#define PATH_SIZE (2 * PATH_MAX)
 
 struct locator {
     struct arena *arena;
     const struct link_filter *filter;
+    const struct folder_memo *memo;
     struct location location;
-    char path[2 * PATH_MAX]; /* reached so far; empty for the root */
+    char *path; /* reached so far; empty for the root */
     size_t length;
     size_t floor; /* the length of the root's own path, with which `path` starts */
     const char *rest;
@@ -55,26 +58,69 @@ static int look(const char *path, size_t length, struct stat *status)
     return fd < 0 ? -1 : fstat(fd, status);
 }
 
+int folder_memo_init(struct arena *arena, size_t paths, struct folder_memo *out)
+{
+    size_t size = 64;
+
+    while (size < paths)
+        size *= 2;
+    *out = (struct folder_memo){arena_alloc(arena, size, sizeof(*out->seen)), size - 1};
+    NEED(out->seen);
+    return 0;
+}
+
+/* Where the path so far would be remembered. A newer folder takes the place of an older. */
+static struct blob *memo_slot(const struct locator *locator)
+{
+    uint64_t hash = 0;
+
+    for (size_t at = 0; at < locator->length; at += sizeof(hash)) {
+        uint64_t word = 0;
+
+        memcpy(&word, locator->path + at, MIN(sizeof(word), locator->length - at));
+        hash = (hash ^ hash >> 32 ^ word) * 0x9e3779b97f4a7c15ULL;
+    }
+    return &locator->memo->seen[hash >> 40 & locator->memo->mask];
+}
+
+/* Like lstat(), for the type of the path so far. */
+static int look_with_memo(struct locator *locator, mode_t *type)
+{
+    struct blob *slot = locator->memo ? memo_slot(locator) : NULL;
+    struct stat status = {.st_mode = S_IFDIR};
+
+    if (!slot || slot->size != locator->length ||
+        memcmp(slot->data, locator->path, slot->size) != 0) {
+        if (look(locator->path, locator->length, &status) < 0)
+            return -1;
+        const char *copy = slot && S_ISDIR(status.st_mode)
+                               ? arena_strndup(locator->arena, locator->path, locator->length)
+                               : NULL;
+        if (copy)
+            *slot = (struct blob){copy, locator->length};
+    }
+    *type = status.st_mode & S_IFMT;
+    return 0;
+}
+
 static int go_down(struct locator *locator, const char *name, size_t length)
 {
     const struct link_filter *filter = locator->filter;
     struct location *location = &locator->location;
     size_t parent = locator->length;
-    struct stat status;
 
-    if (length > NAME_MAX || parent + length + 2 > sizeof(locator->path))
+    if (length > NAME_MAX || parent + length + 2 > PATH_SIZE)
         return fail(ENAMETOOLONG, "the path, or a name in it, is too long");
     locator->path[parent] = '/';
     *(char *)mempcpy(locator->path + parent + 1, name, length) = '\0';
     locator->length += length + 1;
     location->type = 0;
 
-    if (look(locator->path, locator->length, &status) == 0)
-        location->type = status.st_mode & S_IFMT;
-    else if (errno == EACCES && !location->blocked)
+    int error = look_with_memo(locator, &location->type) < 0 ? errno : 0;
+    if (error == EACCES && !location->blocked)
         NEED(location->blocked = arena_strndup(locator->arena, locator->path + locator->floor,
                                                parent - locator->floor));
-    else if (errno != EACCES && errno != ENOENT && errno != ENOTDIR)
+    else if (error && error != EACCES && error != ENOENT && error != ENOTDIR)
         return fail_errno("cannot look at %s", locator->path);
 
     if (S_ISLNK(location->type) && (!filter || filter->follows(filter->context, locator->path)))
@@ -104,20 +150,32 @@ static int walk_to_end(struct locator *locator, struct location *out)
     return 0;
 }
 
+static int locate_from(const char *root, struct locator locator, struct location *out)
+{
+    char path[PATH_SIZE];
+
+    if (strlen(root) >= PATH_MAX)
+        return fail(ENAMETOOLONG, "the path of the root is too long");
+    locator.path = path;
+    locator.length = locator.floor = stpcpy(path, root) - path;
+    return walk_to_end(&locator, out);
+}
+
 int locate(struct arena *arena, const char *path, const struct link_filter *filter,
            struct location *out)
 {
-    return walk_to_end(&(struct locator){.arena = arena, .filter = filter, .rest = path}, out);
+    return locate_from("", (struct locator){.arena = arena, .filter = filter, .rest = path}, out);
+}
+
+int locate_with_memo(struct arena *arena, const char *path, const struct folder_memo *memo,
+                     struct location *out)
+{
+    return locate_from("", (struct locator){.arena = arena, .memo = memo, .rest = path}, out);
 }
 
 int locate_below(struct arena *arena, const char *root, const char *path, struct location *out)
 {
-    struct locator locator = {.arena = arena, .rest = path, .floor = strlen(root)};
-
-    if (locator.floor >= PATH_MAX)
-        return fail(ENAMETOOLONG, "the path of the root is too long");
-    locator.length = stpcpy(locator.path, root) - locator.path;
-    return walk_to_end(&locator, out);
+    return locate_from(root, (struct locator){.arena = arena, .rest = path}, out);
 }
 
 mode_t type_at(const char *folder, const char *name)

@@ -26,6 +26,18 @@ struct link_filter {
 int locate(struct arena *arena, const char *path, const struct link_filter *filter,
            struct location *out);
 
+/* Folders that were seen lately. The paths of a policy share most of theirs. */
+struct folder_memo {
+    struct blob *seen;
+    size_t mask;
+};
+
+int folder_memo_init(struct arena *arena, size_t paths, struct folder_memo *out);
+
+/* As locate(), but it does not look again at a folder that `memo` has. */
+int locate_with_memo(struct arena *arena, const char *path, const struct folder_memo *memo,
+                     struct location *out);
+
 /* The same in the tree whose root is the host's folder `root`. Paths are as seen from inside. */
 int locate_below(struct arena *arena, const char *root, const char *path, struct location *out);
 

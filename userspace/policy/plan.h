@@ -95,7 +95,7 @@ int plan_for_host(struct plan *plan, const struct host *host);
 /* Records a limit on a rule that is found only when its mount is made. */
 void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
 
-/* Says how a rule is held. It is for one that is added later. */
+/* Says how a network rule is held. It is for one that is added later. */
 int plan_hold_rule(struct plan *plan, const struct rule *rule);
 
 /* Fails if a rule that the user wrote is unsupported, or is partial under `strict`. */

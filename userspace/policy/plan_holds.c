@@ -39,14 +39,13 @@ static bool is_audited(const struct plan *plan, const struct rule *rule)
 }
 
 /* BPF-LSM needs no mount to restrict a path, but a grant always does. */
-static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rule)
+static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rule,
+                                 const path_rules *runtimes)
 {
-    if (policy_substrate(plan->policy) == SUBSTRATE_NATIVE ||
-        rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan->host->bpf_lsm))
+    if (rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan->host->bpf_lsm))
         return false;
-    VEC_EACH (path, &plan->resolved.paths)
-        if (path->rule == policy_rule_number(plan->policy, rule) && path->effects &&
-            plan_is_runtimes_own(plan, path->path))
+    VEC_EACH (path, runtimes)
+        if (path->rule == policy_rule_number(plan->policy, rule))
             return true;
     return false;
 }
@@ -58,7 +57,8 @@ static const char *address_enforcer(const struct plan *plan)
     return on_gvisor(plan) ? "tc-bpf, gateway" : "cgroup-bpf, gateway";
 }
 
-int plan_hold_rule(struct plan *plan, const struct rule *rule)
+/* `runtimes` are the rules on paths that the substrate's runtime supplies. */
+static int hold_rule(struct plan *plan, const struct rule *rule, const path_rules *runtimes)
 {
     const struct host *host = plan->host;
     struct hold hold = {.origin = rule->origin,
@@ -81,11 +81,16 @@ int plan_hold_rule(struct plan *plan, const struct rule *rule)
             hold.limit = gap->limit;
     if (is_audited(plan, rule))
         hold.limit = AUDITED;
-    if (needs_runtimes_mount(plan, rule)) {
+    if (needs_runtimes_mount(plan, rule, runtimes)) {
         hold.status = STATUS_UNSUPPORTED;
         hold.limit = "the runtime supplies that folder itself; use the native substrate";
     }
     return add_hold(plan, hold);
+}
+
+int plan_hold_rule(struct plan *plan, const struct rule *rule)
+{
+    return hold_rule(plan, rule, &(path_rules){0});
 }
 
 /* The baseline has many rules under one name; a receipt needs each name once. */
@@ -298,10 +303,15 @@ static int list_unobserved(struct plan *plan)
 
 int plan_holds(struct plan *plan)
 {
+    path_rules runtimes = {0};
+
+    VEC_EACH (path, &plan->resolved.paths)
+        if (path->effects && plan_is_runtimes_own(plan, path->path))
+            TRY(VEC_PUSH(plan->arena, &runtimes, *path));
     TRY(hold_mode(plan));
     VEC_EACH (rule, &plan->policy->rules)
         if (is_worth_listing(plan, rule))
-            TRY(plan_hold_rule(plan, rule));
+            TRY(hold_rule(plan, rule, &runtimes));
     TRY(hold_limits(plan));
     TRY(hold_gateway(plan));
     TRY(hold_baseline(plan));

@@ -99,7 +99,7 @@ bool resolved_hides(const struct resolved *resolved, const char *path, bool writ
  * With /tmp/job/out granted, a write to /tmp/job/notes would land in the private /tmp and vanish.
  * So the folders between a private folder and a grant are read-only.
  */
-static int add_shell(struct resolver *resolver, const char *grant)
+static int add_shell(struct resolver *resolver, const char *grant, strings *tried)
 {
     const char *scratch = scratch_above(&resolver->out, grant);
     const char *end = scratch ? strchr(grant + strlen(scratch) + 1, '/') : NULL;
@@ -108,6 +108,9 @@ static int add_shell(struct resolver *resolver, const char *grant)
         return 0;
     const char *path = arena_strndup(resolver->arena, grant, end - grant);
     NEED(path);
+    if (strings_have(tried, path))
+        return 0;
+    TRY(VEC_PUSH(resolver->arena, tried, path));
     VEC_EACH (rule, &resolver->out.paths)
         if (rule->place != PLACE_NONE && text_is(rule->path, path))
             return 0;
@@ -172,11 +175,12 @@ static int add_kernel_folders(struct resolver *resolver)
 int resolve_private(struct resolver *resolver)
 {
     size_t count = resolver->out.paths.count;
+    strings shells = {0};
 
     TRY(add_scratch(resolver));
     for (size_t i = 0; i < count; i++)
         if (resolver->out.paths.at[i].place == PLACE_GRANT)
-            TRY(add_shell(resolver, resolver->out.paths.at[i].path));
+            TRY(add_shell(resolver, resolver->out.paths.at[i].path, &shells));
     TRY(add_files(resolver));
     return add_kernel_folders(resolver);
 }

@@ -9,6 +9,7 @@
 #include "policy/scan.h"
 
 #define MATCHES_MAX 10000
+#define OWN_PATHS 64 /* about how many paths a sandbox has that no rule names */
 
 /* A written rule, split where its first wildcard starts. */
 struct target {
@@ -67,7 +68,7 @@ static int locate_target(struct target *target)
         NEED(text = arena_strndup(resolver->arena, text, start - text));
     }
     NEED(target->path = absolute_path(resolver->arena, resolver->caller, text));
-    return locate(resolver->arena, target->path, NULL, &target->location);
+    return locate_with_memo(resolver->arena, target->path, &resolver->folders, &target->location);
 }
 
 static int add_gap(struct target *target, bool without_lsm, const char *limit)
@@ -389,8 +390,12 @@ static int blame(const struct target *target, int result)
 
 int resolve_rules(struct resolver *resolver)
 {
+    size_t count = resolver->policy->rules.count;
     targets all = {0};
 
+    TRY(folder_memo_init(resolver->arena, count, &resolver->folders));
+    TRY(VEC_RESERVE(resolver->arena, &all, count));
+    TRY(VEC_RESERVE(resolver->arena, &resolver->out.paths, count + OWN_PATHS));
     VEC_EACH (rule, &resolver->policy->rules) {
         struct target target = {.resolver = resolver,
                                 .rule = *rule,

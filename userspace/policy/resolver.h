@@ -11,6 +11,7 @@ struct resolver {
     const struct image *image;
     const char *home; /* as HOME has it */
     struct resolved out;
+    struct folder_memo folders;
     strings variables;    /* NAME=VALUE that a toolchain needs */
     const char *git_user; /* the caller's name and email, and what the git preset sets */
 };

@@ -91,7 +91,7 @@ def test_a_pool_grows_with_demand_and_shrinks_without(agent):
 
 
 def test_idle_sandboxes_give_way_at_the_limit(agent):
-    agent.start("--max-sandboxes", "2").wait_for_pool(2)
+    agent.start("--max-sandboxes", "2", "--pool-idle", "1h").wait_for_pool(2)
     boxes = [agent.create("--level", "low"), agent.create("--memory", "64M")]
     assert "limit of 2" in agent.call("create", status=125).stderr
     agent.call("rm", boxes[0])

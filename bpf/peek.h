@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: (MIT OR GPL-2.0-only) */
+/*
+ * Reading kernel memory. Addresses are held as numbers, so that they can be stored and passed to
+ * global functions, and what cannot be read is 0.
+ *
+ * A probe costs about a hundred instructions. From Linux 6.2 an address can be cast to a type, and
+ * the read is then one guarded load. So the programs are built twice, once with BLY_CASTS.
+ */
+#pragma once
+
+#include "kernel.h"
+#include "maps.h"
+
+#include <bpf/bpf_core_read.h>
+
+#ifdef BLY_CASTS
+
+extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym;
+
+/* Any type would do that starts with a plain number. */
+#define PEEK(type, address)                                                                        \
+    ((__u64) * (const volatile type *)bpf_rdonly_cast(                                             \
+                   (const void *)(address), bpf_core_type_id_kernel(struct __kernel_timespec)))
+
+#else
+
+#define PEEK(type, address)                                                                        \
+    __extension__({                                                                                \
+        type peeked_;                                                                              \
+                                                                                                   \
+        bpf_probe_read_kernel(&peeked_, sizeof(peeked_), (const void *)(address));                 \
+        (__u64) peeked_;                                                                           \
+    })
+
+#endif
+
+BLY_INLINE __u64 peek(__u64 address, __u32 size)
+{
+    if (size == sizeof(__u64))
+        return PEEK(__u64, address);
+    if (size == sizeof(__u32))
+        return PEEK(__u32, address);
+    return size == sizeof(__u16) ? PEEK(__u16, address) : PEEK(__u8, address);
+}
+
+/* A member of the `struct type` at an address. */
+#define READ(type, address, member)                                                                \
+    peek((address) + bpf_core_field_offset(struct type, member),                                   \
+         sizeof(__typeof__(((struct type *)0)->member)))
+
+BLY_INLINE __u64 current_mount_namespace(void)
+{
+    return READ(nsproxy, READ(task_struct, bpf_get_current_task(), nsproxy), mnt_ns);
+}

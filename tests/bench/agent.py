@@ -1,0 +1,67 @@
+"""Sandboxes through the agent: claims from a warm pool, and a thousand that are idle."""
+
+import contextlib
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from figures import Target, columns, report, rounds
+from harness import descendants, wait_until
+from stage import BUILD, Stage
+
+SUBSTRATES = ("native", "runc", "gvisor")
+IDLE = 1000
+COMPARED = 50
+
+
+@contextlib.contextmanager
+def agent(stage: Stage, *options: str) -> Iterator[int]:
+    policies, log = stage.folder / "policies", stage.folder / "agent.log"
+    policies.mkdir(exist_ok=True)
+    for substrate in SUBSTRATES:
+        (policies / f"{substrate}.yaml").write_text(f"version: 1\nsubstrate: {substrate}\n")
+    stage.env["BAILEY_SOCKET"] = "/run/api.sock"
+    with log.open("w") as errors:
+        process = stage.world.start(
+            stage.folder / "baileyd", "--socket", "/run/api.sock", "--state-dir", "/run/agent",
+            "--metrics", "off", "--policies", policies, "--audit", stage.folder / "audit.jsonl",
+            *options, env=stage.env, stderr=errors, stdout=subprocess.DEVNULL)
+    try:
+        wait_until(lambda: "listening" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield process.pid
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def claims(stage: Stage) -> None:
+    with agent(stage, "--warm", ",".join(SUBSTRATES), "--pool-idle", "1h"):
+        for substrate in SUBSTRATES:
+            count = rounds(200 if substrate == "native" else 40)
+            bare, warm, cold = columns(
+                stage.call(BUILD / "tests/claim_time", str(count), stage.bailey, substrate))
+            work = f"Warm claim to exit on {substrate}"
+            if substrate == "native":
+                report(work, "ms", warm, "/bin/true", bare, Target(2))
+            else:
+                report(work, "ms", warm, "its cold start", cold,
+                       Target(0.1) if substrate == "gvisor" else None)
+
+
+def proportional_kib(pid: int) -> int:
+    return int(re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[0])
+
+
+def idle(stage: Stage) -> None:
+    with agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0") as pid:
+        try:
+            (times,) = stage.race(IDLE, (stage.bailey, "create", "-p", "native"))
+            total = sum(map(proportional_kib, [pid, *descendants(pid)]))
+        finally:
+            made = re.findall(r'"id": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))
+            stage.call(stage.bailey, "rm", *made)
+    report("Each of 1,000 idle sandboxes", "KiB", [total / len(made)], "1 MiB", [1024], Target(1))
+    report(f"Starting the last {COMPARED} of them", "ms", times[-COMPARED:], f"the first {COMPARED}",
+           times[:COMPARED], Target(1.2))

@@ -1,0 +1,49 @@
+"""Real work on many files, inside a sandbox and out."""
+
+from pathlib import Path
+
+from figures import Target, report, rounds
+from stage import ROOT, Stage
+
+FOLDERS, FILES_EACH = 1000, 50
+
+
+def make_tree(stage: Stage) -> Path:
+    """A repository of 50,000 files, three folders deep. One in 5,000 is called .env."""
+    top = stage.folder / "tree"
+    if top.exists():
+        return top
+    for number in range(FOLDERS):
+        folder = top / f"area{number % 10}/group{number % 100}/part{number}"
+        folder.mkdir(parents=True)
+        for each in range(FILES_EACH):
+            (folder / (f"source{each}.c" if each or number % 100 else ".env")).touch()
+    stage.call("sh", "-ec", "git init -q; git add -A; git -c gc.auto=0 -c user.name=bench "
+               "-c user.email=bench@example.test commit -qm files; sleep 1; git status", cwd=top)
+    return top
+
+
+def masking(stage: Stage) -> None:
+    ours, peer = stage.race(
+        rounds(40), (*stage.run("--read", ".", "--deny", "**/.env"), "/bin/true"),
+        ("find", ".", "-name", ".env"), cwd=make_tree(stage))
+    report("A whole run, masking **/.env in 50,000 files", "ms", ours, "find", peer, Target(1.0))
+
+
+def git_status(stage: Stage) -> None:
+    command = ("git", "status", "--short")
+    ours, bare = stage.race(rounds(40), (*stage.run("--write", "."), *command), command,
+                            cwd=make_tree(stage))
+    report("git status in 50,000 files", "ms", ours, "no sandbox", bare, Target(1.15))
+
+
+def building(stage: Stage) -> None:
+    copy = stage.folder / "checkout"
+    copy.mkdir()
+    stage.call("cp", "-r", *(ROOT / name for name in (
+        "Makefile", "mk", "bpf", "vmlinux", "userspace", "policy", "scripts", "tests")), copy)
+    command = ("sh", "-c", 'make -s clean; make -s -j"$(nproc)" build/bailey')
+    ours, bare = stage.race(rounds(5), (*stage.run("--write", ".", "--exec", "./build"), *command),
+                            command, cwd=copy)
+    report("Compiling bailey", "s", [each / 1000 for each in ours], "no sandbox",
+           [each / 1000 for each in bare], Target(1.03))
