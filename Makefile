@@ -15,9 +15,10 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD 
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
 LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl
 
-# Loading these libraries would be a tenth of a sandbox's start. STATIC= links them dynamically.
-# Debian has no static libmnl.
+# Loading libraries would be a tenth of a sandbox's start, and most of a gateway's. STATIC= links
+# them dynamically, so that their updates need no rebuild. Debian has no static libmnl.
 STATIC ?= 1
+static = $(if $(STATIC),-Xlinker -Bstatic $(1) -Xlinker -Bdynamic,$(1))
 CLI_LIBRARIES = $(if $(STATIC),$(STATIC_LIBRARIES),$(LIBRARIES))
 STATIC_LIBRARIES = -Wl,-Bstatic $(filter-out -lmnl,$(LIBRARIES)) \
 	$(shell pkg-config --static --libs libelf) -Wl,-Bdynamic -lmnl

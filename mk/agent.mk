@@ -9,7 +9,6 @@ MCP_SDK_VERSION := 1.32.3
 MCP_SDK := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bailey/mcp-sdk-$(MCP_SDK_VERSION)
 
 api_objects = $(call objects,$(1),$(API_SOURCES)) $(BUILD)/api/agent.pb-c.o
-static = $(if $(STATIC),-Xlinker -Bstatic $(1) -Xlinker -Bdynamic,$(1))
 
 # This file is read before those that name llhttp's objects.
 AGENT_LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)

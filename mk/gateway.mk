@@ -18,7 +18,7 @@ $(BUILD)/bailey-gateway: $(call objects,obj,$(GATEWAY_SOURCES))
 $(BUILD)/bailey-secrets: $(call objects,obj,$(SECRETS_SOURCES))
 $(BUILD)/bailey-gateway $(BUILD)/bailey-secrets: $(BUILD)/bailey-%: $(BUILD)/obj/userspace/%/main.o \
 		$(call objects,obj,$(HELPER_SOURCES)) $(LLHTTP)
-	$(LINK) -o $@ $^ $(GATEWAY_LIBRARIES)
+	$(LINK) -o $@ $^ $(call static,$(GATEWAY_LIBRARIES))
 
 $(BUILD)/llhttp/%.o: $(LLHTTP_SOURCE)/%.c
 	@mkdir -p $(@D)

@@ -1,7 +1,9 @@
 """Where the benchmarks run: a namespace with no route out, with a web server and a CA store."""
 
+import contextlib
 import shutil
 import ssl
+from collections.abc import Iterator
 from pathlib import Path
 
 from figures import columns
@@ -58,6 +60,13 @@ class Stage:
         path.write_text(NGINX.format(folder=self.folder, name=name,
                                      rest=servers.format(folder=self.folder)))
         self.world.serve(port, "nginx", "-e", "stderr", "-c", path)
+
+    @contextlib.contextmanager
+    def trusting_system_only(self) -> Iterator[None]:
+        """A store of the caller's own is copied into each sandbox that has a network."""
+        store = self.env.pop("SSL_CERT_FILE")
+        yield
+        self.env["SSL_CERT_FILE"] = store
 
     def call(self, *words: str | Path, cwd: Path | None = None) -> str:
         return str(self.world.call(*words, env=self.env, cwd=cwd or self.folder))

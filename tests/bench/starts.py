@@ -20,8 +20,9 @@ def native(stage: Stage) -> None:
         "Cold start with a secret": (SECRET, Target(2.5)),
         "Cold start with --write": (("--write", "project"), None),
     }
-    peer, *ours = stage.race(rounds(200), (*BUBBLEWRAP, TRUE),
-                             *((*stage.run(*flags), TRUE) for flags, _ in cases.values()))
+    with stage.trusting_system_only():
+        peer, *ours = stage.race(rounds(200), (*BUBBLEWRAP, TRUE),
+                                 *((*stage.run(*flags), TRUE) for flags, _ in cases.values()))
     for (work, (_, target)), samples in zip(cases.items(), ours):
         report(work, "ms", samples, "bubblewrap", peer, target)
 

@@ -91,13 +91,16 @@ def test_a_forged_gitfile_grants_no_other_repository(owner):
 
 @pytest.mark.once
 def test_this_repository_builds_and_commits_in_a_sandbox(root):
-    for name in ("Makefile", ".gitignore", "mk", "bpf", "vmlinux", "policy", "userspace", "tests",
-                 "scripts"):
-        copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy
-        copy(REPOSITORY / name, root.project / name)
+    """Emulation takes minutes over it all, so there each tool makes one thing, unless WHOLE=1."""
+    root.host("cp", "-a", *(REPOSITORY / name for name in (
+        "Makefile", ".gitignore", "mk", "bpf", "vmlinux", "policy", "userspace", "tests",
+        "scripts")), ".", check=True)
+    if GUEST and not os.environ.get("WHOLE"):
+        root.host("cp", "-a", REPOSITORY / "build", ".", check=True)
+        for name in ("obj/userspace/base/limit.o", "init/shim.so", "seccomp/modes.bpf"):
+            (root.project / "build" / name).unlink()
     root.file("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n")
     git(root, "init", "-q")
-    # Under emulation, optimising would take most of the suite's time.
     done = root.run("--write", ".", "--exec", "./build", "--", "make",
                     *(["CFLAGS=-O0"] if GUEST else ["-j2"]), timeout=1200,
                     stdout=subprocess.DEVNULL)

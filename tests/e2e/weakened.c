@@ -14,7 +14,6 @@
 #include "enforce/confine.h"
 #include "enforce/landlock.h"
 #include "enforce/link_guard.h"
-#include "enforce/spawn.h"
 #include "probe/fixture.h"
 #include "sandbox/leftovers.h"
 #include "sandbox/sandbox.h"
@@ -66,10 +65,13 @@ int __wrap_cap_set_mode(cap_mode_t mode)
 }
 
 /* Only this one: without the others the sandbox does not start at all. */
-WRAP(spawn);
-pid_t __wrap_spawn(uint64_t namespaces, int cgroup, int *pidfd)
+WRAP(unshare);
+int __wrap_unshare(int namespaces)
 {
-    return __real_spawn(namespaces & ~(without("namespace") ? CLONE_NEWIPC : 0), cgroup, pidfd);
+    /* Only a sandbox makes a cgroup namespace. */
+    bool weakens = without("namespace") && (namespaces & CLONE_NEWCGROUP);
+
+    return __real_unshare(namespaces & ~(weakens ? CLONE_NEWIPC : 0));
 }
 
 WRAP(cgroup_limit);
@@ -100,10 +102,10 @@ int __wrap_plan_mounts(struct plan *plan)
     return 0;
 }
 
-WRAP(landlock_apply);
-int __wrap_landlock_apply(const struct plan *plan)
+WRAP(landlock_enter);
+int __wrap_landlock_enter(int ruleset)
 {
-    return without("landlock") ? 0 : __real_landlock_apply(plan);
+    return without("landlock") ? 0 : __real_landlock_enter(ruleset);
 }
 
 WRAP(binding_prepare);

@@ -4,8 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Room for two paths of PATH_MAX and the words around them. */
-static _Thread_local char message[9216];
+static _Thread_local char message[ERROR_MESSAGE_SIZE];
 
 PRINTF(2, 0) static void compose(const char *tail, const char *format, va_list arguments)
 {

@@ -216,7 +216,8 @@ static int follow(const struct options *options, sessions *list, struct client *
     for (;;) {
         bool any = agent->fd >= 0;
 
-        sources[list->count] = (struct pollfd){agent->fd, any ? client_events(agent) : 0, 0};
+        sources[list->count] =
+            (struct pollfd){agent->fd, (short)(any ? client_events(agent) : 0), 0};
         for (size_t i = 0; i < list->count; i++) {
             sources[i] = (struct pollfd){.fd = list->at[i].fd, .events = POLLIN};
             any |= list->at[i].fd >= 0;

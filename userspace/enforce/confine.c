@@ -5,8 +5,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "enforce/landlock.h"
-
 EMBED(filter_with_memfd, BUILD_DIR "/seccomp/with-memfd.bpf")
 EMBED(filter_without_memfd, BUILD_DIR "/seccomp/without-memfd.bpf")
 EMBED(filter_modes, BUILD_DIR "/seccomp/modes.bpf")
@@ -53,16 +51,20 @@ int confine_file_modes(void)
     return 0;
 }
 
-int confine_self(const struct plan *plan)
+int confine_thread(const struct plan *plan)
 {
-    struct resource_limit limits[RESOURCE_LIMITS_MAX];
     struct blob filter = confine_filter(plan);
 
     TRY(confine_drop_capabilities());
-    if (plan_uses_landlock(plan))
-        TRY(landlock_apply(plan));
     if (filter_install(filter.data, filter.size) < 0)
         return fail_errno("cannot install the seccomp filter");
+    return 0;
+}
+
+int confine_resources(const struct plan *plan)
+{
+    struct resource_limit limits[RESOURCE_LIMITS_MAX];
+
     if (resource_limits_lower(limits, confine_limits(plan, limits)) < 0)
         return fail_errno("cannot set a resource limit");
     return 0;

@@ -4,8 +4,10 @@
 #include "init/restrict.h"
 #include "policy/plan.h"
 
-/* Resource limits, capabilities, new privileges, Landlock where it is planned, system calls. */
-int confine_self(const struct plan *plan);
+/* Capabilities, new privileges and system calls, for the calling thread. */
+int confine_thread(const struct plan *plan);
+
+int confine_resources(const struct plan *plan);
 
 /* The parts, for an init that a runtime starts and that confines itself. */
 size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURCE_LIMITS_MAX]);

@@ -97,11 +97,8 @@ uint64_t landlock_proc_access(const struct plan *plan)
     return 0;
 }
 
-int landlock_apply(const struct plan *plan)
+int landlock_enter(int ruleset)
 {
-    SCOPED_FD ruleset = landlock_build(plan, "/");
-
-    TRY(ruleset);
     if (syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
         return fail_errno("cannot enter the Landlock ruleset");
     return 0;

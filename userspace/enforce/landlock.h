@@ -12,5 +12,5 @@ int landlock_build(const struct plan *plan, const char *root_path);
 /* The rights on /proc, for a sandbox whose /proc is mounted after the ruleset was built. */
 uint64_t landlock_proc_access(const struct plan *plan);
 
-/* Confines the calling process, which already has the plan's mounts as its root. */
-int landlock_apply(const struct plan *plan);
+/* Confines the calling thread. */
+int landlock_enter(int ruleset);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,10 +29,19 @@ struct init {
     int inlet;     /* or -1 */
 };
 
-/* Why a command did not start, sent from the child. */
+/* Why a command did not start. */
 struct refusal {
     int error;
     int of_program; /* else its folder or streams were the trouble */
+};
+
+/* The child shares the init's memory until it runs the command, and the init waits meanwhile. */
+struct launch {
+    const struct init *init;
+    const struct exec_request *request;
+    const int *passed;
+    char **script_arguments; /* for the init to free */
+    struct refusal refusal;
 };
 
 /* Without a supervisor the sandbox must not go on. */
@@ -87,29 +97,30 @@ static int take_streams(const struct init *init, const struct exec_request *requ
 }
 
 /* A shell runs a file with no recognised format as a script, and so do we. */
-static void exec_as_script(const struct exec_request *request)
+static void exec_as_script(struct launch *launch)
 {
+    const struct exec_request *request = launch->request;
     size_t count = 1;
 
     while (request->arguments[count])
         count++;
-    char **arguments = calloc(count + 2, sizeof(char *));
+    char **arguments = launch->script_arguments = calloc(count + 2, sizeof(char *));
     if (!arguments)
         return;
     arguments[0] = "/bin/sh";
     arguments[1] = (char *)request->program;
     memcpy(arguments + 2, request->arguments + 1, (count - 1) * sizeof(char *));
     execve(arguments[0], arguments, request->variables);
-    free(arguments);
 }
 
-static struct refusal become_command(const struct init *init, const struct exec_request *request,
-                                     const int *passed)
+static struct refusal become_command(struct launch *launch)
 {
+    const struct exec_request *request = launch->request;
+    const struct init *init = launch->init;
     sigset_t none;
 
     if (setpgid(0, 0) < 0 || (init->terminal >= 0 && tcsetpgrp(init->terminal, getpid()) < 0) ||
-        take_streams(init, request, passed) < 0 || chdir(request->folder) < 0)
+        take_streams(init, request, launch->passed) < 0 || chdir(request->folder) < 0)
         return (struct refusal){errno, 0};
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
@@ -120,7 +131,7 @@ static struct refusal become_command(const struct init *init, const struct exec_
         request->arguments[0] = (char *)request->program;
     execve(request->program, request->arguments, request->variables);
     if (errno == ENOEXEC)
-        exec_as_script(request);
+        exec_as_script(launch);
     return (struct refusal){errno, 1};
 }
 
@@ -130,26 +141,27 @@ static void close_terminal(struct init *init)
     init->terminal = -1;
 }
 
+static int run_launch(void *context)
+{
+    struct launch *launch = context;
+
+    launch->refusal = become_command(launch);
+    _exit(1);
+}
+
 static struct refusal start(struct init *init, const struct exec_request *request,
                             const int *passed)
 {
-    struct refusal refusal = {0};
-    int report[2];
+    struct launch launch = {.init = init, .request = request, .passed = passed};
+    _Alignas(16) char stack[16384];
+    pid_t pid = clone(run_launch, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
 
-    if (pipe2(report, O_CLOEXEC) < 0)
-        return (struct refusal){errno, 0};
-    pid_t pid = fork();
-    if (pid == 0) {
-        refusal = become_command(init, request, passed);
-        _exit(write(report[1], &refusal, sizeof(refusal)) < 0);
-    }
     if (pid < 0)
-        refusal.error = errno;
-    close(report[1]);
-    if (pid > 0 && read(report[0], &refusal, sizeof(refusal)) == 0)
+        launch.refusal.error = errno;
+    if (!launch.refusal.error)
         init->command = pid;
-    close(report[0]);
-    return refusal;
+    free(launch.script_arguments);
+    return launch.refusal;
 }
 
 static void on_exec_message(struct init *init, const struct message *message)

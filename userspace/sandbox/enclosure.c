@@ -60,12 +60,22 @@ static int take_identity(const struct caller *caller, struct identity inside)
     return 0;
 }
 
-static int set_up_namespaces(void)
+static int set_up_namespaces(int deferred)
 {
-    /* Made after joining the cgroups, so that they are its root. */
-    if (unshare(CLONE_NEWCGROUP) < 0 || sethostname(HOSTNAME, strlen(HOSTNAME)) < 0)
-        return fail_errno("cannot set up the sandbox's namespaces");
+    /* The cgroup namespace is made after joining the cgroups, so that they are its root. */
+    if (unshare(deferred | CLONE_NEWCGROUP) < 0) {
+        int result = fail_errno("cannot make the sandbox's namespaces");
+
+        return result == -ENOSPC ? explain_no_namespace(result) : result;
+    }
+    if (sethostname(HOSTNAME, strlen(HOSTNAME)) < 0)
+        return fail_errno("cannot name the sandbox");
     return loopback_up();
+}
+
+int enclosure_complete(const struct enclosure *enclosure)
+{
+    return explain_no_rights(set_up_namespaces(enclosure->deferred));
 }
 
 /* Leaves the init /dev/null three times and its channel. All else closes when it starts. */
@@ -88,7 +98,7 @@ static int settle_in(const struct sandbox *sandbox, const struct enclosure *encl
     TRY(arrange_descriptors());
     TRY(init_expect(&supervisor, MESSAGE_MAPPED, &none));
     TRY(explain_no_rights(take_identity(sandbox->plan->caller, enclosure->inside)));
-    return explain_no_rights(set_up_namespaces());
+    return enclosure->deferred ? 0 : enclosure_complete(enclosure);
 }
 
 static bool is_anothers(const struct sandbox *sandbox, int tree)
@@ -160,7 +170,8 @@ static int start_child(struct sandbox *sandbox, const struct enclosure *enclosur
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno("cannot make a channel to the sandbox");
     init->channel = ends[0];
-    init->pid = spawn(NAMESPACES, sandbox->cgroup.fds[CGROUP_UNIFIED], &init->pidfd);
+    init->pid =
+        spawn(NAMESPACES & ~enclosure->deferred, sandbox->cgroup.fds[CGROUP_UNIFIED], &init->pidfd);
     if (init->pid == 0) {
         close(ends[0]);
         if (settle_in(sandbox, enclosure, ends[1]) == 0 &&

@@ -10,6 +10,7 @@
 
 struct enclosure {
     struct identity inside; /* what the sandbox's user is called in the user namespace */
+    int deferred;           /* namespaces that the body makes, by calling enclosure_complete() */
     /* Runs in the child, and returns only on failure. `trees` is for struct tree_plan. */
     int (*body)(const struct sandbox *sandbox, const int *trees, int channel, const void *context);
     const void *context;
@@ -17,5 +18,8 @@ struct enclosure {
 
 /* Sets the sandbox's `init` to the child. A failure in the child comes over the channel. */
 int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure);
+
+/* Makes the deferred namespaces for the calling thread, names the host and brings loopback up. */
+int enclosure_complete(const struct enclosure *enclosure);
 
 struct blob enclosure_init_program(void);

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/aside.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "binding.h"
@@ -165,6 +166,8 @@ int helper_start(const char *name, const struct stat *noted, enum helper_role ro
 
     TRY(program);
     pid_t pid = helper_fork(&program, 1, out);
+    if (pid > 0)
+        move_aside(pid);
     if (pid != 0)
         return pid < 0 ? pid : 0;
     become_program(program, name, role, caller);

@@ -40,20 +40,41 @@ static void set_patience(const struct network *network, time_t seconds)
     setsockopt(network->gateway.socket, SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof(wait));
 }
 
-static int ask(struct network *network, json_t *request, const int *fds, size_t fd_count)
+static int give_up(struct network *network, int result)
 {
-    SCOPED_PARCEL answer = {0};
-    int result = parcel_send(network->gateway.socket, request, fds, fd_count);
-
-    if (result == 0)
-        result = parcel_await(network->gateway.socket, &answer);
-    if (json_count(answer.json, "bytes_out") > network->bytes_out)
-        network->bytes_out = json_count(answer.json, "bytes_out");
-    if (result == 0 || result == -EREMOTEIO)
-        return result;
     /* A late answer would be taken for that of the next request. */
     helper_stop(&network->gateway, 0);
     return fail_within(result, "the gateway");
+}
+
+int network_await(struct network *network)
+{
+    SCOPED_PARCEL answer = {0};
+
+    if (!network->answer_due)
+        return 0;
+    network->answer_due = false;
+    int result = parcel_await(network->gateway.socket, &answer);
+    if (json_count(answer.json, "bytes_out") > network->bytes_out)
+        network->bytes_out = json_count(answer.json, "bytes_out");
+    return result == 0 || result == -EREMOTEIO ? result : give_up(network, result);
+}
+
+/* Sends a request, and leaves its answer to network_await(). */
+static int tell(struct network *network, json_t *request, const int *fds, size_t fd_count)
+{
+    json_auto_t *owned = request;
+
+    TRY(network_await(network));
+    int result = parcel_send(network->gateway.socket, TAKE(owned), fds, fd_count);
+    network->answer_due = result == 0;
+    return result < 0 ? give_up(network, result) : 0;
+}
+
+static int ask(struct network *network, json_t *request, const int *fds, size_t fd_count)
+{
+    TRY(tell(network, request, fds, fd_count));
+    return network_await(network);
 }
 
 static json_t *describe_secrets(const struct plan *plan)
@@ -145,7 +166,7 @@ int network_start(struct network *network, struct plan *plan)
                 network->pod_files, COUNT(network->pod_files)));
     if (plan->resolved.network.host_store)
         return start_with_trust(network, events);
-    return ask(network, describe_start(network), &events, 1);
+    return tell(network, describe_start(network), &events, 1);
 }
 
 void network_defer(struct network *network)
@@ -162,6 +183,7 @@ int network_attach(struct network *network, pid_t process)
     SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
     if (inside < 0)
         return fail_errno("cannot open the sandbox's network namespace");
+    TRY(network_await(network));
     return porter_start(inside, network->gateway.socket, network->inlet,
                         &network->plan->policy->published, network->plan->caller, &network->porter);
 }

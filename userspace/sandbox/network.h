@@ -15,6 +15,7 @@ struct network {
     bool deferred;       /* a command may have run before the gateway starts */
     struct stat program; /* the gateway's, from before that */
     bool started;        /* a gateway is started only once: its budget and its CA die with it */
+    bool answer_due;
 
     const char *cluster; /* for a pod, the cluster's domain */
     int pod_files[2];    /* and those of its names and its CA; borrowed */
@@ -30,6 +31,9 @@ void network_init(struct network *network, const char *sandbox, const struct eve
 
 /* Starts the gateway, which allows nothing yet, and fills the plan's CA stores. */
 int network_start(struct network *network, struct plan *plan);
+
+/* With no store to fill, that does not wait for the gateway. This does, as does any request. */
+int network_await(struct network *network);
 
 /* For a sandbox that needs no gateway yet, before its first command. */
 void network_defer(struct network *network);

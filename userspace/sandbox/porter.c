@@ -10,6 +10,7 @@
 #include "base/parcel.h"
 #include "base/text.h"
 #include "enforce/steer.h"
+#include "enforce/veth.h"
 #include "init/channel.h"
 #include "policy/endpoint.h"
 
@@ -58,6 +59,8 @@ static int set_up(struct porter *porter, const struct caller *caller)
     int sockets[STEER_SOCKETS];
 
     TRY(steer_enter(porter->kept[KEPT_NAMESPACE]));
+    /* The sandbox's first process may not have come to this yet. */
+    TRY(loopback_up());
     for (int ipv4 = 1; ipv4 >= 0; ipv4--) {
         int result = steer(ipv4, sockets);
 

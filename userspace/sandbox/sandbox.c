@@ -97,6 +97,15 @@ static int guard_link(const struct sandbox *sandbox, const char *link)
     return binding_guard_link(&sandbox->binding, inside, link);
 }
 
+/* If the init fails meanwhile, its own message says more than the missing namespace does. */
+static int attach_early(struct sandbox *sandbox, const struct substrate *substrate)
+{
+    int result = network_attach(&sandbox->network, sandbox->init.pid);
+
+    TRY(substrate->await(sandbox));
+    return result;
+}
+
 int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
 {
     static const struct substrate *const substrates[SUBSTRATE_COUNT] = {
@@ -107,21 +116,24 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     sandbox->machine = machine;
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
     sandbox_announce(sandbox, "provisioning");
-    TRY(prepare_host(sandbox));
     if (policy_needs_gateway(plan->policy))
         TRY(network_start(&sandbox->network, plan));
     else
         network_defer(&sandbox->network);
+    TRY(prepare_host(sandbox));
     TRY(substrate->launch(sandbox));
     /* The binding is prepared while the init sets itself up, and armed before any command. */
     if (plan->host->bpf_net)
         TRY(prepare_binding(sandbox));
-    TRY(substrate->await(sandbox));
+    if (sandbox->network.started && substrate->attaches_early)
+        TRY(attach_early(sandbox, substrate));
+    else
+        TRY(substrate->await(sandbox));
     if (plan->host->bpf_net && substrate->link)
         TRY(guard_link(sandbox, substrate->link));
     if (plan->host->bpf_net)
         TRY(binding_arm(&sandbox->binding));
-    if (sandbox->network.started)
+    if (sandbox->network.started && !substrate->attaches_early)
         TRY(network_attach(&sandbox->network, sandbox->init.pid));
     sandbox_announce(sandbox, "running");
     return 0;
@@ -163,6 +175,9 @@ void sandbox_stop(struct sandbox *sandbox)
 
 int sandbox_destroy(struct sandbox *sandbox)
 {
+    /* The kernel takes the namespaces down while the gateway ends. gVisor may hold unsent bytes. */
+    if (sandbox->init.pid > 0 && policy_substrate(sandbox->plan->policy) != SUBSTRATE_GVISOR)
+        pidfd_send_signal(sandbox->init.pidfd, SIGKILL, NULL, 0);
     int revoked = network_stop(&sandbox->network);
 
     sandbox->lost_events += sandbox->network.lost_events;

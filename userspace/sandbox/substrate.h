@@ -10,6 +10,8 @@ struct substrate {
     int (*await)(struct sandbox *sandbox);
     /* The link by which the sandbox's own network stack reaches its namespace, or null. */
     const char *link;
+    /* The gateway can be given its sockets before `await`. */
+    bool attaches_early;
 };
 
 extern const struct substrate native_substrate, runc_substrate, gvisor_substrate;

@@ -127,7 +127,7 @@ int workspace_draft(struct sandbox *sandbox, const char *path, mode_t mode, stru
     if (draft.fd < 0 || fchmod(draft.fd, mode & 0777 ?: 0644) < 0)
         return fail_errno("cannot write %s", inside.path);
     *out = draft;
-    draft = DRAFT_NONE;
+    draft = DRAFT_NONE; // NOLINT(clang-analyzer-deadcode.DeadStores): its cleanup reads it
     return 0;
 }
 

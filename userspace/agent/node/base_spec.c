@@ -60,7 +60,7 @@ static json_t *member(json_t *object, const char *key, json_t *otherwise)
 static int make_spec(struct arena *arena, const struct node_options *options, const char *earlier,
                      const char **out)
 {
-    struct blob text;
+    struct blob text = {0};
 
     TRY(*earlier ? file_load(arena, AT_FDCWD, earlier, FILE_BYTES_MAX, &text)
                  : shell(arena, "ctr oci spec", NULL, &text));
@@ -100,7 +100,7 @@ static const char *spec_path(struct arena *arena, size_t number)
 static int try_config(struct arena *arena, const char *path, const char *text, size_t runtimes)
 {
     const char *draft = arena_printf(arena, "%s.bailey", path);
-    struct blob dump;
+    struct blob dump = {"", 0};
 
     NEED(draft);
     TRY(file_replace(AT_FDCWD, draft, (struct blob){text, strlen(text)}, 0600));

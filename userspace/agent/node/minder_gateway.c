@@ -84,7 +84,8 @@ static int launch(void *context)
         return fail_errno("cannot write in the pod's folder");
     minder->gateway.cluster = minder->options->cluster_domain;
     memcpy(minder->gateway.pod_files, (int[]){names, authority}, sizeof(minder->gateway.pod_files));
-    return network_start(&minder->gateway, &minder->pod->bound.planned.plan);
+    TRY(network_start(&minder->gateway, &minder->pod->bound.planned.plan));
+    return network_await(&minder->gateway);
 }
 
 static int save_stores(const struct minder *minder, const struct plan *plan)

@@ -114,12 +114,13 @@ void minder_send_status(struct minder *minder)
         lost += binding_lost_events(&tenant->bound.binding);
     }
     lost += minder->lost + (minder->pod ? binding_lost_events(&minder->pod->bound.binding) : 0);
-    json_t *json = json_pack(
-        "{s{sO* ss ss sb sb sI sI sO}}", "status", "policy",
-        json_object_get(minder->assignment, "policy"), "mode",
-        json_flag(minder->assignment, "audits") ? "audit" : "enforce", "status",
-        status_name(status), "synced", minder->synced, "needs_restart", minder->needs_restart,
-        "lost", (json_int_t)lost, "bytes_out",
-        (json_int_t)(minder->bytes_out + minder->gateway.bytes_out), "counts", minder->counts);
+    json_t *json =
+        json_pack("{s{sO* ss ss sb sb sI sI sO}}", "status", "policy",
+                  json_object_get(minder->assignment, "policy"), "mode",
+                  json_flag(minder->assignment, "audits") ? "audit" : "enforce", "status",
+                  status_name(status), "synced", minder->synced, "needs_restart",
+                  minder->needs_restart, "lost", (json_int_t)lost, "bytes_out",
+                  (json_int_t)minder->bytes_out + (json_int_t)minder->gateway.bytes_out, "counts",
+                  minder->counts);
     minder->changed = packet_send(STDIN_FILENO, json, NULL, 0) < 0;
 }
