@@ -174,6 +174,7 @@ static int run_task(struct run *run)
         TRY(begin_review(run));
     TRY(catch_signals(run));
     run->sandbox.report_allowed = run->journal.audit >= 0 || run->options->observer;
+    run->sandbox.network.claim_follows = true;
     TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine));
     TRY(plan_accept(&run->plan));
     if (!run->options->observer)

@@ -166,21 +166,36 @@ static int keep_root(struct authority *authority, const char *sandbox, int file)
     return 0;
 }
 
+/* It waits for the first client, since the sandbox's start waits for the CA. */
+static int prepare_to_serve(struct authority *authority)
+{
+    if (!authority->context) {
+        SSL_CTX *context = NULL;
+        int result = tls_context_new(TLS_server_method(), &context);
+
+        if (result < 0) {
+            SSL_CTX_free(context);
+            return result;
+        }
+        /* A resumed session would carry its name with it, past the check. */
+        SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
+        SSL_CTX_set_num_tickets(context, 0);
+        SSL_CTX_set_tlsext_servername_callback(context, check_name);
+        SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+        authority->context = context;
+    }
+    if (!authority->leaf_key)
+        TLS_TRY(authority->leaf_key = EVP_EC_gen("P-256"));
+    return 0;
+}
+
 int authority_new(struct arena *arena, const char *sandbox, int file, struct authority **out,
                   struct blob *certificate)
 {
     struct authority *authority = arena_alloc(arena, 1, sizeof(*authority));
 
     NEED(authority);
-    TLS_TRY(authority->leaf_key = EVP_EC_gen("P-256"));
     TRY(file < 0 ? make_root(authority, sandbox, VALID_DAYS) : keep_root(authority, sandbox, file));
-    TRY(tls_context_new(TLS_server_method(), &authority->context));
-    /* A resumed session would carry its name with it, past the check. */
-    SSL_CTX_set_options(authority->context, SSL_OP_NO_TICKET);
-    SSL_CTX_set_num_tickets(authority->context, 0);
-    SSL_CTX_set_tlsext_servername_callback(authority->context, check_name);
-    SSL_CTX_set_alpn_select_cb(authority->context, choose_protocol, NULL);
-
     int size = i2d_X509(authority->certificate, NULL);
     TLS_TRY(size > 0);
     uint8_t *der = arena_alloc(arena, size, 1);
@@ -193,7 +208,7 @@ int authority_new(struct arena *arena, const char *sandbox, int file, struct aut
 
 SSL *authority_accept(struct authority *authority, int fd, const char *name)
 {
-    X509 *leaf = authority ? leaf_for(authority, name) : NULL;
+    X509 *leaf = authority && prepare_to_serve(authority) == 0 ? leaf_for(authority, name) : NULL;
     SSL *tls = leaf ? SSL_new(authority->context) : NULL;
 
     if (!tls || !SSL_use_cert_and_key(tls, leaf, authority->leaf_key, NULL, 1) ||

@@ -132,6 +132,14 @@ static int fill_store(struct plan *plan, const char *path, int fd)
     return 0;
 }
 
+static int start_secret_helper(struct network *network)
+{
+    if (network->secrets.socket >= 0 || network->plan->policy->secrets.count == 0)
+        return 0;
+    return helper_start("bailey-secrets", NULL, HELPER_OWNER, network->plan->caller,
+                        &network->secrets);
+}
+
 static int start_with_trust(struct network *network, int events)
 {
     struct plan *plan = network->plan;
@@ -142,7 +150,10 @@ static int start_with_trust(struct network *network, int events)
     SCOPED_FD java = memfd_create("bailey-java", MFD_CLOEXEC);
     if (pem < 0 || java < 0)
         return fail_errno("cannot make a memory file");
-    TRY(ask(network, describe_start(network), (int[]){events, store, pem, java}, 4));
+    TRY(tell(network, describe_start(network), (int[]){events, store, pem, java}, 4));
+    if (network->claim_follows)
+        TRY(start_secret_helper(network));
+    TRY(network_await(network));
     TRY(fill_store(plan, plan->resolved.network.pem_store, pem));
     return fill_store(plan, plan->resolved.network.java_store, java);
 }
@@ -200,8 +211,7 @@ static int send_sources(struct network *network, int to_gateway)
     VEC_EACH (secret, &network->plan->policy->secrets)
         NEED(json_array_append_new(
                  sources, json_pack("{ss ss}", "name", secret->name, "from", secret->from)) == 0);
-    TRY(helper_start("bailey-secrets", NULL, HELPER_OWNER, network->plan->caller,
-                     &network->secrets));
+    TRY(start_secret_helper(network));
     int result =
         parcel_send(network->secrets.socket, json_pack("{sO}", "secrets", sources), &to_gateway, 1);
     return result < 0 ? fail_within(result, "the secret helper") : 0;

@@ -15,6 +15,7 @@ struct network {
     bool deferred;       /* a command may have run before the gateway starts */
     struct stat program; /* the gateway's, from before that */
     bool started;        /* a gateway is started only once: its budget and its CA die with it */
+    bool claim_follows;  /* so the secret helper may load while the gateway does */
     bool answer_due;
 
     const char *cluster; /* for a pod, the cluster's domain */

@@ -44,12 +44,15 @@ static int deliver(struct vault *vault, const struct parcel *request)
 static int serve(struct vault *vault)
 {
     SCOPED_PARCEL request = {0};
+    int result = parcel_receive(STDIN_FILENO, &request);
 
-    if (parcel_receive(STDIN_FILENO, &request) < 0) {
+    /* With -EPIPE the supervisor has given up before it needed a secret. */
+    if (result == -ENOTSOCK)
         say("bailey starts this program itself; see bailey run --help");
-        return -EINVAL;
-    }
-    int result = deliver(vault, &request);
+    else if (result < 0 && result != -EPIPE)
+        say("the secret helper: %s", error_message());
+    TRY(result);
+    result = deliver(vault, &request);
     /* The gateway, which waits for the values, passes the cause of a failure on. */
     if (result < 0 && request.fd_count > 0)
         parcel_answer(request.fds[0], result, NULL, NULL, 0);
