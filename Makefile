@@ -15,14 +15,6 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD 
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
 LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl
 
-# Loading libraries would be a tenth of a sandbox's start, and most of a gateway's. STATIC= links
-# them dynamically, so that their updates need no rebuild. Debian has no static libmnl.
-STATIC ?= 1
-static = $(if $(STATIC),-Xlinker -Bstatic $(1) -Xlinker -Bdynamic,$(1))
-CLI_LIBRARIES = $(if $(STATIC),$(STATIC_LIBRARIES),$(LIBRARIES))
-STATIC_LIBRARIES = -Wl,-Bstatic $(filter-out -lmnl,$(LIBRARIES)) \
-	$(shell pkg-config --static --libs libelf) -Wl,-Bdynamic -lmnl
-
 BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
@@ -38,10 +30,7 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 .SECONDARY:
 .PHONY: all clean help
 
-all: $(BUILD)/bailey ## build the programs
-
-$(BUILD)/bailey: $(call objects,obj,$(CLI_SOURCES) $(SOURCES))
-	$(LINK) -o $@ $^ $(CLI_LIBRARIES)
+all: ## build the programs
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
@@ -78,11 +67,13 @@ $(BUILD)/seccomp/generate: userspace/enforce/seccomp/generate.c
 $(BUILD)/seccomp/%.bpf: $(BUILD)/seccomp/generate
 	$< $* >$@
 
-# Every sandbox has a copy of the init, so it is linked against a small C library.
-$(BUILD)/init/bailey-init: $(wildcard userspace/init/*.[ch])
+# Every sandbox has a copy of the init, so it is linked against a small C library. musl-gcc takes
+# -static-pie for a dynamic link, so that is spelled out.
+$(BUILD)/init/bailey-init: $(wildcard userspace/init/*.[ch]) Makefile
 	@mkdir -p $(@D)
-	$(INIT_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -ffunction-sections -Wl,--gc-sections \
-		-o $@ $(filter %.c,$^)
+	$(INIT_CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -Os -s -ffunction-sections -nostartfiles -pie \
+		-Wl,-static,--no-dynamic-linker,--gc-sections,-z,relro,-z,now,-z,text -o $@ \
+		-l:rcrt1.o -l:crti.o $(filter %.c,$^) -lc -l:crtn.o
 
 $(BUILD)/init/shim.so: userspace/init/shim/stat.c
 	@mkdir -p $(@D)
@@ -96,5 +87,6 @@ clean: ## remove what was built
 help: ## show this list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile mk/*.mk | expand -t 14
 
-include $(wildcard mk/*.mk)
+# Each adds to what is known before it.
+include $(patsubst %,mk/%.mk,agent gateway kubernetes policy review verify programs install test)
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

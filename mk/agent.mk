@@ -10,11 +10,6 @@ MCP_SDK := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bailey/mcp-sdk-$(MCP_SDK_VERSI
 
 api_objects = $(call objects,$(1),$(API_SOURCES)) $(BUILD)/api/agent.pb-c.o
 
-# This file is read before those that name llhttp's objects.
-AGENT_LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)
-
-all: $(BUILD)/baileyd
-
 $(BUILD)/%.pb-c.c $(BUILD)/%.pb-c.h: userspace/%.proto
 	@mkdir -p $(@D)
 	protoc-c -I$(<D) --c_out=$(@D) $<
@@ -27,13 +22,7 @@ API_USERS := $(API_SOURCES) $(CLI_SOURCES) $(AGENT_SOURCES) userspace/agent/main
 $(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(API_USERS))) \
 	$(patsubst %.c,$(BUILD)/tidy/%.ok,$(API_USERS)): | $(API_HEADER)
 
-$(BUILD)/obj/userspace/cli/mcp_tools.o: userspace/cli/mcp_tools.json
-$(BUILD)/bailey: $(call api_objects,obj)
-$(BUILD)/bailey: CLI_LIBRARIES += $(call static,$(API_LIBRARIES))
-
-$(BUILD)/baileyd: $(call objects,obj,userspace/agent/main.c $(AGENT_SOURCES) $(SOURCES)) \
-		$(call api_objects,obj) $(AGENT_LLHTTP)
-	$(LINK) -o $@ $^ $(CLI_LIBRARIES) $(call static,$(AGENT_LIBRARIES))
+$(call embedding,cli/mcp_tools): userspace/cli/mcp_tools.json
 
 $(foreach kind,sanitized fuzzing,$(eval $(BUILD)/$(kind)/libbailey.a: $(call api_objects,$(kind)) \
 	$(call objects,$(kind),$(AGENT_SOURCES) userspace/cli/mcp_message.c)))

@@ -12,14 +12,6 @@ HELPER_SOURCES := $(wildcard userspace/base/*.c) \
 GATEWAY_LIBRARIES := -levent_core -lssl -lcrypto -lnghttp2 -lcares -lseccomp -lz -ljansson
 LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)
 
-all: $(BUILD)/bailey-gateway $(BUILD)/bailey-secrets
-
-$(BUILD)/bailey-gateway: $(call objects,obj,$(GATEWAY_SOURCES))
-$(BUILD)/bailey-secrets: $(call objects,obj,$(SECRETS_SOURCES))
-$(BUILD)/bailey-gateway $(BUILD)/bailey-secrets: $(BUILD)/bailey-%: $(BUILD)/obj/userspace/%/main.o \
-		$(call objects,obj,$(HELPER_SOURCES)) $(LLHTTP)
-	$(LINK) -o $@ $^ $(call static,$(GATEWAY_LIBRARIES))
-
 $(BUILD)/llhttp/%.o: $(LLHTTP_SOURCE)/%.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -w -c -o $@ $<

@@ -16,7 +16,7 @@ $(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(NODE_USERS))) \
 	$(patsubst %.c,$(BUILD)/tidy/%.ok,$(NODE_USERS)): | $(API_HEADER) $(NODE_MESSAGES:.o=.h)
 
 $(BUILD)/bailey-node: $(call objects,obj,userspace/agent/node/main.c userspace/secrets/web.c \
-		$(NODE_SOURCES) $(AGENT_SOURCES) $(SOURCES)) $(call api_objects,obj) $(NODE_MESSAGES) $(AGENT_LLHTTP)
+		$(NODE_SOURCES) $(AGENT_SOURCES) $(SOURCES)) $(call api_objects,obj) $(NODE_MESSAGES) $(LLHTTP)
 	$(LINK) -o $@ $^ $(LIBRARIES) $(AGENT_LIBRARIES) -lssl -lcrypto
 
 # It runs on the node itself, whose libraries may be any.

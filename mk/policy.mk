@@ -4,10 +4,9 @@ AUTHOR_SOURCES := $(wildcard userspace/author/*.c)
 
 $(call embedding,policy/preset): $(wildcard policy/presets/*.yaml)
 
-$(BUILD)/bailey $(BUILD)/tests/weakened: $(call objects,obj,$(AUTHOR_SOURCES))
 $(foreach kind,sanitized fuzzing,$(eval \
 	$(BUILD)/$(kind)/libbailey.a: $(call objects,$(kind),$(AUTHOR_SOURCES))))
-$(BUILD)/obj/userspace/cli/policy_builtin.o: policy/schema.json
+$(call embedding,cli/policy_builtin): policy/schema.json
 
 # One run writes all of a program's pages and completions.
 all: $(BUILD)/completions/bailey.bash $(BUILD)/completions/baileyd.bash

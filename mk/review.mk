@@ -2,6 +2,5 @@
 
 REVIEW_SOURCES := $(wildcard userspace/review/*.c)
 
-$(BUILD)/bailey: $(call objects,obj,$(REVIEW_SOURCES))
 $(BUILD)/sanitized/libbailey.a: $(call objects,sanitized,$(REVIEW_SOURCES))
 $(BUILD)/fuzzing/libbailey.a: $(call objects,fuzzing,$(REVIEW_SOURCES))

@@ -9,19 +9,23 @@ SANITIZE := -O1 -g -DBAILEY_SANITIZE -fsanitize=address,undefined -fno-sanitize-
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 BENCH_HELPERS := $(patsubst %,$(BUILD)/tests/%,start_time open_cost compile_time)
-HELPERS := $(BUILD)/tests/probe $(BUILD)/tests/bound $(BENCH_HELPERS)
+HELPERS := $(patsubst %,$(BUILD)/tests/%,probe bound faults) $(BENCH_HELPERS)
+SANITIZED := $(addprefix $(BUILD)/sanitized/bin/,$(PROGRAMS))
 
-.PHONY: test test-programs lint demo demo-vm bench e2e-vm
+.PHONY: test test-programs lint fuzz demo demo-vm bench e2e-vm
 
 test: ## install what is missing, build, and run every suite
 	scripts/install-deps build test servers guest cluster
 	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs
 	$(PYTHON) tests/run $(SUITES)
 
-test-programs: $(UNIT_TESTS) $(FUZZERS) $(HELPERS) $(BUILD)/tests/claim_time
+test-programs: $(UNIT_TESTS) $(FUZZERS) $(HELPERS) $(SANITIZED) $(BUILD)/tests/claim_time
 
 e2e-vm: all $(HELPERS) ## run the end-to-end suite in the guest; KERNEL=6.1 or 6.12
 	tests/vm/run --kernel $(KERNEL) -- $(PYTHON) -m pytest tests/e2e $(ARGS)
+
+fuzz: $(FUZZERS) ## fuzz each target for ten minutes; TARGETS="dns grpc" and DURATION=60 for less
+	tests/fuzz/run $(BUILD) $(or $(DURATION),600) $(TARGETS)
 
 demo: ## install what is missing, build, and run a task in a sandbox
 	scripts/install-deps build demo
@@ -58,7 +62,21 @@ $(BUILD)/tests/fuzz/%: $(BUILD)/fuzzing/tests/fuzz/%.o $(BUILD)/fuzzing/libbaile
 	@mkdir -p $(@D)
 	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
 
-$(BUILD)/tests/probe: $(BUILD)/obj/tests/e2e/probe.o
+# With jansson and libyaml linked statically, their allocations can be made to fail too.
+wrapping = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(1))
+$(call programs_in,$(BUILD)/sanitized/bin,sanitized)
+$(SANITIZED): $(BUILD)/sanitized/tests/e2e/sanitized.o
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE) $(call wrapping,tests/e2e/sanitized.c) -Wl,--as-needed -o $@ $^ \
+		$(patsubst -lyaml,-l:libyaml.a,$(patsubst -ljansson,-l:libjansson.a,$($(@F)_libraries)))
+
+$(BUILD)/tests/weakened: $(BUILD)/obj/tests/e2e/weakened.o $(call bailey_objects,obj)
+	@mkdir -p $(@D)
+	$(LINK) $(call wrapping,tests/e2e/weakened.c) -o $@ $^ $(call static,$(bailey_libraries))
+
+$(BUILD)/tests/probe: $(call objects,obj,tests/e2e/probe.c userspace/probe/calls.c) \
+	| $(BUILD)/tests/weakened
+$(BUILD)/tests/faults: $(BUILD)/obj/tests/e2e/faults.o $(BUILD)/obj/userspace/base/text.o
 $(BUILD)/tests/start_time: $(BUILD)/obj/tests/bench/start_time.o
 $(BUILD)/tests/open_cost: $(BUILD)/obj/tests/bench/open_cost.o
 $(BUILD)/tests/compile_time: $(BUILD)/obj/tests/bench/compile_time.o $(BUILD)/obj/libbailey.a
@@ -70,7 +88,7 @@ $(HELPERS):
 
 C_FILES = $(shell find bpf vmlinux userspace tests -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
-scripts_for = $(shell grep -rlIE '^\#!.*$(1)$$' .ci scripts tests)
+scripts_for = $(shell grep -rlIE '^\#!.*$(1)$$' .ci deploy scripts tests)
 
 $(BUILD)/tidy/bpf/%.ok: TIDY_FLAGS = $(BPF_LANGUAGE)
 $(BUILD)/tidy/%.ok: TIDY_FLAGS = $(LANGUAGE)
@@ -87,4 +105,7 @@ lint: $(TIDY_STAMPS) ## run the formatter's check, the linters and the type chec
 		$(wildcard tests/vm/*.py)
 	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy --ignore-missing-imports \
 		--scripts-are-modules tests/bench/run $(wildcard tests/bench/*.py)
+	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy scripts/check-includes
+	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy scripts/make-manuals
 	shellcheck $(call scripts_for,sh)
+	scripts/check-includes

@@ -15,6 +15,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 GUEST = os.environ.get("BAILEY_GUEST")
 SUBSTRATE = os.environ.get("BAILEY_TEST_SUBSTRATE", "native")
 GVISOR = SUBSTRATE == "gvisor"
+SANITIZED = bool(os.environ.get("BAILEY_TEST_SANITIZED"))
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ORDINARY_UID = 61234
 PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed
@@ -34,6 +35,11 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+def assert_sane(errors):
+    """A helper's report may come with no other sign."""
+    assert not re.search(r"AddressSanitizer|\.[ch]:\d+:\d+: runtime error", str(errors)), errors
 
 
 def read_events(path):
@@ -179,7 +185,9 @@ class Caller:
         """Runs a command as this user, outside any sandbox."""
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.run(list(map(str, command)), timeout=timeout, **self.options(**options))
+        done = subprocess.run(list(map(str, command)), timeout=timeout, **self.options(**options))
+        assert_sane(done.stderr)
+        return done
 
     def verb(self, *words, **options):
         return self.host(self.bailey, *words, **options)
@@ -216,6 +224,7 @@ class Caller:
             yield probe
             _, probe.stderr = process.communicate(timeout=PATIENCE)
             assert process.returncode == 0, probe.stderr
+            assert_sane(probe.stderr)
 
     def bound(self, programs, *flags):
         """Like probe(), but with only the kernel programs for "files" or "net" in force."""
@@ -248,11 +257,13 @@ def doctor(bailey, uid):
     return json.loads(done.stdout)
 
 
-def install_programs(folder):
+def install_programs(folder, sanitized=SANITIZED):
     """Copies them to where every user can run them, which the checkout need not be."""
     folder.chmod(0o755)
     build = REPOSITORY / "build"
     for program in [*build.glob("bailey*"), build / "tests/probe", build / "tests/bound"]:
+        shutil.copy(program, folder)
+    for program in build.glob("sanitized/bin/*") if sanitized else []:
         shutil.copy(program, folder)
     if SUBSTRATE != "native":
         (folder / "bailey").rename(folder / "bailey-itself")

@@ -7,7 +7,6 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <stdarg.h>
-#include <sys/capability.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -33,7 +32,7 @@ static bool without(const char *enforcer)
     return name && text_is(name, enforcer);
 }
 
-/* mk/verify.mk finds the functions to wrap by this macro. */
+/* mk/test.mk finds the functions to wrap by this macro. */
 #define WRAP(name) extern __typeof__(name) __real_##name, __wrap_##name
 
 WRAP(prctl);
@@ -44,6 +43,8 @@ int __wrap_prctl(int option, ...)
     va_start(list, option);
     unsigned long second = va_arg(list, unsigned long), third = va_arg(list, unsigned long);
     va_end(list);
+    if (option == PR_CAPBSET_DROP && without("capabilities"))
+        return __real_prctl(PR_CAPBSET_READ, second) < 0 ? -1 : 0;
     if (option == PR_SET_SECCOMP)
         return without("seccomp") ? 0 : __real_prctl(option, second, third);
     return __real_prctl(option, second, option == PR_SET_PDEATHSIG ? 0 : third, 0L, 0L);
@@ -56,12 +57,6 @@ struct blob __wrap_confine_filter(const struct plan *plan)
 
     return without("seccomp") ? (struct blob){(const char *)&allow, sizeof(allow)}
                               : __real_confine_filter(plan);
-}
-
-WRAP(cap_set_mode);
-int __wrap_cap_set_mode(cap_mode_t mode)
-{
-    return without("capabilities") ? 0 : __real_cap_set_mode(mode);
 }
 
 /* Only this one: without the others the sandbox does not start at all. */

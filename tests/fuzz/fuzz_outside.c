@@ -3,6 +3,7 @@
 #include "fuzz.h"
 #include "gateway/proxy.h"
 #include "gateway/trust.h"
+#include "policy/git_settings.h"
 #include "secrets/web.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -20,6 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     proxy_serves(&(struct proxy){.exceptions = text.data}, "a.test", 443);
     trust_read(&arena, &(struct trust){0}, text);
     web_parse(&arena, text, &(struct web_response){0});
+    git_settings_parse(&arena, arena_strndup(&arena, text.data, size), size, &(git_settings){0});
 
     int used = event_decode((const char *)data, size, &event, &(uint32_t){0});
     if (used > 0)

@@ -83,9 +83,11 @@ int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted,
 
     size_t installed = json_array_size(lines);
     TRY(policy_flatten(&added, lines));
-    bool own = json_array_size(lines) > installed || folder;
+    json_t *author = NULL;
+    if (json_array_size(lines) > installed || folder)
+        NEED(author = json_integer(uid));
     NEED(*out = json_pack("{ss sO ss* so*}", "name", name, "lines", lines, "folder", folder,
-                          "author", own ? json_integer(uid) : NULL));
+                          "author", author));
     return 0;
 }
 

@@ -92,6 +92,11 @@ void link_deliver(void *context, const struct event *event)
         if (text_is(event->target, states[i]) && !event->operation)
             state = supervisor->state = states[i];
     job_note(&supervisor->job, event);
+    /* A flood must neither keep the warden busy nor push other sandboxes out of its log. */
+    if (event->verdict != VERDICT_ALLOW && !allowance_take(&supervisor->denials)) {
+        supervisor->dropped++;
+        return;
+    }
     queue(supervisor,
           json_pack("{ss so ss*}", "op", "event", "event",
                     event_to_json(event, supervisor->sandbox.id), "state", state),

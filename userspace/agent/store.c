@@ -58,9 +58,10 @@ int store_listen(const char *path, struct record *record)
     NEED(above && own);
     TRY(record_add(record, ENTRY_SOCKET, own));
     SCOPED_FD folder = open(above, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    SCOPED_FD fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    SCOPED_FD fd =
+        folder < 0 ? -1 : socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     struct sockaddr_un address = address_of(folder, record->id);
-    if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 8) < 0)
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 8) < 0)
         return fail_errno("cannot make the socket %s", own);
     return fd_take(&fd);
 }

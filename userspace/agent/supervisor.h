@@ -15,6 +15,7 @@
 
 #include "agent/requests.h"
 #include "agent/settings.h"
+#include "base/allowance.h"
 #include "sandbox/job.h"
 #include "sandbox/workspace.h"
 
@@ -44,6 +45,7 @@ struct supervisor {
     int link; /* -1 while there is no warden */
     json_t *backlog;
     bool link_full;
+    struct allowance denials;
     uint64_t dropped, told_lost, told_bytes;
 
     bool claimed, ending;

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/shortage.h"
+
 /* Under AddressSanitizer each allocation has a block of its own, so that overruns are seen. */
 #if defined(__SANITIZE_ADDRESS__) || defined(BAILEY_SANITIZE)
 #define BLOCK_SIZE 0
@@ -25,8 +27,10 @@ static struct arena_block *add_block(struct arena *arena, size_t wanted)
     size_t size = whole ? wanted : BLOCK_SIZE;
     struct arena_block *block = malloc(sizeof(*block) + size);
 
-    if (!block)
+    if (!block) {
+        shortage_note(ENOMEM, "out of memory");
         return NULL;
+    }
     /* A block that is full from the start goes second, so the first keeps being filled. */
     struct arena_block **link = whole && arena->blocks ? &arena->blocks->next : &arena->blocks;
     *block = (struct arena_block){.next = *link, .size = size};

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/shortage.h"
+
 static _Thread_local char message[ERROR_MESSAGE_SIZE];
 
 PRINTF(2, 0) static void compose(const char *tail, const char *format, va_list arguments)
@@ -25,6 +27,7 @@ void error_set(int cause, const char *format, ...)
     va_start(arguments, format);
     compose(cause ? strerror(cause) : NULL, format, arguments);
     va_end(arguments);
+    shortage_note(cause, message);
     errno = saved;
 }
 

@@ -10,6 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/path.h"
+#include "base/shortage.h"
+
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3 */
 
 void fd_close(int *fd)
@@ -106,7 +109,9 @@ int file_write(int dir, const char *path, const char *text)
 
 static int open_short(int dir, const char *path, int flags)
 {
-    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    struct open_how how = {.flags = flags | O_CLOEXEC,
+                           .mode = flags & O_CREAT ? 0666 : 0,
+                           .resolve = RESOLVE_NO_SYMLINKS};
 
     return (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
 }
@@ -142,6 +147,8 @@ DIR *dir_open(int dir, const char *path)
 
     if (stream)
         fd_take(&fd);
+    else
+        looked_at(path, -1);
     return stream;
 }
 
@@ -153,6 +160,8 @@ struct dirent *dir_next(DIR *dir)
         errno = 0;
         entry = readdir(dir);
     } while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+    if (!entry)
+        looked_at("a folder", -1);
     return entry;
 }
 
@@ -162,7 +171,30 @@ mode_t dir_entry_type(DIR *dir, const struct dirent *entry)
 
     if (entry->d_type != DT_UNKNOWN)
         return DTTOIF(entry->d_type);
-    if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (looked_at(entry->d_name, fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW)) <
+        0)
         return 0;
     return status.st_mode & S_IFMT;
+}
+
+bool entry_exists(int dir, const char *name)
+{
+    struct stat status;
+
+    return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
+}
+
+int private_folders_make(struct arena *arena, const char *path)
+{
+    if (mkdir(path, 0700) == 0 || errno == EEXIST)
+        return 0;
+    if (errno == ENOENT) {
+        const char *parent = path_parent(arena, path);
+
+        NEED(parent);
+        TRY(private_folders_make(arena, parent));
+        if (mkdir(path, 0700) == 0 || errno == EEXIST)
+            return 0;
+    }
+    return fail_errno("cannot make the folder %s", path);
 }

@@ -37,7 +37,8 @@ int file_write(int dir, const char *path, const char *text);
 
 /*
  * Opens a path of any length, and fails with ELOOP if a symlink is on the way. With
- * O_PATH | O_NOFOLLOW the last name may be a symlink, which is then what is opened.
+ * O_PATH | O_NOFOLLOW the last name may be a symlink, which is then what is opened. O_CREAT
+ * makes a file of mode 0666, less the umask.
  */
 int open_exact(int dir, const char *path, int flags);
 
@@ -49,3 +50,9 @@ struct dirent *dir_next(DIR *dir);
 
 /* The type of an entry as S_IFMT bits, or 0 if it has gone. */
 mode_t dir_entry_type(DIR *dir, const struct dirent *entry);
+
+/* A symlink counts, and in doubt there is something. */
+bool entry_exists(int dir, const char *name);
+
+/* Makes a folder and those above it, where they are missing, with mode 0700. */
+int private_folders_make(struct arena *arena, const char *path);

@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include "base/error.h"
+
 static struct rlimit original;
 
 void descriptor_limit_raise(void)
@@ -10,8 +12,9 @@ void descriptor_limit_raise(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){original.rlim_max, original.rlim_max});
 }
 
-void descriptor_limit_restore(void)
+int descriptor_limit_restore(void)
 {
-    if (original.rlim_max)
-        setrlimit(RLIMIT_NOFILE, &original);
+    if (original.rlim_max && setrlimit(RLIMIT_NOFILE, &original) < 0)
+        return fail_errno("cannot put back the limit on descriptors");
+    return 0;
 }

@@ -5,4 +5,4 @@
 void descriptor_limit_raise(void);
 
 /* Puts back the caller's own, for a program that may rely on it. */
-void descriptor_limit_restore(void);
+int descriptor_limit_restore(void);

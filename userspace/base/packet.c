@@ -7,15 +7,11 @@
 
 #include "base/event.h"
 #include "base/fd.h"
+#include "base/rights.h"
 
 #define INLINE_MAX 32768
 #define IN_FILE '@' /* the whole of a packet whose text is in its last descriptor */
 #define ERRNO_MAX 4095
-
-union rights {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(PARCEL_FDS_MAX * sizeof(int))];
-};
 
 int packet_pair(int ends[2])
 {
@@ -29,14 +25,7 @@ static int send_bytes(int socket, struct iovec bytes, const int *fds, size_t fd_
     union rights rights = {0};
     struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
 
-    if (fd_count > 0) {
-        rights.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
-        rights.header.cmsg_level = SOL_SOCKET;
-        rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&rights.header), fds, fd_count * sizeof(int));
-        message.msg_control = &rights;
-        message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
-    }
+    rights_attach(&message, &rights, fds, fd_count);
     if (sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0)
         return 0;
     if (errno == EAGAIN)
@@ -97,12 +86,9 @@ int packet_receive(int socket, size_t limit, struct parcel *out)
         got = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (got < 0 && errno == EAGAIN)
         return -EAGAIN;
-    const struct cmsghdr *header = got >= 0 ? CMSG_FIRSTHDR(&message) : NULL;
     *out = (struct parcel){0};
-    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
-        out->fd_count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(out->fds, CMSG_DATA(header), out->fd_count * sizeof(int));
-    }
+    if (got >= 0)
+        rights_take(&message, out);
     if (got <= 0)
         return fail(EPIPE, "it ended unexpectedly");
     if (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC))

@@ -6,11 +6,7 @@
 
 #include "base/event.h"
 #include "base/fd.h"
-
-union rights {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(PARCEL_FDS_MAX * sizeof(int))];
-};
+#include "base/rights.h"
 
 void parcel_free(struct parcel *parcel)
 {
@@ -36,14 +32,7 @@ int parcel_send(int socket, json_t *json, const int *fds, size_t fd_count)
     union rights rights = {0};
     struct msghdr message = {.msg_iov = &(struct iovec){&size, sizeof(size)}, .msg_iovlen = 1};
 
-    if (fd_count > 0) {
-        rights.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
-        rights.header.cmsg_level = SOL_SOCKET;
-        rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&rights.header), fds, fd_count * sizeof(int));
-        message.msg_control = &rights;
-        message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
-    }
+    rights_attach(&message, &rights, fds, fd_count);
     ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL));
     for (size_t done = 0; sent > 0 && done < size; done += sent)
         sent = TEMP_FAILURE_RETRY(send(socket, text + done, size - done, MSG_NOSIGNAL));
@@ -58,12 +47,9 @@ static int receive_size(int socket, uint32_t *size, struct parcel *parcel)
                              .msg_control = &rights,
                              .msg_controllen = sizeof(rights)};
     ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC));
-    const struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
 
-    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
-        parcel->fd_count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(parcel->fds, CMSG_DATA(header), parcel->fd_count * sizeof(int));
-    }
+    if (got > 0)
+        rights_take(&message, parcel);
     if (got != sizeof(*size))
         return lost_peer(got);
     return *size > PARCEL_BYTES_MAX ? fail(EMSGSIZE, "its message is too large") : 0;

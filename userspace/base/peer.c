@@ -1,10 +1,13 @@
 #include "base/peer.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
+
+#define PEER_PIDFD 77 /* SO_PEERPIDFD */
 
 /* Looking at another user's namespace takes root, but anyone may read its map of users. */
 static bool shares_namespace(pid_t pid)
@@ -25,7 +28,14 @@ int peer_identify(int socket, struct ucred *out)
 {
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, out, &(socklen_t){sizeof(*out)}) < 0)
         return fail_errno("cannot identify the caller");
-    if (!shares_namespace(out->pid))
+    int process = -1;
+    /* From Linux 6.5 it can be shown that the number was still the peer's when it was used. */
+    int named = getsockopt(socket, SOL_SOCKET, PEER_PIDFD, &process, &(socklen_t){sizeof(process)});
+    SCOPED_FD peer = process;
+    if (named < 0 && errno != ENOPROTOOPT)
+        return fail_errno("cannot identify the caller");
+    if (!shares_namespace(out->pid) ||
+        poll(&(struct pollfd){.fd = peer, .events = POLLIN}, 1, 0) != 0)
         return fail(EPERM, "a caller must be outside any sandbox, in the agent's user namespace");
     return 0;
 }

@@ -8,6 +8,7 @@
 
 #include "base/event_bytes.h"
 #include "base/parcel.h"
+#include "base/peer.h"
 #include "base/text.h"
 #include "policy/flat.h"
 #include "policy/merge.h"
@@ -53,8 +54,8 @@ int console_open(struct console *console, struct sandbox *sandbox, const struct 
     clock_gettime(CLOCK_REALTIME, &console->started);
     TRY(record_add(&sandbox->record, ENTRY_SOCKET, path));
     console->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    console->poll = epoll_create1(EPOLL_CLOEXEC);
-    if ((mkdirat(state->fd, CONSOLE_FOLDER, 0700) < 0 && errno != EEXIST) ||
+    if (console->listener < 0 || (console->poll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (mkdirat(state->fd, CONSOLE_FOLDER, 0700) < 0 && errno != EEXIST) ||
         bind(console->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         listen(console->listener, CONSOLE_READERS_MAX) < 0 ||
         epoll_ctl(console->poll, EPOLL_CTL_ADD, console->listener,
@@ -116,14 +117,8 @@ static bool feed(const struct console *console, struct reader *reader)
 static int check_caller(int fd)
 {
     struct ucred peer;
-    struct stat ours, theirs;
-    char path[32];
 
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0)
-        return fail_errno("cannot identify the caller");
-    snprintf(path, sizeof(path), "/proc/%d/ns/user", peer.pid);
-    if (peer.uid != geteuid() || stat("/proc/self/ns/user", &ours) < 0 || stat(path, &theirs) < 0 ||
-        ours.st_ino != theirs.st_ino)
+    if (peer_identify(fd, &peer) < 0 || peer.uid != geteuid())
         return fail(EPERM, "only the user who started a sandbox may reach it, from outside any");
     return 0;
 }

@@ -39,22 +39,30 @@ static int send_file(struct client *client, const char *sandbox, int fd, const c
     return 0;
 }
 
-/* Only the path that the user named may be a symlink. */
-static int send_entry(struct client *client, const char *sandbox, const char *source,
+/*
+ * Only the path that the user named may be a symlink. A sandbox may be writing below it, so each
+ * entry is reached from its folder's descriptor and not by its path.
+ */
+static int send_entry(struct client *client, const char *sandbox, int folder, const char *source,
                       const char *target, unsigned depth)
 {
     Bailey__V1__FileChunk chunk = BAILEY__V1__FILE_CHUNK__INIT;
+    const char *name = depth ? path_name(source) : source;
     struct stat status;
 
-    if (fstatat(AT_FDCWD, source, &status, depth ? AT_SYMLINK_NOFOLLOW : 0) < 0)
+    if (fstatat(folder, name, &status, depth ? AT_SYMLINK_NOFOLLOW : 0) < 0)
         return fail_errno("cannot read %s", source);
     if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && depth) {
         say("%s is left out: it is neither a regular file nor a folder", source);
         return 0;
     }
-    SCOPED_FD fd = open(source, O_RDONLY | O_CLOEXEC | O_NOCTTY | (depth ? O_NOFOLLOW : 0));
-    if (fd < 0)
+    SCOPED_FD fd = openat(folder, name,
+                          O_RDONLY | O_CLOEXEC | O_NOCTTY | (depth ? O_NOFOLLOW | O_NONBLOCK : 0));
+    mode_t type = status.st_mode & S_IFMT;
+    if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno("cannot read %s", source);
+    if ((status.st_mode & S_IFMT) != type)
+        return fail(ESTALE, "%s was replaced while it was being copied", source);
     chunk.path = (char *)target;
     chunk.mode = status.st_mode & 0777;
     chunk.folder = S_ISDIR(status.st_mode);
@@ -70,7 +78,7 @@ static int send_entry(struct client *client, const char *sandbox, const char *so
         const char *to = path_join(&arena, target, entry->d_name);
 
         NEED(from && to);
-        TRY(send_entry(client, sandbox, from, to, depth + 1));
+        TRY(send_entry(client, sandbox, fd, from, to, depth + 1));
     }
     return !dir || errno ? fail_errno("cannot list %s", source) : 0;
 }
@@ -79,7 +87,7 @@ int remote_copy_in(struct client *client, const char *sandbox, const char *sourc
                    const char *target, json_t **summary)
 {
     TRY(client_begin(client, "CopyIn"));
-    TRY(send_entry(client, sandbox, source, target, 0));
+    TRY(send_entry(client, sandbox, AT_FDCWD, source, target, 0));
     client_end_input(client);
     return client_reply(client, summary);
 }
@@ -152,7 +160,7 @@ static int begin_entry(struct receiver *receiver, const Bailey__V1__FileChunk *c
                                                        O_PATH | O_DIRECTORY)) < 0)
         return fail(EINVAL, "cannot write %s: a symlink or a file is in the way", path);
     /* Its hooks and settings would run programs on the host. */
-    if (text_is(name, ".git") && faccessat(receiver->folder, name, F_OK, 0) == 0)
+    if (text_is(name, ".git") && entry_exists(receiver->folder, name))
         return skip(receiver, chunk->path, "there is a repository already");
     if (chunk->folder)
         return mkdirat(receiver->folder, name, 0777) < 0 && errno != EEXIST

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/remote.h"
+#include "cli/signals.h"
 #include "cli/verbs.h"
 #include "sandbox/exit_codes.h"
 
@@ -51,24 +52,6 @@ static int send_command(struct exec *exec, const struct options *options)
     NEED(message);
     TRY(client_begin(&exec->client, "Exec"));
     return client_send(&exec->client, message);
-}
-
-static int catch_signals(struct exec *exec)
-{
-    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    ARRAY_EACH (number, passed_on) {
-        struct sigaction current;
-
-        if (sigaction(*number, NULL, &current) == 0 && current.sa_handler != SIG_IGN)
-            sigaddset(&signals, *number);
-    }
-    exec->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (exec->signals < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0)
-        return fail_errno("cannot catch signals");
-    return 0;
 }
 
 static int pass_signal(struct exec *exec)
@@ -132,7 +115,7 @@ static void summarise(const struct exec *exec, const Bailey__V1__Result *result)
 static int pass_output(struct exec *exec)
 {
     ProtobufCMessage *message;
-    int result;
+    int result = 0;
 
     while (exec->status < 0 && (result = client_receive(&exec->client, false, &message)) > 0) {
         const Bailey__V1__ExecOutput *output = (Bailey__V1__ExecOutput *)message;
@@ -168,7 +151,7 @@ int verb_exec(struct options *options, const struct caller *caller)
     TRY(send_command(&exec, options));
     TRY(client_exchange(&exec.client, false));
     TRY(pass_output(&exec));
-    TRY(catch_signals(&exec));
+    TRY(exec.signals = signals_pass_on(false));
     while (exec.status < 0) {
         struct pollfd sources[] = {
             {.fd = exec.client.fd, .events = client_events(&exec.client)},

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "cli/holds.h"
+#include "cli/outputs.h"
 #include "cli/verbs.h"
 #include "policy/flat.h"
 #include "policy/merge.h"
@@ -51,13 +52,7 @@ static int plan_box(const struct mcp *mcp, struct mcp_box *box)
     TRY(machine_probe(&box->arena, &box->machine));
     TRY(plan_for_host(&box->plan, &box->machine.host));
     TRY(plan_accept(&box->plan));
-
-    const char *audit = box->plan.resolved.outputs[OUTPUT_AUDIT];
-    ACCESS_FILES_AS(caller->uid, caller->gid);
-    if (audit && (box->journal.audit =
-                      open(audit, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666)) < 0)
-        return fail_errno("cannot write %s", audit);
-    return 0;
+    return output_open(&box->plan, OUTPUT_AUDIT, O_APPEND, &box->journal.audit);
 }
 
 static int close_box(struct mcp *mcp)

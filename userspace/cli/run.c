@@ -1,13 +1,14 @@
 /* `bailey run`: one task in one sandbox, from its arguments to its receipt. */
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/holds.h"
+#include "cli/outputs.h"
 #include "cli/receipt.h"
+#include "cli/signals.h"
 #include "cli/verbs.h"
 #include "policy/decide.h"
 #include "policy/explain.h"
@@ -32,22 +33,13 @@ struct run {
     int report, destination, signals;
 };
 
-static int open_output(const struct run *run, const char *path, int flags, int *fd)
-{
-    if (!path)
-        return 0;
-    ACCESS_FILES_AS(run->caller->uid, run->caller->gid);
-    *fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0666);
-    return *fd < 0 ? fail_errno("cannot write %s", path) : 0;
-}
-
 /* They are opened first, so that a task is not run only to lose its results. */
 static int open_outputs(struct run *run)
 {
     const char *const *outputs = run->plan.resolved.outputs;
 
-    TRY(open_output(run, outputs[OUTPUT_REPORT], O_TRUNC, &run->report));
-    TRY(open_output(run, outputs[OUTPUT_AUDIT], O_APPEND, &run->journal.audit));
+    TRY(output_open(&run->plan, OUTPUT_REPORT, O_TRUNC, &run->report));
+    TRY(output_open(&run->plan, OUTPUT_AUDIT, O_APPEND, &run->journal.audit));
     if (outputs[OUTPUT_FOLDER])
         TRY(run->destination = transfer_open_destination(&run->plan, outputs[OUTPUT_FOLDER]));
     return 0;
@@ -71,28 +63,6 @@ static int make_plan(struct run *run)
     TRY(plan_for_host(&run->plan, &run->machine.host));
     run->receipt.plan = &run->plan;
     return plan_accept(&run->plan);
-}
-
-/* From here on a signal goes to the command, and bailey stays to clean up. */
-static int catch_signals(struct run *run)
-{
-    static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                    SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    ARRAY_EACH (number, passed_on) {
-        struct sigaction current;
-
-        /* What nohup has us ignore stays ignored. */
-        if (sigaction(*number, NULL, &current) == 0 && current.sa_handler != SIG_IGN)
-            sigaddset(&signals, *number);
-    }
-    signal(SIGPIPE, SIG_IGN);
-    run->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (run->signals < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0)
-        return fail_errno("cannot catch signals");
-    return 0;
 }
 
 /* A mount refuses a program without an event, so the table is asked why. */
@@ -172,7 +142,9 @@ static int run_task(struct run *run)
     }
     if (run->options->review)
         TRY(begin_review(run));
-    TRY(catch_signals(run));
+    /* From here on a signal goes to the command, and bailey stays to clean up. */
+    signal(SIGPIPE, SIG_IGN);
+    TRY(run->signals = signals_pass_on(true));
     run->sandbox.report_allowed = run->journal.audit >= 0 || run->options->observer;
     run->sandbox.network.claim_follows = true;
     TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine));
@@ -220,16 +192,6 @@ static void report_limits(const struct run *run)
         say("the limit of %" PRIu64 " processes was reached; --pids raises it", limits->pids);
 }
 
-/* With no plan, nothing says whether a symlink on the way can be trusted, so none is followed. */
-static void open_report_unplanned(struct run *run)
-{
-    const char *path = run->options->outputs[OUTPUT_REPORT];
-    SCOPED_FD existing = open_exact(AT_FDCWD, path, O_PATH);
-
-    if (existing >= 0 || existing == -ENOENT)
-        open_output(run, path, O_TRUNC | O_NOFOLLOW | O_NONBLOCK, &run->report);
-}
-
 static int conclude(struct run *run)
 {
     run->receipt.clean = sandbox_destroy(&run->sandbox) == 0;
@@ -243,7 +205,7 @@ static int conclude(struct run *run)
     if (run->review.fd >= 0 && end_review(run) < 0)
         note_failure(run);
     if (run->options->outputs[OUTPUT_REPORT] && !run->plan.policy)
-        open_report_unplanned(run);
+        run->report = output_open_unplanned(run->caller, run->options->outputs[OUTPUT_REPORT]);
     if (run->report >= 0)
         TRY(receipt_write(run->report, &run->receipt));
     return run->receipt.result.exit_code;

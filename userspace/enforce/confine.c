@@ -1,6 +1,6 @@
 #include "enforce/confine.h"
 
-#include <sys/capability.h>
+#include <linux/securebits.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -36,10 +36,13 @@ struct blob confine_filter(const struct plan *plan)
                                                          : filter_without_memfd();
 }
 
-/* This also empties the bounding set, locks the secure bits and sets no_new_privs. */
 int confine_drop_capabilities(void)
 {
-    if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    const unsigned long locks = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP |
+                                SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
+                                SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
+
+    if (prctl(PR_SET_SECUREBITS, locks, 0UL, 0UL, 0UL) < 0 || capabilities_drop() < 0)
         return fail_errno("cannot drop capabilities");
     return 0;
 }

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
@@ -23,12 +24,12 @@ static bool is_filesystem(const char *path, long magic)
 {
     struct statfs status;
 
-    return statfs(path, &status) == 0 && status.f_type == magic;
+    return looked_at(path, statfs(path, &status)) == 0 && status.f_type == magic;
 }
 
 static bool may_write(const char *path)
 {
-    return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0;
+    return looked_at(path, faccessat(AT_FDCWD, path, W_OK, AT_EACCESS)) == 0;
 }
 
 /* The caller's own cgroup for a v1 controller, or for "" on v2. *out is null if it has none. */
@@ -47,7 +48,7 @@ static int find_own(struct arena *arena, const char *memberships, const char *co
             continue;
         NEED(*out = arena_printf(arena, "%s%s", mount, text_is(line, "/") ? "" : line));
         /* A container may have its own cgroup mounted as the root. */
-        if (access(*out, F_OK) < 0)
+        if (looked_at(*out, access(*out, F_OK)) < 0)
             *out = mount;
     }
     return 0;
@@ -56,7 +57,7 @@ static int find_own(struct arena *arena, const char *memberships, const char *co
 /* Lets a v2 folder's children have the controllers that it can give. Returns how many they have. */
 static int share_controllers(const char *folder, bool shared[CONTROLLER_COUNT])
 {
-    SCOPED_FD fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED_FD fd = looked_at(folder, open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
     char available[256] = "", enabled[256] = "", request[16];
     int count = 0;
 
@@ -83,7 +84,7 @@ static int find_for_root(struct arena *arena, struct hierarchy *hierarchy, bool 
     const char *folder = path_join(arena, hierarchy->mount, "bailey");
 
     NEED(folder);
-    if ((mkdir(folder, 0755) < 0 && errno != EEXIST) || !may_write(folder))
+    if ((looked_at(folder, mkdir(folder, 0755)) < 0 && errno != EEXIST) || !may_write(folder))
         return 0;
     hierarchy->unified = folder;
     if (text_is(hierarchy->mount, CGROUP_ROOT) &&

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/shortage.h"
 
 /* Newer than the kernel headers that this builds with. */
 #define ACCESS_TRUNCATE (1ULL << 14)     /* ABI 3 */
@@ -25,7 +26,8 @@ struct ruleset_attributes {
 
 int landlock_abi(void)
 {
-    int abi = (int)syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    int abi = looked_at("Landlock", (int)syscall(SYS_landlock_create_ruleset, NULL, 0,
+                                                 LANDLOCK_CREATE_RULESET_VERSION));
 
     /* The first ABI refuses every rename between folders. */
     return abi >= 2 ? abi : 0;

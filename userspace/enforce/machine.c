@@ -5,14 +5,15 @@
 #include <sys/utsname.h>
 
 #include "base/fd.h"
+#include "base/shortage.h"
 #include "enforce/landlock.h"
 
 int machine_open(struct arena *arena, const struct caller *caller, struct machine *machine)
 {
     *machine = (struct machine){.caller = caller, .state.fd = -1};
     programs_init(&machine->programs);
-    TRY(state_open(arena, caller, &machine->state));
-    return hierarchy_find(arena, caller, &machine->hierarchy);
+    TRY(UNLESS_SHORT(state_open(arena, caller, &machine->state)));
+    return UNLESS_SHORT(hierarchy_find(arena, caller, &machine->hierarchy));
 }
 
 static int probe_programs(struct arena *arena, struct machine *machine)
@@ -56,11 +57,11 @@ int machine_probe(struct arena *arena, struct machine *machine)
     if (sysinfo(&system) < 0)
         return fail_errno("cannot tell how much memory the host has");
     host->memory = (uint64_t)system.totalram * system.mem_unit;
-    host->landlock = landlock_abi();
+    TRY(host->landlock = UNLESS_SHORT(landlock_abi()));
     host->links_by_descriptor = links_by_descriptor();
     for (int controller = 0; controller < CONTROLLER_COUNT; controller++)
         host->controllers[controller] = machine->hierarchy.parents[controller];
-    return probe_programs(arena, machine);
+    return UNLESS_SHORT(probe_programs(arena, machine));
 }
 
 void machine_close(struct machine *machine)

@@ -10,6 +10,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/bind.h"
 #include "enforce/lsm_proof.h"
@@ -22,7 +23,7 @@ static bool is_bpffs(const char *path)
 {
     struct statfs status;
 
-    return statfs(path, &status) == 0 && status.f_type == BPF_FS_MAGIC;
+    return looked_at(path, statfs(path, &status)) == 0 && status.f_type == BPF_FS_MAGIC;
 }
 
 /* Our own comes first, so that mounting the host's later does not hide the pins. */
@@ -124,11 +125,9 @@ static int build_set(const char *folder, const struct hierarchy *hierarchy)
     if (mkdir(folder, 0700) < 0)
         return fail_errno("cannot make %s", folder);
     TRY(programs_load_net(folder));
-    int result = programs_load_lsm(folder);
-    if (result == 0)
-        result = lsm_prove(folder, hierarchy);
+    int result = UNLESS_SHORT(programs_load_lsm(folder) ?: lsm_prove(folder, hierarchy));
     /* A passing shortage must not pass for a kernel without BPF-LSM until the next boot. */
-    if (result == -ENOMEM || result == -EMFILE || result == -EAGAIN)
+    if (is_shortage(-result) || result == -EAGAIN || result == -EINTR)
         return result;
     return result < 0 ? programs_drop_lsm(folder, error_message()) : 0;
 }
@@ -138,7 +137,7 @@ static int load_set(const struct hierarchy *hierarchy)
     SCOPED_ARENA arena = {0};
     struct census census;
 
-    TRY(make_sets_folder());
+    TRY(UNLESS_SHORT(make_sets_folder()));
     const char *loading = path_join(&arena, sets_folder(), LOADING);
     const char *folder = path_join(&arena, sets_folder(), programs_version());
     NEED(loading && folder);
@@ -165,7 +164,7 @@ static int open_set(struct programs *out)
 int pins_open(const struct state *state, const struct hierarchy *hierarchy, struct programs *out)
 {
     TRY(lock(state, LOCK_SH));
-    int result = open_set(out);
+    int result = UNLESS_SHORT(open_set(out));
     /* Changing the lock lets go of it for a moment, in which the set could be removed again. */
     for (int try = 0; result == -ENOENT && try < 3; try++) {
         TRY(lock(state, LOCK_EX));

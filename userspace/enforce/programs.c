@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "bpf_version.h"
 
@@ -144,6 +145,8 @@ int programs_load_lsm(const char *folder)
     SCOPED(close_btf) struct btf *kernel = btf__load_vmlinux_btf();
     struct bpf_program *program = NULL;
 
+    if (!kernel && is_shortage(errno))
+        return fail_errno("cannot read the kernel's types");
     if (!kernel)
         return fail(ENOTSUP, "the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)");
     bool casts = btf__find_by_name_kind(kernel, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;

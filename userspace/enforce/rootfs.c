@@ -66,7 +66,9 @@ int rootfs_open_tree(const struct mount *mount, int idmap)
     struct stat status;
 
     TRY(source);
-    if (fstat(source, &status) < 0 || (status.st_mode & S_IFMT) != mount->type)
+    if (fstat(source, &status) < 0)
+        return fail_errno("cannot look at it");
+    if ((status.st_mode & S_IFMT) != mount->type)
         return fail(ESTALE, "it was replaced while the sandbox was being made");
     if (idmap >= 0) {
         attributes.attr_set |= MOUNT_ATTR_IDMAP;

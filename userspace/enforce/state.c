@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/shortage.h"
 
 static bool is_own(const struct stat *status)
 {
@@ -17,7 +18,8 @@ static const char *choose_path(struct arena *arena, const struct caller *caller)
 
     if (caller->privileged)
         return "/run/bailey";
-    if (runtime && *runtime == '/' && stat(runtime, &status) == 0 && is_own(&status))
+    if (runtime && *runtime == '/' && looked_at(runtime, stat(runtime, &status)) == 0 &&
+        is_own(&status))
         return arena_printf(arena, "%s/bailey", runtime);
     return arena_printf(arena, "/tmp/bailey-%u", geteuid());
 }

@@ -1,7 +1,6 @@
 #include "gateway/confine.h"
 
 #include <linux/landlock.h>
-#include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -9,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/only_calls.h"
 
 /* Every right over files that Landlock's first version knows. seccomp refuses the later ones. */
 #define FILE_RIGHTS ((LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1)
@@ -30,7 +30,7 @@ static int confine_files(void)
     return 0;
 }
 
-static int allow_calls(scmp_filter_ctx filter)
+static int confine_calls(void)
 {
     static const int calls[] = {
         SCMP_SYS(read),          SCMP_SYS(write),        SCMP_SYS(readv),
@@ -46,10 +46,7 @@ static int allow_calls(scmp_filter_ctx filter)
         SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(restart_syscall),
         SCMP_SYS(rt_sigreturn),  SCMP_SYS(exit),         SCMP_SYS(exit_group),
     };
-    static const struct {
-        int call;
-        struct scmp_arg_cmp condition;
-    } narrowed[] = {
+    static const struct narrowed_call narrowed[] = {
         {SCMP_SYS(socket), {0, SCMP_CMP_EQ, AF_INET, 0}},
         {SCMP_SYS(socket), {0, SCMP_CMP_EQ, AF_INET6, 0}},
         {SCMP_SYS(mmap), {2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}},
@@ -58,27 +55,8 @@ static int allow_calls(scmp_filter_ctx filter)
         {SCMP_SYS(fcntl), {1, SCMP_CMP_LE, F_SETFL, 0}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_SETPIPE_SZ, 0}},
     };
-    int result = 0;
 
-    ARRAY_EACH (call, calls)
-        result = result ? result : seccomp_rule_add(filter, SCMP_ACT_ALLOW, *call, 0);
-    ARRAY_EACH (rule, narrowed)
-        result = result ? result
-                        : seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call, 1,
-                                                 &rule->condition);
-    return result;
-}
-
-static int confine_calls(void)
-{
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-
-    NEED(filter);
-    int result = allow_calls(filter);
-    result = result ? result : seccomp_load(filter);
-    seccomp_release(filter);
-    errno = -result;
-    return result ? fail_errno("cannot apply seccomp") : 0;
+    return allow_only_calls(calls, COUNT(calls), narrowed, COUNT(narrowed));
 }
 
 int confine(void)

@@ -183,14 +183,22 @@ static int dispatch(struct gateway *gateway, struct parcel *request)
     return fail(EBADMSG, "the gateway does not know that request");
 }
 
+/* The supervisor cannot be told of these failures, and would know only that the gateway ended. */
+static int say_unless_ended(int result)
+{
+    if (result < 0 && result != -EPIPE)
+        say("gateway: %s", error_message());
+    return result;
+}
+
 int control_serve(struct gateway *gateway, int socket)
 {
     SCOPED_PARCEL request = {0};
 
-    TRY(parcel_receive(socket, &request));
+    TRY(say_unless_ended(parcel_receive(socket, &request)));
     int result = dispatch(gateway, &request);
-    TRY(parcel_answer(socket, result,
-                      json_pack("{sI}", "bytes_out", (json_int_t)gateway->bytes_out), NULL, 0));
+    TRY(say_unless_ended(parcel_answer(
+        socket, result, json_pack("{sI}", "bytes_out", (json_int_t)gateway->bytes_out), NULL, 0)));
     /* Only new rules may fail and leave a gateway that is fit to go on. */
     const char *op = json_member(request.json, "op");
     return op && text_is(op, "rules") ? 0 : result;

@@ -51,7 +51,9 @@ static int prepare_process(void)
     struct rlimit files;
     struct stat input;
 
-    if (fstat(STDIN_FILENO, &input) < 0 || !S_ISSOCK(input.st_mode))
+    if (fstat(STDIN_FILENO, &input) < 0)
+        return fail_errno("cannot look at its standard input");
+    if (!S_ISSOCK(input.st_mode))
         return fail(EINVAL, "bailey starts this program itself; see bailey run --help");
     /* This comes before any secret: no core file, no ptrace, no /proc/PID/mem. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || signal(SIGPIPE, SIG_IGN) == SIG_ERR ||

@@ -15,7 +15,6 @@
 #define NOBODY 65534
 
 /* From the kernel's headers, which this C library lacks. */
-#define CAPABILITY_VERSION_3 0x20080522
 #define LANDLOCK_PATH_BENEATH 1
 #define LANDLOCK_ADD_RULE 445
 #define LANDLOCK_RESTRICT_SELF 446
@@ -63,18 +62,6 @@ static int become_user(const struct confinement *wanted)
     return map_id("/proc/self/gid_map", wanted->gid);
 }
 
-static int drop_capabilities(void)
-{
-    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, none[6] = {0};
-
-    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++)
-        if (prctl(PR_CAPBSET_DROP, number) < 0)
-            return -1;
-    if (syscall(SYS_capset, header, none) < 0)
-        return -1;
-    return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
-}
-
 static int enter_ruleset(int ruleset, uint64_t proc_access)
 {
     struct __attribute__((packed)) {
@@ -116,7 +103,7 @@ static const char *confine(const struct message *message)
         return "the init cannot give /dev away";
     if (become_user(&wanted) < 0)
         return "the init cannot become the sandbox's user";
-    if (drop_capabilities() < 0)
+    if (capabilities_drop() < 0)
         return "the init cannot drop its capabilities";
     if (message->fd_count && enter_ruleset(message->fds[0], wanted.proc_access) < 0)
         return "the init cannot enter the Landlock ruleset";

@@ -2,6 +2,8 @@
  * Process 1 of a sandbox. It is as confined as the commands that it starts and holds nothing of
  * the caller's. It reaps orphans and passes signals on. When it ends, the kernel ends the rest.
  *
+ * A failure that it cannot report is its exit status, as an errno.
+ *
  * With the argument "join" a runtime has started it, and it confines itself. With "keep" it is
  * process 1 of the namespace around that runtime's processes, and only waits for them.
  */
@@ -47,8 +49,10 @@ struct launch {
 /* Without a supervisor the sandbox must not go on. */
 static void tell(struct message message)
 {
-    if (channel_send(CHANNEL_FD, &message) < 0)
-        _exit(1);
+    int result = channel_send(CHANNEL_FD, &message);
+
+    if (result < 0)
+        _exit(-result);
 }
 
 static void tell_failure(int error, const char *what)
@@ -190,8 +194,9 @@ static void on_message(struct init *init)
 {
     struct message message;
 
-    if (channel_receive(CHANNEL_FD, &message) < 0)
-        _exit(0);
+    int result = channel_receive(CHANNEL_FD, &message);
+    if (result < 0)
+        _exit(result == -EPIPE ? 0 : -result);
     if (message.type == MESSAGE_EXEC)
         on_exec_message(init, &message);
     else if (message.type == MESSAGE_OPEN_TERMINAL)
@@ -274,8 +279,10 @@ int main(int argc, char **argv)
         tell_failure(errno, "the init cannot set itself up");
         return 1;
     }
-    tell_with_fd(MESSAGE_READY,
-                 joins ? -1 : open("/workspace", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int workspace = joins ? -1 : open("/workspace", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (!joins && workspace < 0 && errno != EACCES && errno != ENOENT && errno != ENOTDIR)
+        return errno;
+    tell_with_fd(MESSAGE_READY, workspace);
 
     for (;;) {
         struct pollfd sources[] = {{.fd = CHANNEL_FD, .events = POLLIN},
@@ -283,7 +290,7 @@ int main(int argc, char **argv)
                                    {.fd = init.inlet, .events = POLLIN}};
 
         if (poll(sources, 3, -1) < 0 && errno != EINTR)
-            return 1;
+            return errno;
         if (sources[1].revents)
             on_children(&init, signals);
         if (sources[0].revents)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 /* Root of a user namespace has no ids to give away, so it runs sandboxes as any user does. */
@@ -54,11 +55,13 @@ static const char *find_home(struct arena *arena, const struct caller *caller, b
 
     if (home && *home == '/')
         return home;
+    errno = 0;
     const struct passwd *entry = getpwuid(caller->uid);
+    looked_at("the list of users", entry ? 0 : -1);
     return entry && *entry->pw_dir == '/' ? arena_strdup(arena, entry->pw_dir) : "/home/sandbox";
 }
 
-int caller_identify(struct arena *arena, struct caller *out)
+static int identify(struct arena *arena, struct caller *out)
 {
     struct caller caller = {.uid = geteuid(), .gid = getegid()};
     SCOPED_FREE char *cwd = getcwd(NULL, 0);
@@ -78,11 +81,21 @@ int caller_identify(struct arena *arena, struct caller *out)
     return 0;
 }
 
+int caller_identify(struct arena *arena, struct caller *out)
+{
+    return UNLESS_SHORT(identify(arena, out));
+}
+
 struct file_access file_access_as(uid_t uid, gid_t gid)
 {
     struct file_access previous = {.gid = setfsgid(gid)};
 
     previous.uid = setfsuid(uid);
+    /* Neither call reports a failure, and going on would be to act with root's rights. */
+    if (geteuid() == 0 && ((uid_t)setfsuid(-1) != uid || (gid_t)setfsgid(-1) != gid)) {
+        say("cannot take on the file access of user %u", uid);
+        _exit(125);
+    }
     return previous;
 }
 

@@ -1,6 +1,7 @@
 /* How far each part of a policy is held for a container, and the binding that holds it. */
 #include <linux/capability.h>
 
+#include "base/shortage.h"
 #include "binding.h"
 #include "policy/compile.h"
 #include "policy/container.h"
@@ -240,7 +241,7 @@ int container_plan(struct policy *policy, const struct container *container,
     if (!container->lenient)
         TRY(plan_accept(&plan));
     if (flags & BLY_BIND_FILES)
-        TRY(container_resolve(policy, container, &plan.resolved.paths));
+        TRY(UNLESS_SHORT(container_resolve(policy, container, &plan.resolved.paths)));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
     *out = (struct container_plan){plan, flags};
     return 0;

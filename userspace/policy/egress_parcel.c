@@ -48,8 +48,12 @@ static int unpack_table(struct arena *arena, int fd, struct bly_table *table)
 {
     struct stat status;
 
-    if (fstat(fd, &status) < 0 || lseek(fd, 0, SEEK_SET) < 0 ||
-        read(fd, &table->layout, sizeof(table->layout)) != sizeof(table->layout))
+    ssize_t got = fstat(fd, &status) < 0 || lseek(fd, 0, SEEK_SET) < 0
+                      ? -1
+                      : read(fd, &table->layout, sizeof(table->layout));
+    if (got < 0)
+        return fail_errno("cannot read the address table");
+    if (got != sizeof(table->layout))
         return fail(EBADMSG, "the address table is missing");
     ssize_t size = status.st_size - (ssize_t)sizeof(table->layout);
     union bly_page *pages = arena_alloc(arena, size, 1);

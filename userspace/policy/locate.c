@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 #define LINKS_MAX 40
@@ -183,7 +184,8 @@ mode_t type_at(const char *folder, const char *name)
     char path[PATH_MAX];
     struct stat status;
 
-    if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= PATH_MAX || stat(path, &status) < 0)
+    if (snprintf(path, sizeof(path), "%s/%s", folder, name) >= PATH_MAX ||
+        looked_at(path, stat(path, &status)) < 0)
         return 0;
     return status.st_mode & S_IFMT;
 }

@@ -1,6 +1,7 @@
 #include "policy/plan.h"
 
 #include "base/path.h"
+#include "base/shortage.h"
 #include "policy/compile.h"
 #include "policy/decide.h"
 
@@ -12,7 +13,7 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
 
     TRY(compile_names(plan.arena, policy, &plan.egress));
     whole.opens_tls = egress_opens_tls(&plan.egress);
-    TRY(resolve(policy, caller, &whole, &plan.resolved));
+    TRY(UNLESS_SHORT(resolve(policy, caller, &whole, &plan.resolved)));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
     if (!policy->rehearses && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
         plan.resolved.cwd = WORKSPACE;
@@ -63,10 +64,10 @@ int plan_for_host(struct plan *plan, const struct host *host)
         .disk = policy_value(policy, SETTING_DISK),
         .timeout = policy_value(policy, SETTING_TIMEOUT),
     };
-    TRY(plan_mounts(plan));
+    TRY(UNLESS_SHORT(plan_mounts(plan)));
     if (plan->review.wanted)
         TRY(plan_review(plan));
-    return plan_holds(plan);
+    return UNLESS_SHORT(plan_holds(plan));
 }
 
 void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)

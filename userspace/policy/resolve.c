@@ -163,9 +163,12 @@ static int resolve_output(struct resolver *resolver, enum output output, const c
     TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, text, &location));
     resolver->out.outputs[output] = location.path;
     /* What /dev/stdout leads to can be opened only by that name. */
-    VEC_EACH (link, &location.links)
-        if (path_within(link->path, "/proc"))
-            resolver->out.outputs[output] = text;
+    VEC_EACH (link, &location.links) {
+        if (!path_within(link->path, "/proc"))
+            continue;
+        resolver->out.outputs[output] = text;
+        resolver->out.output_is_descriptor[output] = true;
+    }
     if (output == OUTPUT_FOLDER || !resolver_may_be_planted(resolver, location.path))
         return 0;
     if (location.type && !S_ISREG(location.type))

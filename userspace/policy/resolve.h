@@ -69,6 +69,7 @@ struct resolved {
     strings environment;
     struct network_files network;
     const char *outputs[OUTPUT_COUNT];
+    bool output_is_descriptor[OUTPUT_COUNT]; /* it leads through /proc, and is as it was typed */
 };
 
 /* Adds the baseline's derived rules to `policy`. */

@@ -2,20 +2,17 @@
  * The host's git runs what a repository's hooks and settings tell it to, with the user's full
  * rights. So in a repository that a sandbox may write, those stay read-only.
  */
-#include <grp.h>
 #include <limits.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "policy/git_settings.h"
 #include "policy/resolver.h"
 
 #define SEARCH_DEPTH 3
 #define NESTING_MAX 8
-#define GIT_SECONDS 5
 
 /* Neither pushing a new branch nor checking out a remote one then writes to the config. */
 #define PRESET_SETTINGS "[push]\n\tdefault = current\n[branch]\n\tautoSetupMerge = false\n"
@@ -27,69 +24,6 @@ struct git {
     strings visited;
     const char *name, *email;
 };
-
-/* One line of `git config --list`. */
-struct git_setting {
-    const char *file, *key, *value;
-};
-
-typedef VEC(struct git_setting) git_settings;
-
-static _Noreturn void exec_git(const struct caller *caller, int output, const char *where,
-                               const char *file)
-{
-    static const char *const programs[] = {"/usr/bin/git", "/usr/local/bin/git"};
-    const char *of_repository[] = {"git", "--git-dir", where, "config", "-lz", "--show-origin", 0};
-    const char *of_file[] = {"git", "config", "-lz", "--show-origin", "--file", file, NULL};
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-
-    if (caller->privileged &&
-        (setgroups(0, NULL) < 0 || setgid(caller->gid) < 0 || setuid(caller->uid) < 0))
-        _exit(1);
-    if (dup2(null, 0) < 0 || dup2(output, 1) < 0 || dup2(null, 2) < 0 || chdir("/") < 0 ||
-        setenv("HOME", caller->home, 1) < 0 || unsetenv("GIT_CONFIG") < 0)
-        _exit(1);
-    /* A named pipe in place of a settings file would block it for ever. */
-    alarm(GIT_SECONDS);
-    ARRAY_EACH (program, programs)
-        execv(*program, (char *const *)(file ? of_file : of_repository));
-    _exit(1);
-}
-
-/* Only git knows how its includes and conditions combine, so it is asked. It runs nothing here. */
-static int read_settings(struct git *git, const char *where, const char *file, git_settings *out)
-{
-    struct blob text = {"", 0};
-    int ends[2];
-
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return fail_errno("cannot run git");
-    pid_t pid = fork();
-    if (pid == 0)
-        exec_git(git->resolver->caller, ends[1], where, file);
-    fd_close(&ends[1]);
-    int result = pid < 0 ? fail_errno("cannot run git")
-                         : fd_read_all(git->arena, ends[0], POLICY_BYTES_MAX, &text);
-    fd_close(&ends[0]);
-    if (pid > 0)
-        waitpid(pid, NULL, 0);
-    if (result < 0)
-        return fail_within(result, "the git settings of %s", where);
-
-    for (char *at = (char *)text.data, *end = at + text.size; at + strlen(at) < end;) {
-        struct git_setting setting = {text_after(at, "file:"), at + strlen(at) + 1, ""};
-        char *newline = strchr(setting.key, '\n');
-
-        at = strchr(setting.key, '\0');
-        at += at < end;
-        if (newline) {
-            *newline = '\0';
-            setting.value = newline + 1;
-        }
-        TRY(VEC_PUSH(git->arena, out, setting));
-    }
-    return 0;
-}
 
 static int locate_in(struct git *git, const char *folder, const char *name, struct location *out)
 {
@@ -188,7 +122,7 @@ static int apply_settings(struct git *git, const char *gitdir, const char *workt
     git_settings settings = {0};
     struct location location;
 
-    TRY(read_settings(git, gitdir, NULL, &settings));
+    TRY(git_settings_read(git->arena, git->resolver->caller, gitdir, NULL, &settings));
     VEC_EACH (setting, &settings) {
         if (setting->file && !text_is(setting->file, file))
             TRY(protect(git, "/", file = setting->file, &location));
@@ -303,7 +237,7 @@ static int protect_submodules(struct git *git, const char *worktree, unsigned de
     NEED(file);
     if (depth == NESTING_MAX || !S_ISREG(type_at(worktree, ".gitmodules")))
         return 0;
-    TRY(read_settings(git, worktree, file, &settings));
+    TRY(git_settings_read(git->arena, git->resolver->caller, worktree, file, &settings));
     VEC_EACH (setting, &settings) {
         if (!text_after(setting->key, "submodule.") || !text_ends_with(setting->key, ".path"))
             continue;
@@ -390,7 +324,7 @@ int resolve_git(struct resolver *resolver)
         git_settings settings = {0};
 
         /* With no repository there, git lists the user's own settings. */
-        TRY(read_settings(&git, "/dev/null", NULL, &settings));
+        TRY(git_settings_read(git.arena, resolver->caller, "/dev/null", NULL, &settings));
         take_identity(&git, &settings);
     }
     if (!git.name && !git.email && !preset)

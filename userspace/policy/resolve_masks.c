@@ -109,6 +109,8 @@ static int find_sockets(struct finder *finder, const struct resolved *resolved,
         path[strcspn(path, "\n")] = '\0';
         result = add_socket(finder, resolved, table, path + 1);
     }
+    if (result == 0 && ferror(list))
+        result = fail_errno("cannot list the host's unix sockets");
     fclose(list);
     return result;
 }

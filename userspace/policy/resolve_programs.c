@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/resolver.h"
 
@@ -38,7 +39,8 @@ static bool is_program(const char *path)
 {
     struct stat status;
 
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & 0111);
+    return looked_at(path, stat(path, &status)) == 0 && S_ISREG(status.st_mode) &&
+           (status.st_mode & 0111);
 }
 
 static bool is_system_program(struct resolver *resolver, const char *path)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/resolver.h"
 
@@ -30,7 +31,7 @@ static bool can_be_made(struct arena *arena, const char *path)
     while (path && !type_at(path, ""))
         path = path_parent(arena, path);
     return path && S_ISDIR(type_at(path, "")) &&
-           faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS) == 0;
+           looked_at(path, faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS)) == 0;
 }
 
 static int hide(struct resolver *resolver, const char *path, bool will_be_made)

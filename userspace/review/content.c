@@ -17,7 +17,9 @@ int content_open(int folder, const char *name)
     struct stat status;
 
     TRY(fd);
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+    if (fstat(fd, &status) < 0)
+        return fail_errno("cannot look at %s", name);
+    if (!S_ISREG(status.st_mode))
         return fail(ESTALE, "%s is not a regular file", name);
     return fd_take(&fd);
 }

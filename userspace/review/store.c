@@ -11,21 +11,6 @@
 #define DRAFT "draft"
 #define FILE_BYTES_MAX ((size_t)4 << 30)
 
-static int make_folders(struct arena *arena, const char *path)
-{
-    if (mkdir(path, 0700) == 0 || errno == EEXIST)
-        return 0;
-    if (errno == ENOENT) {
-        const char *parent = path_parent(arena, path);
-
-        NEED(parent);
-        TRY(make_folders(arena, parent));
-        if (mkdir(path, 0700) == 0 || errno == EEXIST)
-            return 0;
-    }
-    return fail_errno("cannot make the folder %s, where reviews are kept", path);
-}
-
 /* Whoever can write a review chooses what apply does, so the store must be the caller's alone. */
 static int open_store(struct arena *arena, const struct caller *caller, const char **path)
 {
@@ -36,8 +21,9 @@ static int open_store(struct arena *arena, const struct caller *caller, const ch
     TRY(locate(arena, *path, NULL, &location));
     SCOPED_FD fd = open_exact(AT_FDCWD, *path = location.path, O_RDONLY | O_DIRECTORY);
     TRY(fd);
-    if (fstat(fd, &status) < 0 || status.st_uid != caller->uid ||
-        ((status.st_mode & 077) && fchmod(fd, 0700) < 0))
+    if (fstat(fd, &status) < 0)
+        return fail_errno("cannot look at %s", *path);
+    if (status.st_uid != caller->uid || ((status.st_mode & 077) && fchmod(fd, 0700) < 0))
         return fail(EPERM, "the folder %s, where reviews are kept, must be yours alone", *path);
     return fd_take(&fd);
 }
@@ -55,7 +41,9 @@ int store_create(struct review *review, const struct caller *caller, const char 
     const char *path = review_store_path(review->arena, caller);
 
     NEED(path);
-    TRY(make_folders(review->arena, path));
+    int made = private_folders_make(review->arena, path);
+    if (made < 0)
+        return fail_within(made, "the folder where reviews are kept");
     SCOPED_FD store = open_store(review->arena, caller, &path);
     TRY(store);
     /* Until it is locked, store_list() would take the new folder for a leftover. */
@@ -113,9 +101,7 @@ void store_close(struct review *review)
 
 bool store_has(const struct review *review, const char *name)
 {
-    struct stat status;
-
-    return fstatat(review->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
+    return entry_exists(review->fd, name);
 }
 
 int store_read(struct review *review, const char *name)

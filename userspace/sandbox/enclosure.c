@@ -83,7 +83,7 @@ static int arrange_descriptors(void)
 {
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-    if (dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(null, 2) < 0 ||
+    if (null < 0 || dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(null, 2) < 0 ||
         close_range(CHANNEL_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         return fail_errno("cannot close the caller's descriptors");
     return 0;

@@ -74,7 +74,7 @@ static int copy_unchanged(const char *name, const struct stat *noted)
     return memory_program(name, content);
 }
 
-static void close_others(const int *kept, size_t kept_count)
+static int close_others(const int *kept, size_t kept_count)
 {
     for (unsigned from = STDERR_FILENO + 1;;) {
         unsigned next = UINT_MAX;
@@ -82,10 +82,10 @@ static void close_others(const int *kept, size_t kept_count)
         for (size_t i = 0; i < kept_count; i++)
             if ((unsigned)kept[i] >= from && (unsigned)kept[i] < next)
                 next = kept[i];
-        if (next > from)
-            close_range(from, next - 1, 0);
+        if (next > from && close_range(from, next - 1, 0) < 0)
+            return -1;
         if (next == UINT_MAX)
-            return;
+            return 0;
         from = next + 1;
     }
 }
@@ -109,11 +109,13 @@ pid_t helper_fork(const int *kept, size_t kept_count, struct helper *out)
         return out->process < 0 ? fail_errno("cannot watch a process") : pid;
     }
     /* Standard output is the command's alone, and a reader of it must not wait for a helper. */
-    if (dup2(theirs, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+    if (dup2(theirs, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0 ||
+        close_others(kept, kept_count) < 0) {
+        say("cannot give a helper its descriptors: %s", strerror(errno));
         _exit(1);
+    }
     fd_take(&ours);
     fd_take(&theirs);
-    close_others(kept, kept_count);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     return 0;

@@ -12,6 +12,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "sandbox/leftovers.h"
 #include "sandbox/unpack.h"
@@ -72,19 +73,6 @@ static int find_manifest(const struct finder *finder, const char *layout, struct
     return 0;
 }
 
-static int make_folders(struct arena *arena, const char *path)
-{
-    if (mkdir(path, 0700) == 0 || errno == EEXIST)
-        return 0;
-    if (errno != ENOENT)
-        return fail_errno("cannot make the cache %s", path);
-    const char *parent = path_parent(arena, path);
-    NEED(parent);
-    TRY(make_folders(arena, parent));
-    return mkdir(path, 0700) < 0 && errno != EEXIST ? fail_errno("cannot make the cache %s", path)
-                                                    : 0;
-}
-
 /* An image may hold setuid programs, which become the caller's; so nobody else may enter. */
 static int open_cache(struct finder *finder)
 {
@@ -93,12 +81,15 @@ static int open_cache(struct finder *finder)
     struct stat status;
 
     NEED(path);
-    TRY(make_folders(finder->arena, path));
+    int made = private_folders_make(finder->arena, path);
+    if (made < 0)
+        return fail_within(made, "the cache");
     TRY(locate(finder->arena, path, NULL, &location));
     finder->cache = location.path;
     TRY(finder->cache_fd = open_exact(AT_FDCWD, location.path, O_RDONLY | O_DIRECTORY));
-    if (fstat(finder->cache_fd, &status) < 0 || status.st_uid != finder->caller->uid ||
-        (status.st_mode & 077))
+    if (fstat(finder->cache_fd, &status) < 0)
+        return fail_errno("cannot look at the cache %s", path);
+    if (status.st_uid != finder->caller->uid || (status.st_mode & 077))
         return fail(EPERM, "the cache %s must be yours, with mode 0700", path);
     return 0;
 }
@@ -262,7 +253,7 @@ int image_prepare(const struct policy *policy, const struct caller *caller, stru
     const char *text = policy->settings[SETTING_IMAGE].text;
     struct finder finder = {.arena = policy->arena, .caller = caller, .cache_fd = -1};
     struct image image = {0};
-    int result = text ? find_image(&finder, text, &image) : 0;
+    int result = text ? UNLESS_SHORT(find_image(&finder, text, &image)) : 0;
 
     fd_close(&finder.cache_fd);
     if (result < 0)

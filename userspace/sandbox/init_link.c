@@ -1,6 +1,12 @@
 #include "sandbox/init_link.h"
 
+#include <poll.h>
 #include <string.h>
+#include <sys/wait.h>
+
+#include "base/shortage.h"
+
+#define END_MILLISECONDS 100
 
 static int lost(int result)
 {
@@ -38,4 +44,16 @@ int init_expect(const struct init_process *init, enum message_type type, int *fd
         return fail(EPROTO, "the sandbox's init sent an unexpected message");
     *fd = message.fd_count ? message.fds[--message.fd_count] : -1;
     return 0;
+}
+
+int init_explain_end(const struct init_process *init, int result)
+{
+    struct pollfd ended = {.fd = init->pidfd, .events = POLLIN};
+    siginfo_t status = {0};
+
+    if (result != -EPIPE || poll(&ended, 1, END_MILLISECONDS) <= 0 ||
+        waitid(P_PIDFD, init->pidfd, &status, WEXITED | WNOWAIT) < 0 ||
+        status.si_code != CLD_EXITED || !is_shortage(status.si_status))
+        return result;
+    return fail(EPIPE, "the sandbox's init ended: %s", strerror(status.si_status));
 }

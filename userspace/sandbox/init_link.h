@@ -11,3 +11,6 @@ int init_receive(const struct init_process *init, struct message *out);
 
 /* Waits for one kind of message, and takes its descriptor: -1 if it has none. */
 int init_expect(const struct init_process *init, enum message_type type, int *fd);
+
+/* Passes on the result of one of those. If the init has ended, it adds what its status says. */
+int init_explain_end(const struct init_process *init, int result);

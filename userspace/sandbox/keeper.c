@@ -149,9 +149,10 @@ static int send_confinement(const struct plan *plan, int channel)
 
     head.limit_count = confine_limits(plan, head.limits);
     head.umask = umask(0);
-    descriptor_limit_restore();
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
-        head.descriptors = descriptors.rlim_cur;
+    TRY(descriptor_limit_restore());
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) < 0)
+        return fail_errno("cannot read the limit on descriptors");
+    head.descriptors = descriptors.rlim_cur;
     descriptor_limit_raise();
     if (plan_uses_landlock(plan)) {
         TRY(message.fds[message.fd_count++] = landlock_build(plan, STAGE_ROOT));

@@ -8,6 +8,7 @@
 #include "base/text.h"
 
 #define REMOVAL_DEPTH_MAX 64
+#define REOWN_DEPTH_MAX 256
 
 int leftover_remove_folder(const char *path)
 {
@@ -99,7 +100,15 @@ int leftover_set_aside(const char *path, const char *id)
     return 0;
 }
 
-static int reown(int folder, const char *name, uid_t owner)
+/* A task can nest folders without end, so the deepest that is reached is closed to all but root. */
+static int close_off(int folder, const char *name)
+{
+    SCOPED_FD fd = open_exact(folder, ".", O_RDONLY | O_DIRECTORY);
+
+    return fd < 0 || fchmod(fd, 0700) < 0 ? fail_errno("cannot close the folder %s", name) : 0;
+}
+
+static int reown(int folder, const char *name, uid_t owner, unsigned depth)
 {
     SCOPED_FD fd = open_exact(folder, name, O_PATH | O_NOFOLLOW);
     struct stat status;
@@ -109,14 +118,18 @@ static int reown(int folder, const char *name, uid_t owner)
     if (fd < 0 || fstat(fd, &status) < 0 ||
         (status.st_uid == owner && fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0))
         return fail_errno("cannot give %s to root", name);
+    if (S_ISDIR(status.st_mode) && status.st_uid == owner && depth >= REOWN_DEPTH_MAX)
+        return close_off(fd, name);
+    if (depth == 2 * REOWN_DEPTH_MAX)
+        return 0;
     SCOPED_DIR *dir = S_ISDIR(status.st_mode) ? dir_open(fd, ".") : NULL;
     fd_close(&fd);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        TRY(reown(dirfd(dir), entry->d_name, owner));
+        TRY(reown(dirfd(dir), entry->d_name, owner, depth + 1));
     return 0;
 }
 
 int leftover_reown(const char *path, uid_t owner)
 {
-    return reown(AT_FDCWD, path, owner);
+    return reown(AT_FDCWD, path, owner, 0);
 }

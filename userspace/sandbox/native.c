@@ -91,7 +91,7 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
     /* The program's descriptor is above CHANNEL_FD, which the supervisor had in use. */
     if (dup2(channel, CHANNEL_FD) < 0)
         return fail_errno("cannot pass the channel to the init");
-    descriptor_limit_restore();
+    TRY(descriptor_limit_restore());
     execveat(program, "", (char *[]){"bailey-init", NULL}, (char *[]){NULL}, AT_EMPTY_PATH);
     return fail_errno("cannot run the sandbox's init");
 }
@@ -113,7 +113,9 @@ static int launch(struct sandbox *sandbox)
 
 static int await(struct sandbox *sandbox)
 {
-    return init_expect(&sandbox->init, MESSAGE_READY, &sandbox->init.workspace);
+    struct init_process *init = &sandbox->init;
+
+    return init_explain_end(init, init_expect(init, MESSAGE_READY, &init->workspace));
 }
 
 const struct substrate native_substrate = {

@@ -97,13 +97,13 @@ static json_t *describe_start(const struct network *network)
 {
     const struct plan *plan = network->plan;
     const struct setting *upload = &plan->policy->settings[SETTING_UPLOAD];
+    json_t *upload_rule = upload->text ? json_text(upload->origin.label) : json_null();
 
-    return json_pack("{ss ss* so* ss* ss* so so* sI}", "op", "start", "authority",
+    return json_pack("{ss ss* so* ss* ss* so so sI}", "op", "start", "authority",
                      egress_opens_tls(&plan->egress) ? network->sandbox : NULL, "store",
                      json_text(plan->resolved.network.host_store), "proxy",
                      plan->resolved.network.proxy, "no_proxy", plan->resolved.network.no_proxy,
-                     "secrets", describe_secrets(plan), "upload_rule",
-                     upload->text ? json_text(upload->origin.label) : NULL, "upload",
+                     "secrets", describe_secrets(plan), "upload_rule", upload_rule, "upload",
                      (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX));
 }
 

@@ -174,9 +174,11 @@ int porter_start(int network_namespace, int gateway, int inlet, const publicatio
     TRY(pid);
     if (pid == 0) {
         int result = set_up(&porter, caller);
+        int answered = parcel_answer(STDIN_FILENO, result, NULL, NULL, 0);
 
-        if (parcel_answer(STDIN_FILENO, result, NULL, NULL, 0) == 0 && result == 0 &&
-            published->count > 0)
+        if (answered < 0 && answered != -EPIPE)
+            say("the porter: %s", error_message());
+        if (answered == 0 && result == 0 && published->count > 0)
             serve(&porter);
         _exit(0);
     }

@@ -33,8 +33,13 @@ int record_open(struct arena *arena, int state_folder, const char *id, struct re
     do {
         fd_close(&fd);
         fd = openat(folder, id, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        if (fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &status) < 0)
-            return fail_errno("cannot make the sandbox's record");
+        if (fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &status) < 0) {
+            int result = fail_errno("cannot make the sandbox's record");
+
+            if (fd >= 0)
+                unlinkat(folder, id, 0);
+            return result;
+        }
     } while (status.st_nlink == 0);
     *out =
         (struct record){.arena = arena, .folder = fd_take(&folder), .fd = fd_take(&fd), .id = id};

@@ -244,7 +244,7 @@ static int supervise(struct supervisor *supervisor)
 
 static int execute(struct supervisor *supervisor, struct result *out)
 {
-    int result = supervise(supervisor);
+    int result = init_explain_end(&supervisor->sandbox->init, supervise(supervisor));
 
     if (result < 0)
         sandbox_stop(supervisor->sandbox);

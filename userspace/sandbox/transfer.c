@@ -56,7 +56,7 @@ static int check(const struct copier *copier, struct spot from, struct spot to)
         report_skipped(copier, from.path, explain_rule(plan->policy, rule));
         return 0;
     }
-    if (!copier->inward && text_is(to.name, ".git") && faccessat(to.folder, ".git", F_OK, 0) == 0) {
+    if (!copier->inward && text_is(to.name, ".git") && entry_exists(to.folder, ".git")) {
         report_skipped(copier, from.path, "baseline:git");
         return 0;
     }
@@ -191,8 +191,11 @@ static int copy_entry(struct copier *copier, struct spot from, struct spot to, u
         return copy_link(copier, from, to);
 
     SCOPED_FD source = open_source(copier, from, &status);
-    if (source < 0)
+    mode_t type = status.st_mode & S_IFMT;
+    if (source < 0 || fstat(source, &status) < 0)
         return fail_errno("cannot read %s", from.path);
+    if ((status.st_mode & S_IFMT) != type)
+        return fail(ESTALE, "%s was replaced while it was being copied", from.path);
     if (S_ISREG(status.st_mode)) {
         int result = copy_file(copier, source, &status, to);
 

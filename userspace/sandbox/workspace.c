@@ -166,7 +166,9 @@ int workspace_open(struct sandbox *sandbox, const char *path)
     TRY(check(sandbox, inside.path, BLY_READ));
     SCOPED_FD fd = open_inside(sandbox, &inside, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     TRY(fd);
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+    if (fstat(fd, &status) < 0)
+        return fail_errno("cannot look at %s", inside.path);
+    if (!S_ISREG(status.st_mode))
         return fail(EINVAL, "%s is not a regular file", inside.path);
     return fd_take(&fd);
 }

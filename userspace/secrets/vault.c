@@ -4,10 +4,12 @@
 
 #include "base/fd.h"
 #include "base/parcel.h"
+#include "base/replace.h"
 #include "base/text.h"
 #include "secrets/web.h"
 
 #define REVOKE_TRIES 3
+#define TOKEN_BYTES_MAX 65536
 
 static time_t now(void)
 {
@@ -29,20 +31,20 @@ static int configure(struct vault *vault)
 {
     const char *token = variable("VAULT_TOKEN"), *space = variable("VAULT_NAMESPACE");
     const char *path = arena_printf(vault->arena, "%s/.vault-token", variable("HOME") ?: "");
-    char saved[4096];
+    struct blob saved;
 
     NEED(path);
     if (!(vault->server = variable("VAULT_ADDR")))
         return fail(EINVAL, "VAULT_ADDR is not set");
-    if (!token && file_read(AT_FDCWD, path, saved, sizeof(saved)) > 0)
-        token = saved;
-    if (!token)
+    if (!token && file_load(vault->arena, AT_FDCWD, path, TOKEN_BYTES_MAX, &saved) == 0)
+        NEED(token = arena_strndup(vault->arena, saved.data, strcspn(saved.data, " \t\r\n")));
+    if (!token || !*token)
         return fail(EACCES, "there is no VAULT_TOKEN and no ~/.vault-token");
     if (strpbrk(token, "\r\n") || (space && strpbrk(space, "\r\n")))
         return fail(EINVAL, "the Vault token or namespace holds a line break");
-    NEED(vault->headers =
-             arena_printf(vault->arena, "X-Vault-Token: %s\r\n%s%s%s", token,
-                          space ? "X-Vault-Namespace: " : "", space ?: "", space ? "\r\n" : ""));
+    NEED(vault->headers = arena_printf(
+             vault->arena, "X-Vault-Request: true\r\nX-Vault-Token: %s\r\n%s%s%s", token,
+             space ? "X-Vault-Namespace: " : "", space ?: "", space ? "\r\n" : ""));
     return 0;
 }
 
@@ -51,6 +53,10 @@ static int refused(int status, const json_t *answer)
     const char *error = json_string_value(json_array_get(json_object_get(answer, "errors"), 0));
     char words[256] = "";
 
+    /* Following it would send the token to a host that the user did not name. */
+    if (status == 307)
+        return fail(EREMOTEIO,
+                    "Vault redirects, as a standby does; set VAULT_ADDR to the active server");
     /* Vault's messages run over several lines. */
     for (size_t length = 0; error && *error && length < sizeof(words) - 1; error++)
         if ((unsigned char)*error > ' ' || (length > 0 && words[length - 1] != ' '))
@@ -155,9 +161,9 @@ bool vault_has_leases(const struct vault *vault)
 }
 
 static int act_on_lease(const struct vault *vault, const struct vault_read *read,
-                        const char *action, json_t **answer)
+                        const char *action, json_t *sync, json_t **answer)
 {
-    json_auto_t *json = json_pack("{ss}", "lease_id", read->lease);
+    json_auto_t *json = json_pack("{ss so*}", "lease_id", read->lease, "sync", sync);
     SCOPED_FREE char *body = json_dumps(json, 0);
 
     NEED(body);
@@ -168,7 +174,7 @@ static void renew(const struct vault *vault, struct vault_read *read)
 {
     json_auto_t *answer = NULL;
 
-    if (act_on_lease(vault, read, "renew", &answer) == 0) {
+    if (act_on_lease(vault, read, "renew", NULL, &answer) == 0) {
         schedule(read, answer);
     } else if (read->expires_at > now()) {
         read->renew_at = now() + MAX((read->expires_at - now()) / 4, 1);
@@ -201,12 +207,18 @@ int vault_revoke(struct vault *vault)
         for (int tries = 0; result < 0 && result != -ETIMEDOUT && tries < REVOKE_TRIES; tries++) {
             json_auto_t *answer = NULL;
 
-            result = act_on_lease(vault, read, "revoke", &answer);
+            result = act_on_lease(vault, read, "revoke", json_true(), &answer);
         }
         if (result < 0) {
             say("cannot revoke the lease on vault:%s, which lasts until it runs out: %s",
                 read->path, error_message());
             worst = result;
+        }
+        /* Only a revocation that is queued is tried again by Vault itself. */
+        if (result == -EREMOTEIO) {
+            json_auto_t *answer = NULL;
+
+            act_on_lease(vault, read, "revoke", json_false(), &answer);
         }
     }
     return worst;

@@ -13,7 +13,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from harness import PATIENCE, REPOSITORY, cgroups_of, read_events, wait_until
+from harness import PATIENCE, REPOSITORY, assert_sane, cgroups_of, read_events, wait_until
 
 
 @functools.cache
@@ -98,6 +98,7 @@ class Agent:
             self.call("rm", sandbox["sandbox"], status=None)
         assert self.stop() == 0
         print(self.log.read_text())
+        assert_sane(self.log.read_text())
         wait_until(lambda: not list((self.state / "supervisors").iterdir()))
 
     def call(self, *words, by=None, status=0, **options):

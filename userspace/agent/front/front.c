@@ -1,7 +1,6 @@
 #include "agent/front/front.h"
 
 #include <poll.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,12 +10,13 @@
 
 #include "agent/front/connection.h"
 #include "agent/front/web.h"
+#include "base/only_calls.h"
 #include "base/text.h"
 
 #define MEMORY_MAX (256UL << 20)
 
 /* It can open nothing and connect to nothing: it has only what it is handed. */
-static int allow_calls(scmp_filter_ctx filter)
+static int confine_calls(void)
 {
     static const int calls[] = {
         SCMP_SYS(read),          SCMP_SYS(write),        SCMP_SYS(writev),
@@ -29,25 +29,15 @@ static int allow_calls(scmp_filter_ctx filter)
         SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(restart_syscall),
         SCMP_SYS(rt_sigreturn),  SCMP_SYS(exit),         SCMP_SYS(exit_group),
     };
-    static const struct {
-        int call;
-        struct scmp_arg_cmp condition;
-    } narrowed[] = {
+    static const struct narrowed_call narrowed[] = {
         /* A datagram socket could be aimed elsewhere. */
         {SCMP_SYS(socketpair), {1, SCMP_CMP_EQ, SOCK_SEQPACKET | SOCK_CLOEXEC, 0}},
         {SCMP_SYS(mmap), {2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_SETFL, 0}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_GET_SEALS, 0}},
     };
-    int result = 0;
 
-    ARRAY_EACH (call, calls)
-        result = result ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, *call, 0);
-    ARRAY_EACH (rule, narrowed)
-        result =
-            result
-                ?: seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rule->call, 1, &rule->condition);
-    return result;
+    return allow_only_calls(calls, COUNT(calls), narrowed, COUNT(narrowed));
 }
 
 static int confine_front(const char *role)
@@ -58,12 +48,7 @@ static int confine_front(const char *role)
         signal(SIGPIPE, SIG_IGN) == SIG_ERR ||
         setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_MAX, MEMORY_MAX}) < 0)
         return fail_errno("cannot protect the process");
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    NEED(filter);
-    int result = allow_calls(filter) ?: seccomp_load(filter);
-    seccomp_release(filter);
-    errno = -result;
-    return result ? fail_errno("cannot apply seccomp") : 0;
+    return confine_calls();
 }
 
 static int serve_client(struct event_base *loop, const struct parcel *start)

@@ -14,6 +14,7 @@
 #include "agent/loop.h"
 #include "agent/node/inspect.h"
 #include "agent/node/options.h"
+#include "base/allowance.h"
 #include "sandbox/container.h"
 #include "sandbox/network.h"
 
@@ -55,7 +56,8 @@ struct minder {
 
     /* minder_report.c */
     json_t *counts;
-    uint64_t lost, bytes_out, allowance, allowance_time;
+    uint64_t lost, bytes_out;
+    struct allowance allowance;
     bool changed, synced, needs_restart;
     bool troubled; /* the latest attempt left something unheld */
     char trouble[TROUBLE_SIZE];

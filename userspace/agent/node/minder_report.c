@@ -6,8 +6,6 @@
 #include "base/packet.h"
 #include "base/text.h"
 
-#define EVENTS_PER_SECOND 200
-#define EVENTS_AT_ONCE 2000
 #define CONTAINER_NAMES_MAX 64
 
 void minder_count(struct minder *minder, const char *container, const char *what)
@@ -35,16 +33,6 @@ static const struct tenant *author_of(const struct minder *minder, const struct 
                : NULL;
 }
 
-static bool is_within_allowance(struct minder *minder)
-{
-    uint64_t earned = (clock_milliseconds() - minder->allowance_time) * EVENTS_PER_SECOND / 1000;
-
-    if (earned > 0)
-        minder->allowance_time = clock_milliseconds();
-    minder->allowance = MIN(minder->allowance + earned, EVENTS_AT_ONCE);
-    return minder->allowance > 0 && minder->allowance--;
-}
-
 void minder_deliver(struct minder *minder, const struct tenant *tenant, const struct event *event)
 {
     bool lifecycle = event->kind == EVENT_LIFECYCLE;
@@ -59,7 +47,7 @@ void minder_deliver(struct minder *minder, const struct tenant *tenant, const st
     if (!lifecycle && event->verdict == VERDICT_ALLOW && !event->error &&
         !minder->options->log_allowed)
         return;
-    json_auto_t *line = lifecycle || is_within_allowance(minder)
+    json_auto_t *line = lifecycle || allowance_take(&minder->allowance)
                             ? event_to_json(event, tenant ? tenant->id : minder->uid)
                             : NULL;
     json_object_set_new(line, "container", json_text(tenant ? tenant->name : ""));

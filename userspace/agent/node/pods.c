@@ -91,10 +91,12 @@ static json_t *make_assignment(const struct node *node, const json_t *facts, con
     json_t *rules = json_object_get(json_object_get(node->config, "policies"), name);
     bool has_secrets = json_array_size(json_object_get(rules, "secrets"));
 
+    json_t *refusal = refused ? json_text(error_message()) : NULL;
+    if (refused && !refusal)
+        return NULL;
     return json_pack("{ss ss sO sb sb so* sI}", "op", "assign", "policy", name, "rules", rules,
                      "audits", assignment_audits(entry), "privileged",
-                     json_flag(entry, "privileged"), "refusal",
-                     refused ? json_text(error_message()) : NULL, "stamp",
+                     json_flag(entry, "privileged"), "refusal", refusal, "stamp",
                      (json_int_t)(has_secrets ? node->secrets_stamp : 0));
 }
 

@@ -1,0 +1,224 @@
+"""Whatever fails during set-up, the command does not start or is fully confined.
+
+The cause is named, and nothing is left. Each system call and each allocation is failed in turn
+with WHOLE=1, and otherwise a sample of them.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import (PATIENCE, REPOSITORY, SANITIZED, cgroups_of, install_programs,
+                     read_events)
+
+pytestmark = pytest.mark.once
+SAMPLE = 60
+SYS_BPF = 321
+# The C library turns ENOMEM into EAGAIN for a thread.
+CAUSE = re.compile("allocate memory|out of memory|thread.*unavailable", re.IGNORECASE)
+
+# It shows all that confines it, and tries what the policy denies beside what it allows.
+INSPECTION = r"""
+exec 2>/dev/null
+echo started
+while read -r key value; do
+    case $key in Cap*|NoNewPrivs:|Seccomp:|Uid:|Groups:) echo "$key $value"; esac
+done </proc/self/status
+while read -r _ _ _ _ path options _; do echo "$path $options"; done </proc/self/mountinfo
+while read -r line; do echo "$line"; done </proc/self/limits
+while read -r line; do echo "$line"; done </proc/net/dev | cut -d: -f1
+echo /proc/self/fd/* "${TOKEN%%_*}"
+for file in .env notes; do read -r line <$file; echo "read $file $?"; done
+for file in Makefile .git/config hooks/new notes; do true >>$file; echo "write $file $?"; done
+./tool; echo "exec $?"
+"""
+SCENARIOS = {
+    "files": ["--write", ".", "--deny", "**/.env", "--exec", "./build", "--memory", "256M"],
+    "gateway": ["--write", ".", "--deny", ".env", "--secret", "TOKEN@api.example.test"],
+    "review": ["--review", "--write", ".", "--deny", ".env", "--in", "notes"],
+    "runc": ["--substrate", "runc", "--write", ".", "--deny", ".env"],
+}
+
+
+@pytest.fixture(scope="session")
+def builds():
+    """Allocations can be failed only in the sanitized programs."""
+    with tempfile.TemporaryDirectory(prefix="bailey-programs-", dir="/var/tmp") as name:
+        Path(name).chmod(0o755)
+        for kind in ("calls", "allocations"):
+            Path(name, kind).mkdir()
+            install_programs(Path(name, kind), sanitized=kind == "allocations")
+        yield Path(name)
+
+
+class Trial:
+    def __init__(self, caller, bailey, kind, flags):
+        self.caller, self.kind = caller, kind
+        self.log, self.audit, self.report = (caller.top / name for name in ("log", "audit", "out"))
+        self.state = Path(f"/tmp/bailey-{caller.uid}" if caller.uid else "/run/bailey")
+        caller.file(".env"), caller.file("notes"), caller.file("Makefile")
+        caller.program("tool"), caller.folder("hooks")
+        caller.host("sh", "-ec", "git init -q; git config core.hooksPath hooks", check=True)
+        policy = caller.policy(files={"readonly": ["./Makefile"]})
+        self.command = [bailey, "run", "-p", policy, "--audit", self.audit, "--report", self.report,
+                        *flags, "--", "sh", "-c", INSPECTION]
+        self.files = self.list_files()
+
+    def list_files(self):
+        return sorted([*self.caller.project.iterdir(), *self.caller.project.glob(".git/*"),
+                       *self.caller.home.glob(".local/state/bailey/*/*")])
+
+    def run(self, task="all", number=0):
+        for path in (self.audit, self.report):
+            path.unlink(missing_ok=True)
+        done = subprocess.run(
+            list(map(str, [REPOSITORY / "build/tests/faults", self.log, self.caller.uid, self.kind,
+                           task, number, *self.command])),
+            cwd=self.caller.project, env=self.caller.environment | {"TOKEN": "the-real-token"},
+            stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE)
+        return done, [line.split() for line in self.log.read_text().splitlines()]
+
+    @property
+    def receipt(self):
+        text = self.report.read_text() if self.report.exists() else ""
+        return json.loads(text) if text else {}
+
+    def leftovers(self):
+        events = read_events(self.audit) if self.audit.exists() else []
+        sandboxes = {each["sandbox"] for each in [self.receipt, *events] if each}
+        return [path for sandbox in sandboxes
+                for path in [*cgroups_of(sandbox), *self.state.glob(f"*/{sandbox}")]
+                ] + sorted(set(self.list_files()) ^ set(self.files))
+
+    def judge(self, done, sound, rules):
+        """What is wrong, or nothing."""
+        if done.returncode == 0 and (done.stdout, self.receipt["rules"]) != (sound, rules):
+            return "it ran, and not as it should"
+        if done.returncode not in (0, 125, 126) or not sound.startswith(done.stdout):
+            return "it crashed, or ran unconfined"
+        if done.returncode and not CAUSE.search(done.stderr):
+            return "the cause is not named"
+        if re.search("the-real-token|Sanitizer|runtime error", done.stderr):
+            return "it showed the secret, or a helper crashed"
+        return self.leftovers()
+
+
+def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
+    trial.run()
+    sound, steps = trial.run()
+    assert sound.returncode == 0, sound.stderr
+    assert re.findall(r"^(?:read|write|exec) ?(\S*) (0)?", sound.stdout, re.M) == [
+        (".env", ""), ("notes", "0"), ("Makefile", ""), (".git/config", ""), ("hooks/new", ""),
+        ("notes", "0"), ("", "")]
+    rules, outcomes, wrong = trial.receipt["rules"], Counter(), []
+    steps = sorted((task, int(number), call) for task, number, call in steps if chosen(int(call)))
+    for task, number, _ in steps[::1 if os.environ.get("WHOLE") else len(steps) // sample + 1]:
+        done, failed = trial.run(task, number)
+        outcomes["missed" if not failed else "refused" if done.returncode else "confined"] += 1
+        if fault := trial.judge(done, sound.stdout, rules):
+            said = [line for line in done.stderr.splitlines() if "partial:" not in line]
+            wrong.append(f"{failed}: {fault}: {done.returncode} {said}")
+            trial.caller.run("true")
+            trial.files = trial.list_files()
+    print(f"{len(steps)} steps: {dict(outcomes)}")
+    assert not wrong, "\n".join(wrong)
+    assert outcomes["refused"] > outcomes["missed"]
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("kind", ["calls", "allocations"])
+@pytest.mark.parametrize("who, scenario", [
+    ("root", "files"), ("user", "gateway"), ("root", "review"), ("user", "runc")])
+def test_each_step_of_the_set_up_may_fail(request, builds, who, scenario, kind):
+    sweep(Trial(request.getfixturevalue(who), builds / kind / "bailey", kind, SCENARIOS[scenario]))
+
+
+@pytest.mark.guest
+def test_each_bpf_call_may_fail_and_bpf_lsm_is_never_lost(root):
+    assert root.lsm and not SANITIZED
+    sweep(Trial(root, root.bailey, "calls", SCENARIOS["files"]), lambda call: call == SYS_BPF, 5)
+
+
+@contextlib.contextmanager
+def small_disk(caller, name):
+    folder = caller.folder(name)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size=256k,mode=700,uid={caller.uid}", "small",
+                    folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", folder], check=True)
+
+
+def fill(folder):
+    (folder / "ballast").write_bytes(b"x" * shutil.disk_usage(folder).free)
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("variable, flags", [
+    ("XDG_RUNTIME_DIR", []), ("XDG_STATE_HOME", ["--review"])])
+def test_with_its_own_folder_on_a_full_disk_nothing_starts(user, variable, flags):
+    with small_disk(user, "../disk") as disk:
+        words = ["echo ran", "--write", ".", "--exec", "./build", *flags]
+        fill(disk)
+        done = user.shell(*words, env={variable: str(disk)})
+        assert (done.returncode, done.stdout) == (125, "") and "No space left" in done.stderr
+        assert [path for path in disk.rglob("*") if path.is_file()] == [disk / "ballast"]
+        assert list(user.project.iterdir()) == []
+        (disk / "ballast").unlink()
+        assert user.shell(*words, env={variable: str(disk)}).stdout == "ran\n"
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("flag, status, cause", [
+    ("--audit", 0, "events were lost; the audit file: No space"), ("--report", 125, "No space"),
+    ("--out", 125, "No space")])
+def test_with_its_results_on_a_full_disk_it_is_confined_and_says_so(caller, flag, status, cause):
+    secret = caller.file("secret")
+    with small_disk(caller, "../disk") as disk:
+        words = [f"cat {secret} 2>/dev/null || echo denied; echo new >made", flag, disk / "result"]
+        fill(disk)
+        done = caller.shell(*words)
+        assert (done.returncode, done.stdout) == (status, "denied\n") and cause in done.stderr
+        assert not list(disk.rglob(".bailey-*")) and not list(disk.rglob("made"))
+        (disk / "ballast").unlink()
+        done = caller.shell(*words)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "denied\n", "")
+
+
+@pytest.mark.host
+def test_a_review_that_does_not_fit_the_disk_is_kept_and_lands_later(user):
+    with small_disk(user, "../disk") as disk:
+        kept = user.file(disk / "kept", "old\n")
+        assert user.shell("echo new >kept", "--review", "--write", ".", cwd=disk).returncode == 0
+        fill(disk)
+        done = user.verb("review", "apply")
+        assert done.returncode == 125 and "No space" in done.stderr and kept.read_text() == "old\n"
+        (disk / "ballast").unlink()
+        assert user.verb("review", "apply").returncode == 0 and kept.read_text() == "new\n"
+        assert list(disk.iterdir()) == [kept]
+
+
+@pytest.mark.guest
+def test_with_the_maps_full_a_new_sandbox_is_refused_and_an_old_one_holds(root):
+    with root.probe("--write", ".", "--deny", root.file("secret")) as old:
+        (owners,) = [*Path("/sys/fs/bpf").glob("bailey/*/owners"),
+                     *Path("/run/bailey/bpf").glob("bailey/*/owners")]
+        with root.start(root.programs / "probe") as filler:
+            filler.stdin.write(f"fill-map\t{owners}\n")
+            filler.stdin.flush()
+            assert filler.stdout.readline() == "E2BIG\n"
+            done, receipt = root.receipt("echo", "ran")
+            assert (done.returncode, done.stdout) == (125, "")
+            assert "the most sandboxes possible" in done.stderr and receipt["teardown"]["clean"]
+            assert (old("read", "secret"), old("create", "twin")) == ("EACCES", "ok")
+            assert filler.communicate(f"drain-map\t{owners}\n", PATIENCE)[0] == "ok\n"
+    assert root.run("echo", "ran").stdout == "ran\n"
