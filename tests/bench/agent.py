@@ -50,6 +50,35 @@ def claims(stage: Stage) -> None:
                        Target(0.1) if substrate == "gvisor" else None)
 
 
+# With the argument 1 each turn is denied, and with 0 it is allowed.
+BUSY = """
+import socket, sys
+sender = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+address = ("192.0.2.1" if sys.argv[1] == "1" else "127.0.0.1", 9)
+print(flush=True)
+while True:
+    sender.connect_ex(address)
+"""
+
+
+def flood(stage: Stage) -> None:
+    def claims_beside(denied: str) -> list[float]:
+        sandbox = stage.call(stage.bailey, "create", "-p", "native").strip()
+        busy = stage.world.start(stage.bailey, "exec", sandbox, "--", "python3", "-c", BUSY, denied,
+                                 env=stage.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                                 stderr=subprocess.DEVNULL)
+        try:
+            assert busy.stdout.readline()
+            return columns(stage.call(BUILD / "tests/claim_time", "25", stage.bailey, "native"))[1]
+        finally:
+            stage.call(stage.bailey, "rm", sandbox)
+
+    with agent(stage, "--warm", "native"):
+        turns = [claims_beside(denied) for _ in range(rounds(3)) for denied in "10"]
+    report("Warm claim beside a flood of denials", "ms", sum(turns[::2], []), "a busy loop",
+           sum(turns[1::2], []))
+
+
 def proportional_kib(pid: int) -> int:
     return int(re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[0])
 
@@ -63,5 +92,5 @@ def idle(stage: Stage) -> None:
             made = re.findall(r'"id": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))
             stage.call(stage.bailey, "rm", *made)
     report("Each of 1,000 idle sandboxes", "KiB", [total / len(made)], "1 MiB", [1024], Target(1))
-    report(f"Starting the last {COMPARED} of them", "ms", times[-COMPARED:], f"the first {COMPARED}",
-           times[:COMPARED], Target(1.2))
+    report(f"Starting the last {COMPARED} of them", "ms", times[-COMPARED:],
+           f"the first {COMPARED}", times[:COMPARED], Target(1.2))

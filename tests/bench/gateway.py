@@ -69,7 +69,8 @@ def tunnel(stage: Stage) -> None:
 
 def requests(stage: Stage) -> None:
     def load(before: Words, host: str, options: str) -> float:
-        script = f'wrk -t1 -c16 -d1s {options} -H "Authorization: Bearer $TOKEN" https://{host}/small'
+        script = (f'wrk -t1 -c16 -d1s {options} -H "Authorization: Bearer $TOKEN" '
+                  f"https://{host}/small")
         output = stage.call(*before, "sh", "-c", script)
         assert "Non-2xx" not in output and "Socket errors" not in output, output
         return float(re.findall(r"Requests/sec: +(\S+)", output)[0])

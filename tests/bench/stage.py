@@ -43,7 +43,7 @@ class Stage:
         self.world = world
         self.folder: Path = world.folder
         # Programs are copied to where the gateway's own user can reach them.
-        for program in BUILD.glob("bailey*"):
+        for program in [BUILD / "bailey", *BUILD.glob("bailey[d-]*")]:
             shutil.copy(program, self.folder)
         self.bailey = self.folder / "bailey"
         # A store of the usual size, since reading one is much of what a TLS client does.

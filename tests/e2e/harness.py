@@ -261,7 +261,8 @@ def install_programs(folder, sanitized=SANITIZED):
     """Copies them to where every user can run them, which the checkout need not be."""
     folder.chmod(0o755)
     build = REPOSITORY / "build"
-    for program in [*build.glob("bailey*"), build / "tests/probe", build / "tests/bound"]:
+    for program in [build / "bailey", *build.glob("bailey[d-]*"),
+                    build / "tests/probe", build / "tests/bound"]:
         shutil.copy(program, folder)
     for program in build.glob("sanitized/bin/*") if sanitized else []:
         shutil.copy(program, folder)

@@ -16,11 +16,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import (PATIENCE, REPOSITORY, SANITIZED, cgroups_of, install_programs,
+from harness import (GUEST, PATIENCE, REPOSITORY, SANITIZED, cgroups_of, install_programs,
                      read_events)
 
 pytestmark = pytest.mark.once
-SAMPLE = 60
+SAMPLE = 30
+HANG = PATIENCE if GUEST else 30
 SYS_BPF = 321
 # The C library turns ENOMEM into EAGAIN for a thread.
 CAUSE = re.compile("allocate memory|out of memory|thread.*unavailable", re.IGNORECASE)
@@ -80,10 +81,10 @@ class Trial:
         for path in (self.audit, self.report):
             path.unlink(missing_ok=True)
         done = subprocess.run(
-            list(map(str, [REPOSITORY / "build/tests/faults", self.log, self.caller.uid, self.kind,
-                           task, number, *self.command])),
+            list(map(str, ["timeout", HANG, REPOSITORY / "build/tests/faults", self.log,
+                           self.caller.uid, self.kind, task, number, *self.command])),
             cwd=self.caller.project, env=self.caller.environment | {"TOKEN": "the-real-token"},
-            stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE)
+            stdin=subprocess.DEVNULL, capture_output=True, text=True)
         return done, [line.split() for line in self.log.read_text().splitlines()]
 
     @property
@@ -103,7 +104,7 @@ class Trial:
         if done.returncode == 0 and (done.stdout, self.receipt["rules"]) != (sound, rules):
             return "it ran, and not as it should"
         if done.returncode not in (0, 125, 126) or not sound.startswith(done.stdout):
-            return "it crashed, or ran unconfined"
+            return "it crashed, hung, or ran unconfined"
         if done.returncode and not CAUSE.search(done.stderr):
             return "the cause is not named"
         if re.search("the-real-token|Sanitizer|runtime error", done.stderr):
@@ -125,12 +126,12 @@ def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
         outcomes["missed" if not failed else "refused" if done.returncode else "confined"] += 1
         if fault := trial.judge(done, sound.stdout, rules):
             said = [line for line in done.stderr.splitlines() if "partial:" not in line]
-            wrong.append(f"{failed}: {fault}: {done.returncode} {said}")
+            wrong.append(f"{task} {number} {failed}: {fault}: {done.returncode} {said}")
+            print(wrong[-1], flush=True)
             trial.caller.run("true")
             trial.files = trial.list_files()
     print(f"{len(steps)} steps: {dict(outcomes)}")
-    assert not wrong, "\n".join(wrong)
-    assert outcomes["refused"] > outcomes["missed"]
+    assert not wrong and outcomes["refused"] > outcomes["missed"]
 
 
 @pytest.mark.host

@@ -1,6 +1,6 @@
 """Work in a repository, without a way to make the host's git run a program."""
 
-import shutil
+import os
 import subprocess
 
 import pytest

@@ -310,9 +310,9 @@ def test_apply_loses_nothing_wherever_it_is_killed(user, elsewhere, request):
 def test_a_review_in_the_first_format_opens(user):
     """The fixture must never change: every later release has to read it."""
     folder = user.folder(store(user) / "0123456789ab")
-    for path in (REPOSITORY / "tests/e2e/review-1").rglob("*"):
+    for path in (REPOSITORY / "tests/compat/review-1").rglob("*"):
         if path.is_file():
-            user.file(folder / path.relative_to(REPOSITORY / "tests/e2e/review-1"),
+            user.file(folder / path.relative_to(REPOSITORY / "tests/compat/review-1"),
                       path.read_bytes().replace(b"/PROJECT", bytes(user.project)))
     user.file("edited", "one\n")
     user.file("old", "moves\n")

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from host import output
 
+# They are large, and no test in the guest uses them.
+HOST_ONLY = {"corpus", "fuzzing", "mypy", "packaged", "sanitized", "tidy"}
+
 
 def copy(source: Path, target: Path) -> None:
     """Copy tracked and unignored files, .git and build/, keeping their times for make."""
@@ -17,7 +20,10 @@ def copy(source: Path, target: Path) -> None:
         if name.parts[0] != "build":
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             copy_entry(source / name, target / name)
-    copy_entry((source / "build").resolve(), target / "build")
+    (target / "build").mkdir()
+    for entry in (source / "build").glob("*"):
+        if entry.name not in HOST_ONLY:
+            copy_entry(entry, target / "build" / entry.name)
     _copy_repository(source, target / ".git")
 
 

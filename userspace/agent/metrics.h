@@ -1,4 +1,4 @@
-/* The agent's counts, and their text for Prometheus. docs/agent.md lists them. */
+/* The agent's counts, and their text for Prometheus. docs/metrics.md lists them. */
 #pragma once
 
 #include <jansson.h>

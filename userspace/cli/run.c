@@ -11,7 +11,6 @@
 #include "cli/signals.h"
 #include "cli/verbs.h"
 #include "policy/decide.h"
-#include "policy/explain.h"
 #include "review/store.h"
 #include "sandbox/exit_codes.h"
 #include "sandbox/image.h"
@@ -88,16 +87,7 @@ static int explain_not_started(struct run *run)
         verdict.allowed ? strerror(result->error) : "the policy denies it");
     if (verdict.allowed || run->journal.denial_count)
         return 0;
-    const struct policy *policy = run->plan.policy;
-    event_emit(&run->sink,
-               &(struct event){
-                   .kind = EVENT_EXEC,
-                   .verdict = VERDICT_DENY,
-                   .operation = "exec",
-                   .target = path,
-                   .rule = explain_rule(policy, verdict.rule),
-                   .remedy = explain_remedy(run->arena, policy, verdict.rule, "--exec", path),
-               });
+    sandbox_report_not_run(&run->plan, &run->sink, path, verdict.rule);
     return 0;
 }
 

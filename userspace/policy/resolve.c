@@ -27,7 +27,7 @@ const char *absolute_path(struct arena *arena, const struct caller *caller, cons
     return path_join(arena, caller->cwd, text);
 }
 
-static bool is_writable(const struct resolved *resolved, const char *path)
+bool resolved_is_writable(const struct resolved *resolved, const char *path)
 {
     VEC_EACH (folder, &resolved->writable)
         if (path_within(path, *folder))
@@ -37,7 +37,7 @@ static bool is_writable(const struct resolved *resolved, const char *path)
 
 bool resolver_may_be_planted(const struct resolver *resolver, const char *path)
 {
-    return is_writable(&resolver->out, path);
+    return resolved_is_writable(&resolver->out, path);
 }
 
 int resolver_derive(struct resolver *resolver, enum rule_kind kind, const char *label,
@@ -133,143 +133,6 @@ bool resolver_keeps_cwd(const struct resolver *resolver)
     return shows(&resolver->out.paths, resolver->caller->cwd, true);
 }
 
-static int locate_text(struct resolver *resolver, const char *text, struct location *out)
-{
-    const char *path = path_join(resolver->arena, resolver->caller->cwd, text);
-
-    NEED(path);
-    return locate(resolver->arena, path, NULL, out);
-}
-
-int resolve_own_path(struct arena *arena, const struct resolved *resolved,
-                     const struct caller *caller, const char *text, struct location *out)
-{
-    const char *path = path_join(arena, caller->cwd, text);
-
-    NEED(path);
-    TRY(locate(arena, path, NULL, out));
-    VEC_EACH (link, &out->links)
-        if (is_writable(resolved, link->path))
-            return fail(EPERM, "%s is a symlink that a sandbox could have made; name the real path",
-                        link->path);
-    return 0;
-}
-
-/* What bailey writes with the caller's rights must not be steered or edited by a sandbox. */
-static int resolve_output(struct resolver *resolver, enum output output, const char *text)
-{
-    struct location location;
-
-    TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, text, &location));
-    resolver->out.outputs[output] = location.path;
-    /* What /dev/stdout leads to can be opened only by that name. */
-    VEC_EACH (link, &location.links) {
-        if (!path_within(link->path, "/proc"))
-            continue;
-        resolver->out.outputs[output] = text;
-        resolver->out.output_is_descriptor[output] = true;
-    }
-    if (output == OUTPUT_FOLDER || !resolver_may_be_planted(resolver, location.path))
-        return 0;
-    if (location.type && !S_ISREG(location.type))
-        return fail(EINVAL, "%s is not a regular file", location.path);
-
-    int rule = resolver_derive(resolver, RULE_READONLY, "baseline:records", "bailey's records");
-    TRY(rule);
-    location.type = S_IFREG;
-    return resolver_restrict(resolver, &location, BLY_READONLY, rule);
-}
-
-/* A task that could write an image, or the cache, would choose the system of later tasks. */
-static int protect_images(struct resolver *resolver)
-{
-    const char *paths[] = {image_cache_path(resolver->arena, resolver->caller),
-                           resolver->image->source};
-    struct location location;
-
-    NEED(paths[0]);
-    if (paths[1])
-        TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, paths[1],
-                             &location));
-    ARRAY_EACH (path, paths) {
-        if (!*path || !resolver->out.writable.count ||
-            locate_text(resolver, *path, &location) < 0 || !location.type ||
-            !resolver_may_be_planted(resolver, location.path))
-            continue;
-        int rule = resolver_derive(resolver, RULE_READONLY, "baseline:images", location.path);
-        TRY(rule);
-        TRY(resolver_protect(resolver, &location, rule));
-    }
-    return 0;
-}
-
-static int protect_own_files(struct resolver *resolver, const struct request *request)
-{
-    struct location location;
-    int rule = resolver_derive(resolver, RULE_READONLY, "baseline:policy", "loaded policies");
-
-    TRY(rule);
-    VEC_EACH (file, &resolver->policy->files) {
-        TRY(locate_text(resolver, *file, &location));
-        TRY(resolver_protect(resolver, &location, rule));
-    }
-    for (int output = 0; output < OUTPUT_COUNT; output++)
-        if (request->outputs[output])
-            TRY(resolve_output(resolver, output, request->outputs[output]));
-    if (!request->state_folder)
-        return 0;
-    TRY(locate_text(resolver, request->state_folder, &location));
-    if (!resolved_shows(&resolver->out, location.path))
-        return 0;
-    rule = resolver_derive(resolver, RULE_DENY, "baseline:state", "bailey's state");
-    TRY(rule);
-    return resolver_restrict(resolver, &location, BLY_DENY, rule);
-}
-
-/* A later value for a name replaces an earlier one. */
-static int set_variable(struct resolver *resolver, const char *name, const char *value)
-{
-    strings *environment = &resolver->out.environment;
-    const char *entry = value ? arena_printf(resolver->arena, "%s=%s", name, value) : "";
-
-    NEED(entry);
-    if (!value)
-        return 0;
-    VEC_EACH (old, environment) {
-        if (strncmp(*old, entry, strlen(name) + 1) == 0) {
-            *old = entry;
-            return 0;
-        }
-    }
-    return VEC_PUSH(resolver->arena, environment, entry);
-}
-
-static int set_entries(struct resolver *resolver, const strings *entries)
-{
-    VEC_EACH (entry, entries) {
-        size_t length = strcspn(*entry, "=");
-        const char *name = arena_strndup(resolver->arena, *entry, length);
-
-        NEED(name);
-        TRY(set_variable(resolver, name, *entry + length + 1));
-    }
-    return 0;
-}
-
-static int resolve_environment(struct resolver *resolver)
-{
-    TRY(set_variable(resolver, "PATH", resolver_search_path(resolver)));
-    TRY(set_variable(resolver, "LANG", getenv("LANG")));
-    TRY(set_entries(resolver, &resolver->image->variables));
-    TRY(set_variable(resolver, "TERM", getenv("TERM")));
-    TRY(set_variable(resolver, "HOME", resolver->home));
-    TRY(set_entries(resolver, &resolver->variables));
-    VEC_EACH (variable, &resolver->policy->variables)
-        TRY(set_variable(resolver, variable->name,
-                         variable->value ? variable->value : getenv(variable->name)));
-    return 0;
-}
-
 int resolve(struct policy *policy, const struct caller *caller, const struct request *request,
             struct resolved *out)
 {
@@ -291,8 +154,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
-    TRY(protect_own_files(&resolver, request));
-    TRY(protect_images(&resolver));
+    TRY(resolve_own_files(&resolver, request));
     TRY(resolve_reviews(&resolver, request));
     TRY(resolver_add_links(&resolver, &home, BLY_RULE_PASSAGE));
     TRY(resolve_network(&resolver, request));

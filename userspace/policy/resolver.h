@@ -22,6 +22,8 @@ bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
 /* Whether the caller's folder is granted, and so is the sandbox's working folder. */
 bool resolver_keeps_cwd(const struct resolver *resolver);
 
+bool resolved_is_writable(const struct resolved *resolved, const char *path);
+
 /* Adds a rule of the baseline that is derived from the host, and returns its number. */
 int resolver_derive(struct resolver *resolver, enum rule_kind kind, const char *label,
                     const char *text);
@@ -63,6 +65,12 @@ int resolve_image_home(struct resolver *resolver);
 
 /* Shows the image wherever the sandbox has nothing else, so it comes after all that. */
 int resolve_image(struct resolver *resolver);
+
+/* resolve_own_files.c */
+int resolve_own_files(struct resolver *resolver, const struct request *request);
+
+/* resolve_environment.c */
+int resolve_environment(struct resolver *resolver);
 
 /* resolve_reviews.c */
 int resolve_reviews(struct resolver *resolver, const struct request *request);

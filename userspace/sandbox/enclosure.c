@@ -36,7 +36,7 @@ static int explain_no_rights(int result)
         return result;
     return fail(-result,
                 "%s. A user namespace was made but has no rights here, as AppArmor arranges on "
-                "Ubuntu. Give bailey an AppArmor profile that allows userns, set the sysctl "
+                "Ubuntu. Load the AppArmor profile that bailey installs, set the sysctl "
                 "kernel.apparmor_restrict_unprivileged_userns to 0, or run it with sudo",
                 error_message());
 }
@@ -194,8 +194,8 @@ static int start_child(struct sandbox *sandbox, const struct enclosure *enclosur
     TRY(explain_no_rights(
         identity_map(init->pid, sandbox->plan->caller, enclosure->inside, sandbox->identity)));
     /* If the child has failed already, its own message says more than this would. */
-    init_send(init, (struct message){.type = MESSAGE_MAPPED});
-    return 0;
+    int result = init_send(init, (struct message){.type = MESSAGE_MAPPED});
+    return result == -EPIPE ? 0 : result;
 }
 
 int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure)

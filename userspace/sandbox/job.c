@@ -12,7 +12,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/decide.h"
-#include "policy/explain.h"
 #include "sandbox/exit_codes.h"
 #include "sandbox/supervise.h"
 
@@ -176,15 +175,7 @@ static int explain_not_permitted(struct arena *arena, const struct job *job,
         return 0;
     struct bly_verdict verdict = decide_path(&plan->table, path, BLY_EXEC);
     if (!verdict.allowed)
-        event_emit(job->sandbox->sink,
-                   &(struct event){
-                       .kind = EVENT_EXEC,
-                       .verdict = VERDICT_DENY,
-                       .operation = "exec",
-                       .target = path,
-                       .rule = explain_rule(plan->policy, verdict.rule),
-                       .remedy = explain_remedy(arena, plan->policy, verdict.rule, "--exec", path),
-                   });
+        sandbox_report_not_run(plan, job->sandbox->sink, path, verdict.rule);
     return 0;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/path.h"
 #include "enforce/link_guard.h"
+#include "policy/explain.h"
 #include "sandbox/substrate.h"
 #include "sandbox/transfer.h"
 
@@ -31,6 +32,20 @@ void sandbox_announce(const struct sandbox *sandbox, const char *state)
                                               .verdict = VERDICT_ALLOW,
                                               .target = state,
                                               .rule = "baseline:lifetime"});
+}
+
+void sandbox_report_not_run(const struct plan *plan, const struct event_sink *sink,
+                            const char *path, uint16_t rule)
+{
+    SCOPED_ARENA scratch = {0};
+
+    event_emit(sink, &(struct event){
+                         .kind = EVENT_EXEC,
+                         .verdict = VERDICT_DENY,
+                         .operation = "exec",
+                         .target = path,
+                         .rule = explain_rule(plan->policy, rule),
+                         .remedy = explain_remedy(&scratch, plan->policy, rule, "--exec", path)});
 }
 
 static int make_folder(struct sandbox *sandbox, const char *path)

@@ -92,5 +92,9 @@ int sandbox_destroy(struct sandbox *sandbox);
 
 void sandbox_announce(const struct sandbox *sandbox, const char *state);
 
+/* The event for a program that a mount refused without one. */
+void sandbox_report_not_run(const struct plan *plan, const struct event_sink *sink,
+                            const char *path, uint16_t rule);
+
 /* Clears what killed supervisors left behind. Live sandboxes are not touched. */
 int sandboxes_sweep(const struct machine *machine);

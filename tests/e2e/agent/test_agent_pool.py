@@ -135,7 +135,7 @@ def test_an_idle_sandbox_that_breaks_is_replaced(agent):
 
 
 def test_memory_and_descriptors_stay_flat(agent, api):
-    """BAILEY_TEST_TASKS=10000 gives the figures in docs/performance.md."""
+    """BAILEY_TEST_TASKS=10000 makes it longer."""
     tasks = int(os.environ.get("BAILEY_TEST_TASKS", "2000"))
     agent.start("--pool-min", "4", "--pool-max", "4")
 

@@ -1,5 +1,6 @@
 """create, exec, cp, ps, events and rm; and what a caller who is not root may do."""
 
+import fcntl
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agents import Agent, children_of
-from harness import PATIENCE
+from harness import PATIENCE, wait_until
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
 
@@ -64,6 +65,24 @@ def test_cp_copies_trees_both_ways_and_follows_no_symlink(agent, user):
     assert "repository already" in agent.call("cp", f"{box}:tree/.", "mine", by=user).stderr
     assert config.read_text() == "content\n" and not any(user.folder("elsewhere").iterdir())
     assert (user.project / "mine/trap/planted").exists()
+
+
+def test_cp_stays_in_a_folder_that_is_swapped_for_a_symlink_meanwhile(agent, user):
+    box = agent.start().create(by=user)
+    for number in range(30):
+        user.file(f"tree/inner/{number}", "public\n"), user.link(f"tree/inner/link{number}", "x")
+        user.file(f"../home/{number}", "private\n"), user.link(f"../home/link{number}", "x")
+    # It is held at its first remark, about a symlink, by a pipe that is full.
+    reader, writer = os.pipe()
+    os.write(writer, b" " * fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096))
+    with user.start(user.bailey, "cp", "tree", f"{box}:", env=agent.environment,
+                    stderr=writer) as copy, open(reader) as remarks:
+        os.close(writer)
+        wait_until(lambda: "pipe_write" in Path(f"/proc/{copy.pid}/wchan").read_text())
+        (user.project / "tree/inner").rename(user.project / "moved")
+        user.link("tree/inner", user.home)
+        assert remarks.read().count("left out") == 30 and copy.wait() == 0
+    assert agent.sh(box, "cat tree/inner/*").stdout == "public\n" * 30
 
 
 def test_a_full_workspace_refuses_a_copy_and_keeps_the_old_file(agent, root):
