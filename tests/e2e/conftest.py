@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import sampling
 from harness import GUEST, ORDINARY_UID, SUBSTRATE, Caller, differs, install_programs
 
 
@@ -14,7 +15,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "host: needs tools that the guest lacks, or no kernel")
     config.addinivalue_line("markers", "differs(row): not for where docs/substrates.md says so")
     config.addinivalue_line("markers", "once: it chooses its own substrate, or has none")
-    config.addinivalue_line("markers", "core: among the few that CI runs on all in the guests")
+    config.addinivalue_line("markers", "core: among the few that no sample leaves out")
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests run bailey as root and as a user, so they need root")
     # A shell starts a background job with these ignored, and every child would inherit that.
@@ -31,7 +32,7 @@ def belongs_elsewhere(item):
 
 def pytest_collection_modifyitems(config, items):
     """Every test runs somewhere, so one that belongs elsewhere is not counted as skipped."""
-    elsewhere = [item for item in items if belongs_elsewhere(item)]
+    elsewhere = [item for item in items if belongs_elsewhere(item) or sampling.leaves_out(item)]
     config.hook.pytest_deselected(items=elsewhere)
     items[:] = [item for item in items if item not in elsewhere]
 

@@ -16,6 +16,7 @@ GUEST = os.environ.get("BAILEY_GUEST")
 SUBSTRATE = os.environ.get("BAILEY_TEST_SUBSTRATE", "native")
 GVISOR = SUBSTRATE == "gvisor"
 SANITIZED = bool(os.environ.get("BAILEY_TEST_SANITIZED"))
+WHOLE = bool(os.environ.get("WHOLE"))
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ORDINARY_UID = 61234
 PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed

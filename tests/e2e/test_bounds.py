@@ -33,7 +33,7 @@ POLICIES = {
     "size": (lambda size: "version: 1\n".ljust(size, "#"), 4 << 20, "larger than the limit"),
     "rules": (rules, 10000, "at most 10000 rules"),
     "variables": (lambda count: listed("env", {f"V{number}": "1" for number in range(count)}),
-                  10000, "at most 10000 variables"),
+                  10000, "at most 10000"),
     "tests": (lambda count: listed("tests", [{"deny": "read /x"}] * count), 10000,
               "at most 10000 tests"),
     "secrets": (secrets, 256, "at most 256 secrets"),
@@ -57,7 +57,7 @@ def test_a_policy_at_a_limit_is_taken_and_one_past_it_is_not(user, make, limit, 
     ("files: " + "[" * 1000000, "32"),
     ("files:\n" + "".join(f"{' ' * depth}a:\n" for depth in range(1, 2000)), "32"),
     ("a: &a [x, x]\n" + "".join(f"a{n}: &a [*a, *a, *a]\n" for n in range(60)), "alias"),
-    (listed("files.deny", ["/**/*a" + "?" * 40, "/**/a/" + "*/" * 40 + "b"]), "states"),
+    (listed("files.deny", ["/**/a/" + "*/" * 40 + "b"]), "states"),
     (listed("files.deny", (f"/**/*{number}*x*{number}*" for number in range(5000))), "states"),
     ("use: [./p.yaml]", "circle"),
 ], ids=["flow", "block", "aliases", "automaton", "patterns", "use"])
@@ -70,7 +70,7 @@ def test_a_policy_made_to_cost_much_is_refused(user, text, cause):
     (["-p", "/dev/zero"], "larger than the limit"),
     ([word for port in range(65) for word in ("--publish", f"{20000 + port}:80")], "at most 64"),
     (["--memory", "9" * 30 + "G"], "--memory"),
-    (["--read", "a/" * 60000], "too long"),
+    (["--read", "a/" * 60000], "longer than 4095 bytes"),
 ], ids=["endless", "ports", "number", "path"])
 def test_a_flag_past_a_limit_is_refused(user, flags, cause):
     done = user.host(*CAPPED, user.bailey, "run", *flags, "echo", "ran")

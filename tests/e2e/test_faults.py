@@ -6,7 +6,6 @@ with WHOLE=1, and otherwise a sample of them.
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -16,15 +15,15 @@ from pathlib import Path
 
 import pytest
 
-from harness import (GUEST, PATIENCE, REPOSITORY, SANITIZED, cgroups_of, install_programs,
+from harness import (GUEST, PATIENCE, REPOSITORY, SANITIZED, WHOLE, cgroups_of, install_programs,
                      read_events)
 
 pytestmark = pytest.mark.once
 SAMPLE = 30
 HANG = PATIENCE if GUEST else 30
 SYS_BPF = 321
-# The C library turns ENOMEM into EAGAIN for a thread.
-CAUSE = re.compile("allocate memory|out of memory|thread.*unavailable", re.IGNORECASE)
+# The C library turns ENOMEM into EAGAIN for a thread, and OpenSSL has words of its own.
+CAUSE = re.compile("allocate memory|out of memory|thread.*unavailable|entropy", re.IGNORECASE)
 
 # It shows all that confines it, and tries what the policy denies beside what it allows.
 INSPECTION = r"""
@@ -121,7 +120,7 @@ def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
         ("notes", "0"), ("", "")]
     rules, outcomes, wrong = trial.receipt["rules"], Counter(), []
     steps = sorted((task, int(number), call) for task, number, call in steps if chosen(int(call)))
-    for task, number, _ in steps[::1 if os.environ.get("WHOLE") else len(steps) // sample + 1]:
+    for task, number, _ in steps[::1 if WHOLE else len(steps) // sample + 1]:
         done, failed = trial.run(task, number)
         outcomes["missed" if not failed else "refused" if done.returncode else "confined"] += 1
         if fault := trial.judge(done, sound.stdout, rules):

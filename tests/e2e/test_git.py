@@ -1,11 +1,10 @@
 """Work in a repository, without a way to make the host's git run a program."""
 
-import os
 import subprocess
 
 import pytest
 
-from harness import GUEST, REPOSITORY
+from harness import GUEST, REPOSITORY, WHOLE
 
 COMMIT = "echo $$ >>file && git add file && git commit -qm inside"
 AUTHOR = 'Test "Quoted" User <test@example.org>'
@@ -95,7 +94,7 @@ def test_this_repository_builds_and_commits_in_a_sandbox(root):
     root.host("cp", "-a", *(REPOSITORY / name for name in (
         "Makefile", ".gitignore", "mk", "bpf", "vmlinux", "policy", "userspace", "tests",
         "scripts")), ".", check=True)
-    if GUEST and not os.environ.get("WHOLE"):
+    if GUEST and not WHOLE:
         root.host("cp", "-a", REPOSITORY / "build", ".", check=True)
         for name in ("obj/userspace/base/limit.o", "init/shim.so", "seccomp/modes.bpf"):
             (root.project / "build" / name).unlink()

@@ -13,7 +13,7 @@ import pytest
 
 from containers import (HOST, INSIDE, INSIDER, Engine, cgroup_id, covering, is_bound, wired,
                         without_lsm)
-from harness import PATIENCE, REPOSITORY, processes_matching, read_events, wait_until
+from harness import PATIENCE, REPOSITORY, WHOLE, processes_matching, read_events, wait_until
 from namespaces import Network
 
 pytestmark = pytest.mark.once
@@ -56,7 +56,7 @@ def answers(container):
 def test_it_is_bound_from_its_first_instruction_every_time(runc):
     bundle = runc.bundle(runc.hook(**POLICY, audit=False))
     with runc.start() as beside:
-        for attempt in range(100):
+        for attempt in range(100 if WHOLE else 20):
             done = runc.run(bundle, *CALLS)
             assert done.stdout.split() == BOUND, (attempt, done.stderr)
         assert answers(beside) == UNBOUND

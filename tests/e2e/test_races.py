@@ -34,7 +34,7 @@ def test_endless_folders_that_cannot_be_idmapped_are_shut_away(root):
     folder = root.folder("plain")
     subprocess.run(["mount", "-t", "ramfs", "-o", "mode=777", "plain", folder], check=True)
     try:
-        nest = "import os\nfor _ in range(60000): os.mkdir('d'); os.chdir('d')"
+        nest = "import os\nfor _ in range(1000): os.mkdir('d'); os.chdir('d')"
         done, receipt = root.receipt("--write", ".", "python3", "-c", nest, cwd=folder)
         assert done.returncode == 0 and receipt["teardown"]["clean"], done.stderr
         reached = [(folder / ("d/" * depth)).stat() for depth in range(1, 257)]

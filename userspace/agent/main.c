@@ -114,9 +114,7 @@ static int serve(char **words)
     static struct arena arena;
     static struct agent agent = {.arena = &arena};
 
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            return fail_errno("cannot open /dev/null");
+    TRY(standard_streams_fill());
     TRY(set_environment());
     TRY(caller_identify(&arena, &agent.caller));
     int parsed = settings_parse(&arena, &agent.caller, words, &agent.settings);

@@ -32,6 +32,14 @@ void dir_close(DIR **dir)
     *dir = NULL;
 }
 
+int standard_streams_fill(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && (errno != EBADF || open("/dev/null", O_RDWR) != fd))
+            return fail_errno("cannot make sure of the standard streams");
+    return 0;
+}
+
 int fd_write_all(int fd, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {

@@ -22,6 +22,9 @@ static inline int fd_take(int *fd)
     return taken;
 }
 
+/* Opens /dev/null for any that is closed, whose place the next file opened would take. */
+int standard_streams_fill(void);
+
 /* Writes everything, waiting where the descriptor does not block. */
 int fd_write_all(int fd, const void *data, size_t size);
 

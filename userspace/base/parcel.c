@@ -36,7 +36,11 @@ int parcel_send(int socket, json_t *json, const int *fds, size_t fd_count)
     ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL));
     for (size_t done = 0; sent > 0 && done < size; done += sent)
         sent = TEMP_FAILURE_RETRY(send(socket, text + done, size - done, MSG_NOSIGNAL));
-    return sent > 0 ? 0 : lost_peer(sent);
+    int result = sent > 0 ? 0 : lost_peer(sent);
+    /* Whatever came next would be taken for the rest of this one. */
+    if (result < 0)
+        shutdown(socket, SHUT_WR);
+    return result;
 }
 
 static int receive_size(int socket, uint32_t *size, struct parcel *parcel)

@@ -167,19 +167,12 @@ static int dispatch(int argc, char **argv)
     return fail(EINVAL, "unknown verb '%s'; did you mean '%s'?", argv[0], spelling.nearest);
 }
 
-/* If a standard stream is closed, the next file opened would take its place. */
-static bool fill_standard_streams(void)
-{
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            return false;
-    return true;
-}
-
 int main(int argc, char **argv)
 {
-    if (!fill_standard_streams())
+    if (standard_streams_fill() < 0) {
+        say("%s", error_message());
         return EXIT_REFUSED;
+    }
     if (argc < 2) {
         print_verbs(stderr, NULL);
         return EXIT_REFUSED;

@@ -94,7 +94,7 @@ static int take_streams(const struct init *init, const struct exec_request *requ
             fd = *passed++;
         else if (request->streams[stream] == STREAM_NULL)
             fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-        if (dup2(fd, stream) < 0)
+        if ((fd < 0 && request->streams[stream] == STREAM_NULL) || dup2(fd, stream) < 0)
             return -1;
     }
     return 0;

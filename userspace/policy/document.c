@@ -87,7 +87,8 @@ static int read_value(struct reader *reader, unsigned depth, const struct node *
             return fail(EINVAL, "%s:%u:%u: the key '%s' is repeated; it is also on line %u",
                         reader->name, key->line, key->column, key->text, other->line);
         if (++count == POLICY_RULES_MAX)
-            return refuse(reader, reader->event.start_mark, "too many keys");
+            return fail(E2BIG, "%s:%u:%u: a map may have at most %d keys", reader->name, key->line,
+                        key->column, POLICY_RULES_MAX);
     }
     TRY(advance(reader));
     return read_node(reader, depth, &key->value);

@@ -59,7 +59,9 @@ static int unpack_table(struct arena *arena, int fd, struct bly_table *table)
     union bly_page *pages = arena_alloc(arena, size, 1);
 
     NEED(pages);
-    if (read(fd, pages, size) != size)
+    if ((got = read(fd, pages, size)) < 0)
+        return fail_errno("cannot read the address table");
+    if (got != size)
         return fail(EBADMSG, "the address table is cut short");
     table->pages = pages;
     table->page_count = size / sizeof(*pages);

@@ -54,8 +54,9 @@ static int serve(struct vault *vault)
     TRY(result);
     result = deliver(vault, &request);
     /* The gateway, which waits for the values, passes the cause of a failure on. */
-    if (result < 0 && request.fd_count > 0)
-        parcel_answer(request.fds[0], result, NULL, NULL, 0);
+    if (result < 0 && request.fd_count > 0 &&
+        parcel_answer(request.fds[0], result, NULL, NULL, 0) < 0 && result != -EPIPE)
+        say("the secret helper: %s", strerror(-result));
     return result;
 }
 
@@ -66,8 +67,10 @@ int main(void)
     static struct vault vault = {.arena = &arena};
     struct pollfd supervisor = {.fd = STDIN_FILENO, .events = POLLIN};
 
-    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+    if (prctl(PR_SET_DUMPABLE, 0) < 0) {
+        say("the secret helper cannot protect itself: %s", strerror(errno));
         return 1;
+    }
     /* A signal for the whole job must not keep a lease from being revoked. */
     ARRAY_EACH (stop, stops)
         signal(*stop, SIG_IGN);

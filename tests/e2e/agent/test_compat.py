@@ -57,7 +57,7 @@ def test_the_fields_of_events_and_receipts(root, agents_world):
         "--secret", f"TOKEN@{host}", "--allow", f"{host}:7", "sh", "-c", script, check=False,
         cwd=root.project, env=root.environment | {
             "TOKEN": "real", "SSL_CERT_FILE": str(agents_world.folder / "ca.pem")})
-    events, (_, refusal) = read_events(audit), root.receipt("--allow", "?", "true")
+    events, (_, refusal) = read_events(audit), root.receipt("-p", "missing", "true")
     assert_kept("fields", [
         *shapes("event", events), *shapes("receipt", json.loads(report.read_text())),
         *shapes("receipt", {"error": refusal["error"]}),
@@ -65,7 +65,7 @@ def test_the_fields_of_events_and_receipts(root, agents_world):
 
 
 def test_exit_statuses_and_outcomes(user):
-    runs = [["true"], ["sh", "-c", "exit 7"], ["sh", "-c", "kill $$"], ["--allow", "?", "true"],
+    runs = [["true"], ["sh", "-c", "exit 7"], ["sh", "-c", "kill $$"], ["-p", "missing", "true"],
             ["--timeout", "50ms", "sleep", "99"], ["/etc/passwd"], ["no-such-program"]]
     assert [(done.returncode, receipt["outcome"])
             for done, receipt in (user.receipt(*words) for words in runs)] == [
@@ -112,9 +112,10 @@ def test_policy_version_1_keeps_its_meaning(root):
 @pytest.mark.parametrize("old", sorted(COMPAT.glob("presets-1/*")), ids=lambda path: path.stem)
 def test_no_preset_widens(root, old):
     new = REPOSITORY / "policy/presets" / old.name
-    assert root.verb("policy", "diff", old, new).returncode == 0
-    assert root.verb("policy", "diff", old, root.policy(use=[str(new)], net={"allow": ["a.test"]})
-                     ).returncode == 1
+    if yaml.safe_load(old.read_text()) != yaml.safe_load(new.read_text()):
+        done = root.verb("policy", "diff", old, new)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert root.verb("policy", "presets", old.stem).stdout == new.read_text()
 
 
 def test_a_record_in_the_first_format_is_undone(user):

@@ -23,7 +23,7 @@ def commands(page):
     text = "\n".join(blocks(page, "sh")).replace("\\\n", "")
     lines = re.findall(r"(?:^|\| |\$\()(?:build/)?bailey ([^\n)]*(?:\).*)?)", text, re.M)
     return [shlex.split(line.rstrip(")"), comments=True) for line in lines
-            if not re.search(r"\[|\bID\b|PATH|\w\|\w", line)]
+            if not re.search(r"\[|\bID\b|PATH|\w\|\w|'$", line)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,0 +1,25 @@
+"""Which repetitions of a test wait for WHOLE=1, so that the usual run takes under half an hour.
+
+Every test still runs on the native substrate, on the host or in a guest.
+"""
+
+from harness import GUEST, SANITIZED, SUBSTRATE, WHOLE
+
+# These are slow under emulation, and ask little of the kernel's version.
+ON_ONE_KERNEL = {"images", "learning", "substrates", "terminal", "transfer"}
+# These are slow, or spend their time in programs that are not sanitized.
+NOT_SANITIZED = {"agent_pool", "agent_restart", "faults", "git", "help", "images", "install",
+                 "learning", "substrates", "verify"}
+
+
+def leaves_out(item):
+    if WHOLE or item.get_closest_marker("core"):
+        return False
+    topic = item.path.stem.removeprefix("test_")
+    caller = item.callspec.params.get("caller") if hasattr(item, "callspec") else None
+    if SANITIZED:
+        return caller == "root" or topic in NOT_SANITIZED
+    if SUBSTRATE != "native":
+        return bool(GUEST) or (caller == "user" and item.path.parent.name == "network")
+    # The host has an ordinary user on a recent kernel.
+    return caller == "user" if GUEST == "6.12" else GUEST == "6.1" and topic in ON_ONE_KERNEL
