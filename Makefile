@@ -89,4 +89,4 @@ help: ## show this list
 
 # Each adds to what is known before it.
 include $(patsubst %,mk/%.mk,agent gateway kubernetes policy review verify programs install test)
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -type f -name '*.d' 2>/dev/null)
