@@ -92,7 +92,9 @@ static int run_runtime(const struct sandbox *sandbox, const struct keeper *keepe
     pid_t pid = fork();
 
     if (pid == 0) {
-        if (dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0)
+        if (dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
+            error_set(errno, "cannot give it its log");
+        else
             become_runtime(sandbox, keeper);
         dprintf(log, "%s", error_message());
         _exit(1);

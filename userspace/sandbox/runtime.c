@@ -91,8 +91,11 @@ int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime)
 static int wait_for_word(const struct init_process *init, const struct runtime *runtime)
 {
     struct pollfd channel = {.fd = init->channel, .events = POLLIN};
+    int ready = TEMP_FAILURE_RETRY(poll(&channel, 1, START_SECONDS * 1000));
 
-    if (TEMP_FAILURE_RETRY(poll(&channel, 1, START_SECONDS * 1000)) <= 0)
+    if (ready < 0)
+        return fail_errno("cannot wait for %s", runtime->program);
+    if (ready == 0)
         return fail(ETIMEDOUT, "%s did not start within %d s", runtime->program, START_SECONDS);
     return 0;
 }

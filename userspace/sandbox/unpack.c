@@ -71,8 +71,10 @@ static int run_tool(const struct job *job)
         spawn(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC, -1, &pidfd);
     if (pid == 0) {
         close(ends[1]);
-        if (dup2(log, STDIN_FILENO) >= 0 && dup2(log, STDOUT_FILENO) >= 0 &&
-            dup2(log, STDERR_FILENO) >= 0)
+        if (dup2(log, STDIN_FILENO) < 0 || dup2(log, STDOUT_FILENO) < 0 ||
+            dup2(log, STDERR_FILENO) < 0)
+            error_set(errno, "cannot give it its log");
+        else
             become_tool(job, ends[0]);
         dprintf(log, "%s", error_message());
         _exit(1);
