@@ -11,10 +11,14 @@
 
 #include "faults.h"
 
-/* The helpers have no environment. The leak checker needs ptrace, which they may not use. */
+/*
+ * The helpers have no environment. The leak checker needs ptrace, which they may not use. A thread
+ * that is cancelled leaves its stack marked, which the removal of a signal stack would trip on.
+ */
 const char *__asan_default_options(void)
 {
-    return "detect_leaks=0:abort_on_error=1:quarantine_size_mb=2:allocator_may_return_null=1";
+    return "detect_leaks=0:use_sigaltstack=0:"
+           "abort_on_error=1:quarantine_size_mb=2:allocator_may_return_null=1";
 }
 
 static bool is_to_fail(void)
