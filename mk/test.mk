@@ -90,14 +90,21 @@ C_FILES = $(shell find bpf vmlinux userspace tests -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 scripts_for = $(shell grep -rlIE '^\#!.*$(1)$$' .ci deploy scripts tests)
 
+# The analyzer's own budget for each function would make it four times as slow.
+TIDY_BUDGET := $(if $(WHOLE),,-Xclang -analyzer-config -Xclang max-nodes=20000)
+tidy = clang-tidy --quiet $< -- $(1) $(TIDY_BUDGET) >$@.log 2>&1 && touch $@ || { cat $@.log; false; }
+
 $(BUILD)/tidy/bpf/%.ok: TIDY_FLAGS = $(BPF_LANGUAGE)
 $(BUILD)/tidy/%.ok: TIDY_FLAGS = $(LANGUAGE)
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(BUILD)/bpf_version.h
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(TIDY_FLAGS) >$@.log 2>&1 || { cat $@.log; false; }
-	@touch $@
+	$(call tidy,$(TIDY_FLAGS))
 
-lint: $(TIDY_STAMPS) ## run the formatter's check, the linters and the type checker
+$(BUILD)/tidy/casting.ok: bpf/lsm.bpf.c $(filter %.h,$(C_FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	$(call tidy,$(BPF_LANGUAGE) -DBLY_CASTS)
+
+lint: $(TIDY_STAMPS) $(BUILD)/tidy/casting.ok ## run the formatter's check, the linters and the type checker
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m flake8 tests $(call scripts_for,python3)
 	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/run

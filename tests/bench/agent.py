@@ -11,7 +11,6 @@ from harness import descendants, wait_until
 from stage import BUILD, Stage
 
 SUBSTRATES = ("native", "runc", "gvisor")
-IDLE = 1000
 COMPARED = 50
 
 
@@ -86,11 +85,12 @@ def proportional_kib(pid: int) -> int:
 def idle(stage: Stage) -> None:
     with agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0") as pid:
         try:
-            (times,) = stage.race(IDLE, (stage.bailey, "create", "-p", "native"))
+            (times,) = stage.race(rounds(1000), (stage.bailey, "create", "-p", "native"))
             total = sum(map(proportional_kib, [pid, *descendants(pid)]))
         finally:
             made = re.findall(r'"id": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))
             stage.call(stage.bailey, "rm", *made)
-    report("Each of 1,000 idle sandboxes", "KiB", [total / len(made)], "1 MiB", [1024], Target(1))
+    report(f"Each of {len(made):,} idle sandboxes", "KiB", [total / len(made)], "1 MiB", [1024],
+           Target(1))
     report(f"Starting the last {COMPARED} of them", "ms", times[-COMPARED:],
            f"the first {COMPARED}", times[:COMPARED], Target(1.2))

@@ -21,7 +21,7 @@
 #define POLICY "secrets: {KEY: {from: 'env:KEY', to: a.test}}"
 #define DIALS_MAX 256
 
-static struct gateway gateway;
+static struct gateway own;
 
 static struct dial {
     struct route route;
@@ -31,10 +31,10 @@ static struct dial {
 } dials[DIALS_MAX];
 static size_t dial_count, answered;
 
-struct dial *dial_start(struct gateway *of, const struct route *route, enum dial_security security,
-                        dial_done *done, void *owner)
+struct dial *dial_start(struct gateway *gateway, const struct route *route,
+                        enum dial_security security, dial_done *done, void *owner)
 {
-    (void)of, (void)security;
+    (void)gateway, (void)security;
     if (dial_count == DIALS_MAX)
         return NULL;
     dials[dial_count] = (struct dial){*route, done, owner, -1};
@@ -52,7 +52,7 @@ static struct wire *connect_pair(const struct route *route, int *peer)
 
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);
     *peer = ends[1];
-    return wire_new(&gateway, ends[0], route);
+    return wire_new(&own, ends[0], route);
 }
 
 static void settle(void)
@@ -65,7 +65,7 @@ static void settle(void)
                 dial->done(dial->owner, connect_pair(&dial->route, &dial->server), NULL);
             turn = 0;
         }
-        event_base_loop(gateway.loop, EVLOOP_NONBLOCK);
+        event_base_loop(own.loop, EVLOOP_NONBLOCK);
     }
 }
 
@@ -80,21 +80,21 @@ static void send_in_halves(int fd, const uint8_t *data, size_t size)
 static void set_up(void)
 {
     static struct secret secret = {.name = "KEY", .placeholder = "bailey_0"};
-    static struct policy policy = {.arena = &gateway.arena};
+    static struct policy policy = {.arena = &own.arena};
     static struct bly_table table;
 
     signal(SIGPIPE, SIG_IGN);
-    gateway.loop = event_base_new();
-    gateway.secrets = &secret;
-    gateway.secret_count = 1;
-    REQUIRE(report_open(&gateway, open("/dev/null", O_WRONLY | O_CLOEXEC)) == 0);
-    REQUIRE(names_open(&gateway) == 0);
-    REQUIRE(secret_set_value(&gateway.arena, &secret, "the-real-value") == 0);
+    own.loop = event_base_new();
+    own.secrets = &secret;
+    own.secret_count = 1;
+    REQUIRE(report_open(&own, open("/dev/null", O_WRONLY | O_CLOEXEC)) == 0);
+    REQUIRE(names_open(&own) == 0);
+    REQUIRE(secret_set_value(&own.arena, &secret, "the-real-value") == 0);
     REQUIRE(policy_parse(&policy, "fuzz", (struct blob){POLICY, strlen(POLICY)}, LAYER_FILE,
                          &(strings){0}) == 0);
-    REQUIRE(compile_names(&gateway.arena, &policy, &gateway.egress) == 0);
-    REQUIRE(compile(&gateway.arena, &(path_rules){0}, &policy, &table) == 0);
-    REQUIRE(compile_labels(&gateway.arena, &policy, &table, &gateway.egress) == 0);
+    REQUIRE(compile_names(&own.arena, &policy, &own.egress) == 0);
+    REQUIRE(compile(&own.arena, &(path_rules){0}, &policy, &table) == 0);
+    REQUIRE(compile_labels(&own.arena, &policy, &table, &own.egress) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -102,14 +102,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const uint8_t *mark = memmem(data, size, MARK, strlen(MARK)), *end = data + size;
     int client;
 
-    if (!gateway.loop) {
-        gateway.names_file = -1;
+    if (!own.loop) {
+        own.names_file = -1;
         set_up();
     }
     dial_count = answered = 0;
     struct wire *wire = connect_pair(NULL, &client);
     wire->counted = true;
-    gateway.clients++;
+    own.clients++;
     client_serve(wire, &(struct route){0});
     send_in_halves(client, data, (mark ?: end) - data);
     if (mark && dial_count)
@@ -120,6 +120,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         close(dials[i].server);
         settle();
     }
-    REQUIRE(gateway.clients == 0 && gateway.exchanges == 0 && LIST_EMPTY(&gateway.upstreams));
+    REQUIRE(own.clients == 0 && own.exchanges == 0 && LIST_EMPTY(&own.upstreams));
     return 0;
 }

@@ -124,7 +124,7 @@ int egress_check(const struct egress *egress)
         if (rule->role == EGRESS_ALLOW)
             TRY(VEC_PUSH(&scratch, rule->host.path ? &narrows : &wholes, rule));
     if (narrows.count && wholes.count)
-        qsort(wholes.at, wholes.count, sizeof(*wholes.at), compare_names);
+        qsort(wholes.at, wholes.count, sizeof(void *), compare_names);
     VEC_EACH (narrow, &narrows)
         TRY(check_against(&wholes, (*narrow)->host.url.name, *narrow));
     return 0;

@@ -11,7 +11,7 @@
 #include "base/text.h"
 
 #define LINKS_MAX 40
-#define PATH_SIZE (2 * PATH_MAX)
+#define PATH_SIZE ((size_t)2 * PATH_MAX)
 
 struct locator {
     struct arena *arena;

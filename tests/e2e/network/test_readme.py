@@ -55,7 +55,6 @@ def cloud():
 def test_the_walk_through(cloud, user):
     section = (REPOSITORY / "README.md").read_text().split("## Let an agent edit")[1]
     run, diff, apply = re.findall(r"```sh\n(.*?)```", section.split("\n## ")[0], re.DOTALL)
-    user.link("../bailey/build", user.programs)
     user.file("../home/.local/lib/node_modules/coder/cli.js", CODER, 0o755)
     user.link("../home/.local/bin/coder", "../lib/node_modules/coder/cli.js")
     user.file("../home/.config/coder/settings.json", '{"model": "small"}')
@@ -65,12 +64,12 @@ def test_the_walk_through(cloud, user):
     user.host("sh", "-ec", "git init -q; git add .; git -c user.name=n -c user.email=n@x.test "
               "commit -qm start", cwd=greet.parent, check=True)
     environment = user.environment | {
-        "PATH": f"{user.home}/.local/bin:{user.environment['PATH']}", "MODEL_KEY": KEY,
-        "SSL_CERT_FILE": str(cloud.folder / "model-ca.pem")}
+        "PATH": f"{user.programs}:{user.home}/.local/bin:{user.environment['PATH']}",
+        "MODEL_KEY": KEY, "SSL_CERT_FILE": str(cloud.folder / "model-ca.pem")}
     shown = cloud.call(
         "setpriv", f"--reuid={user.uid}", f"--regid={user.uid}", "--clear-groups", "sh", "-ec",
         "echo ====\n".join([run, "cat greet.js\n", diff, apply]),
-        env=environment, cwd=user.top / "bailey", stdin=subprocess.DEVNULL, timeout=180)
+        env=environment, cwd=user.top, stdin=subprocess.DEVNULL, timeout=180)
     ran, meanwhile, reviewed, applied = shown.split("====\n")
     assert re.fullmatch(r"key: \S+ others: hidden hidden\n", ran) and KEY not in shown
     assert "undefined" not in ran and meanwhile == 'console.log("Helo");\n'
