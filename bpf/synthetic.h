@@ -12,8 +12,7 @@
 #define BLY_SYNTHETIC_HIGH 0xfd6261696c650000ULL
 
 /* Places in the range. */
-#define BLY_SYNTHETIC_GUEST 0 /* the own address of a sandbox that has a network stack of its own  \
-                               */
+#define BLY_SYNTHETIC_GUEST 0   /* the address of a sandbox that has its own network stack */
 #define BLY_SYNTHETIC_GATEWAY 1 /* the resolver, and where the gateway's sockets are bound */
 #define BLY_SYNTHETIC_FORWARDER 2
 #define BLY_SYNTHETIC_FIRST_NAME 3

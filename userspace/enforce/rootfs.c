@@ -1,8 +1,10 @@
 #include "enforce/rootfs.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <sys/mount.h>
 #include <sys/param.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -174,11 +176,22 @@ static int new_tree(struct builder *builder, const struct mount *mount)
     }
 }
 
+static int copy_late(const struct late_file *late, int fd)
+{
+    ssize_t moved = read(late->written, &(char){0}, 1);
+
+    for (off_t at = 0; moved >= 0 && (moved = sendfile(fd, late->content, &at, INT_MAX)) > 0;)
+        continue;
+    return moved < 0 ? -1 : 0;
+}
+
 static int write_file(int root, const char *path, const struct mount *mount)
 {
     SCOPED_FD fd = openat(root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     size_t size = mount->size ?: strlen(mount->content);
 
+    if (fd >= 0 && mount->late)
+        return copy_late(mount->late, fd);
     return fd < 0 || fd_write_all(fd, mount->content, size) < 0 ? -1 : 0;
 }
 
@@ -252,6 +265,20 @@ static int add_mount(struct builder *builder, const struct mount *mount, int ope
                                                                   : attach(builder, mount, opened);
 }
 
+static int add_mounts(struct builder *builder, const struct tree_plan *plan, bool late)
+{
+    for (size_t i = 0; i < plan->mounts->count; i++) {
+        const struct mount *mount = &plan->mounts->at[i];
+        int result = (mount->late != NULL) != late
+                         ? 0
+                         : add_mount(builder, mount, plan->trees ? plan->trees[i] : -1);
+
+        if (result < 0)
+            return fail_within(result, "cannot mount %s", mount->path);
+    }
+    return 0;
+}
+
 static int seal(struct builder *builder)
 {
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
@@ -274,13 +301,8 @@ static int build(struct arena *arena, const struct tree_plan *plan, int parent, 
     TRY(builder.root = new_shell(&builder));
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return fail_errno("cannot mount the new root");
-    for (size_t i = 0; i < plan->mounts->count; i++) {
-        const struct mount *mount = &plan->mounts->at[i];
-        int result = add_mount(&builder, mount, plan->trees ? plan->trees[i] : -1);
-
-        if (result < 0)
-            return fail_within(result, "cannot mount %s", mount->path);
-    }
+    TRY(add_mounts(&builder, plan, false));
+    TRY(add_mounts(&builder, plan, true));
     if (plan->inner) {
         TRY(make_blanks(&builder));
         builder.blanks = -1;

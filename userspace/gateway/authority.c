@@ -28,6 +28,25 @@ struct extension {
     const char *value;
 };
 
+/* X509_set_pubkey() would read the key back, which loads every decoder. Only a leaf needs that. */
+static int set_root_key(X509 *certificate, EVP_PKEY *key)
+{
+    uint8_t *point = NULL;
+    size_t size = EVP_PKEY_get1_encoded_public_key(key, &point);
+    bool set =
+        size > 0 && X509_PUBKEY_set0_param(X509_get_X509_PUBKEY(certificate),
+                                           OBJ_nid2obj(NID_X9_62_id_ecPublicKey), V_ASN1_OBJECT,
+                                           OBJ_nid2obj(NID_X9_62_prime256v1), point, (int)size);
+
+    if (!set)
+        OPENSSL_free(point);
+    TLS_TRY(set);
+    /* Otherwise a last byte that ends in zero bits would be written as a shorter string. */
+    ASN1_BIT_STRING *bits = X509_get0_pubkey_bitstr(certificate);
+    bits->flags = (bits->flags & ~7L) | ASN1_STRING_FLAG_BITS_LEFT;
+    return 0;
+}
+
 static int fill_in(X509 *certificate, X509 *issuer, const char *subject, EVP_PKEY *key)
 {
     X509_NAME *name = X509_get_subject_name(certificate);
@@ -41,6 +60,8 @@ static int fill_in(X509 *certificate, X509 *issuer, const char *subject, EVP_PKE
     TLS_TRY(X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, (const uint8_t *)subject,
                                        (int)strnlen(subject, ub_common_name), -1, 0));
     TLS_TRY(X509_set_issuer_name(certificate, X509_get_subject_name(issuer)));
+    if (certificate == issuer)
+        return set_root_key(certificate, key);
     TLS_TRY(X509_set_pubkey(certificate, key));
     return 0;
 }

@@ -126,8 +126,6 @@ static struct refusal become_command(struct launch *launch)
     if (setpgid(0, 0) < 0 || (init->terminal >= 0 && tcsetpgrp(init->terminal, getpid()) < 0) ||
         take_streams(init, request, launch->passed) < 0 || chdir(request->folder) < 0)
         return (struct refusal){errno, 0};
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     /* Programs find their own files by this name, and a relative one means nothing here. */
@@ -270,7 +268,9 @@ int main(int argc, char **argv)
     /* Linux spares process 1 the signals that it does not catch, and gVisor does not. */
     if (joins)
         sigfillset(&blocked);
-    signal(SIGCHLD, SIG_DFL);
+    /* Once, for every command: under gVisor each of these calls is slow. */
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
     int signals = signalfd(-1, &children, SFD_CLOEXEC);
     /* Commands have this same user. Not being dumpable keeps them out of its memory and files. */
     if (signals < 0 || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0 ||

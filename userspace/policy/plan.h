@@ -18,12 +18,19 @@ enum mount_kind {
     MOUNT_LINK,
 };
 
+/* The content of a MOUNT_FILE that another process is still writing. */
+struct late_file {
+    int content; /* a memory file */
+    int written; /* a pipe that is closed when it is whole, or when the writer has failed */
+};
+
 struct mount {
     enum mount_kind kind;
     const char *path;
-    const char *source;  /* of MOUNT_HOST, where that is not `path` */
-    const char *content; /* of MOUNT_FILE, or the target of MOUNT_LINK */
-    uint64_t size;       /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
+    const char *source;           /* of MOUNT_HOST, where that is not `path` */
+    const char *content;          /* of MOUNT_FILE, or the target of MOUNT_LINK */
+    const struct late_file *late; /* in place of `content`, or null */
+    uint64_t size;                /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
     mode_t type;
     uint16_t rule;
     bool in_host; /* it lies in one of the host's folders, where no mount point may be made */

@@ -27,6 +27,7 @@ void network_init(struct network *network, const char *sandbox, const struct eve
                                 .gateway = HELPER_NONE,
                                 .porter = HELPER_NONE,
                                 .secrets = HELPER_NONE,
+                                .stores = {{-1, -1}, {-1, -1}},
                                 .inlet = -1,
                                 .events = -1};
 }
@@ -47,7 +48,7 @@ static int give_up(struct network *network, int result)
     return fail_within(result, "the gateway");
 }
 
-int network_await(struct network *network)
+static int network_await(struct network *network)
 {
     SCOPED_PARCEL answer = {0};
 
@@ -116,22 +117,6 @@ static int open_store(const struct plan *plan)
     return fd < 0 ? fail_errno("cannot read the CA store %s", path) : fd;
 }
 
-static int fill_store(struct plan *plan, const char *path, int fd)
-{
-    struct blob content;
-
-    if (lseek(fd, 0, SEEK_SET) < 0)
-        return fail_errno("cannot read the sandbox's CA store");
-    TRY(fd_read_all(plan->arena, fd, STORE_BYTES_MAX, &content));
-    VEC_EACH (mount, &plan->mounts) {
-        if (path && mount->kind == MOUNT_FILE && text_is(mount->path, path)) {
-            mount->content = content.data;
-            mount->size = content.size;
-        }
-    }
-    return 0;
-}
-
 static int start_secret_helper(struct network *network)
 {
     if (network->secrets.socket >= 0 || network->plan->policy->secrets.count == 0)
@@ -140,22 +125,61 @@ static int start_secret_helper(struct network *network)
                         &network->secrets);
 }
 
+static void note_store(struct network *network, const char *path, const struct late_file *file)
+{
+    VEC_EACH (mount, &network->plan->mounts)
+        if (path && mount->kind == MOUNT_FILE && text_is(mount->path, path))
+            mount->late = file;
+}
+
+/* Making a CA takes as long as making the root, so the root's stores are filled last. */
 static int start_with_trust(struct network *network, int events)
 {
-    struct plan *plan = network->plan;
-    SCOPED_FD store = open_store(plan);
+    const struct network_files *files = &network->plan->resolved.network;
+    struct late_file *stores = network->stores;
+    SCOPED_FD store = open_store(network->plan);
+    int ends[2];
 
     TRY(store);
-    SCOPED_FD pem = memfd_create("bailey-pem", MFD_CLOEXEC);
-    SCOPED_FD java = memfd_create("bailey-java", MFD_CLOEXEC);
-    if (pem < 0 || java < 0)
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno("cannot make a pipe");
+    SCOPED_FD writing = ends[1];
+    stores[0].written = stores[1].written = ends[0];
+    if ((stores[0].content = memfd_create("bailey-pem", MFD_CLOEXEC)) < 0 ||
+        (stores[1].content = memfd_create("bailey-java", MFD_CLOEXEC)) < 0)
         return fail_errno("cannot make a memory file");
-    TRY(tell(network, describe_start(network), (int[]){events, store, pem, java}, 4));
-    if (network->claim_follows)
-        TRY(start_secret_helper(network));
+    note_store(network, files->pem_store, &stores[0]);
+    note_store(network, files->java_store, &stores[1]);
+    /* The gateway closes what came with a request when it has answered. */
+    return tell(network, describe_start(network),
+                (int[]){events, store, stores[0].content, stores[1].content, writing}, 5);
+}
+
+static void close_stores(struct network *network)
+{
+    fd_close(&network->stores[0].content);
+    fd_close(&network->stores[1].content);
+    fd_close(&network->stores[0].written);
+    network->stores[1].written = -1;
+}
+
+int network_read_stores(struct network *network)
+{
     TRY(network_await(network));
-    TRY(fill_store(plan, plan->resolved.network.pem_store, pem));
-    return fill_store(plan, plan->resolved.network.java_store, java);
+    VEC_EACH (mount, &network->plan->mounts) {
+        const struct late_file *file = TAKE(mount->late);
+        struct blob content;
+
+        if (!file)
+            continue;
+        if (lseek(file->content, 0, SEEK_SET) < 0)
+            return fail_errno("cannot read the sandbox's CA store");
+        TRY(fd_read_all(network->plan->arena, file->content, STORE_BYTES_MAX, &content));
+        mount->content = content.data;
+        mount->size = content.size;
+    }
+    close_stores(network);
+    return 0;
 }
 
 int network_start(struct network *network, struct plan *plan)
@@ -194,6 +218,9 @@ int network_attach(struct network *network, pid_t process)
     SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
     if (inside < 0)
         return fail_errno("cannot open the sandbox's network namespace");
+    close_stores(network);
+    if (network->claim_follows)
+        TRY(start_secret_helper(network));
     TRY(network_await(network));
     return porter_start(inside, network->gateway.socket, network->inlet,
                         &network->plan->policy->published, network->plan->caller, &network->porter);
@@ -301,6 +328,7 @@ int network_stop(struct network *network)
     fd_close(&network->gateway.socket);
     fd_close(&network->porter.socket);
     fd_close(&network->inlet);
+    close_stores(network);
     while (network->events >= 0 && TEMP_FAILURE_RETRY(poll(&events, 1, STOP_MILLISECONDS)) > 0 &&
            relay_some(network))
         continue;

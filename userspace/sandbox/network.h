@@ -17,6 +17,7 @@ struct network {
     bool started;        /* a gateway is started only once: its budget and its CA die with it */
     bool claim_follows;  /* so the secret helper may load while the gateway does */
     bool answer_due;
+    struct late_file stores[2]; /* PEM and Java's, which share one pipe */
 
     const char *cluster; /* for a pod, the cluster's domain */
     int pod_files[2];    /* and those of its names and its CA; borrowed */
@@ -30,11 +31,11 @@ struct network {
 
 void network_init(struct network *network, const char *sandbox, const struct event_sink *sink);
 
-/* Starts the gateway, which allows nothing yet, and fills the plan's CA stores. */
+/* Starts the gateway, which allows nothing yet. It fills the plan's CA stores meanwhile. */
 int network_start(struct network *network, struct plan *plan);
 
-/* With no store to fill, that does not wait for the gateway. This does, as does any request. */
-int network_await(struct network *network);
+/* For a pod: waits for them, and puts their content in the plan's mounts. */
+int network_read_stores(struct network *network);
 
 /* For a sandbox that needs no gateway yet, before its first command. */
 void network_defer(struct network *network);

@@ -85,7 +85,7 @@ static int launch(void *context)
     minder->gateway.cluster = minder->options->cluster_domain;
     memcpy(minder->gateway.pod_files, (int[]){names, authority}, sizeof(minder->gateway.pod_files));
     TRY(network_start(&minder->gateway, &minder->pod->bound.planned.plan));
-    return network_await(&minder->gateway);
+    return network_read_stores(&minder->gateway);
 }
 
 static int save_stores(const struct minder *minder, const struct plan *plan)
