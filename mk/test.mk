@@ -39,7 +39,7 @@ demo-vm: ## the same in the guest, with BPF-LSM
 
 bench: ## measure bailey beside its peers; PARTS="start lsm" for some
 	scripts/install-deps build bench guest
-	$(MAKE) $(JOBS) --silent all $(HELPERS) $(BUILD)/tests/claim_time
+	$(MAKE) $(JOBS) --silent all $(HELPERS) $(BUILD)/tests/claim_time $(BUILD)/packaged/bailey
 	$(SUDO) env -u SUDO_UID $(if $(ROUNDS),ROUNDS=$(ROUNDS)) tests/bench/run $(PARTS)
 
 $(BUILD)/sanitized/%.o: %.c

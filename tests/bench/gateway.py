@@ -62,22 +62,22 @@ def tunnel(stage: Stage) -> None:
     make_large_file(stage)
     (stage.folder / "haproxy.conf").write_text(HAPROXY)
     stage.world.serve(8080, "haproxy", "-q", "-db", "-f", stage.folder / "haproxy.conf")
-    ours, peer = take_turns(rounds(15), lambda: bulk(stage.run("--allow", HOST), HOST, 80),
+    ours, peer = take_turns(rounds(9), lambda: bulk(stage.run("--allow", HOST), HOST, 80),
                             lambda: bulk((), "127.0.0.1", 8080))
     report("One stream of 1 GiB through a tunnel", "GB/s", ours, "HAProxy", peer, AT_LEAST_EQUAL)
 
 
 def requests(stage: Stage) -> None:
     def load(before: Words, host: str, options: str) -> float:
-        script = (f'wrk -t1 -c16 -d1s {options} -H "Authorization: Bearer $TOKEN" '
-                  f"https://{host}/small")
-        output = stage.call(*before, "sh", "-c", script)
+        wrk = f'wrk -t1 -c16 {options} -H "Authorization: Bearer $TOKEN" https://{host}/small'
+        # nginx keeps its upstream connections between rounds, and a new gateway has none.
+        output = stage.call(*before, "sh", "-c", f"{wrk} -d1s >/dev/null; {wrk} -d2s")
         assert "Non-2xx" not in output and "Socket errors" not in output, output
         return float(re.findall(r"Requests/sec: +(\S+)", output)[0])
 
     stage.serve_nginx("peer", 8443, PEER)
     for work, options in (("Requests", ""), ("New connections", "-H 'Connection: close'")):
-        ours, peer = take_turns(rounds(11), lambda: load(stage.run(*SECRET), HOST, options),
+        ours, peer = take_turns(rounds(5), lambda: load(stage.run(*SECRET), HOST, options),
                                 lambda: load((), "127.0.0.1:8443", options))
         report(f"{work} with a secret injected", "/s", ours, "nginx", peer, AT_LEAST_EQUAL)
 

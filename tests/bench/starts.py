@@ -3,7 +3,7 @@
 import json
 
 from figures import Target, report, rounds
-from stage import HOST, SECRET, Stage, Words
+from stage import BUILD, HOST, SECRET, Stage, Words
 
 TRUE = "/bin/true"
 LINKS = ("bin", "lib", "lib64")
@@ -21,10 +21,12 @@ def native(stage: Stage) -> None:
         "Cold start with --write": (("--write", "project"), None),
     }
     with stage.trusting_system_only():
-        peer, *ours = stage.race(rounds(200), (*BUBBLEWRAP, TRUE),
-                                 *((*stage.run(*flags), TRUE) for flags, _ in cases.values()))
+        peer, packaged, *ours = stage.race(
+            rounds(200), (*BUBBLEWRAP, TRUE), (BUILD / "packaged/bailey", "run", TRUE),
+            *((*stage.run(*flags), TRUE) for flags, _ in cases.values()))
     for (work, (_, target)), samples in zip(cases.items(), ours):
         report(work, "ms", samples, "bubblewrap", peer, target)
+    report("Cold start, linked as in the package", "ms", packaged, "bubblewrap", peer)
 
 
 def curl(stage: Stage) -> None:

@@ -43,7 +43,7 @@ def building(stage: Stage) -> None:
     stage.call("cp", "-r", *(ROOT / name for name in (
         "Makefile", "mk", "bpf", "vmlinux", "userspace", "policy", "scripts", "tests")), copy)
     command = ("sh", "-c", 'make -s clean; make -s -j"$(nproc)" build/bailey')
-    ours, bare = stage.race(rounds(5), (*stage.run("--write", ".", "--exec", "./build"), *command),
+    ours, bare = stage.race(rounds(3), (*stage.run("--write", ".", "--exec", "./build"), *command),
                             command, cwd=copy)
     report("Compiling bailey", "s", [each / 1000 for each in ours], "no sandbox",
            [each / 1000 for each in bare], Target(1.03))
