@@ -88,7 +88,7 @@ def idle(stage: Stage) -> None:
             (times,) = stage.race(rounds(1000), (stage.bailey, "create", "-p", "native"))
             total = sum(map(proportional_kib, [pid, *descendants(pid)]))
         finally:
-            made = re.findall(r'"id": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))
+            made = re.findall(r'"sandbox": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))
             stage.call(stage.bailey, "rm", *made)
     report(f"Each of {len(made):,} idle sandboxes", "KiB", [total / len(made)], "1 MiB", [1024],
            Target(1))

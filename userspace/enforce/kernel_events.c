@@ -8,6 +8,7 @@
 #include "policy/explain.h"
 
 #define BATCH 256
+#define REST_MILLISECONDS 100
 #define NANOSECONDS 1000000000LL
 
 static const struct {
@@ -117,6 +118,9 @@ static int on_record(void *context, void *data, size_t size)
     if (size >= sizeof(*record) && record->cgroup == events->cgroup &&
         (record->operation >= BLY_OP_COUNT || !deliver(events, record, size)))
         events->lost++;
+    if (size >= sizeof(*record) && record->cgroup == events->cgroup && !record->verdict.allowed &&
+        !record->excused && !allowance_take(&events->denials))
+        events->rest_until = clock_milliseconds() + REST_MILLISECONDS;
     return ++events->batch == BATCH ? -EAGAIN : 0;
 }
 
@@ -137,6 +141,13 @@ bool kernel_events_read(struct kernel_events *events)
 {
     events->batch = 0;
     return events->ring && ring_buffer__consume(events->ring) == -EAGAIN;
+}
+
+int kernel_events_rest(const struct kernel_events *events)
+{
+    uint64_t now = events->rest_until ? clock_milliseconds() : 0;
+
+    return events->rest_until > now ? (int)(events->rest_until - now) : -1;
 }
 
 void kernel_events_close(struct kernel_events *events)

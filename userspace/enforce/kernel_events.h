@@ -1,6 +1,7 @@
 /* Reads a binding's ring buffer, and turns its records into events. */
 #pragma once
 
+#include "base/allowance.h"
 #include "base/event.h"
 #include "enforce/bind.h"
 #include "policy/policy.h"
@@ -11,6 +12,8 @@ struct kernel_events {
     const struct policy *policy;
     const struct event_sink *sink;
     size_t batch;
+    struct allowance denials;
+    uint64_t rest_until;
     uint64_t lost; /* records that could not be made into events */
 };
 
@@ -20,4 +23,10 @@ int kernel_events_open(struct kernel_events *events, const struct binding *bindi
 
 /* Delivers a bounded number, so that a flood cannot hold up the caller. True if more wait. */
 bool kernel_events_read(struct kernel_events *events);
+/*
+ * For how many milliseconds the ring should not be polled, or -1. Reading a flood of denials would
+ * take a CPU outside the sandbox's limits, so the kernel is left to count them as lost.
+ */
+int kernel_events_rest(const struct kernel_events *events);
+
 void kernel_events_close(struct kernel_events *events);

@@ -204,16 +204,17 @@ static int watch(struct supervisor *supervisor)
     const struct duty *duty = &supervisor->command->duty;
 
     while (!supervisor->ended) {
+        int rest = kernel_events_rest(&sandbox->events);
         struct pollfd sources[] = {
             {.fd = sandbox->init.channel, .events = POLLIN},
             {.fd = supervisor->deadline, .events = POLLIN},
             {.fd = supervisor->command->signals, .events = POLLIN},
-            {.fd = sandbox->events.ring ? sandbox->binding.ring : -1, .events = POLLIN},
+            {.fd = sandbox->events.ring && rest < 0 ? sandbox->binding.ring : -1, .events = POLLIN},
             {.fd = sandbox->network.events, .events = POLLIN},
             {.fd = duty->serve ? duty->fd : -1, .events = POLLIN},
         };
 
-        if (poll(sources, COUNT(sources), -1) < 0 && errno != EINTR)
+        if (poll(sources, COUNT(sources), rest) < 0 && errno != EINTR)
             return fail_errno("cannot wait for the command");
         if (sources[3].revents)
             kernel_events_read(&sandbox->events);
@@ -282,16 +283,17 @@ int sandbox_exec_sparing(struct sandbox *sandbox, const struct command *command,
 
 int sandbox_attend(struct sandbox *sandbox, int fd)
 {
+    int rest = kernel_events_rest(&sandbox->events);
     struct pollfd sources[] = {
         {.fd = fd, .events = POLLIN},
         {.fd = sandbox->init.channel, .events = POLLIN},
-        {.fd = sandbox->events.ring ? sandbox->binding.ring : -1, .events = POLLIN},
+        {.fd = sandbox->events.ring && rest < 0 ? sandbox->binding.ring : -1, .events = POLLIN},
         {.fd = sandbox->network.events, .events = POLLIN},
     };
 
     if (sandbox->network.started && sandbox->network.events < 0)
         return fail(ENETDOWN, "the sandbox's gateway has ended");
-    if (poll(sources, COUNT(sources), -1) < 0 && errno != EINTR)
+    if (poll(sources, COUNT(sources), rest) < 0 && errno != EINTR)
         return fail_errno("cannot wait for a request");
     /* Between commands a sound init says nothing. */
     if (sources[1].revents)
