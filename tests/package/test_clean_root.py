@@ -39,7 +39,7 @@ def root():
 def bootstrap(root, release, *options):
     subprocess.run(["unshare", "--mount", "mmdebstrap", "--quiet", "--variant=apt", *options,
                     "--customize-hook=chroot $1 useradd --create-home --uid 61234 person", release,
-                    root], check=True, env={"PATH": "/usr/sbin:/usr/bin"})
+                    root], check=True, env={"PATH": "/usr/sbin:/usr/bin", "HOME": "/root"})
 
 
 def inside(root, *command):
@@ -57,7 +57,7 @@ def test_the_package(root):
     package = max(ROOT.glob("build/bailey_*.deb"), key=lambda path: path.stat().st_mtime)
     release = subprocess.check_output(". /etc/os-release; echo $VERSION_CODENAME", shell=True,
                                       text=True).strip()
-    bootstrap(root, release, "--include=python3,git,ca-certificates",
+    bootstrap(root, release, "--include=mount,python3,git,ca-certificates",
               f"--customize-hook=copy-in {package} /srv",
               f"--customize-hook=chroot $1 apt-get install -qq /srv/{package.name}")
     follow_as_root_and_as_a_user(root)
@@ -68,7 +68,7 @@ def test_the_package(root):
 
 def test_make_install_from_a_clone_on_debian_13(root):
     """It is the last commit that is cloned."""
-    bootstrap(root, "trixie", "--include=git,ca-certificates,apparmor",
+    bootstrap(root, "trixie", "--include=mount,git,ca-certificates,apparmor",
               f"--customize-hook=git clone -q --bare {ROOT} $1/srv/bailey.git",
               f"--customize-hook=chroot $1 sh -ec '{FROM_A_CLONE}'")
     follow_as_root_and_as_a_user(root)
