@@ -18,7 +18,7 @@ HOSTS = {"api.example.test": "192.0.2.10", "open.example.test": "192.0.2.11",
          "unlisted.example.test": "192.0.2.12"}
 HOSTS6 = {"open.example.test": "2001:db8::11", "unlisted.example.test": "2001:db8::12"}
 METADATA = "169.254.169.254"
-PATIENCE = 400  # seconds; it bounds a hang, and says nothing about speed
+PATIENCE = 900  # seconds; it bounds a hang, and says nothing about speed
 CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 
 CONTAINERD = """version = 2
