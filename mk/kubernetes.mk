@@ -51,4 +51,4 @@ lint-chart:
 	$(RENDER) | diff -u deploy/bailey.yaml -
 
 test-k8s: ## run the cluster test in the guest, on both routes; ROUTES=nri or base-spec
-	$(MAKE) test SUITES="$(addprefix k8s-,$(or $(ROUTES),nri base-spec))"
+	WHOLE=1 $(MAKE) test SUITES="$(addprefix k8s-,$(or $(ROUTES),nri base-spec))"

@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -5,6 +6,17 @@ import pytest
 
 E2E = Path(__file__).parents[1] / "e2e"
 sys.path += [str(E2E), str(E2E / "network")]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "whole: takes minutes under emulation, so it needs WHOLE=1")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("WHOLE"):
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("whole")])
+        items[:] = [item for item in items if not item.get_closest_marker("whole")]
 
 
 @pytest.fixture(scope="session")

@@ -211,6 +211,7 @@ def test_init_containers_and_brief_ones_are_bound_from_the_start(world):
     pod.delete()
 
 
+@pytest.mark.whole
 def test_a_pod_cannot_opt_out_and_says_why_it_does_not_start(world):
     once = {"restartPolicy": "Never"}
     admin = container("main", securityContext={"capabilities": {"add": ["NET_ADMIN"]}})
@@ -232,6 +233,7 @@ def test_a_pod_cannot_opt_out_and_says_why_it_does_not_start(world):
         pod.delete()
 
 
+@pytest.mark.whole
 def test_audit_mode_stops_nothing_and_switches_live(world):
     pod = Pod(world.cluster, "trial-1", "trial", "not-permitted").ready()
     assert pod.run(TRY) == FREE
@@ -277,6 +279,7 @@ def test_a_configmap_edit_is_live_and_a_broken_one_changes_nothing(world):
     assert agent.metric("bailey_config_valid") == 1 and worker.restarts() == 0
 
 
+@pytest.mark.whole
 def test_a_changed_secret_is_used(world):
     def token():
         world.agent.poke()
@@ -351,6 +354,7 @@ def test_a_new_pod_while_the_agent_is_down(world):
     audited.delete()
 
 
+@pytest.mark.whole
 def test_with_the_base_spec_no_pod_runs_unconfined(world):
     if ROUTE == "nri":
         old = world.agent.ready()["metadata"]["uid"]
@@ -366,6 +370,7 @@ def test_with_the_base_spec_no_pod_runs_unconfined(world):
     pod.delete()
 
 
+@pytest.mark.whole
 def test_a_node_without_bpf_lsm_says_so_and_holds_the_network(world):
     # The next agent finds the pins as a kernel that refuses LSM programs would leave them.
     pins, before = next(Path("/sys/fs/bpf/bailey").iterdir()), world.agent.pid()
