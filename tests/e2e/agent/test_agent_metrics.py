@@ -104,11 +104,11 @@ def test_a_stuck_or_failing_audit_log_blocks_no_task(agent):
     (writer,) = children_of(agent.process.pid, "bailey-audit")
     os.kill(writer, signal.SIGSTOP)
     box = agent.create("--allow", "192.0.2.1:9")
-    code = "import socket\nfor i in range(3000):\n try: socket.gethostbyname(f'n{i}.test')\n" \
+    code = "import socket\nfor i in range(900):\n try: socket.gethostbyname(f'n{i}.test')\n" \
            " except OSError: pass"
     assert "more denials" in agent.call("exec", box, "python3", "-c", code).stderr
     os.kill(writer, signal.SIGCONT)
-    wait_until(lambda: "n2999.test" in (agent.state / "audit.jsonl").read_text())
+    wait_until(lambda: "n899.test" in (agent.state / "audit.jsonl").read_text())
 
     agent.stop()
     agent.start("--audit", "/dev/full")

@@ -22,8 +22,8 @@ def commands(page):
     """Those that are not a synopsis, without what the shell would take for itself."""
     text = "\n".join(blocks(page, "sh")).replace("\\\n", "")
     lines = re.findall(r"(?:^|\| |\$\()(?:build/)?bailey ([^\n)]*(?:\).*)?)", text, re.M)
-    return [shlex.split(line.rstrip(")"), comments=True) for line in lines
-            if not re.search(r"\[|\bID\b|PATH|\w\|\w|'$", line)]
+    return [shlex.split(line.rstrip(")").split(" | ")[0], comments=True)
+            for line in lines if not re.search(r"\[|\bID\b|PATH|\w\|\w|'$", line)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
