@@ -101,8 +101,8 @@ def test_this_repository_builds_and_commits_in_a_sandbox(root):
     root.file("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n")
     git(root, "init", "-q")
     done = root.run("--write", ".", "--exec", "./build", "--", "make",
-                    *(["CFLAGS=-O0"] if GUEST else ["-j2"]), timeout=1200,
-                    stdout=subprocess.DEVNULL)
+                    *(["-j2"] * (not GUEST)), *(["CFLAGS=-O0"] * bool(GUEST or not WHOLE)),
+                    timeout=1200, stdout=subprocess.DEVNULL)
     assert (done.returncode, done.stderr) == (0, "")
     done = root.shell("build/bailey --version && git add . && git commit -qm built",
                       "--write", ".", "--exec", "./build")
