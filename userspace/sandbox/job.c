@@ -147,7 +147,8 @@ static int find_program(struct arena *arena, const struct job *job, struct comma
 {
     const char **variable = find_variable(command->environment, "PATH", strlen("PATH"));
     const char *name = command->arguments[0];
-    char *cursor = arena_strndup(arena, variable ? *variable + strlen("PATH=") : SYSTEM_PATH, 4096);
+    const char *search = variable ? *variable + strlen("PATH=") : SYSTEM_PATH;
+    char *cursor = arena_strndup(arena, search, strnlen(search, 4096));
 
     NEED(cursor);
     if (strchr(name, '/'))

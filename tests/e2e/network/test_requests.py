@@ -6,6 +6,8 @@ import json
 
 import pytest
 
+from harness import SANITIZED
+
 from services import TOKEN
 
 pytestmark = pytest.mark.host
@@ -112,7 +114,7 @@ def test_s5_bodies_arrive_whole_and_the_gateway_stays_small(box, seen, route):
     assert gzip.decompress(packed["body"].encode("latin-1")) == b"text"
     assert chunked["sha256"] == hashlib.sha256(bytes(300000)).hexdigest()
     assert big["sha256"] == hashlib.sha256(bytes(50000000)).hexdigest()
-    assert int(status.split("VmHWM:")[1].split()[0]) < 16 * 1024
+    assert int(status.split("VmHWM:")[1].split()[0]) < (48 if SANITIZED else 16) * 1024
 
 
 @pytest.mark.parametrize("route", ROUTES)
