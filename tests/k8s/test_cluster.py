@@ -295,7 +295,7 @@ def test_a_changed_secret_is_used(world):
 def trying(pod, expected):
     """The pod tries all along. Afterwards the address that it had for a name still works."""
     address = pod.curl("-o /dev/null -w '%{remote_ip}' https://api.example.test/")
-    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 3; done; echo end)"
+    pod.run(f"(until [ -e /tmp/stop ]; do {TRY}; sleep 10; done; echo end)"
             ">/tmp/tries 2>&1 & true")
     yield
     eventually(lambda: pod.curl(WITH_TOKEN, f"--resolve api.example.test:443:{address}",
