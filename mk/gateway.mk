@@ -1,6 +1,6 @@
 # The gateway and the secret helper. Only they link a TLS library.
 
-# Debian ships llhttp as C sources, in the package node-llhttp.
+# Debian 12 ships llhttp as C sources, in the package node-llhttp. Later releases have a library.
 LLHTTP_SOURCE ?= /usr/share/llhttp
 LLHTTP_INCLUDE ?= /usr/share/include/llhttp
 LANGUAGE += -isystem $(LLHTTP_INCLUDE) -DLLHTTP_STRICT_MODE=1
@@ -10,7 +10,12 @@ SECRETS_SOURCES := $(filter-out %/main.c,$(wildcard userspace/secrets/*.c))
 HELPER_SOURCES := $(wildcard userspace/base/*.c) \
 	$(patsubst %,userspace/policy/%.c,address egress egress_parcel secret_source url url_path)
 GATEWAY_LIBRARIES := -levent_core -lssl -lcrypto -lnghttp2 -lcares -lseccomp -lz -ljansson
+ifneq ($(wildcard $(LLHTTP_SOURCE)/llhttp.c),)
 LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)
+else
+GATEWAY_LIBRARIES += -lllhttp
+AGENT_LIBRARIES += -lllhttp
+endif
 
 $(BUILD)/llhttp/%.o: $(LLHTTP_SOURCE)/%.c
 	@mkdir -p $(@D)
