@@ -68,7 +68,7 @@ def test_the_package(root):
 
 def test_make_install_from_a_clone_on_debian_13(root):
     """It is the last commit that is cloned."""
-    bootstrap(root, "trixie", "--include=mount,git,ca-certificates,apparmor",
+    bootstrap(root, "trixie", "--include=login,mount,passwd,git,ca-certificates,apparmor",
               f"--customize-hook=git clone -q --bare {ROOT} $1/srv/bailey.git",
               f"--customize-hook=chroot $1 sh -ec '{FROM_A_CLONE}'")
     follow_as_root_and_as_a_user(root)
