@@ -22,9 +22,13 @@ programs_in = $(foreach name,$(PROGRAMS),$(eval $(1)/$(name): $(call $(name)_obj
 
 # Loading libraries would be a tenth of a sandbox's start, and most of a gateway's. STATIC= links
 # them dynamically, so that their updates need no rebuild. Debian has no static libmnl.
+# The static libelf of Debian 13 lacks a part, so that one is tried.
 STATIC ?= 1
-static = $(if $(STATIC),-Xlinker -Bstatic $(filter-out -lmnl,$(1)) \
-	$(shell pkg-config --static --libs libelf) -Xlinker -Bdynamic -lmnl,$(1))
+ELF_LIBRARIES = $(shell pkg-config --static --libs libelf)
+ONLY_DYNAMIC = -lmnl $(shell echo 'int elf_end(void *); int main(void) { return elf_end(0); }' | \
+	$(CC) -xc - -o /dev/null -Wl,-Bstatic $(ELF_LIBRARIES) -Wl,-Bdynamic 2>/dev/null || echo -lelf)
+static = $(if $(STATIC),-Xlinker -Bstatic $(filter-out $(ONLY_DYNAMIC),$(1) $(ELF_LIBRARIES)) \
+	-Xlinker -Bdynamic $(ONLY_DYNAMIC),$(1))
 
 all: $(addprefix $(BUILD)/,$(PROGRAMS))
 
