@@ -60,10 +60,19 @@ def test_a_policy_at_a_limit_is_taken_and_one_past_it_is_not(user, make, limit, 
     (listed("files.deny", ["/**/a/" + "*/" * 40 + "b"]), "states"),
     (listed("files.deny", (f"/**/*{number}*x*{number}*" for number in range(5000))), "states"),
     ("use: [./p.yaml]", "circle"),
-], ids=["flow", "block", "aliases", "automaton", "patterns", "use"])
+    ("tests:\n" + f"- {{{','.join(f'{key:04x}' for key in range(10000))}}}\n" * 80, "a test is"),
+], ids=["flow", "block", "aliases", "automaton", "patterns", "use", "keys"])
 def test_a_policy_made_to_cost_much_is_refused(user, text, cause):
     done = user.host(*CAPPED, user.bailey, "run", "-p", user.file("p.yaml", text), "echo", "ran")
     assert (done.returncode, done.stdout) == (125, "") and cause in done.stderr
+
+
+@pytest.mark.parametrize("key, form", [
+    ("files.write", "./link/{}"), ("net.allow", "GET https://a.test/" + "a" * 300 + "{}")])
+def test_rules_that_are_much_alike_are_checked_within_the_cap(user, key, form):
+    (user.project / "link").symlink_to(user.folder("real"))
+    policy = user.file("p.yaml", listed(key, map(form.format, range(10000))))
+    assert user.host(*CAPPED, user.bailey, "policy", "check", policy).returncode == 0
 
 
 @pytest.mark.parametrize("flags, cause", [

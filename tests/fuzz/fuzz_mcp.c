@@ -1,4 +1,5 @@
 /* What an MCP client sends, and the bytes of a sandbox that are sent back. */
+#include "base/base64.h"
 #include "base/parcel.h"
 #include "cli/mcp_message.h"
 #include "fuzz.h"
@@ -25,12 +26,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_auto_t *whole = read_in_steps(bytes.data, size, size);
     json_auto_t *pieces = read_in_steps(bytes.data, size, 7);
     json_auto_t *text = json_from_bytes(bytes);
-    json_auto_t *encoded = json_base64(bytes);
     SCOPED_ARENA arena = {0};
 
     REQUIRE(json_equal(whole, pieces) && text);
-    base64_read(&arena, json_string_value(text), &decoded);
-    REQUIRE(base64_read(&arena, json_string_value(encoded), &decoded) == 0);
+    base64_decode(&arena, json_string_value(text), &decoded);
+    REQUIRE(base64_decode(&arena, base64_encode(&arena, bytes), &decoded) == 0);
     REQUIRE(decoded.size == size && memcmp(decoded.data, data, size) == 0);
     return 0;
 }

@@ -6,7 +6,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/resolver.h"
+#include "policy/locate.h"
+#include "policy/resolve.h"
+#include "policy/rule_text.h"
 
 int program_locate(struct arena *arena, const char *name, const char **out)
 {
@@ -27,20 +29,17 @@ int program_locate(struct arena *arena, const char *name, const char **out)
 static int read_path(struct arena *arena, const struct caller *caller, struct claim *claim)
 {
     const struct rule *rule = claim->rule;
-    const char *text = rule->text, *star = strchr(text, '*');
+    const char *text = rule->text;
+    struct rule_text split;
     struct location location;
 
     claim->by_name = is_program_name(rule);
     if (claim->by_name)
         return program_locate(arena, text, &claim->path);
-    if (star) {
-        const char *slash = memrchr(text, '/', star - text), *start = slash ? slash + 1 : text;
-
-        TRY(tidy_pattern(arena, start, &claim->pattern));
-        claim->floats = text_after(text, "**") && rule_restricts(rule->kind);
-        NEED(text = claim->floats ? "/" : arena_strndup(arena, text, start - text));
-    }
-    NEED(text = absolute_path(arena, caller, text));
+    TRY(rule_text_split(arena, rule, &split));
+    claim->pattern = split.pattern;
+    claim->floats = split.floats;
+    NEED(text = absolute_path(arena, caller, split.floats ? "/" : split.start));
     TRY(locate(arena, text, NULL, &location));
     claim->path = location.path;
     claim->type = location.type;
@@ -83,6 +82,7 @@ int claims_read(const struct policy *policy, const struct caller *caller, claims
         mark(&claim, claim.path);
         mark(&claim, claim.pattern);
         mark(&claim, claim.host.url.name);
+        mark(&claim, claim.host.path);
         TRY(VEC_PUSH(policy->arena, out, claim));
     }
     return 0;

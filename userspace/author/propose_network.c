@@ -166,11 +166,6 @@ static int add_requests(struct network *network)
     return 0;
 }
 
-static int compare_texts(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 static bool is_reached(const struct network *network, const char *name)
 {
     const strings *lists[] = {&network->hosts, &network->opened};
@@ -210,8 +205,7 @@ int propose_network(struct proposer *proposer)
     struct network network = {.proposer = proposer};
 
     TRY(take_uses(&network));
-    if (network.hosts.count)
-        qsort(network.hosts.at, network.hosts.count, sizeof(*network.hosts.at), compare_texts);
+    strings_sort(&network.hosts);
     VEC_EACH (host, &network.hosts)
         TRY(proposer_add(proposer, RULE_NET_ALLOW, *host));
     /* Without the list, a container could reach anything. */

@@ -14,9 +14,8 @@
 
 #define SIBLINGS_MAX 2 /* more are joined into their folder */
 #define GRANTS_MAX 12  /* of one kind, beyond which the deepest are lifted */
-#define ENTRIES_MAX                                                                                \
-    32 /* of the caller's folder in one list, beyond which only folders are named                  \
-        */
+/* Of the caller's folder in one list, beyond which only folders are named. */
+#define ENTRIES_MAX 32
 #define CREDENTIALS_MAX 8
 
 struct paths {

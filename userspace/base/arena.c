@@ -117,3 +117,20 @@ bool strings_have(const strings *list, const char *text)
             return true;
     return false;
 }
+
+static int compare_texts(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+void strings_sort(strings *list)
+{
+    if (list->count > 1)
+        qsort(list->at, list->count, sizeof(*list->at), compare_texts);
+}
+
+bool strings_sorted_have(const strings *sorted, const char *text)
+{
+    return sorted->count &&
+           bsearch(&text, sorted->at, sorted->count, sizeof(*sorted->at), compare_texts);
+}

@@ -28,6 +28,8 @@ void arena_free(struct arena *arena);
 typedef VEC(const char *) strings;
 
 bool strings_have(const strings *list, const char *text);
+void strings_sort(strings *list);
+bool strings_sorted_have(const strings *sorted, const char *text);
 
 /* Makes room for `least` items, and at least doubles the room. */
 int vec_grow(struct arena *arena, void *items, size_t *capacity, size_t size, size_t least);

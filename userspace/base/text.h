@@ -6,6 +6,12 @@
 
 #include "base/macros.h"
 
+/* For strspn(). */
+#define DIGITS "0123456789"
+#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
+#define UPPER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define LETTERS_AND_DIGITS LOWER_CASE UPPER_CASE DIGITS
+
 static inline bool text_is(const char *text, const char *other)
 {
     return strcmp(text, other) == 0;

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/remote.h"
 #include "cli/verbs.h"
 #include "sandbox/exit_codes.h"

@@ -5,6 +5,7 @@
 #include "base/event.h"
 #include "base/text.h"
 #include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/verbs.h"
 #include "policy/merge.h"
 #include "sandbox/sandbox.h"

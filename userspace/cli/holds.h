@@ -13,7 +13,3 @@ void holds_print(const struct plan *plan, bool written);
 
 /* Null when out of memory. */
 json_t *holds_to_json(const struct plan *plan);
-json_t *strings_to_json(const strings *list);
-
-/* Takes over `value`, which is null if making it ran out of memory. */
-int json_write(int fd, json_t *value);

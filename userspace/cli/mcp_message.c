@@ -3,8 +3,6 @@
 #include "base/parcel.h"
 #include "base/text.h"
 
-static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
 json_t *rpc_failure(json_t *id, enum rpc_error code, const char *text)
 {
     return json_pack("{ss sO? s{si so}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
@@ -99,45 +97,4 @@ json_t *json_from_bytes(struct blob bytes)
             fputs(bytes.data[end] ? "\n" : "\\x00", out);
     }
     return fclose(out) == 0 ? json_stringn(text, size) : NULL;
-}
-
-json_t *json_base64(struct blob bytes)
-{
-    SCOPED_FREE char *text = malloc(bytes.size / 3 * 4 + 5);
-    size_t used = 0;
-
-    for (size_t at = 0; text && at < bytes.size; at += 3) {
-        uint32_t group = 0;
-
-        for (size_t i = 0; i < 3; i++)
-            group = group << 8 | (at + i < bytes.size ? (uint8_t)bytes.data[at + i] : 0);
-        for (size_t i = 0; i < 4; i++)
-            text[used++] =
-                (char)(at + i <= bytes.size ? alphabet[group >> (18 - 6 * i) & 63] : '=');
-    }
-    return text ? json_stringn_nocheck(text, used) : NULL;
-}
-
-int base64_read(struct arena *arena, const char *text, struct blob *out)
-{
-    char *bytes = arena_alloc(arena, strlen(text) + 1, 1);
-    uint32_t group = 0, bits = 0;
-    size_t size = 0;
-
-    NEED(bytes);
-    for (; *text && *text != '='; text++) {
-        const char *digit = strchr(alphabet, *text);
-
-        if (*text == '\n' || *text == '\r')
-            continue;
-        if (!digit)
-            break;
-        group = (group & 0xff) << 6 | (uint32_t)(digit - alphabet);
-        if ((bits += 6) >= 8)
-            bytes[size++] = (char)(group >> (bits -= 8));
-    }
-    if (text[strspn(text, "=\r\n")] || bits == 6)
-        return fail(EINVAL, "the content is not base64");
-    *out = (struct blob){bytes, size};
-    return 0;
 }

@@ -34,6 +34,3 @@ json_t *rpc_failure(json_t *id, enum rpc_error code, const char *text);
 
 /* Any bytes as a string: as they are if they are text, and otherwise escaped line by line. */
 json_t *json_from_bytes(struct blob bytes);
-
-json_t *json_base64(struct blob bytes);
-int base64_read(struct arena *arena, const char *text, struct blob *out);

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/base64.h"
 #include "base/text.h"
 #include "cli/mcp.h"
 #include "sandbox/workspace.h"
@@ -203,10 +204,11 @@ static int read_file(struct mcp *mcp, const json_t *arguments, json_t **out)
         item = json_pack("{ss so}", "type", "text", "text", text);
     else if (picture_type(content))
         item = json_pack("{ss ss so}", "type", "image", "mimeType", picture_type(content), "data",
-                         json_base64(content));
+                         json_string(base64_encode(&arena, content)));
     else
         item = json_pack("{ss s{ss ss so}}", "type", "resource", "resource", "uri", "bailey:file",
-                         "mimeType", "application/octet-stream", "blob", json_base64(content));
+                         "mimeType", "application/octet-stream", "blob",
+                         json_string(base64_encode(&arena, content)));
     NEED(*out = json_pack("{s[o]}", "content", item));
     return 0;
 }
@@ -220,7 +222,7 @@ static int write_file(struct mcp *mcp, const json_t *arguments, json_t **out)
     SCOPED_ARENA arena = {0};
 
     if (text_is(encoding, "base64") && strlen(content.data) == content.size)
-        TRY(base64_read(&arena, content.data, &content));
+        TRY(base64_decode(&arena, content.data, &content));
     else if (!text_is(encoding, "utf-8"))
         return fail(EINVAL, "the content must be utf-8 or base64");
     TRY(workspace_draft(&mcp->box->sandbox, json_member(arguments, "path"), 0, &draft));

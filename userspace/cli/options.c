@@ -13,7 +13,7 @@ struct option {
     const char *name;
     const char *value; /* its name in the help; null if the option takes none */
     unsigned groups;
-    option_reader *read; /* null for a feature that is not there yet */
+    option_reader *read;
     int id;
     const char *help;
 };
@@ -318,7 +318,7 @@ int options_load_named_policy(struct options *options)
 void options_print_help(FILE *stream, unsigned groups)
 {
     ARRAY_EACH (option, table)
-        if ((option->groups & groups) && option->help)
+        if (option->groups & groups)
             fprintf(stream, "  --%s %-*s  %s\n", option->name, 20 - (int)strlen(option->name),
                     option->value ? option->value : "", option->help);
 }

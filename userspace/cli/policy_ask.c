@@ -1,7 +1,7 @@
 #include "cli/policy_ask.h"
 
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "policy/address.h"
 #include "policy/decide.h"
 #include "policy/explain.h"

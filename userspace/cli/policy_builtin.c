@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/verbs.h"
 #include "policy/preset.h"
 

@@ -5,6 +5,7 @@
 #include "base/event.h"
 #include "base/text.h"
 #include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/policy_findings.h"
 #include "cli/verbs.h"
 #include "enforce/machine.h"

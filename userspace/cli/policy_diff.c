@@ -3,7 +3,7 @@
 
 #include "author/compare.h"
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/policy_findings.h"
 #include "cli/verbs.h"
 #include "policy/compile.h"

@@ -3,7 +3,7 @@
 
 #include "base/screen.h"
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/policy_ask.h"
 #include "cli/verbs.h"
 

@@ -1,6 +1,7 @@
 #include "cli/receipt.h"
 
 #include "cli/holds.h"
+#include "cli/json_output.h"
 #include "policy/digest.h"
 #include "sandbox/supervise.h"
 

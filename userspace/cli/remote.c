@@ -1,4 +1,3 @@
-/* `bailey create` and `bailey rm`. */
 #include "cli/remote.h"
 
 #include <sys/stat.h>
@@ -6,10 +5,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "cli/holds.h"
-#include "cli/verbs.h"
 #include "policy/flat.h"
-#include "sandbox/exit_codes.h"
 
 static int take_name(struct options *options, const char **name)
 {
@@ -82,71 +78,8 @@ int remote_complete(json_t *sandbox)
     return 0;
 }
 
-static int remove_sandbox(struct client *client, const char *id)
+int remote_remove(struct client *client, const char *id)
 {
     TRY(client_request(client, "Remove", json_pack("{ss}", "sandbox", id)));
     return client_reply(client, NULL);
-}
-
-static int copy_input(struct client *client, const char *id, const char *source)
-{
-    struct stat status;
-    bool folder = stat(source, &status) == 0 && S_ISDIR(status.st_mode);
-    int result = remote_copy_in(client, id, source, folder ? "." : path_name(source), NULL);
-    SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
-
-    if (result == 0)
-        return 0;
-    remove_sandbox(client, id);
-    return fail(-result, "--in: %s", why ?: "out of memory");
-}
-
-int verb_create(struct options *options, const struct caller *caller)
-{
-    json_auto_t *policy = NULL;
-    json_auto_t *sandbox = NULL;
-    SCOPED_CLIENT(client);
-
-    TRY(remote_policy(options, caller, &policy));
-    TRY(client_open(&client));
-    TRY(client_request(&client, "Create",
-                       json_pack("{sO sI sI}", "policy", policy, "idle_timeout_ms",
-                                 (json_int_t)options->idle_timeout, "lifetime_ms",
-                                 (json_int_t)options->lifetime)));
-    TRY(client_reply(&client, &sandbox));
-    TRY(remote_complete(sandbox));
-    const char *id = json_member(sandbox, "sandbox") ?: "";
-    JSON_EACH (limit, json_object_get(sandbox, "partial"))
-        say("partial: %s", json_string_value(limit));
-    if (options->input) {
-        ACCESS_FILES_AS(caller->uid, caller->gid);
-        TRY(copy_input(&client, id, options->input));
-    }
-    if (options->json)
-        return json_write(STDOUT_FILENO, json_incref(sandbox));
-    print_line(stdout, "%s", id);
-    return 0;
-}
-
-int verb_rm(struct options *options, const struct caller *caller)
-{
-    json_auto_t *removed = json_array();
-    SCOPED_CLIENT(client);
-    int failures = 0;
-
-    (void)caller;
-    if (options->word_count == 0)
-        return fail(EINVAL, "rm needs an id from bailey create or bailey ps");
-    TRY(client_open(&client));
-    for (char **id = options->words; *id; id++) {
-        if (remove_sandbox(&client, *id) == 0) {
-            NEED(json_array_append_new(removed, json_text(*id)) == 0);
-            continue;
-        }
-        say("%s", error_message());
-        failures++;
-    }
-    if (options->json)
-        TRY(json_write(STDOUT_FILENO, json_incref(removed)));
-    return failures ? EXIT_REFUSED : 0;
 }

@@ -12,6 +12,8 @@ int remote_policy(struct options *options, const struct caller *caller, json_t *
 /* Gives a Sandbox of the API the members that it lacks for having their defaults. */
 int remote_complete(json_t *sandbox);
 
+int remote_remove(struct client *client, const char *id);
+
 /* Copies a file or folder of the host to `target` in the workspace. `summary` may be null. */
 int remote_copy_in(struct client *client, const char *sandbox, const char *source,
                    const char *target, json_t **summary);

@@ -4,7 +4,7 @@
 
 #include "base/event.h"
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/review_diff.h"
 #include "cli/verbs.h"
 #include "review/store.h"

@@ -1,7 +1,7 @@
 /* `bailey unpin` */
 #include <unistd.h>
 
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/verbs.h"
 #include "sandbox/sandbox.h"
 

@@ -4,7 +4,7 @@
 #include "base/event.h"
 #include "base/screen.h"
 #include "base/text.h"
-#include "cli/holds.h"
+#include "cli/json_output.h"
 #include "cli/verbs.h"
 #include "verify/verify.h"
 
@@ -113,9 +113,8 @@ static void print_finding(const struct probe *probe, const struct finding *findi
 static int note_broken(struct verifier *verifier, const char *boundary)
 {
     verifier->failed++;
-    VEC_EACH (known, &verifier->broken)
-        if (text_is(*known, boundary))
-            return 0;
+    if (strings_have(&verifier->broken, boundary))
+        return 0;
     return VEC_PUSH(verifier->world.arena, &verifier->broken, boundary);
 }
 

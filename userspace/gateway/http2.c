@@ -1,10 +1,10 @@
 #include "gateway/http2.h"
 
-#include <inttypes.h>
 #include <nghttp2/nghttp2.h>
 #include <sys/param.h>
 
 #include "base/text.h"
+#include "gateway/http2_fields.h"
 #include "gateway/reply.h"
 #include "gateway/request.h"
 #include "gateway/upstream.h"
@@ -100,22 +100,6 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     return 0;
 }
 
-static int add_field(struct flow *flow, struct blob name, struct blob value)
-{
-    if (*name.data != ':')
-        return flow_add(flow, name, value);
-    if (text_is(name.data, ":authority"))
-        return flow_add(flow, blob_of("host"), value);
-    flow->head_size += value.size;
-    if (text_is(name.data, ":status"))
-        flow->status = (int)strtol(value.data, NULL, 10);
-    else if (text_is(name.data, ":method"))
-        NEED(flow->method = arena_strndup(flow->arena, value.data, value.size));
-    else if (text_is(name.data, ":path"))
-        NEED(flow->target = arena_strndup(flow->arena, value.data, value.size));
-    return 0;
-}
-
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
                      size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags,
                      void *context)
@@ -126,8 +110,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     (void)flags;
     if (!stream || stream->exchange->refused)
         return 0;
-    int result = add_field(stream->in, (struct blob){(const char *)name, name_size},
-                           (struct blob){(const char *)value, value_size});
+    int result = http2_read_field(stream->in, (struct blob){(const char *)name, name_size},
+                                  (struct blob){(const char *)value, value_size});
     if (result < 0 && !http2->dialled)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     if (result < 0)
@@ -190,60 +174,11 @@ static int on_close(nghttp2_session *session, int32_t id, uint32_t code, void *c
     return 0;
 }
 
-struct header_list {
-    nghttp2_nv *at;
-    size_t count;
-};
-
-/* nghttp2 copies both texts, and lowers the name's case. */
-static void list_add(struct header_list *list, const char *name, const char *value)
-{
-    /* Unindexed, a secret cannot be guessed from how well other headers compress beside it. */
-    uint8_t flags = *name == ':' ? NGHTTP2_NV_FLAG_NONE : NGHTTP2_NV_FLAG_NO_INDEX;
-
-    list->at[list->count++] =
-        (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), flags};
-}
-
-static int list_new(const struct flow *flow, const fields *from, struct header_list *list)
-{
-    *list =
-        (struct header_list){.at = arena_alloc(flow->arena, from->count + 5, sizeof(*list->at))};
-    NEED(list->at);
-    return 0;
-}
-
-static int list_head(const struct stream *stream, struct header_list *list)
-{
-    const struct flow *flow = stream->out;
-    const char *number;
-
-    TRY(list_new(flow, &flow->fields, list));
-    if (flow->method) {
-        list_add(list, ":method", flow->method);
-        list_add(list, ":scheme", stream->exchange->server.tls ? "https" : "http");
-        list_add(list, ":authority", flow->authority);
-        list_add(list, ":path", flow->target);
-    } else {
-        NEED(number = arena_printf(flow->arena, "%d", flow->status));
-        list_add(list, ":status", number);
-    }
-    VEC_EACH (field, &flow->fields)
-        list_add(list, field->name, field->value);
-    if (flow->length != LENGTH_UNKNOWN) {
-        NEED(number = arena_printf(flow->arena, "%" PRId64, flow->length));
-        list_add(list, "content-length", number);
-    }
-    return 0;
-}
-
 static int send_trailers(nghttp2_session *session, const struct stream *stream)
 {
     struct header_list list;
 
-    TRY(list_new(stream->out, &stream->out->trailers, &list));
-    VEC_EACH (field, &stream->out->trailers)
-        list_add(&list, field->name, field->value);
+    TRY(http2_list_trailers(stream->out, &list));
     return nghttp2_submit_trailer(session, stream->id, list.at, list.count);
 }
 
@@ -279,7 +214,7 @@ static int send_head(struct http2 *http2, struct stream *stream)
     bool empty = flow_is_drained(stream->out) && stream->out->trailers.count == 0;
     struct header_list list;
 
-    TRY(list_head(stream, &list));
+    TRY(http2_list_head(stream->out, stream->exchange->server.tls, &list));
     stream->head_sent = true;
     if (http2->dialled)
         return nghttp2_submit_response(http2->session, stream->id, list.at, list.count,
@@ -294,29 +229,12 @@ static void reset(struct http2 *http2, struct stream *stream, uint32_t code)
     http2->wire->failed |= nghttp2_submit_rst_stream(http2->session, 0, stream->id, code) < 0;
 }
 
-/* HTTP/2 may send a cookie in crumbs, which an HTTP/1.1 server would not join. */
-static int join_cookies(struct flow *request)
-{
-    size_t size = 0;
-
-    VEC_EACH (field, &request->fields)
-        size += text_is(field->name, "cookie") ? strlen(field->value) + 2 : 0;
-    if (size == 0)
-        return 0;
-    char *joined = arena_alloc(request->arena, size, 1), *end = joined;
-    NEED(joined);
-    VEC_EACH (field, &request->fields)
-        if (text_is(field->name, "cookie"))
-            end = stpcpy(stpcpy(end, end > joined ? "; " : ""), field->value);
-    return flow_set(request, "cookie", joined);
-}
-
 static void serve_client(struct http2 *http2, struct stream *stream)
 {
     struct exchange *exchange = stream->exchange;
 
     if (stream->in->has_head && !exchange->routed) {
-        if (join_cookies(stream->in) < 0)
+        if (http2_join_cookies(stream->in) < 0)
             exchange_reject(exchange, -ENOMEM);
         else
             request_route(exchange, http2->dialled);

@@ -3,8 +3,8 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 
+#include "base/base64.h"
 #include "base/text.h"
-#include "gateway/base64.h"
 #include "policy/address.h"
 
 #define REPLY_MAX 16384

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "gateway/base64.h"
+#include "base/base64.h"
 
 /* Anything shorter turns up in base64 by chance. */
 #define ENCODED_ECHO_MIN 10
@@ -50,11 +50,13 @@ static int swap_in_basic(struct arena *arena, const swaps *inward, const char **
     if (strncasecmp(*value, "Basic ", 6) != 0)
         return 0;
     const char *sent = *value + 6 + strspn(*value + 6, " ");
-    const char *plain = base64_decode(arena, sent).data, *swapped = plain;
-
-    if (plain)
-        TRY(scrub_text(arena, inward, &swapped));
-    if (swapped == plain)
+    struct blob plain;
+    int result = base64_decode(arena, sent, &plain);
+    if (result < 0)
+        return result == -EINVAL ? 0 : result;
+    const char *swapped = plain.data;
+    TRY(scrub_text(arena, inward, &swapped));
+    if (swapped == plain.data)
         return 0;
     const char *encoded = base64_encode(arena, blob_of(swapped));
     NEED(encoded);

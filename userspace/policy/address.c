@@ -149,3 +149,32 @@ void destination_format(const struct bly_destination *to, char text[DESTINATION_
         snprintf(text, DESTINATION_TEXT_SIZE, ipv4 ? "%s%s:%u" : "%s[%s]:%u",
                  to->protocol == BLY_UDP ? "udp://" : "", address, to->port);
 }
+
+static bool is_public_ipv4(uint32_t address)
+{
+    static const struct {
+        uint32_t network;
+        unsigned prefix;
+    } special[] = {
+        {BLY_IPV4(0, 0, 0, 0), 8},    {BLY_IPV4(10, 0, 0, 0), 8},     {BLY_IPV4(100, 64, 0, 0), 10},
+        {BLY_IPV4(127, 0, 0, 0), 8},  {BLY_IPV4(169, 254, 0, 0), 16}, {BLY_IPV4(172, 16, 0, 0), 12},
+        {BLY_IPV4(192, 0, 0, 0), 24}, {BLY_IPV4(192, 168, 0, 0), 16}, {BLY_IPV4(198, 18, 0, 0), 15},
+        {BLY_IPV4(224, 0, 0, 0), 3},
+    };
+
+    ARRAY_EACH (range, special)
+        if ((address ^ range->network) >> (32 - range->prefix) == 0)
+            return false;
+    return true;
+}
+
+bool address_is_public(const union bly_address *address)
+{
+    uint64_t high = BLY_BE64(address->half[0]);
+
+    if (bly_is_ipv4(address) || (high == 0x0064ff9b00000000 && address->word[2] == 0))
+        return is_public_ipv4(BLY_BE32(address->word[3]));
+    if (high >> 48 == 0x2002) /* 6to4 */
+        return is_public_ipv4((uint32_t)(high >> 16));
+    return high >> 61 == 1 && high >> 32 != 0x20010000; /* global unicast, but not Teredo */
+}

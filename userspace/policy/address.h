@@ -1,4 +1,4 @@
-/* Address rules and destinations, to and from text. */
+/* Address rules and destinations: their text, and their kind. */
 #pragma once
 
 #include "base/macros.h"
@@ -24,3 +24,6 @@ int destination_parse(const char *text, struct bly_destination *out);
 
 /* Writes a destination in the form that an allow rule takes. */
 void destination_format(const struct bly_destination *to, char text[DESTINATION_TEXT_SIZE]);
+
+/* The documentation ranges count as public. */
+bool address_is_public(const union bly_address *address);

@@ -8,7 +8,8 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/container.h"
-#include "policy/resolver.h"
+#include "policy/locate.h"
+#include "policy/rule_text.h"
 
 #define EFFECTS_RUN (EFFECT(BLY_EXEC) | EFFECT(BLY_MAP))
 
@@ -54,21 +55,14 @@ static int find(const struct placer *placer, const char *text, struct location *
     return locate_below(placer->arena, placer->container->root, path, out);
 }
 
-/* Splits a rule where its first wildcard starts. */
 static int find_rule(const struct placer *placer, const struct rule *rule, struct location *base,
                      const char **pattern)
 {
-    const char *text = rule->text, *star = strchr(text, '*');
+    struct rule_text text;
 
-    *pattern = NULL;
-    if (!star)
-        return find(placer, text, base);
-    const char *slash = memrchr(text, '/', star - text), *start = slash ? slash + 1 : text;
-    TRY(tidy_pattern(placer->arena, start, pattern));
-    if (text_after(text, "**") && rule_restricts(rule->kind))
-        return find(placer, "/", base);
-    NEED(text = arena_strndup(placer->arena, text, start - text));
-    return find(placer, text, base);
+    TRY(rule_text_split(placer->arena, rule, &text));
+    *pattern = text.pattern;
+    return find(placer, text.floats ? "/" : text.start, base);
 }
 
 static int add(struct placer *placer, const char *path, const char *pattern, uint8_t effects,

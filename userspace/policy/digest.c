@@ -39,11 +39,6 @@ static int list_lines(struct arena *arena, const struct policy *policy, strings 
     return 0;
 }
 
-static int compare_lines(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 int policy_digest(const struct policy *policy, char digest[POLICY_DIGEST_SIZE])
 {
     SCOPED_ARENA arena = {0};
@@ -51,8 +46,7 @@ int policy_digest(const struct policy *policy, char digest[POLICY_DIGEST_SIZE])
     SHA2_CTX hash;
 
     TRY(list_lines(&arena, policy, &lines));
-    if (lines.count)
-        qsort(lines.at, lines.count, sizeof(*lines.at), compare_lines);
+    strings_sort(&lines);
     SHA256Init(&hash);
     VEC_EACH (line, &lines)
         if (line == lines.at || !text_is(line[-1], *line))

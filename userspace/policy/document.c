@@ -1,5 +1,6 @@
 #include "policy/document.h"
 
+#include <search.h>
 #include <yaml.h>
 
 #include "base/text.h"
@@ -75,27 +76,47 @@ static int read_scalar(struct reader *reader, struct node *node)
 
 static int read_node(struct reader *reader, unsigned depth, struct node **out);
 
-static int read_value(struct reader *reader, unsigned depth, const struct node *map,
-                      struct node *key)
+static int compare_keys(const void *left, const void *right)
 {
-    size_t count = 0;
+    return strcmp(((const struct node *)left)->text, ((const struct node *)right)->text);
+}
 
+/* The keys of one map so far. A list of them would make a wide map take seconds. */
+struct keys {
+    void *tree;
+    size_t count;
+};
+
+static void keep_node(void *node)
+{
+    (void)node;
+}
+
+static void keys_free(struct keys *keys)
+{
+    tdestroy(keys->tree, keep_node);
+}
+
+static int read_value(struct reader *reader, unsigned depth, struct keys *keys, struct node *key)
+{
     if (key->type != NODE_TEXT)
         return fail(EINVAL, "%s:%u:%u: a key must be a word", reader->name, key->line, key->column);
-    for (const struct node *other = map->first; other != key; other = other->next) {
-        if (text_is(other->text, key->text))
-            return fail(EINVAL, "%s:%u:%u: the key '%s' is repeated; it is also on line %u",
-                        reader->name, key->line, key->column, key->text, other->line);
-        if (++count == POLICY_RULES_MAX)
-            return fail(E2BIG, "%s:%u:%u: a map may have at most %d keys", reader->name, key->line,
-                        key->column, POLICY_RULES_MAX);
-    }
+    struct node **first = tsearch(key, &keys->tree, compare_keys);
+    NEED(first);
+    if (*first != key)
+        return fail(EINVAL, "%s:%u:%u: the key '%s' is repeated; it is also on line %u",
+                    reader->name, key->line, key->column, key->text, (*first)->line);
+    if (keys->count++ == POLICY_RULES_MAX)
+        return fail(E2BIG, "%s:%u:%u: a map may have at most %d keys", reader->name, key->line,
+                    key->column, POLICY_RULES_MAX);
     TRY(advance(reader));
     return read_node(reader, depth, &key->value);
 }
 
 static int read_children(struct reader *reader, unsigned depth, struct node *node)
 {
+    SCOPED(keys_free) struct keys keys = {0};
+
     if (depth > POLICY_NESTING_MAX)
         return refuse(reader, reader->event.start_mark, "nested deeper than the limit of 32");
     for (struct node **link = &node->first;; link = &(*link)->next) {
@@ -105,7 +126,7 @@ static int read_children(struct reader *reader, unsigned depth, struct node *nod
             return 0;
         TRY(read_node(reader, depth, link));
         if (node->type == NODE_MAP)
-            TRY(read_value(reader, depth, node, *link));
+            TRY(read_value(reader, depth, &keys, *link));
     }
 }
 

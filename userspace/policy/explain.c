@@ -30,8 +30,7 @@ const char *explain_rule(const struct policy *policy, unsigned rule)
 /* A remedy may be pasted into a shell, and the sandbox chose the target. */
 static const char *shell_word(struct arena *arena, const char *text)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                "0123456789/._-+:@=,";
+    static const char plain[] = LETTERS_AND_DIGITS "/._-+:@=,";
 
     if (text[strspn(text, plain)] == '\0')
         return text;

@@ -90,26 +90,27 @@ static const char *copy(struct arena *arena, const json_t *json, const char *key
     return arena_strdup(arena, json_member(json, key) ?: "");
 }
 
-int policy_unflatten(struct policy *policy, const json_t *lines)
+int policy_unflatten_line(struct policy *policy, const json_t *line)
 {
     struct arena *arena = policy->arena;
+    struct line read = {copy(arena, line, "key"),    copy(arena, line, "value"),
+                        copy(arena, line, "name"),   copy(arena, line, "source"),
+                        copy(arena, line, "header"), {LAYER_FLAG, copy(arena, line, "origin")}};
 
-    JSON_EACH (json, lines) {
-        struct line line = {copy(arena, json, "key"),    copy(arena, json, "value"),
-                            copy(arena, json, "name"),   copy(arena, json, "source"),
-                            copy(arena, json, "header"), {LAYER_FLAG, copy(arena, json, "origin")}};
+    NEED(read.key && read.value && read.name && read.source && read.header && read.origin.label);
+    if (!*read.origin.label)
+        NEED(read.origin.label =
+                 arena_printf(arena, "%s %s", read.key, *read.name ? read.name : read.value));
+    /* It is checked like any other line. As a preset's, it can only grant less. */
+    if (text_after(read.origin.label, PRESET_LABEL))
+        read.origin.layer = LAYER_PRESET;
+    int result = join_line(policy, &read);
+    return result < 0 ? fail_within(result, "%s", read.origin.label) : 0;
+}
 
-        NEED(line.key && line.value && line.name && line.source && line.header &&
-             line.origin.label);
-        if (!*line.origin.label)
-            NEED(line.origin.label =
-                     arena_printf(arena, "%s %s", line.key, *line.name ? line.name : line.value));
-        /* It is checked like any other line. As a preset's, it can only grant less. */
-        if (text_after(line.origin.label, PRESET_LABEL))
-            line.origin.layer = LAYER_PRESET;
-        int result = join_line(policy, &line);
-        if (result < 0)
-            return fail_within(result, "%s", line.origin.label);
-    }
+int policy_unflatten(struct policy *policy, const json_t *lines)
+{
+    JSON_EACH (line, lines)
+        TRY(policy_unflatten_line(policy, line));
     return 0;
 }

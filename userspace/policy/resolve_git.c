@@ -180,9 +180,8 @@ static entry_visitor protect_module;
 
 static int protect_gitdir(struct git *git, const char *gitdir, unsigned depth)
 {
-    VEC_EACH (visited, &git->visited)
-        if (text_is(*visited, gitdir))
-            return 0;
+    if (strings_have(&git->visited, gitdir))
+        return 0;
     TRY(VEC_PUSH(git->arena, &git->visited, gitdir));
     TRY(protect_names(git, gitdir, "config config.worktree commondir"));
     TRY(protect_hooks(git, gitdir, "hooks"));

@@ -54,10 +54,7 @@ static int add_scratch(struct resolver *resolver)
     list_scratch(resolver, list);
     ARRAY_EACH (scratch, list) {
         /* Some services have / or /dev/null for a home, and some have /tmp. */
-        bool repeats = false;
-        VEC_EACH (path, made)
-            repeats |= text_is(*path, scratch->path);
-        if (repeats || is_system_path(scratch->path) ||
+        if (strings_have(made, scratch->path) || is_system_path(scratch->path) ||
             resolved_shows(&resolver->out, scratch->path))
             continue;
         TRY(add_private(resolver, scratch->label,

@@ -90,8 +90,7 @@ static int pass_variable(struct resolver *resolver, const char *name, const char
 /* The versions that the nearest version file asks for, joined by colons; or null. */
 static int read_version_file(struct resolver *resolver, const char *name, const char **out)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                "0123456789._-+";
+    static const char plain[] = LETTERS_AND_DIGITS "._-+";
     const char *folder = resolver->caller->cwd, *versions = NULL;
     char text[1024] = "", *cursor = text;
 

@@ -1,4 +1,5 @@
 /* The file and exec rules of a policy and its baseline, as rules on real paths. */
+#include <limits.h>
 #include <sys/stat.h>
 
 #include "base/fd.h"
@@ -6,6 +7,7 @@
 #include "base/text.h"
 #include "policy/compile.h"
 #include "policy/resolver.h"
+#include "policy/rule_text.h"
 #include "policy/scan.h"
 
 #define MATCHES_MAX 10000
@@ -19,55 +21,21 @@ struct target {
     const char *path; /* absolute, up to the wildcard */
     struct location location;
     const char *pattern; /* null if there is no wildcard */
-    bool floats;         /* it starts with a double star, so with no folder */
+    bool floats;
+    const struct link *planted; /* a symlink on the way that a sandbox could have made */
     size_t matches;
 };
-
-bool is_program_name(const struct rule *rule)
-{
-    return (rule->kind == RULE_EXEC_ALLOW || rule->kind == RULE_EXEC_DENY) &&
-           !strpbrk(rule->text, "/*") && !text_has_word(". .. ~", ' ', rule->text);
-}
-
-/* Drops what adds nothing: "." and empty names, and a final "**", since rules cover all below. */
-int tidy_pattern(struct arena *arena, const char *text, const char **out)
-{
-    char *pattern = arena_alloc(arena, strlen(text) + 1, 1), *end = pattern, *kept = pattern;
-
-    NEED(pattern);
-    for (size_t length; (length = path_next(&text)); text += length) {
-        if (length == 2 && text_after(text, ".."))
-            return fail(EINVAL, "'..' cannot follow a wildcard");
-        if (length == 1 && *text == '.')
-            continue;
-        if (end > pattern)
-            *end++ = '/';
-        end = mempcpy(end, text, length);
-        if (length == 1 || strspn(text, "*") != length)
-            kept = end;
-    }
-    *kept = '\0';
-    *out = *pattern ? pattern : NULL;
-    return 0;
-}
 
 static int locate_target(struct target *target)
 {
     struct resolver *resolver = target->resolver;
-    const char *text = target->rule.text, *star = strchr(text, '*');
+    struct rule_text text;
 
-    if (star) {
-        const char *slash = memrchr(text, '/', star - text), *start = slash ? slash + 1 : text;
-
-        TRY(tidy_pattern(resolver->arena, start, &target->pattern));
-        target->floats = text_after(text, "**");
-        /* Alone it would mean this folder, but a restriction that starts so applies in every grant.
-         */
-        if (target->floats && !target->pattern && rule_restricts(target->rule.kind))
-            target->pattern = "**/*";
-        NEED(text = arena_strndup(resolver->arena, text, start - text));
-    }
-    NEED(target->path = absolute_path(resolver->arena, resolver->caller, text));
+    TRY(rule_text_split(resolver->arena, &target->rule, &text));
+    target->floats = text.floats;
+    /* Alone, a double star would mean this folder, and a restriction applies in every grant. */
+    target->pattern = text.floats && !text.pattern ? "**/*" : text.pattern;
+    NEED(target->path = absolute_path(resolver->arena, resolver->caller, text.start));
     return locate_with_memo(resolver->arena, target->path, &resolver->folders, &target->location);
 }
 
@@ -345,15 +313,34 @@ static int resolve_target_rule(struct target *target)
 
 typedef VEC(struct target) targets;
 
-static const struct link *link_in_writable(const targets *all, const struct target *target)
+/* `written` is sorted. */
+static bool lies_in_any(const strings *written, const char *path)
 {
-    if (target->rule.origin.layer == LAYER_BASELINE || rule_restricts(target->rule.kind))
-        return NULL;
-    VEC_EACH (link, &target->location.links)
-        VEC_EACH (other, all)
-            if (other->rule.kind == RULE_WRITE && path_within(link->path, other->location.path))
-                return link;
-    return NULL;
+    char above[2 * PATH_MAX];
+
+    snprintf(above, sizeof(above), "%s", path);
+    for (char *slash; (slash = strrchr(above, '/')); *slash = '\0')
+        if (strings_sorted_have(written, above))
+            return true;
+    return strings_sorted_have(written, "/");
+}
+
+static int find_planted_links(struct arena *arena, targets *all)
+{
+    strings written = {0};
+
+    VEC_EACH (target, all)
+        if (target->rule.kind == RULE_WRITE)
+            TRY(VEC_PUSH(arena, &written, target->location.path));
+    strings_sort(&written);
+    VEC_EACH (target, all) {
+        if (target->rule.origin.layer == LAYER_BASELINE || rule_restricts(target->rule.kind))
+            continue;
+        VEC_EACH (link, &target->location.links)
+            if (!target->planted && lies_in_any(&written, link->path))
+                target->planted = link;
+    }
+    return 0;
 }
 
 /* Each pass needs to know what those before it grant, whatever the order of the rules. */
@@ -366,9 +353,9 @@ enum pass {
     PASS_COUNT,
 };
 
-static int resolve_in_pass(const targets *all, struct target *target, enum pass pass)
+static int resolve_in_pass(struct target *target, enum pass pass)
 {
-    const struct link *link = link_in_writable(all, target);
+    const struct link *link = target->planted;
     enum pass own = target->rule.kind == RULE_WRITE ? PASS_WRITE : PASS_OTHER;
 
     if (target->rule.origin.layer == LAYER_PRESET && target->rule.kind == RULE_EXEC_ALLOW &&
@@ -407,8 +394,9 @@ int resolve_rules(struct resolver *resolver)
             TRY(blame(&target, locate_target(&target)));
         TRY(VEC_PUSH(resolver->arena, &all, target));
     }
+    TRY(find_planted_links(resolver->arena, &all));
     for (enum pass pass = 0; pass < PASS_COUNT; pass++)
         VEC_EACH (target, &all)
-            TRY(blame(target, resolve_in_pass(&all, target, pass)));
+            TRY(blame(target, resolve_in_pass(target, pass)));
     return policy_value(resolver->policy, SETTING_EXEC_SYSTEM) ? 0 : mark_loaders(resolver);
 }

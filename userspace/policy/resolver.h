@@ -47,8 +47,6 @@ int resolver_protect(struct resolver *resolver, const struct location *location,
 
 /* resolve_rules.c: the rules that are written in the policy and the baseline. */
 int resolve_rules(struct resolver *resolver);
-bool is_program_name(const struct rule *rule);
-int tidy_pattern(struct arena *arena, const char *text, const char **out);
 
 /* resolve_programs.c */
 int resolve_command(struct resolver *resolver, const char *command);

@@ -4,8 +4,6 @@
 
 #include "base/text.h"
 
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-
 int secret_name_check(const char *name)
 {
     size_t length = strspn(name, LETTERS_AND_DIGITS "_");

@@ -75,7 +75,7 @@ int assignment_choose(const json_t *entry, const char *wanted, const char **name
 
 bool pod_uid_is_sound(const char *uid)
 {
-    size_t length = strspn(uid, "0123456789abcdefghijklmnopqrstuvwxyz-");
+    size_t length = strspn(uid, LOWER_CASE DIGITS "-");
 
     return length > 0 && length <= UID_SIZE_MAX && !uid[length];
 }

@@ -14,7 +14,7 @@
 #include "policy/flat.h"
 #include "policy/merge.h"
 
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
+#define NAME_LETTERS LETTERS_AND_DIGITS "-_"
 #define NAME_SIZE_MAX 63
 
 int config_policy(const json_t *rules, bool audits, struct policy *policy)

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "policy/document.h"
 
-#define NAMESPACE_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
+#define NAMESPACE_LETTERS LOWER_CASE DIGITS "-"
 #define NAMESPACE_SIZE_MAX 63
 
 static int at(const struct node *node, int result)
