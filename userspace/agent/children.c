@@ -18,9 +18,10 @@ pid_t agent_fork(const char *name, int kept, int *link, int *pidfd)
     pid_t pid = helper_fork((int[]){theirs, kept}, kept < 0 ? 1 : 2, &helper);
     if (pid == 0) {
         fd_take(&ours);
-        if (dup2(theirs, STDIN_FILENO) < 0 || prctl(PR_SET_NAME, name) < 0)
-            _exit(1);
-        return 0;
+        if (dup2(theirs, STDIN_FILENO) >= 0 && prctl(PR_SET_NAME, name) == 0)
+            return 0;
+        say("cannot start %s: %s", name, strerror(errno));
+        _exit(1);
     }
     if (pid > 0 && link)
         *link = fd_take(&ours);

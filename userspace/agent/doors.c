@@ -70,6 +70,8 @@ CALLBACK(on_request)
     if (result == -EAGAIN)
         return;
     if (request.fd_count != 1) {
+        if (result < 0 && result != -EPIPE)
+            say("a front is dropped: %s", error_message());
         agent->doors->web_served &= !front->web;
         if (front->web)
             timer_set(agent->doors->upkeep, PAUSE_MILLISECONDS);

@@ -201,8 +201,10 @@ static bool receive(struct supervisor *supervisor)
 
     if (result == -EPIPE)
         drop_link(supervisor);
-    if (result == 0 && request.fd_count == 1)
+    else if (result == 0 && request.fd_count == 1)
         serve_request(supervisor, &request);
+    else if (request.fd_count == 1)
+        packet_answer(request.fds[0], result, NULL, NULL, 0);
     return result == 0;
 }
 

@@ -26,7 +26,7 @@ static inline int loop_watch(struct event_base *loop, int fd, event_callback_fn 
                              void *context, waker **out)
 {
     NEED(*out = event_new(loop, fd, EV_READ | EV_PERSIST, callback, context));
-    return event_add(*out, NULL) < 0 ? fail(EIO, "cannot watch a descriptor") : 0;
+    return event_add(*out, NULL) < 0 ? fail_errno("cannot watch a descriptor") : 0;
 }
 
 static inline void timer_set(waker *timer, uint64_t milliseconds)

@@ -140,6 +140,8 @@ static void read_messages(struct member *member, int most)
             on_message(member, message.json);
             continue;
         }
+        if (result != -EPIPE)
+            say("the sandbox %s is removed: %s", member->id, error_message());
         waker_free(&member->messages);
         /* One that ends before it is adopted was idle, and has nobody to tell. */
         member->left_cleanly |= member->phase == PHASE_ADOPTING;

@@ -264,8 +264,10 @@ int supervisor_main(const struct settings *settings, const struct caller *caller
     ARRAY_EACH (session, supervisor.sessions)
         session->fd = -1;
     /* The link must close when this process lets go of it. */
-    if (!freopen("/dev/null", "r", stdin))
+    if (supervisor.link < 0 || !freopen("/dev/null", "r", stdin)) {
+        say("cannot start a supervisor: %s", strerror(errno));
         return 1;
+    }
     int result = provision(&supervisor, &lasting);
     if (result < 0) {
         SCOPED_FREE char *why = strdup(error_message());

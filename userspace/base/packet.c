@@ -87,6 +87,8 @@ int packet_receive(int socket, size_t limit, struct parcel *out)
     if (got < 0 && errno == EAGAIN)
         return -EAGAIN;
     *out = (struct parcel){0};
+    if (got < 0 && errno != ECONNRESET)
+        return fail_errno("cannot read a message");
     if (got >= 0)
         rights_take(&message, out);
     if (got <= 0)

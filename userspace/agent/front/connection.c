@@ -143,6 +143,14 @@ static void end(struct connection *connection)
     event_base_loopbreak(connection->loop);
 }
 
+/* The client cannot be told. That it has left is no news. */
+static void end_with(struct connection *connection, int cause)
+{
+    if (cause != EPIPE && cause != ECONNRESET)
+        say("a client's connection failed: %s", strerror(cause));
+    end(connection);
+}
+
 /* Returns whether it made room for more. */
 static bool send_some(struct connection *connection)
 {
@@ -160,7 +168,7 @@ static bool send_some(struct connection *connection)
         return moved;
     int written = evbuffer_write(connection->out, connection->fd);
     if (written < 0 && errno != EAGAIN)
-        end(connection);
+        end_with(connection, errno);
     return moved || written > 0;
 }
 
@@ -219,7 +227,7 @@ CALLBACK(on_readable)
     if (got > 0)
         connection_receive(context, buffer, got);
     else if (got == 0 || errno != EAGAIN)
-        end(context);
+        end_with(context, got == 0 ? EPIPE : errno);
 }
 
 CALLBACK(on_writable)

@@ -71,9 +71,11 @@ int front_main(const char *role)
     NEED(loop);
     TRY(confine_front(role));
     /* It is started ahead of its client. */
-    TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1));
-    if (packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, &start) < 0 || start.fd_count != 1)
-        return 0;
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1)) < 0)
+        return fail_errno("a front cannot wait for its client");
+    int result = packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, &start);
+    if (result < 0 || start.fd_count != 1)
+        return result == -EPIPE ? 0 : result;
     if (text_is(role, FRONT_API))
         return serve_client(loop, &start);
     return web_serve(loop, start.fds[0], STDIN_FILENO, json_count(start.json, "patience"));
