@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, descendants, is_alive, owner_of
+from harness import PATIENCE, REPOSITORY, descendants, is_alive, owner_of
 
 CLONE_NEWUSER = 0x10000000
 
@@ -153,6 +153,20 @@ def test_p4_nothing_outlives_the_command(caller):
         inside = descendants(process.pid)
         assert process.communicate("\n", PATIENCE)[0] == "ok\n"
     assert inside and not any(map(is_alive, inside))
+
+
+@pytest.mark.host
+@pytest.mark.once
+@pytest.mark.parametrize("script, serves", [('exec "$0" 3<&0', True), ('"$0" 3<&0; exit', False)])
+def test_the_init_serves_only_as_process_1(script, serves):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        process = subprocess.Popen(["unshare", "--pid", "--fork", "sh", "-c", script,
+                                    REPOSITORY / "build/init/bailey-init"], stdin=theirs)
+    with process, ours:
+        ours.settimeout(PATIENCE)
+        assert bool(ours.recv(4096)) == serves
+    assert bool(process.returncode) != serves
 
 
 def test_the_receipt_and_events_have_their_fields(caller):

@@ -258,6 +258,9 @@ int main(int argc, char **argv)
 
     if (joins && strcmp(argv[1], "keep") == 0)
         return keep();
+    /* It ends a task by killing every process that it can see. */
+    if (getpid() != 1)
+        return EPERM;
     if (joins)
         join(&init);
     sigemptyset(&children);
