@@ -21,8 +21,10 @@ static int load(const struct agent *agent, uid_t uid, const char *name, struct p
             arena_printf(policy->arena, "%s/%s.%s", settings->policies, name, *ending);
 
         NEED(path);
-        if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT)
+        if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
             return policy_merge_file(policy, path);
+        if (errno != ENOENT)
+            return fail_errno("cannot look for the policy %s", path);
     }
     if (!text_has_word("low medium high critical", ' ', name))
         return fail(ENOENT, "no policy '%s' is installed in %s", name, settings->policies);

@@ -198,7 +198,11 @@ CALLBACK(on_opening)
 {
     struct agent *agent = context;
 
-    event_add(agent->doors->accepting, NULL);
+    if (waker_arm(agent->doors->accepting) < 0) {
+        say("cannot take callers yet: %s", error_message());
+        timer_set(agent->doors->opening, PAUSE_MILLISECONDS);
+        return;
+    }
     if (agent->open)
         return;
     agent->open = true;

@@ -8,6 +8,7 @@
 
 #include "agent/supervisor.h"
 #include "base/clock.h"
+#include "base/shortage.h"
 #include "base/peer.h"
 #include "base/text.h"
 #include "policy/flat.h"
@@ -27,9 +28,10 @@ static void flush(struct supervisor *supervisor)
         if ((result = packet_send(supervisor->link, json_incref(json_array_get(backlog, 0)), NULL,
                                   0)) == 0)
             json_array_remove(backlog, 0);
-    if (supervisor->link < 0 || supervisor->link_full == (result == -EAGAIN))
+    bool again = result == -EAGAIN || is_shortage(-result);
+    if (supervisor->link < 0 || supervisor->link_full == again)
         return;
-    supervisor->link_full = result == -EAGAIN;
+    supervisor->link_full = again;
     epoll_ctl(supervisor->poll, EPOLL_CTL_MOD, supervisor->link,
               &(struct epoll_event){.events = EPOLLIN | (supervisor->link_full ? EPOLLOUT : 0),
                                     .data.u32 = SOURCE_LINK});

@@ -4,9 +4,12 @@
 #include <event2/buffer.h>
 #include <event2/event.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/text.h"
+#include "sandbox/exit_codes.h"
 
 /* libevent's opaque type has the same tag as our own events, so it goes by this name here. */
 typedef struct event waker;
@@ -21,19 +24,28 @@ static inline void waker_free(waker **sleeper)
         event_free(TAKE(*sleeper));
 }
 
+static inline int waker_arm(waker *sleeper)
+{
+    return event_add(sleeper, NULL) < 0 ? fail_errno("cannot watch a descriptor") : 0;
+}
+
 /* Runs `callback` whenever `fd` is readable. */
 static inline int loop_watch(struct event_base *loop, int fd, event_callback_fn callback,
                              void *context, waker **out)
 {
     NEED(*out = event_new(loop, fd, EV_READ | EV_PERSIST, callback, context));
-    return event_add(*out, NULL) < 0 ? fail_errno("cannot watch a descriptor") : 0;
+    return waker_arm(*out);
 }
 
+/* A process that ends leaves nothing unconfined, and one that has lost a deadline might. */
 static inline void timer_set(waker *timer, uint64_t milliseconds)
 {
     struct timeval wait = timeval_of(milliseconds);
 
-    event_add(timer, &wait);
+    if (event_add(timer, &wait) < 0) {
+        say("cannot set a timer: out of memory");
+        _exit(EXIT_REFUSED);
+    }
 }
 
 /* Goes through a TAILQ whose link is called `siblings`. The body may remove the item. */

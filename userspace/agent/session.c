@@ -6,6 +6,7 @@
 
 #include "agent/supervisor.h"
 #include "base/clock.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 #define REQUEST_BYTES_MAX (4 << 20)
@@ -49,7 +50,11 @@ static void session_close(struct supervisor *supervisor, struct session *session
 void session_answer(struct supervisor *supervisor, struct session *session, int result,
                     json_t *json, int fd)
 {
-    if (packet_answer(session->fd, result, json, &fd, fd >= 0) < 0)
+    int sent = packet_answer(session->fd, result, json, &fd, fd >= 0);
+
+    if (is_shortage(-sent))
+        say("sandbox %s: a caller gets no answer: %s", supervisor->sandbox.id, error_message());
+    if (sent < 0)
         session_close(supervisor, session);
 }
 
@@ -64,13 +69,17 @@ static int serve_exec(struct exchange *exchange)
 {
     struct supervisor *supervisor = exchange->supervisor;
     struct statfs status;
+    size_t pipes = 0;
 
     if (supervisor->command.json)
         return fail(EBUSY, "the sandbox is running another command");
-    for (size_t i = 0; i < 3; i++)
-        if (exchange->request.fd_count != 3 || fstatfs(exchange->request.fds[i], &status) < 0 ||
-            status.f_type != PIPEFS_MAGIC)
-            return fail(EBADMSG, "a command needs three pipes");
+    for (size_t i = 0; i < exchange->request.fd_count; i++) {
+        if (fstatfs(exchange->request.fds[i], &status) < 0)
+            return fail_errno("cannot look at a command's streams");
+        pipes += status.f_type == PIPEFS_MAGIC;
+    }
+    if (pipes != 3 || exchange->request.fd_count != 3)
+        return fail(EBADMSG, "a command needs three pipes");
     supervisor->commander = exchange->session;
     supervisor->command = exchange->request;
     exchange->request = (struct parcel){0};

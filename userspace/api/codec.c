@@ -8,6 +8,7 @@
 struct unpacker {
     struct arena *arena;
     size_t used;
+    bool starved;
 };
 
 /* Each block follows its size, which for a string is the only record of its length. */
@@ -19,6 +20,7 @@ static void *allocate(void *context, size_t size)
     unpacker->used += size + ALLOCATION_OVERHEAD;
     if (unpacker->used <= UNPACKED_BYTES_MAX)
         block = arena_alloc(unpacker->arena, 1, sizeof(*block) + size);
+    unpacker->starved |= !block;
     if (!block)
         return NULL;
     *block = size;
@@ -69,12 +71,13 @@ static int check_strings(const ProtobufCMessage *message)
 int message_unpack(struct arena *arena, const ProtobufCMessageDescriptor *type, const uint8_t *data,
                    size_t size, ProtobufCMessage **out)
 {
-    struct unpacker unpacker = {arena, 0};
+    struct unpacker unpacker = {.arena = arena};
     ProtobufCAllocator allocator = {allocate, keep, &unpacker};
     ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, size, data);
 
     if (unpacker.used > UNPACKED_BYTES_MAX)
         return fail(EMSGSIZE, "the %s has too many fields", type->short_name);
+    NEED(!unpacker.starved);
     if (!message)
         return fail(EBADMSG, "the message is not a valid %s", type->short_name);
     TRY(check_strings(message));

@@ -10,7 +10,7 @@
 #define PEER_PIDFD 77 /* SO_PEERPIDFD */
 
 /* Looking at another user's namespace takes root, but anyone may read its map of users. */
-static bool shares_namespace(pid_t pid)
+static int shares_namespace(pid_t pid)
 {
     char path[32], our_map[256], their_map[256];
     struct stat ours, theirs;
@@ -19,9 +19,11 @@ static bool shares_namespace(pid_t pid)
     if (stat("/proc/self/ns/user", &ours) == 0 && stat(path, &theirs) == 0)
         return ours.st_ino == theirs.st_ino;
     snprintf(path, sizeof(path), "/proc/%d/uid_map", pid);
-    return file_read(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof(our_map)) > 0 &&
-           file_read(AT_FDCWD, path, their_map, sizeof(their_map)) > 0 &&
-           strstr(our_map, "4294967295") && strcmp(our_map, their_map) == 0;
+    TRY(file_read(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof(our_map)));
+    int length = file_read(AT_FDCWD, path, their_map, sizeof(their_map));
+    if (length < 0)
+        return length == -ENOENT || length == -ESRCH ? 0 : length;
+    return strstr(our_map, "4294967295") && strcmp(our_map, their_map) == 0;
 }
 
 int peer_identify(int socket, struct ucred *out)
@@ -34,8 +36,13 @@ int peer_identify(int socket, struct ucred *out)
     SCOPED_FD peer = process;
     if (named < 0 && errno != ENOPROTOOPT)
         return fail_errno("cannot identify the caller");
-    if (!shares_namespace(out->pid) ||
-        poll(&(struct pollfd){.fd = peer, .events = POLLIN}, 1, 0) != 0)
+    int shares = shares_namespace(out->pid);
+    if (shares < 0)
+        return fail_within(shares, "cannot identify the caller");
+    int ended = poll(&(struct pollfd){.fd = peer, .events = POLLIN}, 1, 0);
+    if (ended < 0)
+        return fail_errno("cannot identify the caller");
+    if (!shares || ended)
         return fail(EPERM, "a caller must be outside any sandbox, in the agent's user namespace");
     return 0;
 }

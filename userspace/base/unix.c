@@ -37,11 +37,15 @@ int unix_listen(const char *path, int type, mode_t mode)
     if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode)) {
         SCOPED_FD other = unix_connect(path, type | SOCK_NONBLOCK);
 
+        if (other < 0 && other != -ECONNREFUSED && other != -EAGAIN && other != -EPROTOTYPE)
+            return other;
         if (other != -ECONNREFUSED)
             return fail(EADDRINUSE, "something listens at %s already", path);
         unlink(path);
     }
     SCOPED_FD fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return fail_errno("cannot make a socket for %s", path);
     mode_t mask = umask(0777 & ~mode);
     int bound = bind(fd, (struct sockaddr *)&address, sizeof(address));
     umask(mask);

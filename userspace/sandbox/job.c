@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/packet.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/decide.h"
 #include "sandbox/exit_codes.h"
@@ -198,6 +199,8 @@ static int execute(struct job *job, const json_t *json, struct command command, 
         continue;
     TRY(sandbox_exec_sparing(job->sandbox, &command, json_count(json, "timeout_ms"), out));
     network_catch_up(&job->sandbox->network);
+    if (is_shortage(out->error))
+        return fail(out->error, "cannot start %s: %s", command.program, strerror(out->error));
     return out->outcome == OUTCOME_NOT_PERMITTED ? explain_not_permitted(&arena, job, &command) : 0;
 }
 

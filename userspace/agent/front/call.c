@@ -163,7 +163,7 @@ int call_advance(struct call *call)
     if (call->state && !call->busy)
         TRY(await_input(call));
     if (call->state && call->channel_waker && call_has_room(call))
-        event_add(call->channel_waker, NULL);
+        TRY(waker_arm(call->channel_waker));
     return call->state && call->method->on_room ? call->method->on_room(call) : 0;
 }
 

@@ -20,8 +20,10 @@ static int on_begin(nghttp2_session *session, const nghttp2_frame *frame, void *
     if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
     struct call *call = call_new(context, frame->hd.stream_id);
-    if (!call)
+    if (!call) {
+        say("cannot take a client's call: out of memory");
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    }
     return nghttp2_session_set_stream_user_data(session, frame->hd.stream_id, call);
 }
 
@@ -74,9 +76,10 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, cons
     nghttp2_session_consume_connection(session, size);
     if (!call || call->finished)
         return 0;
-    if (connection->buffered + size > CONNECTION_INPUT_MAX ||
-        evbuffer_add(call->in, data, size) < 0)
+    if (connection->buffered + size > CONNECTION_INPUT_MAX)
         return call_finish(call, fail(EMSGSIZE, "this connection has too much input waiting"));
+    if (evbuffer_add(call->in, data, size) < 0)
+        return call_finish(call, fail(ENOMEM, "out of memory"));
     connection->buffered += size;
     call->unconsumed += size;
     event_del(call->stall);
@@ -185,9 +188,11 @@ void connection_settle(struct connection *connection)
 
     bool done = !nghttp2_session_want_read(connection->session) &&
                 !nghttp2_session_want_write(connection->session);
-    if (evbuffer_get_length(connection->out) > 0)
-        event_add(connection->writable, NULL);
-    else if (done)
+    bool waits = evbuffer_get_length(connection->out) > 0;
+    int armed = waits ? waker_arm(connection->writable) : 0;
+    if (armed < 0)
+        end_with(connection, -armed);
+    else if (done && !waits)
         end(connection);
     if (done)
         timer_set(connection->quiet, LINGER_MILLISECONDS);

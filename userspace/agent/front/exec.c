@@ -29,7 +29,7 @@ static int take_input(struct call *call, const Bailey__V1__ExecInput *input)
 {
     struct exec *exec = call->state;
 
-    pipes_feed(&exec->pipes, input->stdin, input->close_stdin);
+    TRY(pipes_feed(&exec->pipes, input->stdin, input->close_stdin));
     if (!input->signal)
         return 0;
     return call_ask(call, json_pack("{ss si}", "op", "signal", "signal", input->signal), NULL, 0,
@@ -61,14 +61,12 @@ static int on_message(struct call *call, void *message)
 
 static int on_end(struct call *call)
 {
-    pipes_feed(&((struct exec *)call->state)->pipes, (ProtobufCBinaryData){0}, true);
-    return 0;
+    return pipes_feed(&((struct exec *)call->state)->pipes, (ProtobufCBinaryData){0}, true);
 }
 
 static int on_room(struct call *call)
 {
-    pipes_resume(&((struct exec *)call->state)->pipes);
-    return 0;
+    return pipes_resume(&((struct exec *)call->state)->pipes);
 }
 
 static void close_exec(struct call *call)

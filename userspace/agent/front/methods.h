@@ -24,10 +24,10 @@ struct pipes {
 /* `then` gets the result, and must drain the pipes. */
 int pipes_start(struct pipes *pipes, struct call *call, const Bailey__V1__Command *command,
                 bool last, answer_handler *then);
-void pipes_feed(struct pipes *pipes, ProtobufCBinaryData input, bool ends);
+int pipes_feed(struct pipes *pipes, ProtobufCBinaryData input, bool ends);
 
 /* Reads output while the call has room for it. */
-void pipes_resume(struct pipes *pipes);
+int pipes_resume(struct pipes *pipes);
 int pipes_drain(struct pipes *pipes);
 void pipes_close(struct pipes *pipes);
 

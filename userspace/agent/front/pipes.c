@@ -14,7 +14,7 @@ static void close_stream(struct pipes *pipes, int stream)
 }
 
 /* A command need not read its input; what it leaves is dropped. */
-static void write_input(struct pipes *pipes)
+static int write_input(struct pipes *pipes)
 {
     ProtobufCBinaryData *input = &pipes->input;
 
@@ -22,10 +22,11 @@ static void write_input(struct pipes *pipes)
         ssize_t written = write(pipes->fds[0], input->data, input->len);
 
         if (written < 0 && errno == EAGAIN) {
-            event_add(pipes->wakers[0], NULL);
             pipes->call->busy = true;
-            return;
+            return waker_arm(pipes->wakers[0]);
         }
+        if (written < 0 && errno != EPIPE)
+            return fail_errno("cannot write the command's input");
         if (written < 0)
             close_stream(pipes, 0);
         else
@@ -34,22 +35,25 @@ static void write_input(struct pipes *pipes)
     pipes->call->busy = false;
     if (pipes->input_ends)
         close_stream(pipes, 0);
+    return 0;
 }
 
-void pipes_feed(struct pipes *pipes, ProtobufCBinaryData input, bool ends)
+int pipes_feed(struct pipes *pipes, ProtobufCBinaryData input, bool ends)
 {
     pipes->input = input;
     pipes->input_ends = ends;
-    write_input(pipes);
+    return write_input(pipes);
 }
 
 /* Returns 1 if there may be more. */
 static int read_output(struct pipes *pipes, int stream)
 {
     uint8_t buffer[API_CHUNK_SIZE];
-    ssize_t got = read(pipes->fds[stream], buffer, sizeof(buffer));
+    ssize_t got = pipes->fds[stream] < 0 ? 0 : read(pipes->fds[stream], buffer, sizeof(buffer));
 
-    if (got == 0 || (got < 0 && errno != EAGAIN))
+    if (got < 0 && errno != EAGAIN)
+        return fail_errno("cannot read the command's output");
+    if (got == 0)
         close_stream(pipes, stream);
     if (got <= 0)
         return 0;
@@ -60,20 +64,18 @@ static int read_output(struct pipes *pipes, int stream)
 CALLBACK(on_ready)
 {
     struct pipes *pipes = context;
-    int result = 0;
+    int result =
+        fd == pipes->fds[0] ? write_input(pipes) : read_output(pipes, fd == pipes->fds[1] ? 1 : 2);
 
-    if (fd == pipes->fds[0])
-        write_input(pipes);
-    else
-        result = read_output(pipes, fd == pipes->fds[1] ? 1 : 2);
     call_settle(pipes->call, result);
 }
 
-void pipes_resume(struct pipes *pipes)
+int pipes_resume(struct pipes *pipes)
 {
     for (int stream = 1; stream < 3; stream++)
         if (pipes->wakers[stream] && call_has_room(pipes->call))
-            event_add(pipes->wakers[stream], NULL);
+            TRY(waker_arm(pipes->wakers[stream]));
+    return 0;
 }
 
 int pipes_drain(struct pipes *pipes)

@@ -137,8 +137,7 @@ static int send_files(struct call *call)
     }
     run->pipes.deliver = deliver;
     TRY(pipes_start(&run->pipes, call, request->command, !*request->collect, on_result));
-    pipes_feed(&run->pipes, request->stdin, true);
-    return 0;
+    return pipes_feed(&run->pipes, request->stdin, true);
 }
 
 static int on_claimed(struct call *call, struct parcel *answer)
@@ -168,8 +167,7 @@ static int on_message(struct call *call, void *message)
 
 static int on_room(struct call *call)
 {
-    pipes_resume(&((struct run *)call->state)->pipes);
-    return 0;
+    return pipes_resume(&((struct run *)call->state)->pipes);
 }
 
 static void close_run(struct call *call)
