@@ -8,8 +8,8 @@
 
 #include "agent/supervisor.h"
 #include "base/clock.h"
-#include "base/shortage.h"
 #include "base/peer.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/flat.h"
 #include "sandbox/update.h"
@@ -119,6 +119,8 @@ static void answer_with_description(struct supervisor *supervisor, struct sessio
 
     if (description)
         link_tell(supervisor, introduction(description));
+    else if (result >= 0)
+        result = fail(ENOMEM, "cannot describe the sandbox: out of memory");
     session_answer(supervisor, session, result, description, -1);
 }
 

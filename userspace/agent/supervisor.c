@@ -51,13 +51,15 @@ json_t *supervisor_describe(const struct supervisor *supervisor)
     json_auto_t *partial = json_array();
     json_auto_t *unobserved = json_array();
     char digest[POLICY_DIGEST_SIZE] = "";
+    int lost = 0;
 
     VEC_EACH (hold, &supervisor->plan.holds)
         if (hold_is_written(hold) && hold->limit && json_array_size(partial) < NOTES_MAX)
-            json_array_append_new(partial, json_sprintf("%s: %s", hold->origin.label, hold->limit));
+            lost |= json_array_append_new(partial,
+                                          json_sprintf("%s: %s", hold->origin.label, hold->limit));
     VEC_EACH (kind, &supervisor->plan.unobserved)
-        json_array_append_new(unobserved, json_text(*kind));
-    if (policy_digest(&supervisor->policy, digest) < 0)
+        lost |= json_array_append_new(unobserved, json_text(*kind));
+    if (lost || policy_digest(&supervisor->policy, digest) < 0)
         return NULL;
     return json_pack("{ss ss ss ss ss sI si so sO sO}", "sandbox", supervisor->sandbox.id, "state",
                      supervisor->state, "policy", json_member(supervisor->template, "name"),

@@ -64,7 +64,8 @@ CALLBACK(on_web)
         result = node_metrics_render(node, &text);
     else if (text_is(op, "readyz"))
         result = check_ready(node);
-    packet_answer(request.fds[0], result, json_pack("{ss*}", "text", text), NULL, 0);
+    json_t *answer = json_pack("{ss*}", "text", text);
+    packet_answer(request.fds[0], answer ? result : fail(ENOMEM, "out of memory"), answer, NULL, 0);
 }
 
 static int start_web(struct node *node)
