@@ -44,6 +44,17 @@ def programs():
         yield Path(folder)
 
 
+@pytest.fixture(scope="session")
+def builds():
+    """Allocations can be failed only in the sanitized programs."""
+    with tempfile.TemporaryDirectory(prefix="bailey-programs-", dir="/var/tmp") as name:
+        Path(name).chmod(0o755)
+        for kind in ("calls", "allocations"):
+            Path(name, kind).mkdir()
+            install_programs(Path(name, kind), sanitized=kind == "allocations")
+        yield Path(name)
+
+
 def make_caller(programs, uid):
     top = Path(tempfile.mkdtemp(prefix="bailey-test-"))
     top.chmod(0o755)

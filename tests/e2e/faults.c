@@ -102,6 +102,7 @@ static bool cannot_fail(unsigned long long call)
         SYS_wait4,
         SYS_waitid,
         SYS_alarm,
+        SYS_timerfd_settime,
         SYS_clock_gettime,
         SYS_pidfd_send_signal,
         SYS_uname,
@@ -258,6 +259,7 @@ int main(int argc, char **argv)
 
     if (argc < 7 || !(trial.log = fopen(argv[1], "we")))
         return outcome;
+    setlinebuf(trial.log);
     trial.allocations = text_is(argv[3], "allocations");
     trial.target = argv[4];
     trial.number = strtoul(argv[5], NULL, 10);

@@ -8,8 +8,8 @@ from harness import GUEST, SANITIZED, SUBSTRATE, WHOLE
 # These are slow under emulation, and ask little of the kernel's version.
 ON_ONE_KERNEL = {"hook", "images", "learning", "substrates", "terminal", "transfer"}
 # These are slow, or spend their time in programs that are not sanitized.
-NOT_SANITIZED = {"agent_pool", "agent_restart", "faults", "git", "help", "images", "install",
-                 "learning", "substrates", "verify"}
+NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "faults", "git", "help", "images",
+                 "install", "learning", "substrates", "verify"}
 
 
 def leaves_out(item):

@@ -24,14 +24,15 @@ const char *__asan_default_options(void)
 static bool is_to_fail(void)
 {
     static int traced = -1;
+    int saved = errno;
 
-    if (traced < 0) {
-        int saved = errno;
-
+    if (traced < 0)
         traced = syscall(SYS_getpid, FAULTS_HELLO) == 0;
-        errno = saved;
-    }
-    return traced && syscall(SYS_getpid, FAULTS_ALLOCATION) < 0;
+    /* A helper's filter may refuse the call, with another error. */
+    if (traced && syscall(SYS_getpid, FAULTS_ALLOCATION) < 0 && errno == ENOMEM)
+        return true;
+    errno = saved;
+    return false;
 }
 
 /* mk/test.mk finds the functions to wrap by this macro. */

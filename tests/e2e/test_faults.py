@@ -9,37 +9,18 @@ import json
 import re
 import shutil
 import subprocess
-import tempfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from harness import (GUEST, PATIENCE, REPOSITORY, SANITIZED, WHOLE, cgroups_of, install_programs,
-                     read_events)
+from harness import PATIENCE, SANITIZED, cgroups_of, read_events
+from injection import (CAUSE, HANG, INSPECTION, assert_sound, inspected_policy, read_steps,
+                       sample_of, tracer)
 
 pytestmark = pytest.mark.once
 SAMPLE = 30
-HANG = PATIENCE if GUEST else 30
 SYS_BPF = 321
-# The C library turns ENOMEM into EAGAIN for a thread, and OpenSSL has words of its own.
-CAUSE = re.compile("allocate memory|out of memory|thread.*unavailable|entropy", re.IGNORECASE)
-
-# It shows all that confines it, and tries what the policy denies beside what it allows.
-INSPECTION = r"""
-exec 2>/dev/null
-echo started
-while read -r key value; do
-    case $key in Cap*|NoNewPrivs:|Seccomp:|Uid:|Groups:) echo "$key $value"; esac
-done </proc/self/status
-while read -r _ _ _ _ path options _; do echo "$path $options"; done </proc/self/mountinfo
-while read -r line; do echo "$line"; done </proc/self/limits
-while read -r line; do echo "$line"; done </proc/net/dev | cut -d: -f1
-echo /proc/self/fd/* "${TOKEN%%_*}"
-for file in .env notes; do read -r line <$file; echo "read $file $?"; done
-for file in Makefile .git/config hooks/new notes; do true >>$file; echo "write $file $?"; done
-./tool; echo "exec $?"
-"""
 SCENARIOS = {
     "files": ["--write", ".", "--deny", "**/.env", "--exec", "./build", "--memory", "256M"],
     "gateway": ["--write", ".", "--deny", ".env", "--secret", "TOKEN@api.example.test"],
@@ -48,26 +29,12 @@ SCENARIOS = {
 }
 
 
-@pytest.fixture(scope="session")
-def builds():
-    """Allocations can be failed only in the sanitized programs."""
-    with tempfile.TemporaryDirectory(prefix="bailey-programs-", dir="/var/tmp") as name:
-        Path(name).chmod(0o755)
-        for kind in ("calls", "allocations"):
-            Path(name, kind).mkdir()
-            install_programs(Path(name, kind), sanitized=kind == "allocations")
-        yield Path(name)
-
-
 class Trial:
     def __init__(self, caller, bailey, kind, flags):
         self.caller, self.kind = caller, kind
         self.log, self.audit, self.report = (caller.top / name for name in ("log", "audit", "out"))
         self.state = Path(f"/tmp/bailey-{caller.uid}" if caller.uid else "/run/bailey")
-        caller.file(".env"), caller.file("notes"), caller.file("Makefile")
-        caller.program("tool"), caller.folder("hooks")
-        caller.host("sh", "-ec", "git init -q; git config core.hooksPath hooks", check=True)
-        policy = caller.policy(files={"readonly": ["./Makefile"]})
+        policy = inspected_policy(caller)
         self.command = [bailey, "run", "-p", policy, "--audit", self.audit, "--report", self.report,
                         *flags, "--", "sh", "-c", INSPECTION]
         self.files = self.list_files()
@@ -80,11 +47,11 @@ class Trial:
         for path in (self.audit, self.report):
             path.unlink(missing_ok=True)
         done = subprocess.run(
-            list(map(str, ["timeout", HANG, REPOSITORY / "build/tests/faults", self.log,
-                           self.caller.uid, self.kind, task, number, *self.command])),
+            ["timeout", str(HANG), *tracer(self.log, self.caller, self.kind, task, number),
+             *map(str, self.command)],
             cwd=self.caller.project, env=self.caller.environment | {"TOKEN": "the-real-token"},
             stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        return done, [line.split() for line in self.log.read_text().splitlines()]
+        return done, read_steps(self.log)
 
     @property
     def receipt(self):
@@ -114,13 +81,10 @@ class Trial:
 def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
     trial.run()
     sound, steps = trial.run()
-    assert sound.returncode == 0, sound.stderr
-    assert re.findall(r"^(?:read|write|exec) ?(\S*) (0)?", sound.stdout, re.M) == [
-        (".env", ""), ("notes", "0"), ("Makefile", ""), (".git/config", ""), ("hooks/new", ""),
-        ("notes", "0"), ("", "")]
+    assert_sound(sound)
     rules, outcomes, wrong = trial.receipt["rules"], Counter(), []
-    steps = sorted((task, int(number), call) for task, number, call in steps if chosen(int(call)))
-    for task, number, _ in steps[::1 if WHOLE else len(steps) // sample + 1]:
+    steps = [step for step in steps if chosen(step[2])]
+    for task, number, _ in sample_of(steps, sample):
         done, failed = trial.run(task, number)
         outcomes["missed" if not failed else "refused" if done.returncode else "confined"] += 1
         if fault := trial.judge(done, sound.stdout, rules):
