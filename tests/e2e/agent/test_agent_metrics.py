@@ -101,6 +101,7 @@ def test_the_audit_log_rotates_without_losing_a_line(agent, user):
 
 def test_a_stuck_or_failing_audit_log_blocks_no_task(agent):
     agent.start()
+    wait_until(lambda: children_of(agent.process.pid, "bailey-audit"))
     (writer,) = children_of(agent.process.pid, "bailey-audit")
     os.kill(writer, signal.SIGSTOP)
     box = agent.create("--allow", "192.0.2.1:9")

@@ -169,6 +169,7 @@ def test_the_socket_is_in_no_sandbox_and_no_sandbox_may_call(agent, root):
 
 def test_what_parses_requests_has_no_privilege_and_no_environment(agent, api):
     agent.start(env={"KEY": "value"}).api.List(api.ListRequest())
+    assert agent.get("/metrics")[0] == 200
     fronts = [*children_of(agent.process.pid, "bailey-api")[:1],
               *children_of(agent.process.pid, "bailey-metrics")]
     assert len(fronts) == 2
