@@ -50,11 +50,18 @@ static void put_text(FILE *stream, const char *text)
         return;
     }
     fputc('"', stream);
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        if (*at < ' ' || *at == 0x7f)
-            fprintf(stream, "\\x%02x", *at);
+    while (*text) {
+        uint32_t point;
+        int length = (int)text_character(text, &point);
+
+        /* YAML has no way to write a byte that is not UTF-8, and check_text() says so. */
+        if (!length)
+            fputc(*text, stream);
+        else if (!character_is_harmless(point))
+            fprintf(stream, point < 0x100 ? "\\x%02x" : "\\u%04x", point);
         else
-            fprintf(stream, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+            fprintf(stream, "%s%.*s", *text == '"' || *text == '\\' ? "\\" : "", length, text);
+        text += length ?: 1;
     }
     fputc('"', stream);
 }

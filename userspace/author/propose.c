@@ -21,7 +21,8 @@ int proposer_add(struct proposer *proposer, enum rule_kind kind, const char *tex
     claims wanted = {0};
 
     NEED(text);
-    if (policy_add_rule(&trial, rule) < 0 || claims_read(&trial, proposer->caller, &wanted) < 0)
+    if (!text_is_utf8(text) || policy_add_rule(&trial, rule) < 0 ||
+        claims_read(&trial, proposer->caller, &wanted) < 0)
         return proposer_omit(proposer, OMIT_UNFIT, text);
     VEC_EACH (claim, &proposer->given)
         if (claim_covers(claim, wanted.at))

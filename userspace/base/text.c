@@ -74,32 +74,51 @@ void spelling_offer(struct spelling *spelling, const char *candidate)
     }
 }
 
-static bool is_harmless(uint32_t point)
+bool character_is_harmless(uint32_t point)
 {
     bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
     bool reorders = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-    bool surrogate = point >= 0xd800 && point <= 0xdfff;
 
-    return !control && !reorders && !surrogate && point <= 0x10ffff;
+    return !control && !reorders && point != 0xfffe && point != 0xffff;
 }
 
-/* The length of the character at `text` if it may be shown as it is, or 0. */
-static size_t harmless_length(const unsigned char *text)
+size_t text_character(const char *text, uint32_t *point)
 {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
 
-    if (*text < 0x80)
-        return is_harmless(*text);
-    if (*text < 0xc0 || *text >= 0xf8)
+    *point = *bytes;
+    if (*bytes < 0x80)
+        return 1;
+    if (*bytes < 0xc0 || *bytes >= 0xf8)
         return 0;
-    size_t length = 2 + (*text >= 0xe0) + (*text >= 0xf0);
-    uint32_t point = *text & (0x7fU >> length);
+    size_t length = 2 + (*bytes >= 0xe0) + (*bytes >= 0xf0);
+    *point &= 0x7fU >> length;
     for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
+        if ((bytes[i] & 0xc0) != 0x80)
             return 0;
-        point = point << 6 | (text[i] & 0x3f);
+        *point = *point << 6 | (bytes[i] & 0x3f);
     }
-    return point >= smallest[length] && is_harmless(point) ? length : 0;
+    bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
+    return *point >= smallest[length] && *point <= 0x10ffff && !surrogate ? length : 0;
+}
+
+bool text_is_utf8(const char *text)
+{
+    uint32_t point;
+    size_t length = 1;
+
+    for (; *text && length; text += length)
+        length = text_character(text, &point);
+    return length > 0;
+}
+
+static size_t harmless_length(const char *text)
+{
+    uint32_t point;
+    size_t length = text_character(text, &point);
+
+    return character_is_harmless(point) ? length : 0;
 }
 
 char *text_escape(const char *text)
@@ -108,13 +127,13 @@ char *text_escape(const char *text)
 
     if (!escaped)
         return NULL;
-    for (const unsigned char *in = (const unsigned char *)text; *in;) {
+    for (const char *in = text; *in;) {
         size_t length = harmless_length(in);
 
         if (*in == '\\')
             *out++ = '\\';
         if (length == 0)
-            out += snprintf(out, 5, "\\x%02x", *in++);
+            out += snprintf(out, 5, "\\x%02x", (unsigned char)*in++);
         out = mempcpy(out, in, length);
         in += length;
     }

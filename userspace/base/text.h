@@ -1,6 +1,7 @@
 /* Strings: comparison, spelling hints, and safe display. */
 #pragma once
 
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -35,6 +36,13 @@ struct spelling {
 };
 
 void spelling_offer(struct spelling *spelling, const char *candidate);
+
+/* Decodes the first character and returns its length, or 0 if it is not UTF-8. */
+size_t text_character(const char *text, uint32_t *point);
+bool text_is_utf8(const char *text);
+
+/* Whether a terminal, and a YAML reader, take the character for plain text. */
+bool character_is_harmless(uint32_t point);
 
 /*
  * A copy that is valid UTF-8 and cannot steer a terminal: control characters, characters that
