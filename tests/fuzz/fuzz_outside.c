@@ -4,6 +4,7 @@
 #include "gateway/proxy.h"
 #include "gateway/trust.h"
 #include "policy/git_settings.h"
+#include "sandbox/runtime_version.h"
 #include "secrets/web.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -22,6 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     trust_read(&arena, &(struct trust){0}, text);
     web_parse(&arena, text, &(struct web_response){0});
     git_settings_parse(&arena, arena_strndup(&arena, text.data, size), size, &(git_settings){0});
+    REQUIRE(gvisor_release(runtime_version_parse(arena_strdup(&arena, text.data))) >= 20000000);
 
     int used = event_decode((const char *)data, size, &event, &(uint32_t){0});
     if (used > 0)

@@ -8,6 +8,7 @@
 #include "cli/json_output.h"
 #include "cli/verbs.h"
 #include "policy/merge.h"
+#include "sandbox/runtime_version.h"
 #include "sandbox/sandbox.h"
 
 #define NO_CGROUP                                                                                  \
@@ -17,7 +18,8 @@
 struct feature {
     const char *name;
     bool available;
-    const char *detail; /* what there is, or why not and how to get it */
+    const char *detail;  /* what there is, or why not and how to get it */
+    const char *version; /* of a runtime that was found */
 };
 
 static int try_sandbox(struct plan *plan, struct machine *machine, bool with_gateway)
@@ -38,12 +40,14 @@ static struct feature gateway_feature(struct plan *plan, struct machine *machine
     bool works = try_sandbox(plan, machine, true) == 0;
 
     return (struct feature){"gateway", works,
-                            works ? "starts, and a sandbox's traffic is steered to it"
-                                  : arena_strdup(plan->arena, error_message())};
+                            .detail = works ? "starts, and a sandbox's traffic is steered to it"
+                                            : arena_strdup(plan->arena, error_message())};
 }
 
-static int try_substrate(struct arena *arena, struct machine *machine, const char *name)
+static int try_substrate(struct arena *arena, struct machine *machine, struct feature *feature,
+                         const char **program)
 {
+    const char *name = feature->name;
     struct policy policy = {.arena = arena};
     struct plan plan;
 
@@ -51,16 +55,24 @@ static int try_substrate(struct arena *arena, struct machine *machine, const cha
     TRY(policy_merge_baseline(&policy));
     TRY(plan_compile(&policy, machine->caller, &(struct request){0}, &plan));
     TRY(plan_for_host(&plan, &machine->host));
+    TRY(runtime_find(&plan, program));
+    TRY(runtime_version(arena, machine, *program, &feature->version));
     return try_sandbox(&plan, machine, false);
 }
 
 static struct feature substrate_feature(struct arena *arena, struct machine *machine,
                                         enum substrate_id id)
 {
-    bool works = try_substrate(arena, machine, substrate_name(id)) == 0;
+    struct feature feature = {.name = substrate_name(id)};
+    const char *program = NULL;
 
-    return (struct feature){substrate_name(id), works,
-                            works ? "starts a sandbox" : arena_strdup(arena, error_message())};
+    feature.available = try_substrate(arena, machine, &feature, &program) == 0;
+    feature.detail = feature.available ? "starts a sandbox" : arena_strdup(arena, error_message());
+    if (feature.detail && feature.version)
+        feature.detail =
+            arena_printf(arena, "%s, version %s: %s", program,
+                         *feature.version ? feature.version : "unknown", feature.detail);
+    return feature;
 }
 
 static struct feature cgroup_feature(const struct machine *machine, const char *name,
@@ -68,7 +80,7 @@ static struct feature cgroup_feature(const struct machine *machine, const char *
 {
     const char *parent = machine->hierarchy.parents[controller];
 
-    return (struct feature){name, parent, parent ? parent : NO_CGROUP};
+    return (struct feature){name, parent, .detail = parent ? parent : NO_CGROUP};
 }
 
 static int print_json(const struct plan *plan, const char *kernel, const struct feature *features,
@@ -78,8 +90,9 @@ static int print_json(const struct plan *plan, const char *kernel, const struct 
 
     for (const struct feature *feature = features; feature < features + count; feature++)
         NEED(json_object_set_new(described, feature->name,
-                                 json_pack("{sb so}", "available", feature->available, "detail",
-                                           json_text(feature->detail))) == 0);
+                                 json_pack("{sb so so*}", "available", feature->available, "detail",
+                                           json_text(feature->detail), "version",
+                                           json_text(feature->version))) == 0);
     return json_write(STDOUT_FILENO, json_pack("{so si sO so so}", "kernel", json_text(kernel),
                                                "landlock_abi", plan->host->landlock, "features",
                                                described, "rules", holds_to_json(plan),
@@ -109,19 +122,21 @@ static int report(struct options *options, struct plan *plan, struct machine *ma
     struct utsname system = {0};
     const struct feature features[] = {
         {"sandbox", works,
-         works ? "namespaces, mounts and seccomp work"
-               : arena_strdup(plan->arena, error_message())},
+         .detail = works ? "namespaces, mounts and seccomp work"
+                         : arena_strdup(plan->arena, error_message())},
         {"bpf-lsm", host->bpf_lsm,
-         host->bpf_lsm ? "proved by a denial in a probe cgroup"
+         .detail = host->bpf_lsm
+                       ? "proved by a denial in a probe cgroup"
                        : arena_printf(plan->arena,
                                       "%s. Deny and readonly rules are partial without "
                                       "it. It needs root, and a kernel with CONFIG_BPF_LSM that is "
                                       "booted with bpf in its lsm= list",
                                       host->no_lsm)},
-        {"cgroup-bpf", host->bpf_net, host->no_net ?: "judges every connection and packet"},
+        {"cgroup-bpf", host->bpf_net,
+         .detail = host->no_net ?: "judges every connection and packet"},
         {"landlock", host->landlock,
-         host->landlock ? arena_printf(plan->arena, "ABI %d", host->landlock)
-                        : "boot the kernel with landlock in its lsm= list"},
+         .detail = host->landlock ? arena_printf(plan->arena, "ABI %d", host->landlock)
+                                  : "boot the kernel with landlock in its lsm= list"},
         gateway_feature(plan, machine),
         substrate_feature(plan->arena, machine, SUBSTRATE_RUNC),
         substrate_feature(plan->arena, machine, SUBSTRATE_GVISOR),

@@ -79,6 +79,19 @@ int rootfs_open_tree(const struct mount *mount, int idmap)
     return copy_tree(source, "", attributes);
 }
 
+int *rootfs_trees_new(struct arena *arena, size_t count)
+{
+    int *trees = arena_alloc(arena, count, sizeof(*trees));
+
+    return trees ? memset(trees, -1, count * sizeof(*trees)) : NULL;
+}
+
+void rootfs_trees_close(int *trees, size_t count)
+{
+    while (count)
+        fd_close(&trees[--count]);
+}
+
 /* `options` are names and values in turn, and end with null. */
 static int new_filesystem(const char *type, const char *const *options, uint64_t attributes)
 {
@@ -119,9 +132,10 @@ static int new_scratch(const struct mount *mount)
         attributes_of(mount));
 }
 
-static int new_shell(struct builder *builder)
+static int new_shell(struct builder *builder, bool load)
 {
-    SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, INERT);
+    SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL},
+                                    load ? INERT & ~MOUNT_ATTR_NOEXEC : INERT);
 
     TRY(tree);
     int copy = fcntl(tree, F_DUPFD_CLOEXEC, 0);
@@ -172,7 +186,7 @@ static int new_tree(struct builder *builder, const struct mount *mount)
             "devpts", (const char *[]){"ptmxmode", "666", "mode", "620", "max", "128", NULL},
             MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
     default:
-        return new_shell(builder);
+        return new_shell(builder, false);
     }
 }
 
@@ -298,7 +312,7 @@ static int build(struct arena *arena, const struct tree_plan *plan, int parent, 
 {
     struct builder builder = {.arena = arena, .blanks = parent == AT_FDCWD ? -1 : parent};
 
-    TRY(builder.root = new_shell(&builder));
+    TRY(builder.root = new_shell(&builder, plan->load));
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return fail_errno("cannot mount the new root");
     TRY(add_mounts(&builder, plan, false));

@@ -9,6 +9,10 @@
  */
 int rootfs_open_tree(const struct mount *mount, int idmap);
 
+/* A list with room for such a tree for each of `count` mounts. Null when out of memory. */
+int *rootfs_trees_new(struct arena *arena, size_t count);
+void rootfs_trees_close(int *trees, size_t count);
+
 /* An empty tmpfs, mounted on "/" where no path leads to it, for work that needs mount points. */
 int rootfs_open_bench(void);
 
@@ -17,6 +21,7 @@ struct tree_plan {
     const int *trees; /* for each mount, a tree that was opened beforehand or -1; may be null */
     const struct tree_plan *inner; /* a second root, to build on a folder of this one; or null */
     const char *inner_path;
+    bool load; /* the root itself is not mounted noexec */
 };
 
 /* Makes the mounts and moves the calling process, which has its own mount namespace, into them. */

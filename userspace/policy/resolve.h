@@ -11,7 +11,6 @@
 #include "policy/policy.h"
 
 #define WORKSPACE "/workspace"
-#define GVISOR_SHIM "/.bailey/shim.so"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 enum output {

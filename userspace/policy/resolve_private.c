@@ -133,8 +133,6 @@ static int add_files(struct resolver *resolver)
         {"/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"},
         {"/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
         {"/etc/gitconfig", resolver->git_user},
-        {"/etc/ld.so.preload",
-         policy_substrate(resolver->policy) == SUBSTRATE_GVISOR ? GVISOR_SHIM "\n" : NULL},
     };
 
     NEED(passwd && group);

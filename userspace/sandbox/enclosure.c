@@ -201,15 +201,13 @@ static int start_child(struct sandbox *sandbox, const struct enclosure *enclosur
 int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure)
 {
     size_t count = sandbox->plan->mounts.count;
-    int *trees = arena_alloc(sandbox->plan->arena, count, sizeof(*trees));
+    int *trees = rootfs_trees_new(sandbox->plan->arena, count);
     SCOPED_FD layers = -1;
 
     NEED(trees);
-    memset(trees, -1, count * sizeof(*trees));
     int result = open_trees(sandbox, trees, &layers);
     if (result == 0)
         result = start_child(sandbox, enclosure, trees, layers);
-    while (count)
-        fd_close(&trees[--count]);
+    rootfs_trees_close(trees, count);
     return result;
 }

@@ -11,6 +11,7 @@
 #include "enforce/veth.h"
 #include "sandbox/init_link.h"
 #include "sandbox/runtime.h"
+#include "sandbox/runtime_version.h"
 #include "sandbox/substrate.h"
 
 /* gVisor keeps the command's own count. For each process it has several threads on the host. */
@@ -18,6 +19,13 @@
 #define HOST_PIDS_FIXED 512
 #define DESCRIPTORS_MIN 1024
 #define VIEWS_MAX 200 /* each takes a descriptor, and runsc needs them all below 256 */
+
+#define SHIM DOOR "/shim.so"
+
+/* The first releases that do not need each work-around. */
+#define RELEASE_DIRECTFS 20230522     /* its kernel then runs as the user who starts runsc */
+#define RELEASE_NO_AUTOMOUNT 20231030 /* stat accepts that flag */
+#define RELEASE_DEV_WEIGHT 20240807   /* it tells the host's network namespace by that setting */
 
 EMBED(shim_library, BUILD_DIR "/init/shim.so")
 
@@ -105,15 +113,17 @@ static int describe_views(const struct plan *plan, json_t *list)
 }
 
 /*
- * runsc refuses --rootless together with its own network stack, for fear that it has no rights in
- * the network namespace. Here it has, so the flag is given as an annotation, which is read later.
+ * Without directfs, runsc needs --rootless where there is only one user. It refuses that flag
+ * together with its own network stack, for fear that it has no rights in the network namespace.
+ * Here it has, so the flag is given as an annotation, which those releases read after the check.
  */
-static int describe(const struct plan *plan, json_t *spec)
+static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
 {
     json_t *more =
-        json_pack("{s[{ss ss s[s]}] s{s[{ss ss}]} s{ss}}", "mounts", "destination", "/dev", "type",
+        json_pack("{s[{ss ss s[s]}] s{s[{ss ss}]} s{ss*}}", "mounts", "destination", "/dev", "type",
                   "devtmpfs", "options", "noexec", "linux", "namespaces", "type", "network", "path",
-                  "/proc/self/ns/net", "annotations", "dev.gvisor.flag.rootless", "true");
+                  "/proc/self/ns/net", "annotations", "dev.gvisor.flag.rootless",
+                  runtime->release < RELEASE_DIRECTFS ? "true" : NULL);
 
     NEED(json_object_update_new(spec, more) == 0 &&
          json_object_set_new(json_object_get(spec, "process"), "terminal", json_true()) == 0 &&
@@ -121,19 +131,27 @@ static int describe(const struct plan *plan, json_t *spec)
     return describe_views(plan, json_object_get(spec, "mounts"));
 }
 
-static int prepare(void)
+static int place_shim(void)
 {
-    SCOPED_FD shim = open(GVISOR_SHIM, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    SCOPED_FD shim = open(SHIM, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
 
     if (shim < 0 || fchmod(shim, 0444) < 0 ||
         fd_write_all(shim, shim_library().data, shim_library().size) < 0)
-        return fail_errno("cannot write " GVISOR_SHIM);
+        return fail_errno("cannot write " SHIM);
+    return 0;
+}
+
+static int prepare(const struct runtime *runtime)
+{
+    if (runtime->preload)
+        TRY(place_shim());
     TRY(veth_enter());
     /*
-     * Older releases of runsc take any namespace that shows net.core.rmem_default for the host's
-     * own, and newer kernels show it in all. This one is new and empty, so the setting is covered.
+     * Those releases take any namespace that shows net.core.rmem_default for the host's own, and
+     * newer kernels show it in all. This one is new and empty, so the setting is covered.
      */
-    if (mount("none", "/proc/sys/net/core", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
+    if (runtime->release < RELEASE_DEV_WEIGHT &&
+        mount("none", "/proc/sys/net/core", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
         return fail_errno("cannot cover /proc/sys/net/core");
     return confine_file_modes();
 }
@@ -146,26 +164,46 @@ static const struct mount stage[] = {
     {0},
 };
 
+#define OPTIONS                                                                                    \
+    "--network=sandbox", "--ignore-cgroups", "--host-uds=open", "--overlay2=none",                 \
+        "--log=/proc/self/fd/2"
+
 static const struct runtime runsc = {
-    .program = "runsc",
-    .options =
-        (const char *const[]){"--network=sandbox", "--ignore-cgroups", "--allow-flag-override",
-                              "--host-uds=open", "--overlay2=none", "--log=/proc/self/fd/2", NULL},
+    .name = "runsc",
+    .options = (const char *const[]){OPTIONS, NULL},
     .run_options = (const char *const[]){"--console-socket=" STAGE_CONSOLE, NULL},
     .stage = stage,
     .describe = describe,
     .prepare = prepare,
     .has_console = true,
+    .remounts_root = true,
 };
+
+static struct runtime runsc_of_release(unsigned release)
+{
+    static const char *const reading_annotations[] = {OPTIONS, "--allow-flag-override", NULL};
+    struct runtime runtime = runsc;
+
+    runtime.release = release;
+    if (release < RELEASE_DIRECTFS)
+        runtime.options = reading_annotations;
+    if (release < RELEASE_NO_AUTOMOUNT)
+        runtime.preload = SHIM "\n";
+    return runtime;
+}
 
 static int launch(struct sandbox *sandbox)
 {
+    const char *program, *version;
     struct rlimit descriptors;
 
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0 && descriptors.rlim_max < DESCRIPTORS_MIN)
         return fail(EMFILE, "gVisor needs %d descriptors; raise the limit with ulimit -n",
                     DESCRIPTORS_MIN);
-    return runtime_launch(sandbox, &runsc);
+    TRY(runtime_find(sandbox->plan, &program));
+    TRY(runtime_version(sandbox->plan->arena, sandbox->machine, program, &version));
+    struct runtime runtime = runsc_of_release(gvisor_release(version));
+    return runtime_launch(sandbox, &runtime, program);
 }
 
 static int open_inlet(struct sandbox *sandbox)

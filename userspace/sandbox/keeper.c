@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/limit.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "enforce/confine.h"
 #include "enforce/landlock.h"
@@ -20,20 +21,33 @@
 
 #define CHECK_MILLISECONDS 100
 
-/* The sandbox's root has one mount more than its plan, for the door. */
+static struct mount preload_mount(const struct plan *plan, const char *content)
+{
+    struct mount file = {.kind = MOUNT_FILE, .path = "/etc/ld.so.preload", .content = content};
+
+    VEC_EACH (mount, &plan->mounts)
+        file.in_host |= mount->kind != MOUNT_SHELL && path_within(file.path, mount->path);
+    return file;
+}
+
+/* The sandbox's root has the door besides its plan's mounts, and perhaps a list to preload. */
 static int enter_stage(const struct plan *plan, const struct keeper *keeper, const int *trees)
 {
-    int *all_trees = arena_alloc(plan->arena, plan->mounts.count + 1, sizeof(int));
+    const struct runtime *runtime = keeper->runtime;
     mounts all = plan->mounts;
 
-    NEED(all_trees);
-    *(int *)mempcpy(all_trees, trees, all.count * sizeof(int)) = -1;
     TRY(VEC_PUSH(plan->arena, &all,
                  (struct mount){.kind = MOUNT_SHELL, .path = DOOR, .type = S_IFDIR}));
-    struct tree_plan root = {.mounts = &all, .trees = all_trees};
-    TRY(rootfs_enter(
-        plan->arena,
-        &(struct tree_plan){.mounts = &keeper->stage, .inner = &root, .inner_path = STAGE_ROOT}));
+    if (runtime->preload)
+        TRY(VEC_PUSH(plan->arena, &all, preload_mount(plan, runtime->preload)));
+    int *all_trees = rootfs_trees_new(plan->arena, all.count);
+    NEED(all_trees);
+    memcpy(all_trees, trees, plan->mounts.count * sizeof(int));
+    struct tree_plan root = {.mounts = &all, .trees = all_trees, .load = runtime->remounts_root};
+    TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &keeper->stage,
+                                                      .trees = keeper->trees,
+                                                      .inner = &root,
+                                                      .inner_path = STAGE_ROOT}));
     return rootfs_mirror(DOOR, STAGE_ROOT DOOR);
 }
 
@@ -78,7 +92,7 @@ static int become_runtime(const struct sandbox *sandbox, const struct keeper *ke
     TRY(VEC_PUSH(arena, &words, sandbox->id));
     TRY(VEC_PUSH(arena, &words, NULL));
     if (runtime->prepare)
-        TRY(runtime->prepare());
+        TRY(runtime->prepare(runtime));
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     execve(keeper->program, (char **)words.at, (char *[]){"PATH=" SYSTEM_PATH, NULL});
@@ -100,8 +114,8 @@ static int run_runtime(const struct sandbox *sandbox, const struct keeper *keepe
         _exit(1);
     }
     if (pid < 0 || waitpid(pid, &status, 0) < 0)
-        return fail_errno("cannot start %s", keeper->runtime->program);
-    return status == 0 ? 0 : tool_explain(keeper->runtime->program, status, log);
+        return fail_errno("cannot start %s", keeper->runtime->name);
+    return status == 0 ? 0 : tool_explain(keeper->runtime->name, status, log);
 }
 
 /* Gives up when nothing that the runtime started is left. */
@@ -111,7 +125,7 @@ static int accept_caller(int listener, const struct runtime *runtime, int log)
 
     for (int status = 0; poll(&waiting, 1, CHECK_MILLISECONDS) <= 0;) {
         if (waitpid(-1, &status, WNOHANG) < 0) {
-            int result = tool_explain(runtime->program, status, log);
+            int result = tool_explain(runtime->name, status, log);
 
             return fail_within(result, "the init did not start");
         }
@@ -136,7 +150,7 @@ static int receive_console(int listener, const struct runtime *runtime, int log)
 
     TRY(fd);
     if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0 || control.header.cmsg_type != SCM_RIGHTS)
-        return fail(EPROTO, "%s sent no terminal", runtime->program);
+        return fail(EPROTO, "%s sent no terminal", runtime->name);
     memcpy(&master, CMSG_DATA(&control.header), sizeof(master));
     return master;
 }

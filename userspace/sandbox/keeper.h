@@ -7,6 +7,7 @@
 struct keeper {
     const struct runtime *runtime;
     mounts stage;
+    int *trees;          /* for each mount of the stage */
     const char *program; /* the runtime, on the stage */
 };
 

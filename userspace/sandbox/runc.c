@@ -2,13 +2,14 @@
 #include <sys/stat.h>
 
 #include "sandbox/runtime.h"
+#include "sandbox/runtime_version.h"
 #include "sandbox/substrate.h"
 
 /* The keeper and the init. */
 #define OWN_PIDS 2
 
 /* With /dev given as a bind mount, runc makes no devices of its own there. */
-static int describe(const struct plan *plan, json_t *spec)
+static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
 {
     json_t *more =
         json_pack("{s[{ss ss ss s[sss]} o] s{s[{ss} {ss} {ss} {ss}]}}", "mounts", "destination",
@@ -16,6 +17,7 @@ static int describe(const struct plan *plan, json_t *spec)
                   runtime_bind_mount("/dev", NULL, NULL), "linux", "namespaces", "type", "pid",
                   "type", "mount", "type", "ipc", "type", "uts");
 
+    (void)runtime;
     (void)plan;
     NEED(json_object_update_new(spec, more) == 0);
     return 0;
@@ -28,7 +30,7 @@ static const struct mount stage[] = {
 };
 
 static const struct runtime runc = {
-    .program = "runc",
+    .name = "runc",
     .options = (const char *const[]){"--rootless=true", NULL},
     .run_options = (const char *const[]){"--no-new-keyring", NULL},
     .stage = stage,
@@ -37,7 +39,10 @@ static const struct runtime runc = {
 
 static int launch(struct sandbox *sandbox)
 {
-    return runtime_launch(sandbox, &runc);
+    const char *program;
+
+    TRY(runtime_find(sandbox->plan, &program));
+    return runtime_launch(sandbox, &runc, program);
 }
 
 static int await(struct sandbox *sandbox)

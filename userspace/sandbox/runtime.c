@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "enforce/rootfs.h"
 #include "sandbox/enclosure.h"
 #include "sandbox/init_link.h"
 #include "sandbox/keeper.h"
@@ -35,24 +36,17 @@ static int write_spec(const struct plan *plan, const struct runtime *runtime, co
                   "path", STAGE_ROOT, "hostname", HOSTNAME);
 
     NEED(spec);
-    TRY(runtime->describe(plan, spec));
+    TRY(runtime->describe(runtime, plan, spec));
     SCOPED_FREE char *text = json_dumps(spec, JSON_COMPACT);
     NEED(text && (*out = arena_strdup(plan->arena, text)));
     return 0;
 }
 
-static int plan_stage(const struct plan *plan, struct keeper *keeper)
+static int plan_stage(const struct plan *plan, const char *program, struct keeper *keeper)
 {
     const struct runtime *runtime = keeper->runtime;
-    const char *program, *spec;
+    const char *spec;
 
-    ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
-    int result = tool_find(plan->arena, runtime->program, &plan->resolved.writable, &program);
-    if (result < 0)
-        return fail_within(result, "the substrate %s",
-                           substrate_name(policy_substrate(plan->policy)));
-    NEED(keeper->program = arena_printf(plan->arena, "/runtime/%s", runtime->program));
-    TRY(tool_mounts(plan->arena, program, keeper->program, &keeper->stage));
     TRY(write_spec(plan, runtime, &spec));
 
     const struct mount fixed[] = {
@@ -75,17 +69,37 @@ static int plan_stage(const struct plan *plan, struct keeper *keeper)
         TRY(VEC_PUSH(plan->arena, &keeper->stage, *mount));
     for (const struct mount *mount = runtime->stage; mount && mount->path; mount++)
         TRY(VEC_PUSH(plan->arena, &keeper->stage, *mount));
+    /* It comes last, since a runtime's libraries may lie below /tmp. */
+    ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
+    return tool_mounts(plan->arena, program, &keeper->stage, &keeper->program);
+}
+
+/* Root's runtime may lie in a folder that the sandbox's user cannot reach, such as root's home. */
+static int open_trees(const struct plan *plan, const mounts *stage, int *trees)
+{
+    for (size_t i = 0; caller_is_root(plan->caller) && i < stage->count; i++) {
+        const struct mount *mount = &stage->at[i];
+
+        if (mount->kind == MOUNT_HOST && !is_system_path(mount->source) &&
+            (trees[i] = rootfs_open_tree(mount, -1)) < 0)
+            return fail_within(trees[i], "cannot mount %s", mount->source);
+    }
     return 0;
 }
 
-int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime)
+int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const char *program)
 {
     struct plan *plan = sandbox->plan;
     struct keeper keeper = {.runtime = runtime};
 
-    TRY(plan_stage(plan, &keeper));
-    return enclosure_start(
-        sandbox, &(struct enclosure){.inside = {0, 0}, .body = keeper_run, .context = &keeper});
+    TRY(plan_stage(plan, program, &keeper));
+    NEED(keeper.trees = rootfs_trees_new(plan->arena, keeper.stage.count));
+    int result = open_trees(plan, &keeper.stage, keeper.trees);
+    if (result == 0)
+        result = enclosure_start(
+            sandbox, &(struct enclosure){.inside = {0, 0}, .body = keeper_run, .context = &keeper});
+    rootfs_trees_close(keeper.trees, keeper.stage.count);
+    return result;
 }
 
 static int wait_for_word(const struct init_process *init, const struct runtime *runtime)
@@ -94,9 +108,9 @@ static int wait_for_word(const struct init_process *init, const struct runtime *
     int ready = TEMP_FAILURE_RETRY(poll(&channel, 1, START_SECONDS * 1000));
 
     if (ready < 0)
-        return fail_errno("cannot wait for %s", runtime->program);
+        return fail_errno("cannot wait for %s", runtime->name);
     if (ready == 0)
-        return fail(ETIMEDOUT, "%s did not start within %d s", runtime->program, START_SECONDS);
+        return fail(ETIMEDOUT, "%s did not start within %d s", runtime->name, START_SECONDS);
     return 0;
 }
 

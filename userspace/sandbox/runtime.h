@@ -16,17 +16,22 @@
 #define STAGE_CONSOLE "/tmp/console"
 
 struct runtime {
-    const char *program;
+    const char *name;
     const char *const *options;     /* before "run"; they end with null */
     const char *const *run_options; /* after it */
     const struct mount *stage;      /* further mounts; they end with one that has no path */
     /* Completes the specification, which has its process and its root. */
-    int (*describe)(const struct plan *plan, json_t *spec);
-    int (*prepare)(void); /* in the process that becomes the runtime; may be null */
-    bool has_console;     /* it sends a terminal to STAGE_CONSOLE */
+    int (*describe)(const struct runtime *runtime, const struct plan *plan, json_t *spec);
+    /* In the process that becomes the runtime; may be null. */
+    int (*prepare)(const struct runtime *runtime);
+    bool has_console;    /* it sends a terminal to STAGE_CONSOLE */
+    bool remounts_root;  /* without noexec, which it has no right to take off */
+    const char *preload; /* the sandbox's /etc/ld.so.preload, or null */
+    unsigned release;    /* for the two functions */
 };
 
-int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime);
+/* `program` is from runtime_find(). */
+int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const char *program);
 
 /* The limits come last, since a runtime takes more to start than to run. */
 int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids);

@@ -1,7 +1,7 @@
 /*
- * Preloaded into the programs of a gVisor sandbox. The gVisor of Debian 12 refuses the flag
- * AT_NO_AUTOMOUNT, which ls, stat and find pass, though it has no automounts to follow. This is a
- * courtesy and no boundary. It links no C library, so that it loads beside any.
+ * Preloaded into the programs of a gVisor sandbox. Releases before November 2023 refuse the flag
+ * AT_NO_AUTOMOUNT, which ls, stat and find pass, though gVisor has no automounts to follow. This is
+ * a courtesy and no boundary. It links no C library, so that it loads beside any.
  */
 #include <sys/syscall.h>
 
