@@ -4,6 +4,7 @@
 #include <yaml.h>
 
 #include "base/text.h"
+#include "policy/json_events.h"
 #include "policy/policy.h"
 
 #define QUOTE_HINT "a value that starts with * must be in quotes, as in \"**/.env\""
@@ -12,6 +13,7 @@ struct reader {
     struct arena *arena;
     const char *name;
     struct blob text;
+    struct json_events json; /* in place of the parser, if the text is JSON */
     yaml_parser_t parser;
     yaml_event_t event;
 };
@@ -43,6 +45,8 @@ static int advance(struct reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
 
+    if (reader->json.at)
+        return json_events_next(&reader->json, &reader->event);
     yaml_event_delete(&reader->event);
     if (yaml_parser_parse(&reader->parser, &reader->event))
         return 0;
@@ -178,6 +182,11 @@ int document_parse(struct arena *arena, const char *name, struct blob text, stru
 {
     struct reader reader = {.arena = arena, .name = name, .text = text};
 
+    TRY(json_events_open(arena, text, &reader.json));
+    if (reader.json.at) {
+        TRY(advance(&reader));
+        return read_node(&reader, 0, out);
+    }
     NEED(yaml_parser_initialize(&reader.parser));
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);
     int result = read_stream(&reader, out);

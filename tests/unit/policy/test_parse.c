@@ -21,6 +21,39 @@ TEST(rules_remember_their_lines)
     assert_int_equal(policy.rules.at[2].kind, RULE_EXEC_DENY);
 }
 
+/* Each is valid JSON that a YAML parser refuses, or reads as something else. */
+TEST(json_is_read_as_json)
+{
+    static const char *const cases[][2] = {
+        {"{\"env\": {\"A\": \"\\ud83d\\ude00\"}}", "\U0001F600"},
+        {"\ufeff{\"env\": {\"A\": \"\\\\ud83d \\uD83D\\uDE00\\\"\"}}\r\n", "\\ud83d \U0001F600\""},
+        {"{\"env\": {\"A\": \"a \u2028 b\xc2\x85\"}}", "a \u2028 b\xc2\x85"},
+        {"{\"env\": {\"A\": \"\x7f\xc2\x9f\uffff\"}}", "\x7f\xc2\x9f\uffff"},
+        {"\t{\"env\"\n:\n{\"A\"\n:1e+30}}\n\t", "1e+30"},
+        {"{\"env\":{\"A\":18446744073709551616}}", "18446744073709551616"},
+    };
+
+    ARRAY_EACH (pair, cases) {
+        SCOPED_ARENA arena = {0};
+        struct policy policy = {.arena = &arena};
+
+        assert_ok(parse(&policy, (*pair)[0]));
+        assert_string_equal(policy.variables.at[0].value, (*pair)[1]);
+    }
+}
+
+TEST(json_in_utf16_keeps_its_pairs_and_lines)
+{
+    static const uint16_t text[] = u"\ufeff{\r\n\"env\":\r\n{\"A\": \"\\ud83d\\ude00\u00e9\"}}";
+    SCOPED_ARENA arena = {0};
+    struct policy policy = {.arena = &arena};
+
+    assert_ok(policy_parse(&policy, "p", (struct blob){(const char *)text, sizeof(text) - 2},
+                           LAYER_FILE, &(strings){0}));
+    assert_string_equal(policy.variables.at[0].value, "\U0001F600\u00e9");
+    assert_string_equal(policy.variables.at[0].origin.label, "p:3");
+}
+
 TEST(mistakes_are_named_with_their_place)
 {
     static const char *const cases[][2] = {
@@ -53,6 +86,9 @@ TEST(mistakes_are_named_with_their_place)
         {"a: [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", "limit of 32"},
         {"just words", "a policy needs keys"},
         {"{}", "empty"},
+        {"{\"env\": {\"\u00e9\": 1, \"\u00e9\": 2}}", "p:1:18: the key '\u00e9' is repeated"},
+        {"{\"env\": {\"A\": \"\\u0000\"}}", "NUL"},
+        {"{\"env\": {\"A\": \"\\ud83d\"}}", "invalid Unicode"},
     };
 
     ARRAY_EACH (pair, cases) {
@@ -66,6 +102,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_remember_their_lines),
+        cmocka_unit_test(json_is_read_as_json),
+        cmocka_unit_test(json_in_utf16_keeps_its_pairs_and_lines),
         cmocka_unit_test(mistakes_are_named_with_their_place),
     };
 
