@@ -326,3 +326,32 @@ def test_a_review_in_the_first_format_opens(user):
     assert "withheld" in review(user, "apply")
     assert {name: content for name, (*_, content) in tree(user.project).items()} == {
         "edited": b"two\n", "new": b"moves\n", "d": False, "d/tab\there": "../edited"}
+
+
+@quick
+@pytest.mark.parametrize("verb", ["apply", "discard"])
+def test_with_no_id_the_review_is_this_folders(user, verb):
+    one, two = user.folder("one/deep").parent, user.file("two/work").parent
+    task(user, "echo good >made", cwd=one)
+    task(user, "rm work", cwd=two)
+    for elsewhere in (user.project, user.home):
+        assert f"no review is pending for {elsewhere}" in review(user, verb, status=125,
+                                                                 cwd=elsewhere)
+    assert "+good" in review(user, "diff", cwd=one)
+    assert review(user, verb, cwd=one / "deep").endswith(f" in {one}.\n")
+    assert (one / "made").exists() == (verb == "apply") and (two / "work").exists()
+    assert "no review is pending for" in review(user, verb, status=125, cwd=one)
+    (left,) = review(user, "list", "--json")
+    assert review(user, verb, left["id"], cwd=one).endswith(f" in {two}.\n")
+
+
+@quick
+def test_a_review_belongs_to_where_it_started_and_to_its_nearest_grant(user):
+    inner = user.folder("inner/out").parent
+    assert user.shell(f"echo 1 >{inner}/out/f", "--review", "--write", "out",
+                      cwd=inner).returncode == 0
+    task(user, "echo 2 >later")
+    review(user, "apply", cwd=inner)
+    assert (inner / "out/f").exists() and not (user.project / "later").exists()
+    review(user, "apply", cwd=inner)
+    assert (user.project / "later").exists()

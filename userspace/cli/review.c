@@ -1,8 +1,10 @@
 /* `bailey review`: lists, shows, lands and discards the changes of tasks run with --review. */
+#include <limits.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "base/event.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "cli/review_diff.h"
@@ -17,7 +19,7 @@
 struct summary {
     const char *id, *state, *error;
     struct review review;
-    size_t count;
+    size_t count, nearness;
 };
 
 typedef VEC(struct summary) summaries;
@@ -45,6 +47,25 @@ static int compare_starts(const void *left, const void *right)
     return (one > other) - (one < other);
 }
 
+/*
+ * How closely a review belongs to a folder: most if its task was started there, and otherwise by
+ * the depth of its grant that holds the folder. A review of what only lies below does not belong to
+ * it, or every project's would belong to the home folder.
+ */
+static size_t nearness_to(const struct review *review, const char *folder)
+{
+    char origin[PATH_MAX] = "";
+    size_t nearness = 0;
+
+    if (readlinkat(review->fd, REVIEW_ORIGIN, origin, sizeof(origin) - 1) > 0 &&
+        text_is(origin, folder))
+        return strlen(folder);
+    VEC_EACH (root, &review->roots)
+        if (path_within(folder, *root) && strlen(*root) > nearness)
+            nearness = strlen(*root);
+    return nearness;
+}
+
 /* Oldest first. One that cannot be read is listed with the reason, so that it can be discarded. */
 static int summarise(struct arena *arena, const struct caller *caller, bool whole, summaries *out)
 {
@@ -66,6 +87,7 @@ static int summarise(struct arena *arena, const struct caller *caller, bool whol
         if (result < 0 && result != -EBUSY)
             NEED(summary.error = arena_strdup(arena, error_message()));
         summary.count = review_count(&summary.review);
+        summary.nearness = nearness_to(&summary.review, caller->cwd);
         store_close(&summary.review);
         TRY(VEC_PUSH(arena, out, summary));
     }
@@ -74,38 +96,57 @@ static int summarise(struct arena *arena, const struct caller *caller, bool whol
     return 0;
 }
 
-static int choose(struct arena *arena, const struct caller *caller, const char *start,
-                  const char **id)
+static int choose_named(const summaries *all, const char *start, const char **id)
 {
-    summaries all = {0};
-
     *id = NULL;
-    TRY(summarise(arena, caller, false, &all));
-    VEC_EACH (summary, &all) {
-        if (!start && summary->error)
-            return fail(EINVAL, "cannot tell which review is the latest, so name one: %s",
-                        summary->error);
-        if (start && (!*start || !text_after(summary->id, start)))
+    VEC_EACH (summary, all) {
+        if (!*start || !text_after(summary->id, start))
             continue;
-        if (start && *id)
+        if (*id)
             return fail(EINVAL, "more than one review starts with '%s'", start);
         *id = summary->id;
     }
-    if (!*id && start)
-        return fail(ENOENT, "there is no review '%s'; 'bailey review list' shows them", start);
-    return *id ? 0 : fail(ENOENT, "no review is pending; 'bailey run --review' makes one");
+    return *id ? 0
+               : fail(ENOENT, "there is no review '%s'; 'bailey review list' shows them", start);
+}
+
+/* The latest of those that are nearest to the folder. */
+static int choose_for_folder(const summaries *all, const char *folder, const char **id)
+{
+    size_t nearest = 1;
+
+    *id = NULL;
+    VEC_EACH (summary, all) {
+        if (summary->error)
+            return fail(EINVAL, "cannot tell which review is the latest, so name one: %s",
+                        summary->error);
+        if (summary->nearness >= nearest) {
+            nearest = summary->nearness;
+            *id = summary->id;
+        }
+    }
+    if (all->count == 0)
+        return fail(ENOENT, "no review is pending; 'bailey run --review' makes one");
+    return *id ? 0
+               : fail(ENOENT,
+                      "no review is pending for %s; 'bailey review list' shows those of other "
+                      "folders, which you can name by id",
+                      folder);
 }
 
 /* Under sudo, all of this is done as the real user. */
 static int open_chosen(struct options *options, const struct caller *caller, struct review *review)
 {
+    summaries all = {0};
     const char *id;
     bool locked;
 
     if (options->word_count > 1)
         return fail(EINVAL, "name one review at most");
     TRY(helper_drop_privilege(HELPER_OWNER, caller));
-    TRY(choose(review->arena, caller, options->word_count ? options->words[0] : NULL, &id));
+    TRY(summarise(review->arena, caller, false, &all));
+    TRY(options->word_count ? choose_named(&all, options->words[0], &id)
+                            : choose_for_folder(&all, caller->cwd, &id));
     TRY(store_open(review, caller, id, &locked));
     if (!locked && !store_has(review, REVIEW_CHANGES))
         return fail(EBUSY, "the task %s is still running", id);
@@ -221,6 +262,17 @@ static size_t remark(const struct review *review, bool conflicts)
     return count;
 }
 
+/* Finishes a sentence with the folders that a review is about. */
+static int print_with_folders(const struct review *review, const char *words)
+{
+    NEED(words);
+    VEC_EACH (root, &review->roots)
+        NEED(words = arena_printf(review->arena, "%s%s %s", words,
+                                  root == review->roots.at ? " in" : ",", *root));
+    print_line(stdout, "%s.", words);
+    return 0;
+}
+
 int verb_review_apply(struct options *options, const struct caller *caller)
 {
     SCOPED(store_close) struct review review = REVIEW_NONE(options->policy.arena);
@@ -245,7 +297,8 @@ int verb_review_apply(struct options *options, const struct caller *caller)
     if (options->json)
         TRY(write_json(&review, false, "applied", !conflicts));
     else if (!conflicts)
-        printf("Applied %zu change%s of %s.\n", landed, landed == 1 ? "" : "s", review.id);
+        TRY(print_with_folders(&review, arena_printf(review.arena, "Applied %zu change%s of %s",
+                                                     landed, landed == 1 ? "" : "s", review.id)));
     return conflicts ? EXIT_CONFLICT : 0;
 }
 
@@ -255,7 +308,8 @@ int verb_review_discard(struct options *options, const struct caller *caller)
 
     TRY(open_chosen(options, caller, &review));
     bool partly = store_has(&review, REVIEW_APPLYING);
-    if (partly && load(&review, true) == 0)
+    /* One that cannot be read is discarded too. */
+    if ((partly ? load(&review, true) : store_read(&review, REVIEW_TASK)) == 0 && partly)
         review_tidy(&review);
     TRY(store_remove(&review));
     if (partly)
@@ -263,6 +317,5 @@ int verb_review_discard(struct options *options, const struct caller *caller)
     if (options->json)
         return json_write(STDOUT_FILENO, json_pack("{ss sb sb}", "id", review.id, "discarded", true,
                                                    "partly_applied", partly));
-    printf("Discarded %s.\n", review.id);
-    return 0;
+    return print_with_folders(&review, arena_printf(review.arena, "Discarded %s", review.id));
 }

@@ -167,7 +167,9 @@ int review_begin(struct review *review, struct plan *plan, const char *id, const
     review->program = program;
     TRY(keep_restrictions(review, plan));
     TRY(store_create(review, plan->caller, id));
-    if (mkdirat(review->fd, REVIEW_LAYERS, 0700) < 0 || mkdirat(review->fd, REVIEW_FILES, 0700) < 0)
+    if (mkdirat(review->fd, REVIEW_LAYERS, 0700) < 0 ||
+        mkdirat(review->fd, REVIEW_FILES, 0700) < 0 ||
+        (symlinkat(plan->caller->cwd, review->fd, REVIEW_ORIGIN) < 0 && errno != ENAMETOOLONG))
         return fail_errno("cannot write in %s", review->path);
     SCOPED_FD layers = open_exact(review->fd, REVIEW_LAYERS, O_PATH | O_DIRECTORY);
     TRY(layers);

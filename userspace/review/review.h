@@ -15,6 +15,7 @@
 
 /* The entries of a review's folder. */
 #define REVIEW_TASK "task"
+#define REVIEW_ORIGIN "origin" /* a symlink to where the task was started; it may be missing */
 #define REVIEW_SNAPSHOT "snapshot"
 #define REVIEW_LAYERS "layers"
 #define REVIEW_CHANGES "changes"
