@@ -32,7 +32,8 @@ static const uint32_t architectures[] = {SCMP_ARCH_AARCH64};
 #error "the seccomp filter is not written for this architecture"
 #endif
 
-/* Each has a space on both sides. A name that an architecture lacks is skipped there. */
+/* Each has a space on both sides. A name that only some architectures have is skipped on the rest.
+ */
 static const char allowed[] =
     /* Descriptors */
     " read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek _llseek close "
@@ -61,7 +62,7 @@ static const char allowed[] =
     "setpriority nice ioprio_get ioprio_set getcpu sched_yield sched_getaffinity sched_setaffinity "
     "sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr "
     "sched_setattr sched_get_priority_max sched_get_priority_min sched_rr_get_interval pidfd_open "
-    "pidfd_send_signal restart_syscall uname sysinfo getrandom "
+    "sched_rr_get_interval_time64 pidfd_send_signal restart_syscall uname sysinfo getrandom "
     /* Debuggers, which see only the sandbox's processes, and further confinement */
     "ptrace process_vm_readv process_vm_writev seccomp landlock_create_ruleset landlock_add_rule "
     "landlock_restrict_self "
@@ -69,7 +70,7 @@ static const char allowed[] =
     "getuid geteuid getgid getegid getresuid getresgid getgroups setuid setgid setreuid setregid "
     "setresuid setresgid setfsuid setfsgid setgroups getuid32 geteuid32 getgid32 getegid32 "
     "getresuid32 getresgid32 getgroups32 setuid32 setgid32 setreuid32 setregid32 setresuid32 "
-    "setresgid32 capget capset "
+    "setresgid32 setfsuid32 setfsgid32 setgroups32 capget capset "
     /* Signals and time */
     "kill tkill tgkill pause alarm sigaction sigreturn sigprocmask sigaltstack rt_sigaction "
     "rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait "
@@ -83,7 +84,7 @@ static const char allowed[] =
     "getsockopt setsockopt send recv sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg "
     "recvmmsg_time64 shmget shmat shmdt shmctl semget semop semtimedop semtimedop_time64 semctl "
     "msgget msgsnd msgrcv msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify "
-    "mq_getsetattr socketcall ipc ";
+    "mq_timedsend_time64 mq_timedreceive_time64 mq_getsetattr socketcall ipc ";
 
 /* These exist everywhere, so "not permitted" explains more than "not implemented". */
 static const char *const forbidden[] = {
@@ -230,6 +231,16 @@ static void emit_refusals(struct program *program, scmp_filter_ctx filter)
                 (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->length - i - 1);
 }
 
+/* A call that libseccomp does not know would be left out of the filter without a word. */
+static void check_names(void)
+{
+    char names[sizeof(allowed)], *cursor = memcpy(names, allowed, sizeof(allowed));
+
+    for (const char *name; (name = strsep(&cursor, " "));)
+        if (*name && seccomp_syscall_resolve_name(name) == __NR_SCMP_ERROR)
+            check(-ENOSYS, name);
+}
+
 static bool is_listed(const char *name)
 {
     char word[64];
@@ -295,6 +306,7 @@ int main(int argc, char **argv)
     static struct program program;
 
     check(argc == 2 ? 0 : -EINVAL, "give with-memfd, without-memfd or modes");
+    check_names();
     bool modes = text_is(argv[1], "modes");
     emit_refusals(&program, modes ? mode_refusals() : refusals());
     for (size_t i = 0; !modes && i < COUNT(architectures); i++)

@@ -1,0 +1,95 @@
+"""The built filters, run on every call number and compared with the kernel's own list of calls."""
+
+import errno
+import re
+import struct
+import subprocess
+
+import pytest
+
+from harness import REPOSITORY
+
+pytestmark = [pytest.mark.host, pytest.mark.once]
+ALLOW, ERRNO = 0x7fff0000, 0x00050000
+ABIS = {"64": 0xc000003e, "32": 0x40000003}
+X32_BIT, AARCH64 = 0x40000000, 0xc00000b7
+LAST_OF_LINUX_6_1 = 450
+LATER_AND_ALLOWED = {453}  # map_shadow_stack
+
+NOT_PERMITTED = set("""mount umount2 pivot_root chroot setns bpf perf_event_open keyctl add_key
+    request_key userfaultfd sethostname reboot""".split())
+# Every call of Linux 6.1 that is in neither list is allowed.
+NOT_IMPLEMENTED = set("""
+    _sysctl acct adjtimex afs_syscall bdflush break clock_adjtime clock_adjtime64 clock_settime
+    clock_settime64 clone3 create_module delete_module epoll_ctl_old epoll_wait_old fanotify_init
+    fanotify_mark finit_module fsconfig fsmount fsopen fspick ftime get_kernel_syms getpmsg gtty
+    idle init_module io_pgetevents io_pgetevents_time64 io_uring_enter io_uring_register
+    io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load lock lookup_dcookie mbind
+    memfd_secret migrate_pages modify_ldt mount_setattr move_mount move_pages mpx
+    name_to_handle_at nfsservctl oldfstat oldlstat oldolduname oldstat olduname open_by_handle_at
+    open_tree openat2 pidfd_getfd process_madvise process_mrelease prof profil putpmsg
+    query_module quotactl quotactl_fd readdir remap_file_pages security set_mempolicy
+    set_mempolicy_home_node setdomainname settimeofday stime stty swapoff swapon sysfs syslog
+    tuxcall ulimit umount uselib ustat vhangup vm86 vm86old vmsplice vserver
+    sgetmask ssetmask signal sigpending sigsuspend uprobe uretprobe""".split())
+# With no other argument set, these two need a family that is allowed.
+FIRST_ARGUMENT = {"socket": 1, "socketpair": 1}
+
+
+def verdict(program, architecture, number, first=0):
+    """Interprets the classic BPF that a filter is written in."""
+    data = struct.pack("<IIQ6Q", number, architecture, 0, first, 0, 0, 0, 0, 0)
+    at = value = 0
+    while True:
+        code, if_true, if_false, operand = program[at]
+        at += 1
+        if code == 0x06:
+            return operand
+        if code == 0x20:
+            (value,) = struct.unpack_from("<I", data, operand)
+        elif code == 0x54:
+            value &= operand
+        elif code == 0x05:
+            at += operand
+        else:
+            holds = {0x15: value == operand, 0x25: value > operand, 0x35: value >= operand}[code]
+            at += if_true if holds else if_false
+
+
+def load(name):
+    code = (REPOSITORY / f"build/seccomp/{name}.bpf").read_bytes()
+    return list(struct.iter_unpack("<HBBI", code))
+
+
+def kernels_names(bits):
+    macros = subprocess.check_output(["cc", "-E", "-dM", "-xc", "-"], text=True,
+                                     input=f"#include <asm/unistd_{bits}.h>")
+    return {int(number): name for name, number in re.findall(r"__NR_(\w+) (\d+)", macros)
+            if int(number) <= LAST_OF_LINUX_6_1}
+
+
+@pytest.mark.parametrize("bits", ABIS)
+@pytest.mark.parametrize("name", ["with-memfd", "without-memfd"])
+def test_each_call_number_gets_its_verdict(name, bits):
+    program, names = load(name), kernels_names(bits)
+    missing = NOT_IMPLEMENTED | ({"memfd_create"} if name == "without-memfd" else set())
+    wrong = {}
+    for number in [*range(2048), *range(X32_BIT, X32_BIT + 1024), 0xffffffff]:
+        call = names.get(number)
+        allowed = call not in missing if call else number in LATER_AND_ALLOWED
+        expected = (ERRNO | errno.EPERM if call in NOT_PERMITTED else
+                    ALLOW if allowed else ERRNO | errno.ENOSYS)
+        got = verdict(program, ABIS[bits], number, FIRST_ARGUMENT.get(call, 0))
+        if got != expected:
+            wrong[call or number] = hex(got)
+    assert wrong == {}
+    assert {verdict(program, AARCH64, number) for number in range(1024)} == {ERRNO | errno.ENOSYS}
+
+
+def test_a_misspelt_name_fails_the_build(tmp_path):
+    source = (REPOSITORY / "userspace/enforce/seccomp/generate.c").read_text()
+    subprocess.run(["cc", "-D_GNU_SOURCE", f"-I{REPOSITORY}/userspace", "-o", tmp_path / "generate",
+                    "-xc", "-", "-lseccomp"], input=source.replace(" fsync ", " fsynk "), text=True,
+                   check=True)
+    done = subprocess.run([tmp_path / "generate", "with-memfd"], capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"") and b"fsynk" in done.stderr
