@@ -20,18 +20,19 @@ bailey-secrets_libraries = $(GATEWAY_LIBRARIES)
 # Declares them in the folder $(1), from objects of the kind $(2).
 programs_in = $(foreach name,$(PROGRAMS),$(eval $(1)/$(name): $(call $(name)_objects,$(2))))
 
-# Loading libraries would be a tenth of a sandbox's start, and most of a gateway's. STATIC= links
-# them dynamically, so that their updates need no rebuild. Debian has no static libmnl.
-# The static libelf of Debian 13 lacks a part, so that one is tried.
-STATIC ?= 1
+# The programs that have their libraries linked in, or 1 for all. Loading them would be a tenth of a
+# sandbox's start. The others face the network, and load theirs so that security updates reach them.
+# Debian has no static libmnl, and the static libelf of Debian 13 lacks a part, so that one is tried.
+STATIC ?= bailey
 ELF_LIBRARIES = $(shell pkg-config --static --libs libelf)
 ONLY_DYNAMIC = -lmnl $(shell echo 'int elf_end(void *); int main(void) { return elf_end(0); }' | \
 	$(CC) -xc - -o /dev/null -Wl,-Bstatic $(ELF_LIBRARIES) -Wl,-Bdynamic 2>/dev/null || echo -lelf)
-static = $(if $(STATIC),-Xlinker -Bstatic $(filter-out $(ONLY_DYNAMIC),$(1) $(ELF_LIBRARIES)) \
-	-Xlinker -Bdynamic $(ONLY_DYNAMIC),$(1))
+libraries_of = $(if $(filter 1 $(1),$(STATIC)),-Xlinker -Bstatic \
+	$(filter-out $(ONLY_DYNAMIC),$($(1)_libraries) $(ELF_LIBRARIES)) \
+	-Xlinker -Bdynamic $(ONLY_DYNAMIC),$($(1)_libraries))
 
 all: $(addprefix $(BUILD)/,$(PROGRAMS))
 
 $(call programs_in,$(BUILD),obj)
 $(addprefix $(BUILD)/,$(PROGRAMS)):
-	$(LINK) -o $@ $^ $(call static,$($(@F)_libraries))
+	$(LINK) -o $@ $^ $(call libraries_of,$(@F))

@@ -72,7 +72,7 @@ $(SANITIZED): $(BUILD)/sanitized/tests/e2e/sanitized.o
 
 $(BUILD)/tests/weakened: $(BUILD)/obj/tests/e2e/weakened.o $(call bailey_objects,obj)
 	@mkdir -p $(@D)
-	$(LINK) $(call wrapping,tests/e2e/weakened.c) -o $@ $^ $(call static,$(bailey_libraries))
+	$(LINK) $(call wrapping,tests/e2e/weakened.c) -o $@ $^ $(call libraries_of,bailey)
 
 $(BUILD)/tests/probe: $(call objects,obj,tests/e2e/probe.c userspace/probe/calls.c) \
 	| $(BUILD)/tests/weakened

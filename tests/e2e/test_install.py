@@ -48,6 +48,14 @@ def test_destdir_is_in_no_installed_file(tmp_path):
         "/opt/b/bin/bailey"
 
 
+def test_no_installed_program_has_openssl_linked_in(tmp_path):
+    output("make", "install", f"PREFIX={tmp_path}")
+    for program in (tmp_path / "libexec/bailey").iterdir():
+        assert b"OPENSSLDIR" not in program.read_bytes(), program
+    for name in ("bailey-gateway", "bailey-secrets"):
+        assert "libssl.so" in output("readelf", "--dynamic", tmp_path / "libexec/bailey" / name)
+
+
 def test_the_package_is_whole_and_uses_debians_libraries(tmp_path):
     output("make", "deb")
     package = max(BUILD.glob("bailey_*.deb"), key=lambda path: path.stat().st_mtime)
