@@ -18,6 +18,8 @@ GVISOR = SUBSTRATE == "gvisor"
 SANITIZED = bool(os.environ.get("BAILEY_TEST_SANITIZED"))
 WHOLE = bool(os.environ.get("WHOLE"))
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+if RUNTIMES := os.environ.get("BAILEY_TEST_RUNTIMES"):
+    SYSTEM_PATH = f"{RUNTIMES}:{SYSTEM_PATH}"
 ORDINARY_UID = 61234
 PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed
 

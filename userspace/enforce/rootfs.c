@@ -132,10 +132,9 @@ static int new_scratch(const struct mount *mount)
         attributes_of(mount));
 }
 
-static int new_shell(struct builder *builder, bool load)
+static int new_shell(struct builder *builder, uint64_t attributes)
 {
-    SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL},
-                                    load ? INERT & ~MOUNT_ATTR_NOEXEC : INERT);
+    SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, attributes);
 
     TRY(tree);
     int copy = fcntl(tree, F_DUPFD_CLOEXEC, 0);
@@ -186,7 +185,7 @@ static int new_tree(struct builder *builder, const struct mount *mount)
             "devpts", (const char *[]){"ptmxmode", "666", "mode", "620", "max", "128", NULL},
             MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
     default:
-        return new_shell(builder, false);
+        return new_shell(builder, INERT);
     }
 }
 
@@ -312,7 +311,7 @@ static int build(struct arena *arena, const struct tree_plan *plan, int parent, 
 {
     struct builder builder = {.arena = arena, .blanks = parent == AT_FDCWD ? -1 : parent};
 
-    TRY(builder.root = new_shell(&builder, plan->load));
+    TRY(builder.root = new_shell(&builder, plan->plain ? 0 : INERT));
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return fail_errno("cannot mount the new root");
     TRY(add_mounts(&builder, plan, false));

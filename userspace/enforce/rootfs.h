@@ -21,7 +21,7 @@ struct tree_plan {
     const int *trees; /* for each mount, a tree that was opened beforehand or -1; may be null */
     const struct tree_plan *inner; /* a second root, to build on a folder of this one; or null */
     const char *inner_path;
-    bool load; /* the root itself is not mounted noexec */
+    bool plain; /* the root itself, which holds only made-up files, is read-only and no more */
 };
 
 /* Makes the mounts and moves the calling process, which has its own mount namespace, into them. */

@@ -1,5 +1,6 @@
 /* The gVisor substrate. docs/substrates.md says why it is set up this way. */
 #include <limits.h>
+#include <sys/capability.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -22,10 +23,13 @@
 
 #define SHIM DOOR "/shim.so"
 
-/* The first releases that do not need each work-around. */
-#define RELEASE_DIRECTFS 20230522     /* its kernel then runs as the user who starts runsc */
+#define RUNSC_ID 1000
+
+/* The first releases that have each feature, and so need a work-around or can do without one. */
+#define RELEASE_DIRECTFS 20230522     /* it is on by default */
 #define RELEASE_NO_AUTOMOUNT 20231030 /* stat accepts that flag */
 #define RELEASE_DEV_WEIGHT 20240807   /* it tells the host's network namespace by that setting */
+#define RELEASE_OWN_ID_MAPS 20260330  /* it maps a single id without newuidmap */
 
 EMBED(shim_library, BUILD_DIR "/init/shim.so")
 
@@ -112,18 +116,15 @@ static int describe_views(const struct plan *plan, json_t *list)
     return 0;
 }
 
-/*
- * Without directfs, runsc needs --rootless where there is only one user. It refuses that flag
- * together with its own network stack, for fear that it has no rights in the network namespace.
- * Here it has, so the flag is given as an annotation, which those releases read after the check.
+/* runsc runs as an ordinary user, as it does under rootless Podman, and so needs a user namespace.
  */
-static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
+static int describe(const struct plan *plan, json_t *spec)
 {
-    json_t *more =
-        json_pack("{s[{ss ss s[s]}] s{s[{ss ss}]} s{ss*}}", "mounts", "destination", "/dev", "type",
-                  "devtmpfs", "options", "noexec", "linux", "namespaces", "type", "network", "path",
-                  "/proc/self/ns/net", "annotations", "dev.gvisor.flag.rootless",
-                  runtime->release < RELEASE_DIRECTFS ? "true" : NULL);
+    json_auto_t *ids = json_pack("[{si si si}]", "containerID", 0, "hostID", RUNSC_ID, "size", 1);
+    json_t *more = json_pack("{s[{ss ss s[s]}] s{s[{ss ss} {ss}] sO sO}}", "mounts", "destination",
+                             "/dev", "type", "devtmpfs", "options", "noexec", "linux", "namespaces",
+                             "type", "network", "path", "/proc/self/ns/net", "type", "user",
+                             "uidMappings", ids, "gidMappings", ids);
 
     NEED(json_object_update_new(spec, more) == 0 &&
          json_object_set_new(json_object_get(spec, "process"), "terminal", json_true()) == 0 &&
@@ -131,20 +132,48 @@ static int describe(const struct runtime *runtime, const struct plan *plan, json
     return describe_views(plan, json_object_get(spec, "mounts"));
 }
 
-static int place_shim(void)
+static int place_file(const char *path, struct blob content, mode_t mode)
 {
-    SCOPED_FD shim = open(SHIM, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    SCOPED_FD fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 
-    if (shim < 0 || fchmod(shim, 0444) < 0 ||
-        fd_write_all(shim, shim_library().data, shim_library().size) < 0)
-        return fail_errno("cannot write " SHIM);
+    if (fd < 0 || fchmod(fd, mode) < 0 || fd_write_all(fd, content.data, content.size) < 0)
+        return fail_errno("cannot write %s", path);
     return 0;
+}
+
+/* The real programs are setuid, which mapping one's own id does not need. */
+static int place_id_mappers(void)
+{
+    static const char text[] =
+        "#!/bin/sh\nkind=${0##*new}; echo $2 $3 $4 >/proc/$1/${kind%map}_map\n";
+    struct blob script = {text, sizeof(text) - 1};
+
+    TRY(place_file(STAGE_HELPERS "/newuidmap", script, 0555));
+    return place_file(STAGE_HELPERS "/newgidmap", script, 0555);
+}
+
+/* What runsc needs in the sandbox's own namespaces, to take over the link and to map its ids. */
+static int keep_capabilities(void)
+{
+    static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SETUID,
+                                         CAP_SETGID};
+    cap_t all = cap_get_proc();
+    bool failed = !all || cap_set_flag(all, CAP_INHERITABLE, COUNT(needed), needed, CAP_SET) < 0 ||
+                  cap_set_proc(all) < 0;
+
+    cap_free(all);
+    ARRAY_EACH (capability, needed)
+        failed = failed || cap_set_ambient(*capability, CAP_SET) < 0;
+    return failed ? fail_errno("cannot pass capabilities to runsc") : 0;
 }
 
 static int prepare(const struct runtime *runtime)
 {
     if (runtime->preload)
-        TRY(place_shim());
+        TRY(place_file(SHIM, shim_library(), 0444));
+    if (runtime->release < RELEASE_OWN_ID_MAPS)
+        TRY(place_id_mappers());
+    TRY(keep_capabilities());
     TRY(veth_enter());
     /*
      * Those releases take any namespace that shows net.core.rmem_default for the host's own, and
@@ -159,6 +188,12 @@ static int prepare(const struct runtime *runtime)
 /* runsc can mount a /proc of its own only while one has nothing covered. */
 static const struct mount stage[] = {
     {.kind = MOUNT_PROC, .path = "/uncovered", .type = S_IFDIR, .write = true},
+    {.kind = MOUNT_SCRATCH,
+     .path = STAGE_HELPERS,
+     .type = S_IFDIR,
+     .size = 65536,
+     .write = true,
+     .load = true},
     {.kind = MOUNT_DEVPTS, .path = "/dev/pts", .type = S_IFDIR},
     {.kind = MOUNT_LINK, .path = "/dev/ptmx", .content = "pts/ptmx"},
     {0},
@@ -175,18 +210,24 @@ static const struct runtime runsc = {
     .stage = stage,
     .describe = describe,
     .prepare = prepare,
+    .id = RUNSC_ID,
     .has_console = true,
     .remounts_root = true,
 };
 
+/*
+ * With directfs, gVisor's kernel changes the host's files itself, from a mount namespace that does
+ * not have the sandbox's mounts. Linux then lets it rename or remove a mount point, which would
+ * take a mask or a read-only mount away. So every change must go through the file server.
+ */
 static struct runtime runsc_of_release(unsigned release)
 {
-    static const char *const reading_annotations[] = {OPTIONS, "--allow-flag-override", NULL};
+    static const char *const without_directfs[] = {OPTIONS, "--directfs=false", NULL};
     struct runtime runtime = runsc;
 
     runtime.release = release;
-    if (release < RELEASE_DIRECTFS)
-        runtime.options = reading_annotations;
+    if (release >= RELEASE_DIRECTFS)
+        runtime.options = without_directfs;
     if (release < RELEASE_NO_AUTOMOUNT)
         runtime.preload = SHIM "\n";
     return runtime;

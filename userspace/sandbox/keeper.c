@@ -43,7 +43,7 @@ static int enter_stage(const struct plan *plan, const struct keeper *keeper, con
     int *all_trees = rootfs_trees_new(plan->arena, all.count);
     NEED(all_trees);
     memcpy(all_trees, trees, plan->mounts.count * sizeof(int));
-    struct tree_plan root = {.mounts = &all, .trees = all_trees, .load = runtime->remounts_root};
+    struct tree_plan root = {.mounts = &all, .trees = all_trees, .plain = runtime->remounts_root};
     TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &keeper->stage,
                                                       .trees = keeper->trees,
                                                       .inner = &root,
@@ -95,7 +95,8 @@ static int become_runtime(const struct sandbox *sandbox, const struct keeper *ke
         TRY(runtime->prepare(runtime));
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    execve(keeper->program, (char **)words.at, (char *[]){"PATH=" SYSTEM_PATH, NULL});
+    execve(keeper->program, (char **)words.at,
+           (char *[]){"PATH=" STAGE_HELPERS ":" SYSTEM_PATH, NULL});
     return fail_errno("cannot run it");
 }
 

@@ -36,7 +36,7 @@ static int write_spec(const struct plan *plan, const struct runtime *runtime, co
                   "path", STAGE_ROOT, "hostname", HOSTNAME);
 
     NEED(spec);
-    TRY(runtime->describe(runtime, plan, spec));
+    TRY(runtime->describe(plan, spec));
     SCOPED_FREE char *text = json_dumps(spec, JSON_COMPACT);
     NEED(text && (*out = arena_strdup(plan->arena, text)));
     return 0;
@@ -96,8 +96,9 @@ int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const
     NEED(keeper.trees = rootfs_trees_new(plan->arena, keeper.stage.count));
     int result = open_trees(plan, &keeper.stage, keeper.trees);
     if (result == 0)
-        result = enclosure_start(
-            sandbox, &(struct enclosure){.inside = {0, 0}, .body = keeper_run, .context = &keeper});
+        result = enclosure_start(sandbox, &(struct enclosure){.inside = {runtime->id, runtime->id},
+                                                              .body = keeper_run,
+                                                              .context = &keeper});
     rootfs_trees_close(keeper.trees, keeper.stage.count);
     return result;
 }
