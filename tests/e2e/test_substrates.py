@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, SYSTEM_PATH, cgroups_of, processes_matching, table_rows
+from harness import REPOSITORY, SYSTEM_PATH, cgroups_of, doctor, processes_matching, table_rows
 
 pytestmark = pytest.mark.once
 RUNTIMES = {"runc": "runc", "gvisor": "runsc"}
@@ -26,6 +26,8 @@ RULES = {
     "`net.allow`": ({"net": {"allow": "192.0.2.1"}}, "net.allow"),
     "`net.deny`": ({"net": {"deny": "a.test"}}, "net.deny"),
     "`secrets`": ({"secrets": {"KEY": {"from": "env:KEY", "to": "a.test"}}}, "secrets"),
+    "`secrets` from a file in a grant": (
+        {"files": {"read": "."}, "secrets": {"KEY": {"from": "file:./key", "to": "a.test"}}}, "secrets"),
     "`limits.memory`": ({"limits": {"memory": "1G"}}, "limits.memory"),
     "`limits.cpus`, with a timeout": ({"limits": {"cpus": 1, "timeout": "1s"}}, "limits.cpus"),
     "`limits.cpus` alone": ({"limits": {"cpus": 1}}, "limits.cpus"),
@@ -60,7 +62,7 @@ def test_the_table_says_what_the_code_reports(caller, substrate):
 def test_the_high_level_has_gvisors_kernel_and_tight_limits(caller):
     code = 'print(open("/proc/version").read())'
     done, receipt = caller.receipt("--level", "high", "--", "python3", "-c", code)
-    assert done.stdout.startswith("Linux version 4.4.0 ") and done.stderr == ""
+    assert done.stdout.endswith(" Sun Jan 10 15:06:54 PST 2016\n\n"), done.stderr
     assert caller.run("cat", "/proc/version").stdout == Path("/proc/version").read_text()
     rules = {rule["key"]: rule for rule in receipt["rules"]}
     assert [rules[f"limits.{key}"]["value"] for key in ("memory", "cpus", "timeout")] == \
@@ -73,8 +75,48 @@ def test_critical_is_refused_with_the_reason(root):
 
 
 @pytest.mark.parametrize("substrate", RUNTIMES)
-def test_doctor_tries_each_runtime(caller, substrate):
-    assert caller.has(substrate)
+def test_doctor_tries_each_runtime_and_names_its_version(caller, substrate):
+    feature = doctor(caller.bailey, caller.uid)["features"][substrate]
+    first = caller.host(RUNTIMES[substrate], "--version").stdout.splitlines()[0]
+    assert feature["available"] and first.endswith(f" version {feature['version']}")
+    assert f"version {feature['version']}: " in feature["detail"]
+
+
+# It stands in for a runsc of some version, and tells what it was given.
+TELLS = """#!/bin/sh
+[ "$1" = --version ] && exec echo runsc version {version}
+case "$*" in *--directfs=false*) echo no-directfs; esac
+[ -e /bundle/root/etc/ld.so.preload -o -e /.bailey/shim.so ] && echo preload
+[ -e /proc/sys/net/core/somaxconn ] || echo covered
+[ -e /helpers/newuidmap ] && echo newuidmap
+"${{0%/*}}/gvisor-bin/sidecar" && cat {prefix}/lib/library; exit 3
+"""
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("version, expected", [
+    ("0.0~20221219.0", "preload covered newuidmap"),
+    ("release-20230522.0", "no-directfs preload covered newuidmap"),
+    ("0.0~20240729.0", "no-directfs covered newuidmap"),
+    ("release-20260323.0-12-g20230101", "no-directfs newuidmap"),
+    ("release-20260330.0", "no-directfs"), ("VERSION_MISSING", "no-directfs")])
+def test_each_runsc_gets_only_its_work_arounds_and_what_is_installed_with_it(root, version,
+                                                                             expected):
+    prefix = root.home / "prefix"
+    root.file(prefix / "bin/runsc", TELLS.format(version=version, prefix=prefix), 0o755)
+    root.file(prefix / "bin/gvisor-bin/sidecar", "#!/bin/sh\necho sidecar\n", 0o755)
+    root.file(prefix / "lib/library", "library\n")
+    done = root.run("--substrate", "gvisor", "true", env={"PATH": f"{prefix}/bin:{SYSTEM_PATH}"})
+    assert done.stderr.endswith(f"ended with status 3: {expected} sidecar library\n")
+
+
+@pytest.mark.host
+def test_a_runtime_that_is_upgraded_is_asked_for_its_version_again(user):
+    path = {"PATH": f"{user.top}/tools:{SYSTEM_PATH}"}
+    for version in ("0.0~20221219.0", "0.0~20240729.0"):
+        user.file("../tools/runsc", TELLS.format(version=version, prefix=""), 0o755)
+        done = user.run("--substrate", "gvisor", "true", env=path)
+        assert ("preload" in done.stderr) == ("2022" in version)
 
 
 def assert_refused_and_clean(caller, done, receipt, cause):
@@ -125,6 +167,8 @@ def test_a_runtime_that_a_task_could_have_written_is_passed_over(caller):
     runs = [caller.run("--substrate", "runc", flag, ".", "true",
                        env={"PATH": f"{folder}:{SYSTEM_PATH}"}) for flag in ("--write", "--read")]
     assert [done.returncode for done in runs] == [0, 125]
+    assert caller.run("--substrate", "runc", "--write", caller.folder("lib"), "true",
+                      env={"PATH": f"{folder}:{SYSTEM_PATH}"}).returncode == 0
 
 
 def test_under_gvisor_the_tc_program_refuses_and_reports(root):
@@ -160,6 +204,7 @@ except OSError as error:
 
 
 @pytest.mark.host
+@pytest.mark.extra
 def test_the_code_interpreter_recipe(caller):
     section = (REPOSITORY / "docs/substrates.md").read_text().split("# A code interpreter")[1]
     caller.file("job/plot.py", PLOT)

@@ -29,6 +29,7 @@
 #define RELEASE_DIRECTFS 20230522     /* it is on by default */
 #define RELEASE_NO_AUTOMOUNT 20231030 /* stat accepts that flag */
 #define RELEASE_DEV_WEIGHT 20240807   /* it tells the host's network namespace by that setting */
+#define RELEASE_NOEXEC_MAPS 20250203  /* noexec also refuses to map a library */
 #define RELEASE_OWN_ID_MAPS 20260330  /* it maps a single id without newuidmap */
 
 EMBED(shim_library, BUILD_DIR "/init/shim.so")
@@ -116,9 +117,23 @@ static int describe_views(const struct plan *plan, json_t *list)
     return 0;
 }
 
+/* gVisor has nothing that lets a library load where a program may not run, once noexec stops both.
+ */
+static int describe_loadable_views(const struct plan *plan, json_t *list)
+{
+    struct plan loadable = *plan;
+
+    loadable.mounts = (mounts){0};
+    VEC_EACH (mount, &plan->mounts) {
+        TRY(VEC_PUSH(plan->arena, &loadable.mounts, *mount));
+        loadable.mounts.at[loadable.mounts.count - 1].exec |= mount->load;
+    }
+    return describe_views(&loadable, list);
+}
+
 /* runsc runs as an ordinary user, as it does under rootless Podman, and so needs a user namespace.
  */
-static int describe(const struct plan *plan, json_t *spec)
+static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
 {
     json_auto_t *ids = json_pack("[{si si si}]", "containerID", 0, "hostID", RUNSC_ID, "size", 1);
     json_t *more = json_pack("{s[{ss ss s[s]}] s{s[{ss ss} {ss}] sO sO}}", "mounts", "destination",
@@ -129,7 +144,8 @@ static int describe(const struct plan *plan, json_t *spec)
     NEED(json_object_update_new(spec, more) == 0 &&
          json_object_set_new(json_object_get(spec, "process"), "terminal", json_true()) == 0 &&
          json_object_set_new(json_object_get(spec, "root"), "readonly", json_true()) == 0);
-    return describe_views(plan, json_object_get(spec, "mounts"));
+    return (runtime->release < RELEASE_NOEXEC_MAPS ? describe_views : describe_loadable_views)(
+        plan, json_object_get(spec, "mounts"));
 }
 
 static int place_file(const char *path, struct blob content, mode_t mode)

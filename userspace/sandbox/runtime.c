@@ -36,7 +36,7 @@ static int write_spec(const struct plan *plan, const struct runtime *runtime, co
                   "path", STAGE_ROOT, "hostname", HOSTNAME);
 
     NEED(spec);
-    TRY(runtime->describe(plan, spec));
+    TRY(runtime->describe(runtime, plan, spec));
     SCOPED_FREE char *text = json_dumps(spec, JSON_COMPACT);
     NEED(text && (*out = arena_strdup(plan->arena, text)));
     return 0;
