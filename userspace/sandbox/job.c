@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/name_index.h"
 #include "base/packet.h"
 #include "base/path.h"
 #include "base/shortage.h"
@@ -85,12 +86,12 @@ static int read_arguments(struct arena *arena, const json_t *list, strings *out)
     return VEC_PUSH(arena, out, NULL);
 }
 
-static const char **find_variable(const strings *environment, const char *name, size_t length)
+static const char *search_path(const strings *environment)
 {
     VEC_EACH (entry, environment)
-        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
-            return entry;
-    return NULL;
+        if (text_after(*entry, "PATH="))
+            return text_after(*entry, "PATH=");
+    return SYSTEM_PATH;
 }
 
 static int read_environment(struct arena *arena, const struct plan *plan, const json_t *list,
@@ -105,13 +106,9 @@ static int read_environment(struct arena *arena, const struct plan *plan, const 
 
         if (!equals || equals == entry)
             return fail(EINVAL, "a variable must be written as NAME=VALUE");
-        const char **old = find_variable(out, entry, equals - entry);
-        if (old)
-            *old = entry;
-        else
-            TRY(VEC_PUSH(arena, out, entry));
+        TRY(VEC_PUSH(arena, out, entry));
     }
-    return 0;
+    return environment_settle(arena, out);
 }
 
 static bool is_program_below(int root, const char *path)
@@ -146,9 +143,8 @@ static bool is_program(struct arena *arena, const struct job *job, const char *p
 /* Leaves null if there is none. */
 static int find_program(struct arena *arena, const struct job *job, struct command *command)
 {
-    const char **variable = find_variable(command->environment, "PATH", strlen("PATH"));
     const char *name = command->arguments[0];
-    const char *search = variable ? *variable + strlen("PATH=") : SYSTEM_PATH;
+    const char *search = search_path(command->environment);
     char *cursor = arena_strndup(arena, search, strnlen(search, 4096));
 
     NEED(cursor);
