@@ -4,29 +4,40 @@
 #include "base/screen.h"
 #include "base/text.h"
 
-static bool shares_limit(const struct hold *hold, const struct hold *other)
+/* Whoever asks for `strict` is also told where a guard of the baseline is partial. */
+static const char *warned_as(const struct plan *plan, const struct hold *hold)
 {
-    return hold_is_written(other) && other->limit == hold->limit;
+    if (hold->status != STATUS_PARTIAL)
+        return NULL;
+    if (hold->asked_by)
+        return hold->asked_by;
+    return hold->guards && policy_value(plan->policy, SETTING_STRICT) ? hold->origin.label : NULL;
+}
+
+static bool shares_limit(const struct plan *plan, const struct hold *hold, const struct hold *other)
+{
+    return other->limit == hold->limit && warned_as(plan, other);
 }
 
 void holds_warn(const struct plan *plan)
 {
     VEC_EACH (hold, &plan->holds) {
         const struct hold *first = plan->holds.at;
+        const char *name = warned_as(plan, hold);
         size_t others = 0;
 
-        if (!hold_is_written(hold) || hold->status != STATUS_PARTIAL)
+        if (!name)
             continue;
-        while (!shares_limit(hold, first))
+        while (!shares_limit(plan, hold, first))
             first++;
         if (first != hold)
             continue;
         VEC_EACH (other, &plan->holds)
-            others += other != hold && shares_limit(hold, other);
+            others += other != hold && shares_limit(plan, hold, other);
         if (others)
-            say("partial: %s and %zu more: %s", hold->origin.label, others, hold->limit);
+            say("partial: %s and %zu more: %s", name, others, hold->limit);
         else
-            say("partial: %s: %s", hold->origin.label, hold->limit);
+            say("partial: %s: %s", name, hold->limit);
     }
 }
 

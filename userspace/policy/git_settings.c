@@ -10,7 +10,9 @@
 #include "policy/policy.h"
 
 #define GIT_SECONDS 5
-#define EXIT_NOT_ASKED 126 /* git itself never gives it */
+/* git itself never gives these. */
+#define EXIT_NOT_ASKED 126
+#define EXIT_NO_GIT 127
 
 static int become_git(const struct caller *caller, int output, const char *where, const char *file)
 {
@@ -40,18 +42,23 @@ static int become_git(const struct caller *caller, int output, const char *where
     return 0;
 }
 
-/* A host without git, or settings that git refuses or hangs on, can make git run nothing. */
-static int check_ending(int status)
+static int check_ending(int status, const char **trouble)
 {
     if (WIFSIGNALED(status) && WTERMSIG(status) != SIGALRM)
         return fail(EIO, "git was killed by signal %d", WTERMSIG(status));
     if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_ASKED)
         return fail(EIO, "git did not start");
+    if (WIFSIGNALED(status))
+        *trouble = "git did not answer in time";
+    else if (WEXITSTATUS(status) == EXIT_NO_GIT)
+        *trouble = "there is no git in /usr/bin or /usr/local/bin";
+    else
+        *trouble = status ? "git config --list fails on them" : NULL;
     return 0;
 }
 
 static int ask_git(struct arena *arena, const struct caller *caller, const char *where,
-                   const char *file, struct blob *out)
+                   const char *file, struct blob *out, const char **trouble)
 {
     int ends[2], status = 0;
 
@@ -60,7 +67,7 @@ static int ask_git(struct arena *arena, const struct caller *caller, const char 
     pid_t pid = fork();
     if (pid == 0) {
         if (become_git(caller, ends[1], where, file) == 0)
-            _exit(0);
+            _exit(EXIT_NO_GIT);
         say("%s", error_message());
         _exit(EXIT_NOT_ASKED);
     }
@@ -70,7 +77,7 @@ static int ask_git(struct arena *arena, const struct caller *caller, const char 
     fd_close(&ends[0]);
     if (pid > 0)
         TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-    return result < 0 ? result : check_ending(status);
+    return result < 0 ? result : check_ending(status, trouble);
 }
 
 int git_settings_parse(struct arena *arena, char *text, size_t size, git_settings *out)
@@ -91,10 +98,10 @@ int git_settings_parse(struct arena *arena, char *text, size_t size, git_setting
 }
 
 int git_settings_read(struct arena *arena, const struct caller *caller, const char *where,
-                      const char *file, git_settings *out)
+                      const char *file, git_settings *out, const char **trouble)
 {
     struct blob text = {"", 0};
-    int result = ask_git(arena, caller, where, file, &text);
+    int result = ask_git(arena, caller, where, file, &text, trouble);
 
     if (result < 0)
         return fail_within(result, "the git settings of %s", where);

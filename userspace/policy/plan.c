@@ -90,13 +90,13 @@ int plan_accept(const struct plan *plan)
     bool strict = policy_value(plan->policy, SETTING_STRICT);
 
     VEC_EACH (hold, &plan->holds) {
-        if (!hold_is_written(hold))
+        if (!hold->asked_by)
             continue;
         if (hold->status == STATUS_UNSUPPORTED)
-            return fail(ENOTSUP, "%s: unsupported here: %s", hold->origin.label, hold->limit);
+            return fail(ENOTSUP, "%s: unsupported here: %s", hold->asked_by, hold->limit);
         if (hold->status == STATUS_PARTIAL && strict)
             return fail(ENOTSUP, "%s: strict refuses a rule that is partial here: %s",
-                        hold->origin.label, hold->limit);
+                        hold->asked_by, hold->limit);
     }
     return 0;
 }

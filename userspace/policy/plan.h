@@ -54,6 +54,12 @@ struct hold {
     const char *enforcer;
     enum status status;
     const char *limit; /* what is not held, or the remedy; null when enforced */
+    /*
+     * What the user wrote that asks for it: the rule itself, or a level that has it. Such a rule is
+     * warned of when partial, and refused under `strict`. Null for what every sandbox gets.
+     */
+    const char *asked_by;
+    bool guards; /* it is a restriction that keeps the sandbox from git's or bailey's own files */
 };
 
 struct limits {
@@ -105,7 +111,7 @@ void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
 /* Says how a network rule is held. It is for one that is added later. */
 int plan_hold_rule(struct plan *plan, const struct rule *rule);
 
-/* Fails if a rule that the user wrote is unsupported, or is partial under `strict`. */
+/* Fails if a rule that the user asked for is unsupported, or is partial under `strict`. */
 int plan_accept(const struct plan *plan);
 
 /* Whether the substrate's runtime supplies that path itself, so that no mount of ours is there. */

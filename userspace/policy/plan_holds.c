@@ -21,6 +21,8 @@ static int add_hold(struct plan *plan, struct hold hold)
 {
     if (hold.limit && hold.status == STATUS_ENFORCED)
         hold.status = STATUS_PARTIAL;
+    if (hold_is_written(&hold))
+        hold.asked_by = hold.origin.label;
     return VEC_PUSH(plan->arena, &plan->holds, hold);
 }
 
@@ -65,7 +67,9 @@ static int hold_rule(struct plan *plan, const struct rule *rule, const path_rule
                         .rule = policy_rule_number(plan->policy, rule),
                         .key = rule_kind_key(rule->kind),
                         .text = rule->text,
-                        .enforcer = file_enforcer(host)};
+                        .enforcer = file_enforcer(host),
+                        .guards =
+                            rule->origin.layer == LAYER_BASELINE && rule_restricts(rule->kind)};
 
     if (rule_is_net(rule->kind))
         hold.enforcer = host_rule_is(rule->text) ? "gateway" : address_enforcer(plan);
@@ -116,6 +120,17 @@ static struct hold setting_hold(const struct plan *plan, enum setting_id id, con
                          .enforcer = enforcer};
 }
 
+/* Only a level gives memory and CPU limits that the user did not write. */
+static int note_level(struct plan *plan, struct hold *limit)
+{
+    const struct origin *level = &plan->policy->settings[SETTING_LEVEL].origin;
+
+    if (limit->text && !hold_is_written(limit))
+        NEED(limit->asked_by =
+                 arena_printf(plan->arena, "%s (%s %s)", level->label, limit->key, limit->text));
+    return 0;
+}
+
 static int hold_limits(struct plan *plan)
 {
     const bool *has = plan->host->controllers;
@@ -123,6 +138,8 @@ static int hold_limits(struct plan *plan)
     struct hold pids = setting_hold(plan, SETTING_PIDS, "cgroup");
     struct hold cpus = setting_hold(plan, SETTING_CPUS, "cgroup");
 
+    TRY(note_level(plan, &memory));
+    TRY(note_level(plan, &cpus));
     if (!memory.text) {
         memory.origin = (struct origin){LAYER_BASELINE, "baseline:memory"};
         memory.text = "half of the host's";
@@ -231,8 +248,10 @@ static int hold_system_programs(struct plan *plan)
     struct hold system = setting_hold(plan, SETTING_EXEC_SYSTEM, file_enforcer(host));
 
     if (!host->bpf_lsm && !policy_value(plan->policy, SETTING_EXEC_SYSTEM))
-        system.limit = "without BPF-LSM a program inside a library folder can still be run "
-                       "through the dynamic loader";
+        system.limit = on_gvisor(plan)
+                           ? "under gVisor a program inside a library folder can still be run"
+                           : "without BPF-LSM a program inside a library folder can still be run "
+                             "through the dynamic loader";
     if (host->bpf_lsm && policy_audits(plan->policy))
         system.limit = AUDITED;
     return add_hold(plan, system);
@@ -254,6 +273,27 @@ static int hold_network(struct plan *plan)
                         landlock ? NULL : "without Landlock it can read its user's files");
 }
 
+static int hold_git(struct plan *plan)
+{
+    const char *files = file_enforcer(plan->host);
+
+    if (plan->resolved.git_unread)
+        TRY(add_hold(plan, (struct hold){.origin = {LAYER_BASELINE, "baseline:git-settings"},
+                                         .key = "baseline",
+                                         .text = "what git's settings name is protected too",
+                                         .enforcer = files,
+                                         .limit = plan->resolved.git_unread,
+                                         .asked_by = "baseline:git-settings"}));
+    if (!plan->resolved.writable.count)
+        return 0;
+    return hold_promise(plan, "baseline:git-nested",
+                        "nothing new makes the host's git run a program", files,
+                        "left open: the hooks and settings of a repository that the command makes, "
+                        "which even git status enters once it is added as a gitlink; those of one "
+                        "that lies inside another, in a hidden folder or more than three folders "
+                        "down; and any script that existing ones call");
+}
+
 static int hold_baseline(struct plan *plan)
 {
     static const char *const kernels[SUBSTRATE_COUNT] = {
@@ -273,12 +313,7 @@ static int hold_baseline(struct plan *plan)
         TRY(hold_promise(
             plan, "baseline:setuid", "nothing that it writes is setuid or setgid", "seccomp",
             "a writable file that is setuid already can be changed through a shared mapping"));
-    if (!plan->resolved.git)
-        return 0;
-    return hold_promise(plan, "baseline:git-nested",
-                        "nothing new makes the host's git run a program", files,
-                        "left open: the hooks and settings of a repository that the command makes "
-                        "or that lies inside another, and any script that existing ones call");
+    return hold_git(plan);
 }
 
 static int list_unobserved(struct plan *plan)

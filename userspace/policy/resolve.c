@@ -1,6 +1,9 @@
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/resolver.h"
 
@@ -103,13 +106,36 @@ int resolver_restrict(struct resolver *resolver, const struct location *location
     return resolver_add(resolver, made);
 }
 
-int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule)
+bool resolver_may_change(const struct resolver *resolver, const struct location *location)
 {
     bool exposed = resolver_may_be_planted(resolver, location->path);
 
     VEC_EACH (link, &location->links)
         exposed |= resolver_may_be_planted(resolver, link->path);
-    return exposed ? resolver_restrict(resolver, location, BLY_READONLY, rule) : 0;
+    return exposed;
+}
+
+int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule)
+{
+    return resolver_may_change(resolver, location)
+               ? resolver_restrict(resolver, location, BLY_READONLY, rule)
+               : 0;
+}
+
+static bool can_be_made(struct arena *arena, const char *path)
+{
+    while (path && !type_at(path, ""))
+        path = path_parent(arena, path);
+    return path && S_ISDIR(type_at(path, "")) &&
+           looked_at(path, faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS)) == 0;
+}
+
+int resolver_make_if_missing(struct resolver *resolver, struct location *location)
+{
+    if (location->type || location->blocked || !can_be_made(resolver->arena, location->path))
+        return 0;
+    location->type = S_IFDIR;
+    return VEC_PUSH(resolver->arena, &resolver->out.missing, location->path);
 }
 
 static bool shows(const path_rules *paths, const char *path, bool grants_only)

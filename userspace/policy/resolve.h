@@ -59,7 +59,7 @@ struct resolved {
     strings scratch;          /* the private folders */
     strings missing;          /* folders that a mount may need, and that do not exist */
     strings git_watched;      /* missing files that would make the host's git run a program */
-    bool git;                 /* a repository is granted for writing */
+    const char *git_unread;   /* why git did not list a repository's settings, or null */
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
@@ -82,6 +82,9 @@ int resolve_target(struct arena *arena, const struct resolved *resolved,
 /* Locates a path that bailey itself will use, refusing a symlink that a sandbox could have made. */
 int resolve_own_path(struct arena *arena, const struct resolved *resolved,
                      const struct caller *caller, const char *text, struct location *out);
+
+/* Whether `path` lies in a grant for writing. */
+bool resolved_is_writable(const struct resolved *resolved, const char *path);
 
 /* Whether the sandbox finds the host's own file at `path`. */
 bool resolved_shows(const struct resolved *resolved, const char *path);

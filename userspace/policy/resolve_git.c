@@ -17,6 +17,14 @@
 /* Neither pushing a new branch nor checking out a remote one then writes to the config. */
 #define PRESET_SETTINGS "[push]\n\tdefault = current\n[branch]\n\tautoSetupMerge = false\n"
 
+#define LEFT_OPEN                                                                                  \
+    "left open: a spoilt .git/HEAD, after which git takes the work tree for a repository with "    \
+    "the command's settings; and a rebase step that runs a program, which review apply lands too"
+#define LEFT_OPEN_WITHOUT_LSM                                                                      \
+    LEFT_OPEN ". Without BPF-LSM, also a settings file or hook once the host has replaced it, as " \
+              "git config does; and a new commondir or other missing file, until bailey ends or, " \
+              "if it is killed, next runs"
+
 struct git {
     struct resolver *resolver;
     struct arena *arena;
@@ -116,13 +124,28 @@ static void take_identity(struct git *git, const git_settings *settings)
     git->email = git->email ?: email;
 }
 
+/* What git did not list cannot be protected, so the user is told. */
+static int read_settings(struct git *git, const char *where, const char *file, git_settings *out)
+{
+    const char *trouble;
+
+    TRY(git_settings_read(git->arena, git->resolver->caller, where, file, out, &trouble));
+    if (trouble)
+        NEED(git->resolver->out.git_unread = arena_printf(
+                 git->arena,
+                 "the settings of %s are unknown, because %s; so core.hooksPath, included files "
+                 "and submodules are not protected",
+                 file ?: where, trouble));
+    return 0;
+}
+
 static int apply_settings(struct git *git, const char *gitdir, const char *worktree)
 {
     const char *file = "";
     git_settings settings = {0};
     struct location location;
 
-    TRY(git_settings_read(git->arena, git->resolver->caller, gitdir, NULL, &settings));
+    TRY(read_settings(git, gitdir, NULL, &settings));
     VEC_EACH (setting, &settings) {
         if (setting->file && !text_is(setting->file, file))
             TRY(protect(git, "/", file = setting->file, &location));
@@ -236,7 +259,7 @@ static int protect_submodules(struct git *git, const char *worktree, unsigned de
     NEED(file);
     if (depth == NESTING_MAX || !S_ISREG(type_at(worktree, ".gitmodules")))
         return 0;
-    TRY(git_settings_read(git->arena, git->resolver->caller, worktree, file, &settings));
+    TRY(read_settings(git, worktree, file, &settings));
     VEC_EACH (setting, &settings) {
         if (!text_after(setting->key, "submodule.") || !text_ends_with(setting->key, ".path"))
             continue;
@@ -318,12 +341,14 @@ int resolve_git(struct resolver *resolver)
     git.rule = rule;
     VEC_EACH (folder, &granted)
         TRY(search(&git, *folder, "", 0));
-    resolver->out.git = git.visited.count > 0;
-    if (preset && !resolver->out.git) {
+    TRY(VEC_PUSH(git.arena, &resolver->out.gaps, (struct gap){rule, false, LEFT_OPEN}));
+    TRY(VEC_PUSH(git.arena, &resolver->out.gaps, (struct gap){rule, true, LEFT_OPEN_WITHOUT_LSM}));
+    if (preset && git.visited.count == 0) {
         git_settings settings = {0};
+        const char *trouble;
 
         /* With no repository there, git lists the user's own settings. */
-        TRY(git_settings_read(git.arena, resolver->caller, "/dev/null", NULL, &settings));
+        TRY(git_settings_read(git.arena, resolver->caller, "/dev/null", NULL, &settings, &trouble));
         take_identity(&git, &settings);
     }
     if (!git.name && !git.email && !preset)

@@ -64,9 +64,11 @@ static int protect_images(struct resolver *resolver)
                              &location));
     ARRAY_EACH (path, paths) {
         if (!*path || !resolver->out.writable.count ||
-            locate_text(resolver, *path, &location) < 0 || !location.type ||
-            !resolver_may_be_planted(resolver, location.path))
+            locate_text(resolver, *path, &location) < 0 ||
+            !resolver_may_change(resolver, &location))
             continue;
+        if (resolver_may_be_planted(resolver, location.path))
+            TRY(resolver_make_if_missing(resolver, &location));
         int rule = resolver_derive(resolver, RULE_READONLY, "baseline:images", location.path);
         TRY(rule);
         TRY(resolver_protect(resolver, &location, rule));

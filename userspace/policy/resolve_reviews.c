@@ -1,10 +1,4 @@
 /* Hides pending reviews. A task that could write one would choose what `review apply` does. */
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "base/path.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/resolver.h"
 
@@ -26,14 +20,6 @@ const char *review_store_path(struct arena *arena, const struct caller *caller)
     return usual_path(arena, caller);
 }
 
-static bool can_be_made(struct arena *arena, const char *path)
-{
-    while (path && !type_at(path, ""))
-        path = path_parent(arena, path);
-    return path && S_ISDIR(type_at(path, "")) &&
-           looked_at(path, faccessat(AT_FDCWD, path, W_OK | X_OK, AT_EACCESS)) == 0;
-}
-
 static int hide(struct resolver *resolver, const char *path, bool will_be_made)
 {
     struct resolved *resolved = &resolver->out;
@@ -42,18 +28,11 @@ static int hide(struct resolver *resolver, const char *path, bool will_be_made)
     /* Where the way to it is broken, no review can be kept or read either. */
     if (locate(resolver->arena, path, NULL, &location) < 0)
         return 0;
-    bool shown = resolved_shows(resolved, location.path), steerable = false;
-    VEC_EACH (link, &location.links)
-        steerable |= resolver_may_be_planted(resolver, link->path);
-    if (!shown && !steerable)
+    bool shown = resolved_shows(resolved, location.path);
+    if (!shown && !resolver_may_change(resolver, &location))
         return 0;
-    /* A mask needs something to cover. */
-    if (!location.type && !location.blocked &&
-        (will_be_made || resolver_may_be_planted(resolver, location.path)) &&
-        can_be_made(resolver->arena, location.path)) {
-        location.type = S_IFDIR;
-        TRY(VEC_PUSH(resolver->arena, &resolved->missing, location.path));
-    }
+    if (will_be_made || resolver_may_be_planted(resolver, location.path))
+        TRY(resolver_make_if_missing(resolver, &location));
     if (shown && will_be_made)
         resolved->shown_reviews = location.path;
     int rule = resolver_derive(resolver, RULE_DENY, "baseline:reviews", "pending reviews");

@@ -22,8 +22,6 @@ bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
 /* Whether the caller's folder is granted, and so is the sandbox's working folder. */
 bool resolver_keeps_cwd(const struct resolver *resolver);
 
-bool resolved_is_writable(const struct resolved *resolved, const char *path);
-
 /* Adds a rule of the baseline that is derived from the host, and returns its number. */
 int resolver_derive(struct resolver *resolver, enum rule_kind kind, const char *label,
                     const char *text);
@@ -42,7 +40,13 @@ int resolver_show(struct resolver *resolver, const struct location *location, en
 int resolver_restrict(struct resolver *resolver, const struct location *location,
                       enum bly_effect effect, uint16_t rule);
 
-/* Makes it read-only if the sandbox could otherwise change it, or where its name leads. */
+/* Whether the sandbox could change it, or where its name leads. */
+bool resolver_may_change(const struct resolver *resolver, const struct location *location);
+
+/* A mount needs something to cover, so a missing folder is made for as long as the sandbox runs. */
+int resolver_make_if_missing(struct resolver *resolver, struct location *location);
+
+/* Makes it read-only if the sandbox could otherwise change it. */
 int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule);
 
 /* resolve_rules.c: the rules that are written in the policy and the baseline. */

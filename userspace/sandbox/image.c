@@ -89,7 +89,8 @@ static int open_cache(struct finder *finder)
     TRY(finder->cache_fd = open_exact(AT_FDCWD, location.path, O_RDONLY | O_DIRECTORY));
     if (fstat(finder->cache_fd, &status) < 0)
         return fail_errno("cannot look at the cache %s", path);
-    if (status.st_uid != finder->caller->uid || (status.st_mode & 077))
+    if (status.st_uid != finder->caller->uid ||
+        ((status.st_mode & 077) && fchmod(finder->cache_fd, 0700) < 0))
         return fail(EPERM, "the cache %s must be yours, with mode 0700", path);
     return 0;
 }

@@ -1,0 +1,76 @@
+"""The rules that bailey adds by itself are reported as they are held."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.once
+
+
+def rules(caller, *words):
+    return json.loads(caller.verb("policy", "check", "--json", *words).stdout)["rules"]
+
+
+def test_a_levels_limits_are_warned_of_and_refused_like_written_ones(caller):
+    check = ["policy", "check", "--strict", "--level", "high", caller.policy()]
+    done = caller.verb(*check)
+    if caller.has("cgroup-memory"):
+        assert done.returncode == 0 and caller.run("--level", "high", "true").stderr == ""
+        return
+    assert done.returncode == 125 and "--level high (limits.memory 512M): strict" in done.stderr
+    done = caller.shell("echo ran", "--level", "high")
+    assert done.stdout == "ran\n" and [line.split(": ")[2] for line in done.stderr.splitlines()] == [
+        "--level high (limits.memory 512M)", "--level high (limits.cpus 0.5)"]
+    done = caller.shell("echo ran", "--level", "high", "--timeout", "0")
+    assert (done.returncode, done.stdout) == (125, "") and "no cpu cgroup" in done.stderr
+    done = caller.shell("echo ran", "--strict", "--level", "medium")
+    assert (done.stdout, done.stderr) == ("ran\n", "")
+
+
+@pytest.mark.lsm
+def test_strict_says_where_baileys_own_files_are_partly_guarded(caller):
+    policy = caller.file("bailey.yaml", "files: {write: .}")
+    done = caller.shell("echo ran", "-p", policy, "--strict")
+    assert done.stdout == "ran\n" and ("partial: baseline:policy" in done.stderr) != caller.lsm
+    assert caller.run("-p", policy, "true").stderr == ""
+
+
+@pytest.mark.lsm
+def test_the_holes_in_gits_protection_are_named(caller):
+    policy = caller.policy(files={"write": "."})
+    limits = {rule["rule"]: rule.get("limit") for rule in rules(caller, policy)}
+    assert "gitlink" in limits["baseline:git-nested"] and "baseline:git" not in limits
+    caller.host("git", "init", "-q", check=True)
+    (git,) = [rule for rule in rules(caller, policy) if rule["rule"] == "baseline:git"]
+    assert git["status"] == "partial" and ".git/HEAD" in git["limit"] and "rebase" in git["limit"]
+    assert ("commondir" in git["limit"] and "replaced" in git["limit"]) != caller.lsm
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("spoil, cause", [
+    ("echo [ >>.git/config", "fails on them"),
+    ("for git in /usr/bin/git /usr/local/bin/git; do [ ! -e $git ] || mount --bind /dev/null $git; "
+     "done", "there is no git")])
+def test_git_settings_that_cannot_be_read_are_warned_of(root, spoil, cause):
+    root.host("git", "init", "-q", check=True)
+    assert root.run("--write", ".", "true").stderr == ""
+    done = root.host("unshare", "--mount", "sh", "-c",
+                     f'{spoil}; "$@" echo ran; "$@" --strict echo ran; echo $?', "-", root.bailey,
+                     "run", "--write", ".")
+    assert done.stdout == "ran\n125\n" and done.stderr.count(cause) == 2
+    assert "partial: baseline:git-settings" in done.stderr
+
+
+@pytest.mark.parametrize("who", ["user", pytest.param("root", marks=pytest.mark.guest)])
+def test_an_image_cache_that_is_missing_cannot_be_planted(request, who):
+    caller = request.getfixturevalue(who)
+    cache = caller.folder("../home/.cache") if caller.uid else Path("/var/cache")
+    shutil.rmtree(cache / "bailey", ignore_errors=True)
+    cache.mkdir(exist_ok=True)
+    done = caller.shell("mkdir -p bailey/images/planted || ln -s /tmp bailey; mkdir a; rmdir a",
+                        "--write", ".", cwd=cache)
+    assert done.returncode == 0 and not os.path.lexists(cache / "bailey/images"), done.stderr
+    assert not (cache / "bailey").is_symlink()
