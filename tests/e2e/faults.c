@@ -1,11 +1,13 @@
 /*
- * Runs bailey under ptrace, and fails one step of a sandbox's set-up with ENOMEM.
+ * Runs bailey under ptrace, and fails one of its steps with ENOMEM.
  *
- *     faults LOG UID calls|allocations TASK NUMBER COMMAND...
+ *     faults LOG UID calls|allocations set-up|signalled TASK NUMBER COMMAND...
  *
- * A task is a process or a thread of bailey's own, named by its descent: 0.2 is the second that the
- * first one made. NUMBER counts that task's steps from 1. With the TASK "all", none fails. LOG gets
- * a line for each step that it failed or could have: the task, the number and the system call's.
+ * The steps are those of a sandbox's set-up, or those from a SIGUSR1 to this program until a
+ * SIGUSR2. A task is a process or a thread of bailey's own, named by its descent: 0.2 is the second
+ * that the first one made. NUMBER counts that task's steps from 1. With the TASK "all", none fails.
+ * LOG gets a line for each step that it failed or could have: the task, the number and the system
+ * call's.
  */
 #include "faults.h"
 
@@ -13,6 +15,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
@@ -39,7 +42,8 @@ struct task {
 
 static struct {
     FILE *log;
-    bool allocations;
+    bool allocations, signalled;
+    volatile sig_atomic_t between_signals;
     const char *target;
     unsigned long number;
     bool sent, over; /* the init has the command; the command runs, or the fault has happened */
@@ -60,7 +64,9 @@ static struct task *task_of(pid_t pid)
 
 static bool is_target(const struct task *task)
 {
-    return !trial.over && (!trial.sent || task->is_init) &&
+    bool counts = trial.signalled ? trial.between_signals : !trial.sent || task->is_init;
+
+    return !trial.over && counts &&
            (text_is(trial.target, "all") || text_is(trial.target, task->name));
 }
 
@@ -69,7 +75,9 @@ static void resume(const struct task *task, int signal)
     bool watches_first = task == trial.tasks && !trial.sent && !trial.over;
     /* A child may be the target, and inherits what its parent was told. */
     bool is_ancestor = trial.allocations && !trial.over && text_after(trial.target, task->name);
-    bool steps = is_target(task) || watches_first || is_ancestor || task->result != UNCHANGED;
+    bool awaits_signal = trial.signalled && !trial.over;
+    bool steps = is_target(task) || awaits_signal || watches_first || is_ancestor ||
+                 task->result != UNCHANGED;
 
     ptrace(steps ? PTRACE_SYSCALL : PTRACE_CONT, task->pid, 0, signal);
 }
@@ -203,7 +211,7 @@ static bool on_exec(struct task *task)
     snprintf(path, sizeof(path), "/proc/%d/exe", task->pid);
     if (readlink(path, program, sizeof(program) - 1) < 0 ||
         !strstr(strrchr(program, '/'), "bailey")) {
-        trial.over |= task->is_init;
+        trial.over |= task->is_init && !trial.signalled;
         return false;
     }
     task->is_init = strstr(program, "bailey-init");
@@ -232,6 +240,11 @@ static void on_stop(struct task *task, int status)
     resume(task, event || signal == (SIGTRAP | 0x80) ? 0 : signal);
 }
 
+static void on_signal(int number)
+{
+    trial.between_signals = number == SIGUSR1;
+}
+
 static pid_t start(uid_t uid, char **command)
 {
     pid_t pid = fork();
@@ -257,13 +270,16 @@ int main(int argc, char **argv)
 {
     int status, outcome = 99;
 
-    if (argc < 7 || !(trial.log = fopen(argv[1], "we")))
+    if (argc < 8 || !(trial.log = fopen(argv[1], "we")))
         return outcome;
     setlinebuf(trial.log);
     trial.allocations = text_is(argv[3], "allocations");
-    trial.target = argv[4];
-    trial.number = strtoul(argv[5], NULL, 10);
-    pid_t first = start(strtoul(argv[2], NULL, 10), argv + 6);
+    trial.signalled = text_is(argv[4], "signalled");
+    trial.target = argv[5];
+    trial.number = strtoul(argv[6], NULL, 10);
+    signal(SIGUSR1, on_signal);
+    signal(SIGUSR2, on_signal);
+    pid_t first = start(strtoul(argv[2], NULL, 10), argv + 7);
     for (pid_t pid; (pid = waitpid(-1, &status, __WALL)) > 0;) {
         if (WIFSTOPPED(status))
             on_stop(task_of(pid), status);

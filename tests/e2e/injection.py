@@ -1,8 +1,10 @@
-"""What the tests that fail each step of a set-up share. faults.c does the failing."""
+"""What the tests that fail each step in turn share. faults.c does the failing."""
 
+import json
 import re
+from pathlib import Path
 
-from harness import GUEST, PATIENCE, REPOSITORY, WHOLE
+from harness import GUEST, PATIENCE, REPOSITORY, WHOLE, cgroups_of, read_events
 
 HANG = PATIENCE if GUEST else 30
 # The C library turns ENOMEM into EAGAIN for a thread, and OpenSSL has words of its own.
@@ -40,8 +42,9 @@ def assert_sound(done):
         ("notes", "0"), ("", "")]
 
 
-def tracer(log, caller, kind, task, number):
-    return list(map(str, [REPOSITORY / "build/tests/faults", log, caller.uid, kind, task, number]))
+def tracer(log, caller, kind, task, number, steps="set-up"):
+    return list(map(str, [REPOSITORY / "build/tests/faults", log, caller.uid, kind, steps, task,
+                          number]))
 
 
 def read_steps(log):
@@ -51,3 +54,29 @@ def read_steps(log):
 
 def sample_of(steps, size):
     return steps[::1 if WHOLE else len(steps) // size + 1]
+
+
+class Traces:
+    """What a traced `bailey run` records, and what it leaves that it should not."""
+
+    def __init__(self, caller):
+        self.caller = caller
+        self.log, self.audit, self.report = (caller.top / name for name in ("log", "audit", "out"))
+        self.state = Path(f"/tmp/bailey-{caller.uid}" if caller.uid else "/run/bailey")
+        self.files = self.list_files()
+
+    def list_files(self):
+        return sorted([*self.caller.project.iterdir(), *self.caller.project.glob(".git/*"),
+                       *self.caller.home.glob(".local/state/bailey/*/*")])
+
+    @property
+    def receipt(self):
+        text = self.report.read_text() if self.report.exists() else ""
+        return json.loads(text) if text else {}
+
+    def leftovers(self):
+        events = read_events(self.audit) if self.audit.exists() else []
+        sandboxes = {each["sandbox"] for each in [self.receipt, *events] if each}
+        return [path for sandbox in sandboxes
+                for path in [*cgroups_of(sandbox), *self.state.glob(f"*/{sandbox}")]
+                ] + sorted(set(self.list_files()) ^ set(self.files))

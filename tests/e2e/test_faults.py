@@ -5,7 +5,6 @@ with WHOLE=1, and otherwise a sample of them.
 """
 
 import contextlib
-import json
 import re
 import shutil
 import subprocess
@@ -14,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, SANITIZED, cgroups_of, read_events
-from injection import (CAUSE, HANG, INSPECTION, assert_sound, inspected_policy, read_steps,
-                       sample_of, tracer)
+from harness import PATIENCE, SANITIZED
+from injection import (CAUSE, HANG, INSPECTION, Traces, assert_sound, inspected_policy,
+                       read_steps, sample_of, tracer)
 
 pytestmark = pytest.mark.once
 SAMPLE = 30
@@ -29,19 +28,13 @@ SCENARIOS = {
 }
 
 
-class Trial:
+class Trial(Traces):
     def __init__(self, caller, bailey, kind, flags):
-        self.caller, self.kind = caller, kind
-        self.log, self.audit, self.report = (caller.top / name for name in ("log", "audit", "out"))
-        self.state = Path(f"/tmp/bailey-{caller.uid}" if caller.uid else "/run/bailey")
         policy = inspected_policy(caller)
+        super().__init__(caller)
+        self.kind = kind
         self.command = [bailey, "run", "-p", policy, "--audit", self.audit, "--report", self.report,
                         *flags, "--", "sh", "-c", INSPECTION]
-        self.files = self.list_files()
-
-    def list_files(self):
-        return sorted([*self.caller.project.iterdir(), *self.caller.project.glob(".git/*"),
-                       *self.caller.home.glob(".local/state/bailey/*/*")])
 
     def run(self, task="all", number=0):
         for path in (self.audit, self.report):
@@ -52,18 +45,6 @@ class Trial:
             cwd=self.caller.project, env=self.caller.environment | {"TOKEN": "the-real-token"},
             stdin=subprocess.DEVNULL, capture_output=True, text=True)
         return done, read_steps(self.log)
-
-    @property
-    def receipt(self):
-        text = self.report.read_text() if self.report.exists() else ""
-        return json.loads(text) if text else {}
-
-    def leftovers(self):
-        events = read_events(self.audit) if self.audit.exists() else []
-        sandboxes = {each["sandbox"] for each in [self.receipt, *events] if each}
-        return [path for sandbox in sandboxes
-                for path in [*cgroups_of(sandbox), *self.state.glob(f"*/{sandbox}")]
-                ] + sorted(set(self.list_files()) ^ set(self.files))
 
     def judge(self, done, sound, rules):
         """What is wrong, or nothing."""

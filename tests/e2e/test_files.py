@@ -312,6 +312,41 @@ def test_its_policy_and_records_are_read_only_inside(caller):
     assert done.stdout == "twin\n"
 
 
+@pytest.mark.parametrize("second", ["--write", "--read"])
+def test_a_made_folder_stays_while_another_run_uses_it(caller, second):
+    out = caller.project / "out"
+    with contextlib.ExitStack() as maker:
+        maker.enter_context(caller.probe("--write", "./out"))
+        with caller.probe(second, "./out") as user:
+            maker.close()
+            assert out.is_dir()
+            if second == "--write":
+                assert (user("create", out / "f"), user("unlink", out / "f")) == ("ok", "ok")
+    assert not out.exists()
+
+
+@pytest.mark.once
+def test_a_made_folder_outlasts_its_killed_maker_and_another_users_run(user):
+    out, sudo = user.project / "out", {"SUDO_UID": str(user.uid), "SUDO_GID": str(user.uid)}
+    with user.start(user.bailey, "run", "--write", "./out", "sh", "-c", "echo; sleep 999") as maker:
+        maker.stdout.readline()
+        with user.probe("--write", "./out", user=0, group=0, env=sudo) as other:
+            maker.kill()
+            maker.wait()
+            assert user.run("true").returncode == 0 and other("create", out / "f") == "ok"
+            (out / "f").unlink()
+    assert user.run("true").returncode == 0 and not out.exists()
+
+
+@pytest.mark.once
+@pytest.mark.host
+def test_runs_that_make_and_remove_one_folder_at_once_all_have_it(user):
+    task = f"cd {user.project}/out && touch $0 && rm $0"
+    done = user.host("xargs", "-P6", "-n1", user.bailey, "run", "--write", "./out", "sh", "-c", task,
+                     input=" ".join(map(str, range(60))))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_missing_folder_is_made_for_writing_and_removed_if_unused(caller):
     done = caller.shell(f"echo >{caller.project}/used/file", "--write", "used", "--write", "unused")
     assert done.returncode == 0, done.stderr

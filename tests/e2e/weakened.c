@@ -14,7 +14,7 @@
 #include "enforce/landlock.h"
 #include "enforce/link_guard.h"
 #include "probe/fixture.h"
-#include "sandbox/leftovers.h"
+#include "sandbox/folders.h"
 #include "sandbox/sandbox.h"
 
 static char own_path[PATH_MAX];
@@ -151,8 +151,8 @@ int __wrap_sandbox_exec(struct sandbox *sandbox, const struct command *command, 
     return __real_sandbox_exec(sandbox, command, out);
 }
 
-WRAP(leftover_remove_folder);
-int __wrap_leftover_remove_folder(const char *path)
+WRAP(folder_remove);
+int __wrap_folder_remove(const struct record *record, const char *path)
 {
-    return without("teardown") ? 0 : __real_leftover_remove_folder(path);
+    return without("teardown") ? 0 : __real_folder_remove(record, path);
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "review/content.h"
 #include "review/store.h"
@@ -52,7 +53,8 @@ static void cover(const struct review *review, struct seen *top)
 static bool is_as_seen(int folder, const struct seen *seen, struct stat *status)
 {
     return folder >= 0 &&
-           fstatat(folder, path_name(seen->path), status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           looked_at(seen->path,
+                     fstatat(folder, path_name(seen->path), status, AT_SYMLINK_NOFOLLOW)) == 0 &&
            status->st_ino == seen->inode && (uint64_t)status->st_size == seen->size &&
            nanoseconds(status->st_ctim) == seen->changed;
 }
@@ -170,14 +172,12 @@ static int compare_changes(const void *left, const void *right)
     return path_compare(((const struct change *)left)->path, ((const struct change *)right)->path);
 }
 
-int review_collect(struct review *review)
+static int find_changes(struct review *review, int files)
 {
     SCOPED_FD layers = open_exact(review->fd, REVIEW_LAYERS, O_PATH | O_DIRECTORY);
-    SCOPED_FD files = open_exact(review->fd, REVIEW_FILES, O_RDONLY | O_DIRECTORY);
     struct collector collector = {review, files};
 
     TRY(layers);
-    TRY(files);
     for (size_t i = 0; i < review->roots.count; i++) {
         struct layer_names names = layer_names(i);
 
@@ -188,6 +188,16 @@ int review_collect(struct review *review)
     VEC_EACH (seen, &review->snapshot)
         if (seen->covered && !seen->kept)
             TRY(add_change(review, seen->path, describe_seen(review, seen), nothing));
+    return 0;
+}
+
+int review_collect(struct review *review)
+{
+    SCOPED_FD files = open_exact(review->fd, REVIEW_FILES, O_RDONLY | O_DIRECTORY);
+
+    TRY(files);
+    /* A host file that could not be read would be kept as one that has changed, for good. */
+    TRY(UNLESS_SHORT(find_changes(review, files)));
     if (review->changes.count) {
         qsort(review->changes.at, review->changes.count, sizeof(struct change), compare_changes);
         if (syncfs(files) < 0)

@@ -5,23 +5,11 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 #define REMOVAL_DEPTH_MAX 64
 #define REOWN_DEPTH_MAX 256
-
-int leftover_remove_folder(const char *path)
-{
-    SCOPED_ARENA arena = {0};
-    const char *parent = path_parent(&arena, path);
-
-    NEED(parent);
-    SCOPED_FD folder = open_exact(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
-    /* Every other failure means that it is now the task's, or gone. */
-    if (folder >= 0 && unlinkat(folder, path_name(path), AT_REMOVEDIR) < 0 && errno == EIO)
-        return fail_errno("cannot remove %s", path);
-    return 0;
-}
 
 /* A task can nest folders without end, so what lies deep is moved up to be removed from there. */
 struct removal {
@@ -64,7 +52,7 @@ static int remove_entry(struct removal *removal, int folder, const char *name, u
 
 int leftover_remove_tree(int folder, const char *name)
 {
-    return remove_entry(&(struct removal){.top = -1}, folder, name, 0);
+    return UNLESS_SHORT(remove_entry(&(struct removal){.top = -1}, folder, name, 0));
 }
 
 /* The task could have taken the owner's rights away from the folder, to keep what it made. */

@@ -3,9 +3,6 @@
 
 #include <sys/types.h>
 
-/* Removes a folder if it is empty. */
-int leftover_remove_folder(const char *path);
-
 /* Removes `name` and all below it, whatever their modes. One that is gone is fine. */
 int leftover_remove_tree(int folder, const char *name);
 

@@ -4,8 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/cgroup.h"
+#include "sandbox/folders.h"
 #include "sandbox/identity.h"
 #include "sandbox/leftovers.h"
 
@@ -58,13 +61,15 @@ int record_add(struct record *record, enum entry_kind kind, const char *path)
     return VEC_PUSH(record->arena, &record->entries, (struct entry){kind, path});
 }
 
-static int undo_entry(const struct entry *entry, const char *id)
+static int undo_entry(const struct record *record, const struct entry *entry)
 {
+    const char *id = record->id;
+
     switch (entry->kind) {
     case ENTRY_CGROUP:
         return cgroup_remove(entry->path);
     case ENTRY_FOLDER:
-        return leftover_remove_folder(entry->path);
+        return folder_remove(record, entry->path);
     case ENTRY_WATCHED:
         return leftover_set_aside(entry->path, id);
     case ENTRY_SOCKET:
@@ -76,18 +81,47 @@ static int undo_entry(const struct entry *entry, const char *id)
     }
 }
 
+static bool holds_any(const entry_list *folders, const char *path)
+{
+    VEC_EACH (folder, folders)
+        if (path_within(folder->path, path))
+            return true;
+    return false;
+}
+
+/* The record keeps only the folders that are in use and those above them, which it lists first. */
+static int keep_only(struct record *record, const entry_list *in_use)
+{
+    entry_list all = record->entries;
+
+    if (ftruncate(record->fd, sizeof(RECORD_FORMAT)) < 0 || lseek(record->fd, 0, SEEK_END) < 0)
+        return fail_errno("cannot shorten the record of the sandbox %s", record->id);
+    record->entries = (entry_list){0};
+    VEC_EACH (entry, &all)
+        if (entry->kind == ENTRY_FOLDER && holds_any(in_use, entry->path))
+            TRY(record_add(record, ENTRY_FOLDER, entry->path));
+    return 0;
+}
+
 int record_undo(struct record *record)
 {
+    entry_list in_use = {0};
     int result = 0;
 
     if (!record->id)
         return 0;
-    while (record->entries.count) {
-        int undone = undo_entry(&record->entries.at[--record->entries.count], record->id);
+    VEC_EACH (folder, &record->locked)
+        fd_close(folder);
+    for (size_t i = record->entries.count; i-- > 0;) {
+        int undone = UNLESS_SHORT(undo_entry(record, &record->entries.at[i]));
 
+        if (undone > 0)
+            undone = VEC_PUSH(record->arena, &in_use, record->entries.at[i]);
         result = undone < 0 ? undone : result;
     }
-    if (result == 0 && unlinkat(record->folder, record->id, 0) < 0)
+    if (result == 0 && in_use.count)
+        result = keep_only(record, &in_use);
+    else if (result == 0 && unlinkat(record->folder, record->id, 0) < 0)
         result = fail_errno("cannot remove the record of the sandbox %s", record->id);
     fd_close(&record->fd);
     fd_close(&record->folder);
@@ -126,9 +160,9 @@ int record_parse(struct arena *arena, struct blob text, entry_list *out)
 /* Returns 1 if the record was a dead supervisor's. */
 static int sweep_one(int folder, const char *id)
 {
-    SCOPED_FD fd = openat(folder, id, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    SCOPED_FD fd = openat(folder, id, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
     SCOPED_ARENA arena = {0};
-    struct record record = {.id = id, .fd = -1};
+    struct record record = {.arena = &arena, .id = id};
     struct stat status;
     struct blob text;
 
@@ -139,6 +173,7 @@ static int sweep_one(int folder, const char *id)
     if (record_parse(&arena, text, &record.entries) < 0)
         return 0;
     record.folder = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    record.fd = fd_take(&fd);
     TRY(record_undo(&record));
     return 1;
 }

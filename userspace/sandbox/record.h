@@ -13,7 +13,7 @@
 
 enum entry_kind {
     ENTRY_CGROUP,  /* removed */
-    ENTRY_FOLDER,  /* removed if it is empty */
+    ENTRY_FOLDER,  /* removed if it is empty, once no run uses it */
     ENTRY_WATCHED, /* set aside if it has appeared */
     ENTRY_REOWN,   /* what the sandbox's own user made below it is given to root */
     ENTRY_SOCKET,  /* removed */
@@ -32,12 +32,16 @@ struct record {
     int folder, fd;
     const char *id;
     entry_list entries;
+    VEC(int) locked; /* the folders that it shares with other runs; see folders.h */
 };
 
 int record_open(struct arena *arena, int state_folder, const char *id, struct record *out);
 int record_add(struct record *record, enum entry_kind kind, const char *path);
 
-/* Undoes the entries, last first, and removes the record if that leaves nothing. */
+/*
+ * Undoes the entries, last first, and removes the record if that leaves nothing. Folders that
+ * another run is using stay in it, for the sweep that ends that run.
+ */
 int record_undo(struct record *record);
 
 /* Undoes the records of killed supervisors, and returns how many there were. */
