@@ -19,8 +19,7 @@ $(BUILD)/%.pb-c.o: $(BUILD)/%.pb-c.c
 
 API_USERS := $(API_SOURCES) $(CLI_SOURCES) $(AGENT_SOURCES) userspace/agent/main.c \
 	$(wildcard tests/bench/*.c tests/fuzz/*.c tests/unit/*/*.c)
-$(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(API_USERS))) \
-	$(patsubst %.c,$(BUILD)/tidy/%.ok,$(API_USERS)): | $(API_HEADER)
+$(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(API_USERS))): | $(API_HEADER)
 
 $(call embedding,cli/mcp_tools): userspace/cli/mcp_tools.json
 
@@ -42,8 +41,6 @@ $(MCP_SDK)/installed:
 $(BUILD)/tests/mcp-sdk: $(MCP_SDK)/installed
 	@mkdir -p $(@D)
 	ln -sfn $(MCP_SDK) $@
-
-test-programs: $(BUILD)/tests/mcp-sdk
 
 .PHONY: sdk lint-sdk
 

@@ -5,21 +5,35 @@ KERNEL ?= 6.12
 JOBS := -j$(shell nproc)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-SANITIZE := -O1 -g -DBAILEY_SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE := -g1 -DBAILEY_SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 BENCH_HELPERS := $(patsubst %,$(BUILD)/tests/%,start_time open_cost compile_time)
 HELPERS := $(patsubst %,$(BUILD)/tests/%,probe bound faults) $(BENCH_HELPERS)
 SANITIZED := $(addprefix $(BUILD)/sanitized/bin/,$(PROGRAMS))
 
-.PHONY: test test-programs lint fuzz demo demo-vm bench e2e-vm
+.PHONY: test test-all test-packages test-programs lint analyzer fuzz demo demo-vm bench e2e-vm
 
-test: ## install what is missing, build, and run every suite
-	scripts/install-deps build test servers guest cluster
-	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs
-	$(PYTHON) tests/run $(SUITES)
+# The packages that only the tests need are installed while the programs are built.
+test: ## install what is missing, build, and run the quick suites
+ifdef SUITES
+	$(MAKE) test-all
+else
+	scripts/install-deps build
+	$(MAKE) $(JOBS) --silent WERROR=1 test-packages all $(BUILD)/sanitized/libbailey.a
+	$(MAKE) $(JOBS) --silent WERROR=1 test-programs
+	$(PYTHON) tests/run quick
+endif
 
-test-programs: $(UNIT_TESTS) $(FUZZERS) $(HELPERS) $(SANITIZED) $(BUILD)/tests/claim_time
+test-all: ## the same for every suite, which takes hours; SUITES="fuzz host-runc" for some
+	scripts/install-deps build test guest extra runtimes cluster
+	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs $(FUZZERS) $(BUILD)/tests/mcp-sdk
+	$(PYTHON) tests/run $(or $(SUITES),all)
+
+test-packages:
+	scripts/install-deps test guest
+
+test-programs: $(UNIT_TESTS) $(FUZZERS:=-seeds) $(HELPERS) $(SANITIZED) $(BUILD)/tests/claim_time
 
 e2e-vm: all $(HELPERS) ## run the end-to-end suite in the guest; KERNEL=6.1 or 6.12
 	tests/vm/run --kernel $(KERNEL) -- $(PYTHON) -m pytest tests/e2e $(ARGS)
@@ -48,7 +62,7 @@ $(BUILD)/sanitized/%.o: %.c
 
 $(BUILD)/fuzzing/%.o: %.c
 	@mkdir -p $(@D)
-	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZE) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZE) -O1 -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
 
 $(BUILD)/%/libbailey.a: $(addprefix $(BUILD)/%/,$(SOURCES:.c=.o))
 	$(RM) $@
@@ -57,6 +71,11 @@ $(BUILD)/%/libbailey.a: $(addprefix $(BUILD)/%/,$(SOURCES:.c=.o))
 $(BUILD)/tests/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/libbailey.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES) -lcmocka
+
+$(FUZZERS:=-seeds): $(BUILD)/%-seeds: $(BUILD)/sanitized/%.o $(BUILD)/sanitized/tests/fuzz/replay.o \
+		$(BUILD)/sanitized/libbailey.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES)
 
 $(BUILD)/tests/fuzz/%: $(BUILD)/fuzzing/tests/fuzz/%.o $(BUILD)/fuzzing/libbailey.a
 	@mkdir -p $(@D)
@@ -87,24 +106,37 @@ $(HELPERS):
 	$(LINK) -o $@ $^ $(LIBRARIES)
 
 C_FILES = $(shell find bpf vmlinux userspace tests -name '*.[ch]')
-TIDY_STAMPS = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+tidy_stamps = $(patsubst %.c,$(BUILD)/$(1)/%.ok,$(filter %.c,$(C_FILES))) $(BUILD)/$(1)/casting.ok
 scripts_for = $(shell grep -rlIE '^\#!.*$(1)$$' .ci deploy scripts tests)
 
-# The analyzer's own budget for each function would make it four times as slow.
-TIDY_BUDGET := $(if $(WHOLE),,-Xclang -analyzer-config -Xclang max-nodes=20000)
-tidy = clang-tidy --quiet $< -- $(1) $(TIDY_BUDGET) >$@.log 2>&1 && touch $@ || { cat $@.log; false; }
+# clang-tidy's analyzer takes twice as long as its other checks together, so it has a target of its
+# own. Its usual budget for each function would make it four times as slow again.
+BUDGET := $(if $(WHOLE),,-Xclang -analyzer-config -Xclang max-nodes=20000)
+$(BUILD)/tidy/%: CHECKS = --checks=-clang-analyzer-*
+$(BUILD)/tidy/% $(BUILD)/analyzed/%: TIDY_FLAGS = $(LANGUAGE)
+$(BUILD)/tidy/bpf/% $(BUILD)/analyzed/bpf/%: TIDY_FLAGS = $(BPF_LANGUAGE)
+$(BUILD)/tidy/casting.ok $(BUILD)/analyzed/casting.ok: TIDY_FLAGS = $(BPF_LANGUAGE) -DBLY_CASTS
+TIDY_INPUTS = $(filter %.h,$(C_FILES)) .clang-tidy $(BUILD)/bpf_version.h $(API_HEADER) \
+	$(NODE_MESSAGES:.o=.h)
 
-$(BUILD)/tidy/bpf/%.ok: TIDY_FLAGS = $(BPF_LANGUAGE)
-$(BUILD)/tidy/%.ok: TIDY_FLAGS = $(LANGUAGE)
-$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(BUILD)/bpf_version.h
+define tidy
 	@mkdir -p $(@D)
-	$(call tidy,$(TIDY_FLAGS))
+	clang-tidy --quiet $(CHECKS) $< -- $(TIDY_FLAGS) $(BUDGET) >$@.log 2>&1 && touch $@ || \
+		{ cat $@.log; false; }
+endef
 
-$(BUILD)/tidy/casting.ok: bpf/lsm.bpf.c $(filter %.h,$(C_FILES)) .clang-tidy
-	@mkdir -p $(@D)
-	$(call tidy,$(BPF_LANGUAGE) -DBLY_CASTS)
+$(BUILD)/tidy/%.ok: %.c $(TIDY_INPUTS)
+	$(tidy)
 
-lint: $(TIDY_STAMPS) $(BUILD)/tidy/casting.ok ## run the formatter's check, the linters and the type checker
+$(BUILD)/analyzed/%.ok: %.c $(TIDY_INPUTS)
+	$(tidy)
+
+$(BUILD)/tidy/casting.ok $(BUILD)/analyzed/casting.ok: bpf/lsm.bpf.c $(TIDY_INPUTS)
+	$(tidy)
+
+analyzer: $(call tidy_stamps,analyzed) ## run clang-tidy with its static analyzer
+
+lint: $(call tidy_stamps,tidy) ## run the formatter's check, the linters and the type checker
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m flake8 tests $(call scripts_for,python3)
 	$(PYTHON) -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy tests/run

@@ -15,6 +15,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "host: needs tools that the guest lacks, or no kernel")
     config.addinivalue_line("markers", "differs(row): not for where docs/substrates.md says so")
     config.addinivalue_line("markers", "once: it chooses its own substrate, or has none")
+    config.addinivalue_line("markers", "extra: slow, or needs what `make test` does not install")
+    config.addinivalue_line("markers", "lsm: `make test` runs it under BPF-LSM too")
     config.addinivalue_line("markers", "core: among the few that no sample leaves out")
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests run bailey as root and as a user, so they need root")

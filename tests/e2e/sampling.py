@@ -1,4 +1,4 @@
-"""Which repetitions of a test wait for WHOLE=1, so that the usual run takes under half an hour.
+"""Which repetitions of a test wait for WHOLE=1, so that CI's run stays under 45 minutes.
 
 Every test still runs on the native substrate, on the host or in a guest.
 """

@@ -1,8 +1,8 @@
 /* Stands in for libFuzzer, and gives a target each file that is named, once. */
 #include <stdio.h>
 
-#include "base/replace.h"
 #include "base/fd.h"
+#include "base/replace.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

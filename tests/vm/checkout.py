@@ -8,7 +8,7 @@ from pathlib import Path
 from host import output
 
 # They are large, and no test in the guest uses them.
-HOST_ONLY = {"corpus", "fuzzing", "mypy", "packaged", "sanitized", "tidy"}
+HOST_ONLY = {"analyzed", "corpus", "fuzzing", "mypy", "packaged", "sanitized", "tidy"}
 
 
 def copy(source: Path, target: Path) -> None:
