@@ -1,5 +1,6 @@
 #include "cli/mcp.h"
 
+#include <grp.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -159,8 +160,9 @@ static json_t *introduce(const json_t *parameters)
                      text_has_word(VERSIONS, ' ', asked) ? asked : LATEST_VERSION, "capabilities",
                      "tools", "serverInfo", "name", "bailey", "version", BAILEY_VERSION,
                      "instructions",
-                     "These tools work in one sandbox. Files in /workspace stay from call to call; "
-                     "processes and variables do not. What its policy denies is listed in a "
+                     "These tools work in one sandbox, and relative paths start in the same folder "
+                     "for all of them. Files stay from call to call; processes and variables do "
+                     "not. What its policy denies is listed in a "
                      "result's denials, and only the user can change the policy.");
 }
 
@@ -284,6 +286,9 @@ static int serve(struct mcp *mcp)
     TRY(watch(mcp, mcp->signals));
     sigprocmask(SIG_BLOCK, &stops, NULL);
     mcp->input_is_file = watch(mcp, STDIN_FILENO) < 0;
+    /* The file tools act with the sandbox's rights, which root's groups must not add to. */
+    if (mcp->caller->privileged && setgroups(0, NULL) < 0)
+        return fail_errno("cannot leave root's groups");
     TRY(options_read_files(mcp->options));
     TRY(keep_policy(mcp, &mcp->options->policy));
     TRY(open_box(mcp));

@@ -190,7 +190,7 @@ static const char *picture_type(struct blob content)
 static int read_file(struct mcp *mcp, const json_t *arguments, json_t **out)
 {
     const char *path = json_member(arguments, "path");
-    SCOPED_FD fd = workspace_open(&mcp->box->sandbox, path);
+    SCOPED_FD fd = working_folder_open(&mcp->box->sandbox, path);
     SCOPED_ARENA arena = {0};
     struct blob content;
 
@@ -218,32 +218,30 @@ static int write_file(struct mcp *mcp, const json_t *arguments, json_t **out)
     const char *encoding = json_member(arguments, "encoding") ?: "utf-8";
     const json_t *given = json_object_get(arguments, "content");
     struct blob content = {json_string_value(given), json_string_length(given)};
-    SCOPED(draft_close) struct draft draft = DRAFT_NONE;
     SCOPED_ARENA arena = {0};
 
     if (text_is(encoding, "base64") && strlen(content.data) == content.size)
         TRY(base64_decode(&arena, content.data, &content));
     else if (!text_is(encoding, "utf-8"))
         return fail(EINVAL, "the content must be utf-8 or base64");
-    TRY(workspace_draft(&mcp->box->sandbox, json_member(arguments, "path"), 0, &draft));
-    TRY(fd_write_all(draft.fd, content.data, content.size));
-    TRY(draft_commit(&mcp->box->sandbox, &draft));
+    TRY(working_folder_write(&mcp->box->sandbox, json_member(arguments, "path"), content));
     json_auto_t *answer = json_pack("{sI}", "bytes", (json_int_t)content.size);
     return answer_with(answer, false, out);
 }
 
 static int list_files(struct mcp *mcp, const json_t *arguments, json_t **out)
 {
-    json_auto_t *entries = NULL;
+    json_auto_t *answer = NULL;
 
-    TRY(workspace_list(&mcp->box->sandbox, json_member(arguments, "path") ?: ".", &entries));
+    TRY(working_folder_list(&mcp->box->sandbox, json_member(arguments, "path") ?: ".", &answer));
+    json_t *entries = json_object_get(answer, "files");
     size_t count = json_array_size(entries);
     for (size_t size = count; size > LISTED_MAX;)
         json_array_remove(entries, --size);
     JSON_EACH (entry, entries)
         json_object_del(entry, "mode");
-    json_auto_t *answer = json_pack("{sO sI}", "files", entries, "left_out",
-                                    (json_int_t)(count - json_array_size(entries)));
+    NEED(json_object_set_new(answer, "left_out",
+                             json_integer((json_int_t)(count - json_array_size(entries)))) == 0);
     return answer_with(answer, false, out);
 }
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/packet.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/decide.h"
@@ -17,11 +18,12 @@
 /* A path as the sandbox sees it, in its plainest spelling. */
 struct inside {
     char path[PATH_MAX];
+    size_t top; /* the length of the folder that it was found in */
 };
 
 static const char *relative(const struct inside *inside)
 {
-    return inside->path[strlen(WORKSPACE)] ? inside->path + sizeof(WORKSPACE) : ".";
+    return inside->path[inside->top] ? inside->path + inside->top + 1 : ".";
 }
 
 static int descend(struct inside *inside, const char *name, size_t length)
@@ -34,16 +36,26 @@ static int descend(struct inside *inside, const char *name, size_t length)
     return 0;
 }
 
-static int parse(const struct sandbox *sandbox, const char *text, struct inside *out)
+static int check_own_workspace(const struct sandbox *sandbox)
 {
-    const char *cursor = path_within(text, WORKSPACE) ? text + strlen(WORKSPACE) : text;
-
     if (resolved_shows(&sandbox->plan->resolved, WORKSPACE) || sandbox->init.workspace < 0)
         return fail(EINVAL, "copying needs the sandbox's own " WORKSPACE
                             ", which the policy replaces or denies");
+    return 0;
+}
+
+/* A relative path starts in `folder`, and an absolute one may lie there or in /workspace. */
+static int parse(const char *folder, const char *text, struct inside *out)
+{
+    const char *top = *text != '/' || path_within(text, folder) ? folder : WORKSPACE;
+    const char *cursor = path_within(text, top) ? text + strlen(top) : text;
+
     if (cursor == text && *text == '/')
-        return fail(EINVAL, "%s: only paths in " WORKSPACE " can be copied", text);
-    *out = (struct inside){WORKSPACE};
+        return fail(EINVAL, "%s: only paths in " WORKSPACE "%s%s can be copied", text,
+                    text_is(folder, WORKSPACE) ? "" : " and ",
+                    text_is(folder, WORKSPACE) ? "" : folder);
+    *out = (struct inside){.top = strlen(top)};
+    TRY(descend(out, top + 1, out->top - 1));
     for (size_t length; (length = path_next(&cursor)); cursor += length) {
         if (length == 2 && text_after(cursor, ".."))
             return fail(EINVAL, "%s: a path may not hold '..'", text);
@@ -69,11 +81,21 @@ static int check(const struct sandbox *sandbox, const char *path, enum bly_effec
     return fail(EACCES, "the policy denies %s (%s)", path, rule);
 }
 
+/* Paths are opened through the sandbox's own mounts, so its masks and read-only mounts hold. */
+static int open_root(const struct sandbox *sandbox)
+{
+    if (sandbox->init.workspace < 0)
+        return fail(EINVAL, "files are reached through " WORKSPACE ", which the policy denies");
+    return open_exact(sandbox->init.workspace, "..", O_PATH | O_DIRECTORY);
+}
+
 static int open_inside(const struct sandbox *sandbox, const struct inside *inside, int flags)
 {
     AS_SANDBOX(sandbox);
-    int fd = open_exact(sandbox->init.workspace, relative(inside), flags);
+    SCOPED_FD root = open_root(sandbox);
 
+    TRY(root);
+    int fd = open_exact(root, inside->path + 1, flags);
     if (fd == -ELOOP)
         return fail(EINVAL, "%s is, or lies behind, a symlink", inside->path);
     return fd < 0 ? fail(-fd, "cannot open %s: %s", inside->path, strerror(-fd)) : fd;
@@ -83,10 +105,11 @@ static int open_inside(const struct sandbox *sandbox, const struct inside *insid
 static int make_folders(const struct sandbox *sandbox, const char *path, size_t length)
 {
     AS_SANDBOX(sandbox);
-    SCOPED_FD folder = fcntl(sandbox->init.workspace, F_DUPFD_CLOEXEC, 0);
-    const char *cursor = path + strlen(WORKSPACE);
+    SCOPED_FD folder = open_root(sandbox);
+    const char *cursor = path;
     char name[NAME_MAX + 2];
 
+    TRY(folder);
     for (size_t size; cursor < path + length && (size = path_next(&cursor)); cursor += size) {
         SCOPED_FD above = fd_take(&folder);
 
@@ -95,14 +118,15 @@ static int make_folders(const struct sandbox *sandbox, const char *path, size_t 
             (folder = open_exact(above, name, O_PATH | O_DIRECTORY)) < 0)
             return fail_errno("cannot use %.*s as a folder", (int)(cursor + size - path), path);
     }
-    return folder < 0 ? fail_errno("cannot open " WORKSPACE) : fd_take(&folder);
+    return fd_take(&folder);
 }
 
 int workspace_make_folder(struct sandbox *sandbox, const char *path)
 {
     struct inside inside;
 
-    TRY(parse(sandbox, path, &inside));
+    TRY(check_own_workspace(sandbox));
+    TRY(parse(WORKSPACE, path, &inside));
     TRY(check(sandbox, inside.path, BLY_WRITE));
     SCOPED_FD folder = make_folders(sandbox, inside.path, strlen(inside.path));
     return folder < 0 ? folder : 0;
@@ -111,13 +135,16 @@ int workspace_make_folder(struct sandbox *sandbox, const char *path)
 int workspace_draft(struct sandbox *sandbox, const char *path, mode_t mode, struct draft *out)
 {
     SCOPED(draft_close) struct draft draft = DRAFT_NONE;
+    const struct plan *plan = sandbox->plan;
     struct inside inside;
 
-    TRY(parse(sandbox, path, &inside));
+    TRY(check_own_workspace(sandbox));
+    TRY(parse(WORKSPACE, path, &inside));
     if (text_is(inside.path, WORKSPACE))
         return fail(EISDIR, "a file needs a name in " WORKSPACE);
-    /* Only BPF-LSM can keep a new file read-only. */
-    TRY(check(sandbox, inside.path, sandbox->plan->host->bpf_lsm ? BLY_READ : BLY_WRITE));
+    /* Only BPF-LSM can keep a new file read-only, and a file of the host's must stay as it is. */
+    bool may_be_read_only = plan->host->bpf_lsm && !resolved_shows(&plan->resolved, inside.path);
+    TRY(check(sandbox, inside.path, may_be_read_only ? BLY_READ : BLY_WRITE));
     const char *name = path_name(inside.path);
     TRY(draft.folder = make_folders(sandbox, inside.path, name - 1 - inside.path));
     NEED(draft.name = strdup(name));
@@ -157,20 +184,53 @@ void draft_close(struct draft *draft)
     free(TAKE(draft->name));
 }
 
-int workspace_open(struct sandbox *sandbox, const char *path)
+static int open_regular(const struct sandbox *sandbox, const struct inside *inside, int flags)
 {
-    struct inside inside;
+    SCOPED_FD fd = open_inside(sandbox, inside, flags | O_NONBLOCK | O_NOCTTY);
     struct stat status;
 
-    TRY(parse(sandbox, path, &inside));
-    TRY(check(sandbox, inside.path, BLY_READ));
-    SCOPED_FD fd = open_inside(sandbox, &inside, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     TRY(fd);
     if (fstat(fd, &status) < 0)
-        return fail_errno("cannot look at %s", inside.path);
+        return fail_errno("cannot look at %s", inside->path);
     if (!S_ISREG(status.st_mode))
-        return fail(EINVAL, "%s is not a regular file", inside.path);
+        return fail(EINVAL, "%s is not a regular file", inside->path);
     return fd_take(&fd);
+}
+
+static int open_to_read(struct sandbox *sandbox, const char *folder, const char *path)
+{
+    struct inside inside;
+
+    TRY(parse(folder, path, &inside));
+    TRY(check(sandbox, inside.path, BLY_READ));
+    return open_regular(sandbox, &inside, O_RDONLY);
+}
+
+int workspace_open(struct sandbox *sandbox, const char *path)
+{
+    TRY(check_own_workspace(sandbox));
+    return open_to_read(sandbox, WORKSPACE, path);
+}
+
+int working_folder_open(struct sandbox *sandbox, const char *path)
+{
+    return open_to_read(sandbox, sandbox->plan->resolved.cwd, path);
+}
+
+int working_folder_write(struct sandbox *sandbox, const char *path, struct blob content)
+{
+    struct inside inside;
+
+    TRY(parse(sandbox->plan->resolved.cwd, path, &inside));
+    TRY(check(sandbox, inside.path, BLY_WRITE));
+    SCOPED_FD folder = make_folders(sandbox, inside.path, path_name(inside.path) - 1 - inside.path);
+    TRY(folder);
+    SCOPED_FD fd = open_regular(sandbox, &inside, O_WRONLY | O_CREAT | O_TRUNC);
+    TRY(fd);
+    /* With root's rights a write would leave a setuid bit in place. */
+    AS_SANDBOX(sandbox);
+    int result = fd_write_all(fd, content.data, content.size);
+    return result < 0 ? fail_within(result, "%s", inside.path) : 0;
 }
 
 struct lister {
@@ -196,7 +256,25 @@ static int skip(struct lister *lister, const char *why)
                                        "skipped", json_text(why)));
 }
 
-static int list_entry(struct lister *lister, const struct stat *status);
+static int list_entry(struct lister *lister, const struct stat *status)
+{
+    json_auto_t *path = json_string(relative(&lister->inside));
+    bool folder = S_ISDIR(status->st_mode);
+    uint64_t size = folder ? 0 : status->st_size;
+
+    if (!path)
+        return skip(lister, "its name is not UTF-8");
+    if (!folder && !S_ISREG(status->st_mode))
+        return skip(lister, "it is neither a regular file nor a folder");
+    if (check(lister->sandbox, lister->inside.path, BLY_READ) < 0)
+        return skip(lister, error_message());
+    if (size > lister->budget)
+        return skip(lister, "the files are larger than limits.disk");
+    lister->budget -= size;
+    return add_entry(lister,
+                     json_pack("{sO si sI sb}", "path", path, "mode", status->st_mode & 0777,
+                               "size", (json_int_t)size, "folder", folder));
+}
 
 static int list_folder(struct lister *lister)
 {
@@ -219,24 +297,31 @@ static int list_folder(struct lister *lister)
     return 0;
 }
 
-static int list_entry(struct lister *lister, const struct stat *status)
+/* It goes level by level, so that a list that is cut short still has the top of the tree. */
+static int list_tree(struct lister *lister, const char *folder, const char *path)
 {
-    json_auto_t *path = json_string(relative(&lister->inside));
-    bool folder = S_ISDIR(status->st_mode);
-    uint64_t size = folder ? 0 : status->st_size;
+    struct inside *inside = &lister->inside;
+    struct stat status;
 
-    if (!path)
-        return skip(lister, "its name is not UTF-8");
-    if (!folder && !S_ISREG(status->st_mode))
-        return skip(lister, "it is neither a regular file nor a folder");
-    if (check(lister->sandbox, lister->inside.path, BLY_READ) < 0)
-        return skip(lister, error_message());
-    if (size > lister->budget)
-        return skip(lister, "the files are larger than limits.disk");
-    lister->budget -= size;
-    TRY(add_entry(lister, json_pack("{sO si sI sb}", "path", path, "mode", status->st_mode & 0777,
-                                    "size", (json_int_t)size, "folder", folder)));
-    return folder ? list_folder(lister) : 0;
+    TRY(parse(folder, path, inside));
+    TRY(check(lister->sandbox, inside->path, BLY_READ));
+    SCOPED_FD fd = open_inside(lister->sandbox, inside, O_PATH);
+    TRY(fd);
+    if (fstat(fd, &status) < 0)
+        return fail_errno("cannot look at %s", inside->path);
+    TRY(list_entry(lister, &status));
+    for (size_t i = 0; i < json_array_size(lister->entries); i++) {
+        const json_t *entry = json_array_get(lister->entries, i);
+        const char *name = json_member(entry, "path");
+
+        if (!json_is_true(json_object_get(entry, "folder")))
+            continue;
+        inside->path[inside->top] = '\0';
+        if (!text_is(name, "."))
+            TRY(descend(inside, name, strlen(name)));
+        TRY(list_folder(lister));
+    }
+    return 0;
 }
 
 int workspace_list(struct sandbox *sandbox, const char *path, json_t **out)
@@ -244,15 +329,21 @@ int workspace_list(struct sandbox *sandbox, const char *path, json_t **out)
     json_auto_t *entries = json_array();
     struct lister lister = {
         .sandbox = sandbox, .entries = entries, .budget = sandbox->plan->limits.disk};
-    struct stat status;
 
-    TRY(parse(sandbox, path, &lister.inside));
-    TRY(check(sandbox, lister.inside.path, BLY_READ));
-    SCOPED_FD fd = open_inside(sandbox, &lister.inside, O_PATH);
-    TRY(fd);
-    if (fstat(fd, &status) < 0)
-        return fail_errno("cannot look at %s", lister.inside.path);
-    TRY(list_entry(&lister, &status));
+    TRY(check_own_workspace(sandbox));
+    TRY(list_tree(&lister, WORKSPACE, path));
     *out = json_incref(entries);
     return 0;
+}
+
+int working_folder_list(struct sandbox *sandbox, const char *path, json_t **out)
+{
+    json_auto_t *entries = json_array();
+    struct lister lister = {.sandbox = sandbox, .entries = entries, .budget = UINT64_MAX};
+    int result = list_tree(&lister, sandbox->plan->resolved.cwd, path);
+
+    if (result < 0 && result != -E2BIG)
+        return result;
+    *out = json_pack("{ss% sO}", "folder", lister.inside.path, lister.inside.top, "files", entries);
+    return *out ? 0 : fail(EILSEQ, "the folder's name is not UTF-8");
 }

@@ -31,3 +31,16 @@ int workspace_open(struct sandbox *sandbox, const char *path);
  * "skipped", which says why it cannot be copied. The sizes add up to limits.disk at most.
  */
 int workspace_list(struct sandbox *sandbox, const char *path, json_t **out);
+
+/*
+ * These take a path as a command would: relative to the folder where commands start, which may be a
+ * grant. An absolute one lies in that folder or in /workspace.
+ */
+int working_folder_open(struct sandbox *sandbox, const char *path);
+
+/* It writes in place, so the file keeps its mode, and makes the folders above it. */
+int working_folder_write(struct sandbox *sandbox, const char *path, struct blob content);
+
+/* An object with "files", as above and as many as fit, and the "folder" that they are relative to.
+ */
+int working_folder_list(struct sandbox *sandbox, const char *path, json_t **out);

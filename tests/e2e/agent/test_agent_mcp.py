@@ -12,7 +12,7 @@ import pytest
 from agents import children_of
 from harness import PATIENCE, REPOSITORY, processes_matching, wait_until
 
-pytestmark = [pytest.mark.host, pytest.mark.once]
+pytestmark = pytest.mark.once
 
 SDK = REPOSITORY / "build/tests/mcp-sdk"
 PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n\0\xff").decode()
@@ -29,7 +29,7 @@ server.connect(new StdioServerTransport());
 
 
 def through_sdk(root, command, *calls):
-    assert SDK.exists(), "make test-programs installs the SDK"
+    assert SDK.exists(), "make test-all installs the SDK"
     done = root.host(shutil.which("node"), Path(__file__).with_name("mcp_client.mjs"),
                      SDK.resolve(), *command, input=json.dumps(calls))
     assert done.returncode == 0, done.stderr
@@ -40,6 +40,8 @@ def text_of(result):
     return result["content"][0]["text"]
 
 
+@pytest.mark.host
+@pytest.mark.extra
 @pytest.mark.parametrize("substrate", ["native", "gvisor"])
 def test_the_official_client_runs_code_and_sees_denials(root, substrate):
     answer = through_sdk(
@@ -79,6 +81,8 @@ def test_the_official_client_runs_code_and_sees_denials(root, substrate):
     assert "no tool 'no_tool'" in unknown["thrown"]
 
 
+@pytest.mark.host
+@pytest.mark.extra
 def test_another_server_runs_inside_bailey_run(root):
     shown, hidden = root.file("notes/shown"), root.file("hidden")
     modules = SDK.resolve() / "node_modules"
@@ -95,6 +99,7 @@ def call(number, command):
                        "params": {"name": "run_command", "arguments": {"command": command}}})
 
 
+@pytest.mark.host
 def test_bad_lines_get_errors_and_the_rest_are_served(user):
     lines = ["{", "[]", '{"jsonrpc": "2.0", "id": 1, "method": "prompts/list"}', "x" * (17 << 20),
              call(2, "echo served")]
@@ -106,6 +111,7 @@ def test_bad_lines_get_errors_and_the_rest_are_served(user):
     assert (done.returncode, done.stdout) == (125, "") and "cannot be granted" in done.stderr
 
 
+@pytest.mark.host
 def test_a_broken_sandbox_is_replaced_and_a_signal_ends_everything(user):
     mark = f"900.{os.getpid()}"
     with user.start(user.bailey, "mcp") as server:
@@ -125,3 +131,54 @@ def test_a_broken_sandbox_is_replaced_and_a_signal_ends_everything(user):
         wait_until(lambda: processes_matching(mark))
         server.terminate()
         assert server.wait(PATIENCE) == 143 and not processes_matching(mark)
+
+
+def use_tools(caller, flags, *calls):
+    lines = [json.dumps({"jsonrpc": "2.0", "id": number, "method": "tools/call",
+                         "params": {"name": name, "arguments": arguments}})
+             for number, (name, arguments) in enumerate(calls)]
+    done = caller.verb("mcp", *flags, input="\n".join(lines))
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line)["result"] for line in done.stdout.splitlines()]
+
+
+def write(path):
+    return "write_file", {"path": str(path), "content": "written\n"}
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("substrate", ["native", "runc", "gvisor"])
+def test_the_file_tools_and_the_commands_share_a_folder(caller, substrate):
+    script = caller.file("a/b/script", "", 0o755)
+    *written, seen, made, listed = use_tools(
+        caller, ["--substrate", substrate, "--write", "."], write("new/file"), write(script),
+        write("/workspace/own"),
+        ("run_command", {"command": "cat new/file a/b/script /workspace/own; echo made >z"}),
+        ("read_file", {"path": "z"}), ("list_files", {}))
+    assert not any(result["isError"] for result in written)
+    assert seen["structuredContent"]["stdout"] == "written\n" * 3 and text_of(made) == "made\n"
+    assert (caller.project / "new/file").stat().st_uid == caller.uid
+    assert script.stat().st_mode & 0o777 == 0o755
+    paths = [each["path"] for each in listed["structuredContent"]["files"]]
+    assert listed["structuredContent"]["folder"] == str(caller.project)
+    assert (sorted(paths[:4]), paths[-1]) == ([".", "a", "new", "z"], "a/b/script")
+
+
+@pytest.mark.host
+def test_in_a_folder_that_is_only_read_write_file_fails(user):
+    user.file("notes")
+    refused, read = use_tools(user, ["--read", "."], write("new"), ("read_file", {"path": "notes"}))
+    assert refused["isError"] and "denies" in text_of(refused) and text_of(read) == "content\n"
+
+
+@pytest.mark.lsm
+def test_the_file_tools_keep_to_the_policy(caller):
+    caller.host("git", "init", "-q", check=True)
+    outside, config = caller.file("../outside"), (caller.project / ".git/config").read_text()
+    caller.file(".env"), caller.link("link", outside)
+    reads = [("read_file", {"path": str(path)}) for path in (".env", "link", "../outside", outside)]
+    writes = map(write, [".git/config", ".git/hooks/pre-commit", "sub/.env", "link", "../outside"])
+    *refused, twin = use_tools(caller, ["--write", ".", "--deny", "**/.env"], *reads, *writes,
+                               write(".git/twin"))
+    assert all(result["isError"] for result in refused) and not twin["isError"]
+    assert (outside.read_text(), (caller.project / ".git/config").read_text()) == ("content\n", config)
