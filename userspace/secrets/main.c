@@ -11,6 +11,7 @@
 
 #include "base/parcel.h"
 #include "base/text.h"
+#include "secrets/lease.h"
 #include "secrets/source.h"
 
 static int fetch_one(struct vault *vault, const json_t *secret, json_t *values)
@@ -77,7 +78,7 @@ int main(void)
     int result = serve(&vault);
     /* Until now a command could ask at the terminal. From now on Ctrl-Z must not stop renewal. */
     setpgid(0, 0);
-    while (result == 0 && vault_has_leases(&vault) && !supervisor.revents)
-        poll(&supervisor, 1, vault_renew(&vault));
-    return vault_revoke(&vault) < 0;
+    while (result == 0 && leases_exist(&vault) && !supervisor.revents)
+        poll(&supervisor, 1, leases_renew(&vault));
+    return leases_revoke(&vault) < 0;
 }

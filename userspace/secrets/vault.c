@@ -6,18 +6,10 @@
 #include "base/parcel.h"
 #include "base/replace.h"
 #include "base/text.h"
+#include "secrets/lease.h"
 #include "secrets/web.h"
 
-#define REVOKE_TRIES 3
 #define TOKEN_BYTES_MAX 65536
-
-static time_t now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_BOOTTIME, &time);
-    return time.tv_sec;
-}
 
 static const char *variable(const char *name)
 {
@@ -61,77 +53,115 @@ static int refused(int status, const json_t *answer)
     for (size_t length = 0; error && *error && length < sizeof(words) - 1; error++)
         if ((unsigned char)*error > ' ' || (length > 0 && words[length - 1] != ' '))
             words[length++] = (char)MAX((unsigned char)*error, ' ');
-    return fail(EREMOTEIO, "Vault answered %d: %s", status,
+    return fail(status == 403 ? EACCES : EREMOTEIO, "Vault answered %d: %s", status,
                 *words || status != 404 ? words : "there is no such secret");
 }
 
-/* With a body it is a PUT. `answer` gets null where Vault sends nothing. */
-static int call(const struct vault *vault, const char *route, const char *rest, const char *body,
-                json_t **answer)
+/* A lease's id is Vault's own text, and goes into the request's first line. */
+static char *target_of(struct arena *arena, const char *path)
+{
+    char *target = arena_alloc(arena, strlen(path) + 2, 3), *end = target;
+
+    for (end = end ? stpcpy(end, "/v1/") : NULL; end && *path; path++)
+        end += snprintf(end, 4, strchr(LETTERS_AND_DIGITS "/_-.@+=:~", *path) ? "%c" : "%%%02X",
+                        (unsigned char)*path);
+    return target;
+}
+
+int vault_call(const struct vault *vault, const char *path, const json_t *body, json_t **answer)
 {
     SCOPED_ARENA scratch = {0};
+    SCOPED_FREE char *text = body ? json_dumps(body, 0) : NULL;
     struct web_response response = {0};
     struct web_request request = {.server = vault->server,
                                   .ca_file = variable("VAULT_CACERT"),
                                   .method = body ? "PUT" : "GET",
-                                  .path = arena_printf(&scratch, "/v1/%s%s", route, rest),
+                                  .path = path ? target_of(&scratch, path) : NULL,
                                   .headers = vault->headers,
-                                  .body = body ?: ""};
+                                  .body = text ?: ""};
 
-    NEED(request.path);
+    NEED(request.path && (text || !body));
     int result = web_call(&scratch, &request, &response);
     if (result < 0)
         return fail_within(result, "Vault");
+    json_decref(*answer);
     *answer = json_loadb(response.body.data, response.body.size, 0, NULL);
     return response.status / 100 == 2 ? 0 : refused(response.status, *answer);
 }
 
-/* As with `vault kv get`, the path of a KV v2 secret may leave out the "data/" after its mount. */
-static int locate(const struct vault *vault, const char *path, const char **route)
-{
-    json_auto_t *answer = NULL;
-    int result = call(vault, "sys/internal/ui/mounts/", path, NULL, &answer);
-    const json_t *mount = json_object_get(answer, "data");
-    const char *version = json_member(json_object_get(mount, "options"), "version");
-    const char *prefix = json_member(mount, "path");
-    const char *rest = prefix ? text_after(path, prefix) : NULL;
+/* What the engine that is mounted at a path does with a read. */
+struct mount {
+    const char *route; /* the path to read */
+    bool known, versioned, leases;
+};
 
-    *route = path;
-    if (rest && version && text_is(version, "2") && !text_after(rest, "data/"))
-        NEED(*route = arena_printf(vault->arena, "%sdata/%s", prefix, rest));
-    return result == -EREMOTEIO ? 0 : result;
+/* Which reads give a lease is told only by the answer, when it is too late to refuse one. */
+static bool gives_leases(const char *type, const char *rest)
+{
+    return !text_has_word("kv generic cubbyhole ns_cubbyhole identity ns_identity system ns_system "
+                          "token ns_token pki totp transit",
+                          ' ', type) &&
+           !text_after(rest, "static-cred");
 }
 
-static void schedule(struct vault_read *read, const json_t *answer)
+static int locate(const struct vault *vault, const char *path, struct mount *out)
 {
-    json_int_t seconds = json_integer_value(json_object_get(answer, "lease_duration"));
-    bool renewable = json_is_true(json_object_get(answer, "renewable")) && seconds > 0;
+    json_auto_t *answer = NULL;
+    int result = vault_call(vault, arena_printf(vault->arena, "sys/internal/ui/mounts/%s", path),
+                            NULL, &answer);
+    const json_t *about = json_object_get(answer, "data");
+    const char *version = json_member(json_object_get(about, "options"), "version");
+    const char *prefix = json_member(about, "path");
+    const char *rest = prefix ? text_after(path, prefix) : NULL;
 
-    seconds = MIN(seconds, INT32_MAX / 1000);
-    read->expires_at = now() + seconds;
-    read->renew_at = renewable ? now() + MAX(seconds / 3, 1) : 0;
+    *out = (struct mount){.route = path,
+                          .known = prefix,
+                          .versioned = version && text_is(version, "2"),
+                          .leases = rest && gives_leases(json_member(about, "type") ?: "", rest)};
+    /* As with `vault kv get`, the path of a KV v2 secret may leave out the "data/" after its mount.
+     */
+    if (rest && out->versioned && !text_after(rest, "data/"))
+        NEED(out->route = arena_printf(vault->arena, "%sdata/%s", prefix, rest));
+    return result == -EREMOTEIO || result == -EACCES ? 0 : result;
+}
+
+/* A secret of KV version 1 may have any shape, so the shape decides only if the mount is unknown.
+ */
+static const json_t *fields_of(const struct mount *mount, const json_t *answer)
+{
+    const json_t *data = json_object_get(answer, "data");
+    const json_t *version = json_object_get(json_object_get(data, "metadata"), "version");
+    bool versioned = mount->known ? mount->versioned
+                                  : strstr(mount->route, "/data/") && json_is_integer(version);
+
+    return versioned ? json_object_get(data, "data") : data;
 }
 
 static int read_path(struct vault *vault, const char *path)
 {
     json_auto_t *answer = NULL;
-    const char *route;
+    struct mount mount;
 
-    TRY(locate(vault, path, &route));
-    TRY(call(vault, route, "", NULL, &answer));
-    const json_t *data = json_object_get(answer, "data");
+    TRY(locate(vault, path, &mount));
+    if (mount.leases)
+        TRY(lease_check_revocable(vault, path));
+    TRY(VEC_RESERVE(vault->arena, &vault->reads, vault->reads.count + 1));
+    TRY(vault_call(vault, mount.route, NULL, &answer));
     const char *lease = json_member(answer, "lease_id");
-    bool versioned = json_is_object(json_object_get(data, "metadata"));
-    struct vault_read read = {.path = path,
-                              .answer = answer,
-                              .fields = versioned ? json_object_get(data, "data") : data,
-                              .lease = lease && *lease ? lease : NULL};
+    struct vault_read *read = &vault->reads.at[vault->reads.count++];
 
-    if (read.lease)
-        schedule(&read, answer);
-    TRY(VEC_PUSH(vault->arena, &vault->reads, read));
-    answer = NULL;
-    return 0;
+    *read = (struct vault_read){.path = path,
+                                .answer = json_incref(answer),
+                                .fields = fields_of(&mount, answer),
+                                .lease = lease && *lease ? lease : NULL};
+    if (!read->lease)
+        return 0;
+    lease_keep(vault, read);
+    if (mount.leases)
+        return 0;
+    const char *issuer = arena_strndup(vault->arena, lease, (strrchr(lease, '/') ?: lease) - lease);
+    NEED(issuer);
+    return lease_check_revocable(vault, issuer);
 }
 
 int vault_fetch(struct vault *vault, const char *reference, const char **value)
@@ -150,76 +180,4 @@ int vault_fetch(struct vault *vault, const char *reference, const char **value)
         TRY(read_path(vault, path));
     *value = json_member(vault->reads.at[index].fields, field);
     return *value ? 0 : fail(ENOENT, "%s has no text field '%s'", path, field);
-}
-
-bool vault_has_leases(const struct vault *vault)
-{
-    VEC_EACH (read, &vault->reads)
-        if (read->lease)
-            return true;
-    return false;
-}
-
-static int act_on_lease(const struct vault *vault, const struct vault_read *read,
-                        const char *action, json_t *sync, json_t **answer)
-{
-    json_auto_t *json = json_pack("{ss so*}", "lease_id", read->lease, "sync", sync);
-    SCOPED_FREE char *body = json_dumps(json, 0);
-
-    NEED(body);
-    return call(vault, "sys/leases/", action, body, answer);
-}
-
-static void renew(const struct vault *vault, struct vault_read *read)
-{
-    json_auto_t *answer = NULL;
-
-    if (act_on_lease(vault, read, "renew", NULL, &answer) == 0) {
-        schedule(read, answer);
-    } else if (read->expires_at > now()) {
-        read->renew_at = now() + MAX((read->expires_at - now()) / 4, 1);
-    } else {
-        say("the lease on vault:%s has run out: %s", read->path, error_message());
-        read->renew_at = 0;
-    }
-}
-
-int vault_renew(struct vault *vault)
-{
-    time_t next = 0;
-
-    VEC_EACH (read, &vault->reads) {
-        if (read->renew_at && read->renew_at <= now())
-            renew(vault, read);
-        if (read->renew_at && (!next || read->renew_at < next))
-            next = read->renew_at;
-    }
-    return next ? (int)MAX(next - now(), 0) * 1000 : -1;
-}
-
-int vault_revoke(struct vault *vault)
-{
-    int worst = 0;
-
-    VEC_EACH (read, &vault->reads) {
-        int result = read->lease ? -EAGAIN : 0;
-
-        for (int tries = 0; result < 0 && result != -ETIMEDOUT && tries < REVOKE_TRIES; tries++) {
-            json_auto_t *answer = NULL;
-
-            result = act_on_lease(vault, read, "revoke", json_true(), &answer);
-        }
-        if (result < 0) {
-            say("cannot revoke the lease on vault:%s, which lasts until it runs out: %s",
-                read->path, error_message());
-            worst = result;
-        }
-        /* Only a revocation that is queued is tried again by Vault itself. */
-        if (result == -EREMOTEIO) {
-            json_auto_t *answer = NULL;
-
-            act_on_lease(vault, read, "revoke", json_false(), &answer);
-        }
-    }
-    return worst;
 }
