@@ -8,7 +8,7 @@ LANGUAGE += -isystem $(LLHTTP_INCLUDE) -DLLHTTP_STRICT_MODE=1
 GATEWAY_SOURCES := $(filter-out %/main.c,$(wildcard userspace/gateway/*.c))
 SECRETS_SOURCES := $(filter-out %/main.c,$(wildcard userspace/secrets/*.c))
 HELPER_SOURCES := $(wildcard userspace/base/*.c) \
-	$(patsubst %,userspace/policy/%.c,address egress egress_parcel secret_source url url_path)
+	$(patsubst %,userspace/policy/%.c,address credential egress egress_parcel secret_source url url_path)
 GATEWAY_LIBRARIES := -levent_core -lssl -lcrypto -lnghttp2 -lcares -lseccomp -lz -ljansson
 ifneq ($(wildcard $(LLHTTP_SOURCE)/llhttp.c),)
 LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)

@@ -118,6 +118,40 @@ static bool sends(const struct policy *policy, const struct secret_rule *secret,
     return false;
 }
 
+/* `only` holds on every port, so the names alone count. */
+static bool takes_other_keys(const struct pass *pass, const char *host)
+{
+    struct claim wide, narrow;
+    bool reached = false;
+
+    if (host_claim(host, &narrow) < 0)
+        return true;
+    VEC_EACH (secret, &pass->to->secrets) {
+        VEC_EACH (to, &secret->to) {
+            if (!secret->only || host_claim(*to, &wide) < 0)
+                continue;
+            wide.host.url.scheme = narrow.host.url.scheme;
+            wide.host.url.port = narrow.host.url.port;
+            if (claim_spans(&wide, &narrow))
+                return false;
+        }
+    }
+    VEC_EACH (claim, pass->to_claims)
+        reached |= claim->rule->kind == RULE_NET_ALLOW && claim->names_host &&
+                   claims_share_name(claim, &narrow);
+    return reached;
+}
+
+static int report_only(const struct pass *pass)
+{
+    VEC_EACH (secret, &pass->from->secrets)
+        VEC_EACH (host, &secret->to)
+            if (secret->only && takes_other_keys(pass, *host))
+                TRY(REPORT(pass, secret->origin.label, "%s %s be sent credentials other than %s",
+                           *host, pass->forward ? "can now" : "can no longer", secret->name));
+    return 0;
+}
+
 static const struct variable *find_variable(const struct policy *policy, const char *name)
 {
     VEC_EACH (variable, &policy->variables)
@@ -175,6 +209,7 @@ static int run_pass(const struct pass *pass, bool containers)
     TRY(report_uncovered(pass, false));
     TRY(report_uncovered(pass, true));
     TRY(report_settings(pass));
+    TRY(report_only(pass));
     VEC_EACH (secret, &pass->to->secrets)
         VEC_EACH (host, &secret->to)
             if (!sends(pass->from, secret, *host))

@@ -164,7 +164,7 @@ static void put_secret(struct printer *printer, const struct secret_rule *secret
         fputs(", header: ", stream);
         put_text(stream, secret->header);
     }
-    fputs(", to:", stream);
+    fputs(secret->only ? ", only: true, to:" : ", to:", stream);
     put_list(stream, WIDTH / 2, &secret->to);
     fputs("}\n", stream);
 }

@@ -35,3 +35,20 @@ static inline void buffer_free(struct evbuffer *buffer)
     if (buffer)
         evbuffer_free(buffer);
 }
+
+static inline void buffer_free_scoped(struct evbuffer **buffer)
+{
+    buffer_free(*buffer);
+}
+
+#define SCOPED_BUFFER SCOPED(buffer_free_scoped) struct evbuffer *
+
+/* Moves all of it into a string. Null when out of memory. */
+static inline char *buffer_take_text(struct arena *arena, struct evbuffer *buffer)
+{
+    char *text = arena_alloc(arena, evbuffer_get_length(buffer) + 1, 1);
+
+    if (text)
+        evbuffer_remove(buffer, text, evbuffer_get_length(buffer));
+    return text;
+}

@@ -120,6 +120,8 @@ static int set_rules(struct gateway *gateway, struct parcel *request)
         if (rule->role == EGRESS_SECRET &&
             (rule->secret >= gateway->secret_count || !gateway->secrets[rule->secret].value))
             return fail(EINVAL, "a rule names a secret that the gateway does not hold");
+    for (size_t i = 0; i < gateway->secret_count; i++)
+        TRY(VEC_PUSH(&arena, &egress.placeholders, gateway->secrets[i].placeholder));
     struct arena old = gateway->rules_arena;
     gateway->rules_arena = arena;
     gateway->egress = egress;

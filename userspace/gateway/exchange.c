@@ -9,6 +9,7 @@ static void exchange_free(struct exchange *exchange)
     if (exchange->inflater)
         inflateEnd(exchange->inflater);
     buffer_free(exchange->inflated);
+    buffer_free(exchange->scrubber.held);
     buffer_free(exchange->request.body);
     buffer_free(exchange->response.body);
     buffer_free(exchange->reply.body);

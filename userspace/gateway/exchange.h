@@ -9,8 +9,9 @@
 #include <zlib.h>
 
 #include "gateway/flow.h"
+#include "gateway/messages.h"
+#include "gateway/range.h"
 #include "gateway/route.h"
-#include "gateway/scrub.h"
 
 /* What a client connected to. Without a name in the route, that is the forwarder. */
 struct origin_server {
@@ -33,13 +34,23 @@ struct exchange {
     bool unprocessed; /* the server says that it did nothing, so the client may send it again */
     bool unsent;      /* its connection ended before any of it was written */
     bool retried, offers_h2;
+    bool drops_cookies; /* those that the response sets */
     struct origin_server server;
     const char *rule, *shown; /* for events */
 
+    size_t head_cost; /* the size of the request's head before secrets went into it */
     struct scrubber scrubber;
+    struct messages messages;
+    struct range range;
     z_stream *inflater;
     struct evbuffer *inflated;
 };
+
+/* Whether its host has a secret, so that the reply is searched. */
+static inline bool exchange_is_watched(const struct exchange *exchange)
+{
+    return exchange->scrubber.echoes.count > 0;
+}
 
 /* Null when out of memory. */
 struct exchange *exchange_new(struct gateway *gateway, waker *front);

@@ -86,7 +86,7 @@ int flow_add(struct flow *flow, struct blob name, struct blob value)
         return fail(EBADMSG, "a header holds a forbidden character");
     if (concerns_one_hop(name))
         return flow->has_head ? 0 : note_hop(flow, name, value);
-    if (is(name, "te") && !is(value, "trailers"))
+    if ((is(name, "te") && !is(value, "trailers")) || (flow->has_head && flow->drops_trailers))
         return 0;
     struct field field = {arena_strndup(flow->arena, name.data, name.size),
                           arena_strndup(flow->arena, value.data, value.size)};

@@ -28,7 +28,7 @@ struct flow {
     bool bodiless; /* no body follows, whatever `length` says */
     bool ended;    /* the last of it is in `body` and `trailers` */
     bool broken;   /* it will never end, which its receiver must be able to tell */
-    bool websocket, expects_continue;
+    bool websocket, expects_continue, drops_trailers;
 };
 
 /*

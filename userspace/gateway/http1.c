@@ -223,8 +223,12 @@ int http1_write(struct http1_writer *writer, struct flow *flow, struct evbuffer 
 {
     if (!flow->has_head || writer->framing == HTTP1_FINISHED || buffer_is_full(out))
         return 0;
-    if (writer->framing == HTTP1_UNSTARTED)
+    if (writer->framing == HTTP1_UNSTARTED) {
+        size_t before = evbuffer_get_length(out);
+
         TRY(put_head(writer, flow, out));
+        writer->head_size = evbuffer_get_length(out) - before;
+    }
     bool chunked = writer->framing == HTTP1_CHUNKED;
     size_t size = evbuffer_get_length(flow->body);
 

@@ -33,8 +33,9 @@ enum http1_framing {
 
 struct http1_writer {
     enum http1_framing framing;
-    bool closes;   /* the head says that the connection ends with this message */
-    bool old_peer; /* HTTP/1.0 has no chunks */
+    bool closes;      /* the head says that the connection ends with this message */
+    bool old_peer;    /* HTTP/1.0 has no chunks */
+    size_t head_size; /* as it was written */
 };
 
 /* Moves what it can of `flow` to `out`, until that is full. */

@@ -14,6 +14,10 @@
 #define UPSTREAM_WINDOW (512 * 1024)
 #define CONNECTION_WINDOW (16 * 1024 * 1024)
 
+/* nghttp2 divides a head at this size, whatever the peer would take. */
+#define FRAME_PAYLOAD_MAX 16384
+#define FRAME_HEADER_SIZE 9
+
 struct stream {
     LIST_ENTRY(stream) link;
     int32_t id;
@@ -174,6 +178,19 @@ static int on_close(nghttp2_session *session, int32_t id, uint32_t code, void *c
     return 0;
 }
 
+static int before_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    const struct http2 *http2 = context;
+    const struct stream *stream = stream_of(session, frame->hd.stream_id);
+    size_t frames = (frame->hd.length + FRAME_PAYLOAD_MAX - 1) / FRAME_PAYLOAD_MAX;
+
+    if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST && stream &&
+        exchange_is_watched(stream->exchange))
+        wire_count_head_as(http2->wire, frame->hd.length + frames * FRAME_HEADER_SIZE,
+                           stream->exchange->head_cost);
+    return 0;
+}
+
 static int send_trailers(nghttp2_session *session, const struct stream *stream)
 {
     struct header_list list;
@@ -325,6 +342,7 @@ static int session_new(struct http2 *http2)
         nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
         nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
+        nghttp2_session_callbacks_set_before_frame_send_callback(callbacks, before_frame);
         nghttp2_option_set_no_auto_window_update(option, 1);
         nghttp2_option_set_no_closed_streams(option, 1);
         nghttp2_option_set_max_send_header_block_length(option, (size_t)8 * GATEWAY_HEAD_MAX);

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "gateway/audit.h"
 #include "gateway/cluster.h"
-#include "gateway/secret.h"
+#include "gateway/foreign.h"
 #include "gateway/upstream.h"
 #include "policy/url_path.h"
 
@@ -100,8 +100,45 @@ static int read_request(struct exchange *exchange, const struct origin_server *d
     return describe(exchange, url);
 }
 
+static int list_own(struct exchange *exchange, const char *host, struct own_credentials *out)
+{
+    const struct gateway *gateway = exchange->gateway;
+
+    VEC_EACH (rule, &gateway->egress.rules) {
+        if (!egress_is_secret_of(rule, host))
+            continue;
+        const struct secret *secret = &gateway->secrets[rule->secret];
+        TRY(VEC_PUSH(&exchange->arena, &out->secrets, secret));
+        TRY(VEC_PUSH(&exchange->arena, &out->placeholders, secret->placeholder));
+    }
+    return 0;
+}
+
+/* What the rules say of the request, and where its host has a secret with `only`, of its headers.
+ */
+static int decide(struct exchange *exchange, const struct egress_request *asked, struct ruling *out)
+{
+    const struct egress *egress = &exchange->gateway->egress;
+    const struct egress_rule *only = egress_find_only(egress, asked->name);
+    struct own_credentials own = {0};
+    const char *header = NULL, *reason;
+
+    if (only) {
+        TRY(list_own(exchange, asked->name, &own));
+        TRY(foreign_find(&own, &exchange->request, &header));
+    }
+    *out = egress_decide_request(egress, asked);
+    if (!out->allowed || !header)
+        return 0;
+    NEED(reason = arena_printf(&exchange->arena,
+                               "the header %.64s holds a credential that is not the sandbox's own",
+                               header));
+    *out = egress_refuse_credential(only, reason);
+    return 0;
+}
+
 static bool judge(struct exchange *exchange, const struct origin_server *dialled,
-                  const struct egress_request *asked, struct refusal *refusal)
+                  const struct egress_request *asked, struct ruling ruling, struct refusal *refusal)
 {
     struct gateway *gateway = exchange->gateway;
     const struct route *route = &dialled->route;
@@ -115,13 +152,13 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
                      route->to.port);
         return false;
     }
-    struct ruling ruling = egress_decide_request(&gateway->egress, asked);
     if (!ruling.allowed && url_path_is_plain(asked->path))
         ruling = audit_ruling(
             gateway, ruling,
             (struct subject){asked->name, NULL, EVENT_HTTP, "request", exchange->shown});
     if (!ruling.allowed)
-        refusal_deny(refusal, ruling, exchange->shown, "the policy does not allow this request");
+        refusal_deny(refusal, ruling, exchange->shown, "%s",
+                     ruling.reason ?: "the policy does not allow this request");
     else if (gateway_is_spent(gateway))
         refusal_over_budget(refusal, gateway);
     else if (gateway->exchanges > GATEWAY_EXCHANGES_MAX)
@@ -134,7 +171,8 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
     return false;
 }
 
-static int add_secrets(struct exchange *exchange, const struct egress_request *asked, bool always)
+static int list_secrets(struct exchange *exchange, const struct egress_request *asked,
+                        secret_uses *out)
 {
     struct gateway *gateway = exchange->gateway;
     const struct secret *last = NULL;
@@ -143,20 +181,39 @@ static int add_secrets(struct exchange *exchange, const struct egress_request *a
         if (!egress_sends_secret(rule, asked) || last == &gateway->secrets[rule->secret])
             continue;
         last = &gateway->secrets[rule->secret];
-        int used = secret_inject(last, &exchange->request, always, &exchange->scrubber.swaps);
-        TRY(used);
-        if (used)
-            report_allowed(gateway, EVENT_SECRET, "use", last->name, rule->label);
-        always &= !used;
+        TRY(VEC_PUSH(&exchange->arena, out,
+                     (struct secret_use){.secret = last, .rule = rule->label}));
     }
-    if (!last)
+    return 0;
+}
+
+/* A reply that is compressed, or is a small part, could hold a secret where it cannot be found. */
+static int ask_for_searchable_reply(struct exchange *exchange)
+{
+    struct flow *request = &exchange->request;
+
+    flow_remove(request, "sec-websocket-extensions");
+    flow_remove(request, "connect-accept-encoding");
+    if (flow_get(request, "grpc-accept-encoding"))
+        TRY(flow_set(request, "grpc-accept-encoding", "identity"));
+    TRY(flow_set(request, "Accept-Encoding", "identity"));
+    return range_widen(&exchange->range, request);
+}
+
+static int add_secrets(struct exchange *exchange, const struct egress_request *asked, bool always)
+{
+    secret_uses uses = {0};
+
+    TRY(list_secrets(exchange, asked, &uses));
+    if (uses.count == 0)
         return 0;
-    /* A compressed reply could hold the secret where it cannot be found. */
-    flow_remove(&exchange->request, "sec-websocket-extensions");
-    flow_remove(&exchange->request, "connect-accept-encoding");
-    if (flow_get(&exchange->request, "grpc-accept-encoding"))
-        TRY(flow_set(&exchange->request, "grpc-accept-encoding", "identity"));
-    return flow_set(&exchange->request, "Accept-Encoding", "identity");
+    TRY(ask_for_searchable_reply(exchange));
+    exchange->head_cost = exchange->request.head_size;
+    TRY(secrets_inject(&uses, &exchange->request, always, &exchange->scrubber.echoes));
+    VEC_EACH (use, &uses)
+        if (use->count > 0)
+            report_allowed(exchange->gateway, EVENT_SECRET, "use", use->secret->name, use->rule);
+    return 0;
 }
 
 /* Frameworks take these for the method or the path, in place of those that were judged. */
@@ -170,6 +227,15 @@ static void remove_overrides(struct exchange *exchange, const struct egress_requ
             flow_remove(&exchange->request, *name);
 }
 
+/* Trailers come too late to be judged, and a cookie that the host set would be refused in turn. */
+static void keep_out_credentials(struct exchange *exchange, const struct egress_request *asked)
+{
+    if (!egress_find_only(&exchange->gateway->egress, asked->name))
+        return;
+    exchange->request.drops_trailers = exchange->drops_cookies = true;
+    exchange->request.trailers.count = 0;
+}
+
 static int send_on(struct exchange *exchange, const struct origin_server *dialled,
                    const struct egress_request *asked)
 {
@@ -181,6 +247,7 @@ static int send_on(struct exchange *exchange, const struct origin_server *dialle
         .route = {.name = name, .to = {.port = asked->port, .protocol = BLY_TCP}},
         .tls = asked->tls};
     remove_overrides(exchange, asked);
+    keep_out_credentials(exchange, asked);
     TRY(add_secrets(exchange, asked, !dialled->route.name));
     report_allowed(exchange->gateway, EVENT_HTTP, "request", exchange->shown, exchange->rule);
     upstream_send(exchange);
@@ -190,6 +257,7 @@ static int send_on(struct exchange *exchange, const struct origin_server *dialle
 void request_route(struct exchange *exchange, const struct origin_server *dialled)
 {
     struct refusal refusal;
+    struct ruling ruling;
     struct url url = {0};
 
     exchange->routed = true;
@@ -197,7 +265,9 @@ void request_route(struct exchange *exchange, const struct origin_server *dialle
     struct egress_request asked = {url.name, url_port(&url), url.scheme == SCHEME_HTTPS,
                                    exchange->request.method, exchange->request.target};
 
-    if (result == 0 && !judge(exchange, dialled, &asked, &refusal))
+    if (result == 0)
+        result = decide(exchange, &asked, &ruling);
+    if (result == 0 && !judge(exchange, dialled, &asked, ruling, &refusal))
         exchange_refuse(exchange, &refusal);
     else if (result == 0)
         result = send_on(exchange, dialled, &asked);

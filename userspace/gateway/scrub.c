@@ -1,147 +1,198 @@
 #include "gateway/scrub.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "gateway/cursor.h"
+/* In a live stream, a line that ends in fewer base64 digits is not taken for wrapped base64. */
+#define WRAPPED_DIGITS_MIN 16
 
-/* Where the longest tail starts that is less than a whole secret and the start of one. */
-static size_t undecided_tail(const swaps *list, struct blob text, size_t from)
+struct match {
+    struct span span;
+    struct echo *echo;
+};
+
+typedef VEC(struct match) matches;
+
+static bool ends_in_base64(struct blob text, size_t end, bool live)
 {
-    size_t first = text.size;
+    size_t digits = 0;
+    bool capital = false;
 
-    VEC_EACH (swap, list) {
-        size_t at = MAX(from, text.size - MIN(text.size, swap->from.size - 1));
-
-        for (; at < first; at++)
-            if (text.data[at] == swap->from.data[0] &&
-                memcmp(text.data + at, swap->from.data, text.size - at) == 0)
-                first = at;
-    }
-    return first;
+    /* The hashes, ids and paths with which a line of a log may end seldom have a capital. */
+    for (; digits < end && is_base64_digit(text.data[end - digits - 1]); digits++)
+        capital |= isupper((unsigned char)text.data[end - digits - 1]) != 0;
+    return live ? digits >= WRAPPED_DIGITS_MIN && capital : digits > 0;
 }
 
-/* The leftmost match from `*at` on that starts before `limit`, and of those the longest. */
-static const struct swap *find(const swaps *list, struct blob text, size_t limit, size_t *at)
+static bool is_base64_line(struct blob text, struct span line)
 {
-    /* Looking a short way at a time keeps a text that is full of one secret linear. */
-    for (size_t window; *at < limit; *at += window) {
-        const struct swap *best = NULL;
-        size_t offset = window = MIN(limit - *at, 4096);
+    size_t at = line.start;
 
-        VEC_EACH (swap, list) {
-            size_t reach = MIN(text.size - *at, MIN(offset, window - 1) + swap->from.size);
-            const char *match = memmem(text.data + *at, reach, swap->from.data, swap->from.size);
-            size_t found = match ? (size_t)(match - text.data) - *at : SIZE_MAX;
-
-            if (found < offset || (found == offset && best && swap->from.size > best->from.size)) {
-                best = swap;
-                offset = found;
-            }
-        }
-        if (best) {
-            *at += offset;
-            return best;
-        }
-    }
-    return NULL;
+    if (line.end - at >= 5 && memcmp(text.data + at, "data:", 5) == 0)
+        at += 5;
+    while (at < line.end && isblank((unsigned char)text.data[at]))
+        at++;
+    while (at < line.end && is_base64_digit(text.data[at]))
+        at++;
+    return at == line.end;
 }
 
-static int put_swap(const struct swap *swap, bool same_length, struct evbuffer *out)
+/* No match that is still incomplete can start before this: the last line, or the base64 in it. */
+static size_t settled_size(const struct scrubber *scrubber, struct blob text)
 {
-    size_t size = same_length ? MIN(swap->to.size, swap->from.size) : swap->to.size;
+    size_t least = MAX(scrubber->sent, text.size - MIN(text.size, SCRUB_WINDOW));
 
-    NEED(evbuffer_add(out, swap->to.data, size) == 0);
-    for (; same_length && size < swap->from.size; size++)
+    for (size_t end = text.size;;) {
+        struct span line = {end, end};
+
+        while (line.start > least && !is_separator(text.data[line.start - 1]))
+            line.start--;
+        end = line.start;
+        end -= end > least && text.data[end - 1] == '\n';
+        end -= end > least && text.data[end - 1] == '\r';
+        if (end == line.start || !is_base64_line(text, line) ||
+            !ends_in_base64(text, end, scrubber->live))
+            return line.start;
+    }
+}
+
+static int compare_matches(const void *left, const void *right)
+{
+    const struct span *a = left, *b = right;
+
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    return (a->end < b->end) - (a->end > b->end);
+}
+
+/* From left to right, and of those that start together the longest first. */
+static int find_all(struct arena *arena, const echoes *list, struct blob text, matches *out)
+{
+    VEC_EACH (echo, list) {
+        spans found = {0};
+
+        TRY(needle_find(arena, echo->needle, text, &found));
+        VEC_EACH (span, &found)
+            TRY(VEC_PUSH(arena, out, (struct match){*span, echo}));
+    }
+    if (out->count > 1)
+        qsort(out->at, out->count, sizeof(*out->at), compare_matches);
+    return 0;
+}
+
+/* Exactly `size` bytes: `text`, cut or padded. */
+static int put_fitted(struct evbuffer *out, const char *text, size_t size)
+{
+    size_t used = MIN(strlen(text), size);
+
+    NEED(evbuffer_add(out, text, used) == 0);
+    for (; used < size; used++)
         NEED(evbuffer_add(out, "_", 1) == 0);
     return 0;
 }
 
-static int scrub(const struct scrubber *scrubber, struct blob text, bool whole,
-                 struct evbuffer *out, size_t *used)
+/* Writes `*part` of `text`, whose end moves on to that of a match which starts within it. */
+static int put_replaced(const matches *found, bool same_length, struct blob text, struct span *part,
+                        struct evbuffer *out)
 {
-    size_t done = 0, limit = whole ? text.size : undecided_tail(&scrubber->swaps, text, 0);
+    size_t done = part->start;
 
-    for (;;) {
-        size_t at = done;
-        const struct swap *swap = find(&scrubber->swaps, text, limit, &at);
+    VEC_EACH (match, found) {
+        size_t start = MAX(match->span.start, done);
+        /* One replacement stands for all the matches that overlap. */
+        bool overlaps = match->span.start < done && done > part->start;
+        const char *replacement = overlaps ? "" : match->echo->replacement;
 
-        NEED(evbuffer_add(out, text.data + done, at - done) == 0);
-        if (!swap)
+        if (match->span.start >= part->end)
             break;
-        TRY(put_swap(swap, scrubber->framing != SCRUB_UNFRAMED, out));
-        done = at + swap->from.size;
-        if (done > limit)
-            limit = undecided_tail(&scrubber->swaps, text, done);
+        if (match->span.end <= done)
+            continue;
+        match->echo->caught = true;
+        NEED(evbuffer_add(out, text.data + done, start - done) == 0);
+        TRY(put_fitted(out, replacement,
+                       same_length ? match->span.end - start : strlen(replacement)));
+        done = match->span.end;
+        part->end = MAX(part->end, done);
     }
-    *used = limit;
+    NEED(evbuffer_add(out, text.data + done, part->end - done) == 0);
     return 0;
 }
 
-/* Returns the size of a frame's header, or 0 if it is not all there. */
-static size_t read_frame_header(struct scrubber *scrubber, struct blob text)
+static int scrub(const struct scrubber *scrubber, struct blob text, struct span *part,
+                 struct evbuffer *out)
 {
-    struct cursor cursor = {.at = (const uint8_t *)text.data, .left = text.size};
-    uint64_t length;
+    SCOPED_ARENA scratch = {0};
+    matches found = {0};
 
-    cursor_take(&cursor, 1);
-    if (scrubber->framing == SCRUB_GRPC) {
-        length = cursor_number(&cursor, 4);
-    } else {
-        length = cursor_number(&cursor, 1) & 0x7f;
-        if (length >= 126)
-            length = cursor_number(&cursor, length == 126 ? 2 : 8);
+    TRY(find_all(&scratch, &scrubber->echoes, text, &found));
+    return put_replaced(&found, scrubber->same_length, text, part, out);
+}
+
+int scrub_blob(const struct scrubber *scrubber, struct blob text, struct evbuffer *out)
+{
+    return scrub(scrubber, text, &(struct span){0, text.size}, out);
+}
+
+static size_t longest_reach(const echoes *list)
+{
+    size_t reach = 0;
+
+    VEC_EACH (echo, list)
+        reach = MAX(reach, needle_reach(echo->needle));
+    return reach;
+}
+
+/* Base64 in very short lines has to go on. Keeping it lets us still catch the secret's end. */
+static size_t context_size(struct blob sent, size_t most)
+{
+    size_t size = 0;
+
+    for (; size < MIN(sent.size, most); size++) {
+        char byte = sent.data[sent.size - size - 1];
+
+        if (!is_base64_digit(byte) && !isspace((unsigned char)byte))
+            break;
     }
-    if (cursor.failed)
+    return size;
+}
+
+int scrub_stream(struct scrubber *scrubber, struct evbuffer *in, size_t size, bool ends,
+                 struct evbuffer *out)
+{
+    if (size == 0 && !ends)
         return 0;
-    scrubber->frame_left = length;
-    return text.size - cursor.left;
-}
+    if (!scrubber->held)
+        NEED(scrubber->held = evbuffer_new());
+    NEED(evbuffer_remove_buffer(in, scrubber->held, size) == (int)size);
+    if (buffer_is_empty(scrubber->held))
+        return 0;
+    struct blob text = {(const char *)evbuffer_pullup(scrubber->held, -1),
+                        evbuffer_get_length(scrubber->held)};
+    NEED(text.data);
+    struct span part = {scrubber->sent, ends ? text.size : settled_size(scrubber, text)};
+    size_t reach = longest_reach(&scrubber->echoes);
 
-static int scrub_frame(struct scrubber *scrubber, struct blob text, bool ended,
-                       struct evbuffer *out, size_t *used)
-{
-    if (scrubber->frame_left == 0) {
-        *used = read_frame_header(scrubber, text);
-        NEED(evbuffer_add(out, text.data, *used) == 0);
-        return *used == 0 && ended ? scrub(scrubber, text, true, out, used) : 0;
-    }
-    text.size = MIN(text.size, scrubber->frame_left);
-    TRY(scrub(scrubber, text, ended || text.size == scrubber->frame_left, out, used));
-    scrubber->frame_left -= *used;
+    text.size = MIN(text.size, part.end + reach);
+    if (part.end > part.start)
+        TRY(scrub(scrubber, text, &part, out));
+    scrubber->sent = ends ? 0 : context_size((struct blob){text.data, part.end}, reach);
+    evbuffer_drain(scrubber->held, part.end - scrubber->sent);
     return 0;
 }
 
-int scrub_stream(struct scrubber *scrubber, struct evbuffer *in, bool ended, struct evbuffer *out)
-{
-    for (size_t used = 1; used > 0 && !buffer_is_empty(in); evbuffer_drain(in, used)) {
-        struct blob text = {(const char *)evbuffer_pullup(in, -1), evbuffer_get_length(in)};
-
-        NEED(text.data);
-        if (scrubber->framing == SCRUB_UNFRAMED)
-            TRY(scrub(scrubber, text, ended, out, &used));
-        else
-            TRY(scrub_frame(scrubber, text, ended, out, &used));
-    }
-    return 0;
-}
-
-int scrub_text(struct arena *arena, const swaps *list, const char **text)
+int scrub_text(struct arena *arena, const echoes *list, const char **text)
 {
     struct blob whole = {*text, strlen(*text)};
-    size_t at = 0;
+    SCOPED_ARENA scratch = {0};
+    matches found = {0};
 
-    if (!find(list, whole, whole.size, &at))
+    TRY(find_all(&scratch, list, whole, &found));
+    if (found.count == 0)
         return 0;
-    struct evbuffer *out = evbuffer_new();
+    SCOPED_BUFFER out = evbuffer_new();
     NEED(out);
-    char *copy = NULL;
-    if (scrub(&(struct scrubber){.swaps = *list}, whole, true, out, &at) == 0)
-        copy = arena_alloc(arena, evbuffer_get_length(out) + 1, 1);
-    if (copy)
-        evbuffer_remove(out, copy, evbuffer_get_length(out));
-    evbuffer_free(out);
-    NEED(copy);
-    *text = copy;
+    TRY(put_replaced(&found, false, whole, &(struct span){0, whole.size}, out));
+    NEED(*text = buffer_take_text(arena, out));
     return 0;
 }

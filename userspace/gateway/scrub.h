@@ -1,32 +1,45 @@
-/* Takes secrets out of a stream, wherever its pieces happen to be cut. */
+/*
+ * Takes secrets out of a stream, wherever its pieces happen to be cut.
+ *
+ * A sandbox can have a host send its own guess back, and sees how much of that arrives. So what is
+ * held back is decided from the stream alone, and never from how much it looks like a secret.
+ */
 #pragma once
 
 #include "gateway/buffer.h"
+#include "gateway/needle.h"
 
-struct swap {
-    struct blob from, to;
+/* The most that is held back: the longest secret, with each byte spelt in eight. */
+#define SCRUB_WINDOW ((size_t)128 * 1024)
+
+/* A text that would give a secret away, and what takes its place. */
+struct echo {
+    const struct needle *needle;
+    const char *replacement;
+    const char *secret; /* its name */
+    bool caught, reported;
 };
 
-typedef VEC(struct swap) swaps;
-
-/* In these a change of length would break the stream, so `to` is cut or padded to fit. */
-enum scrub_framing {
-    SCRUB_UNFRAMED,
-    SCRUB_GRPC,
-    SCRUB_WEBSOCKET,
-};
+typedef VEC(struct echo) echoes;
 
 struct scrubber {
-    swaps swaps; /* no `from` is empty */
-    enum scrub_framing framing;
-    uint64_t frame_left;
+    echoes echoes;
+    bool same_length; /* a change of length would break the stream, so a replacement is fitted */
+    bool live;        /* the client may be waiting for each line */
+
+    struct evbuffer *held;
+    size_t sent; /* bytes at the start of `held` that have gone on, and are kept as context */
 };
 
 /*
- * Moves `in` to `out`. Unless the stream has ended, it leaves in `in` a tail that could be the
- * start of a secret, but never the end of a frame, for which the client may be waiting.
+ * Takes `size` bytes of `in`, and adds to `out` all that is settled: with `ends`, which means that
+ * no secret goes on past them, everything; and otherwise the lines that are complete.
  */
-int scrub_stream(struct scrubber *scrubber, struct evbuffer *in, bool ended, struct evbuffer *out);
+int scrub_stream(struct scrubber *scrubber, struct evbuffer *in, size_t size, bool ends,
+                 struct evbuffer *out);
 
-/* Replaces `*text` with a copy in `arena` if it holds anything to swap. */
-int scrub_text(struct arena *arena, const swaps *list, const char **text);
+/* For a text that stands alone, beside the stream. */
+int scrub_blob(const struct scrubber *scrubber, struct blob text, struct evbuffer *out);
+
+/* Replaces `*text` with a copy in `arena` if it holds a secret. */
+int scrub_text(struct arena *arena, const echoes *list, const char **text);

@@ -1,29 +1,80 @@
 #include "gateway/secret.h"
 
-#include <string.h>
+#include <sys/param.h>
 
 #include "base/base64.h"
+#include "base/text.h"
+#include "gateway/escape.h"
 
-/* Anything shorter turns up in base64 by chance. */
-#define ENCODED_ECHO_MIN 10
+/*
+ * A long value in many places would multiply the size of the head. These limits count what the
+ * client sent, since one on the result would tell it the length of the value.
+ */
+#define USES_MAX 32
+#define BASIC_SIZE_MAX 4096
 
-/* In base64 a value has three forms, by how many bytes come before it. */
-static int add_encoded_echoes(struct arena *arena, struct secret *secret)
+static int add_echo(struct arena *arena, echoes *list, const char *name, const char *text,
+                    const char *replacement)
 {
-    size_t size = strlen(secret->value);
+    struct needle *needle = arena_alloc(arena, 1, sizeof(*needle));
 
-    for (size_t before = 0; before < 3; before++) {
-        const char *shifted = arena_printf(arena, "%.*s%s", (int)before, "::", secret->value);
-        NEED(shifted);
-        const char *encoded = base64_encode(arena, blob_of(shifted));
-        NEED(encoded);
-        size_t first = (before * 4 + 2) / 3, last = (before + size) * 4 / 3;
+    NEED(needle);
+    TRY(needle_make(arena, blob_of(text), needle));
+    return VEC_PUSH(arena, list,
+                    (struct echo){.needle = needle, .replacement = replacement, .secret = name});
+}
 
-        if (last >= first + ENCODED_ECHO_MIN)
-            TRY(VEC_PUSH(
-                arena, &secret->echoes,
-                (struct swap){{encoded + first, last - first}, blob_of(secret->placeholder)}));
+/* Many servers read a header as Latin-1, and so give back other characters than were sent. */
+static int add_latin1_echo(struct arena *arena, struct secret *secret)
+{
+    char *text = arena_alloc(arena, strlen(secret->value) + 1, 2), *end = text;
+
+    NEED(text);
+    for (const char *at = secret->value; *at; at++) {
+        struct escape character = escape_of((uint8_t)*at, 1);
+
+        end = mempcpy(end, character.bytes, character.count);
     }
+    if (strlen(text) == strlen(secret->value))
+        return 0;
+    return add_echo(arena, &secret->echoes, secret->name, text, secret->placeholder);
+}
+
+static struct secret_use *use_at(const secret_uses *uses, const char *text)
+{
+    VEC_EACH (use, uses)
+        if (*text == *use->secret->placeholder && text_after(text, use->secret->placeholder))
+            return use;
+    return NULL;
+}
+
+/*
+ * One pass over the client's own text: a second would compare a value with the other placeholders.
+ * `*last` gets the last secret that went in, and is left alone if none did.
+ */
+static int swap(struct arena *arena, const secret_uses *uses, struct field *field,
+                const struct secret **last)
+{
+    SCOPED_BUFFER out = NULL;
+    const char *done = field->value;
+
+    for (const char *at = done; *at; at = MAX(at + 1, done)) {
+        struct secret_use *use = use_at(uses, at);
+
+        if (!use)
+            continue;
+        if (++use->count > USES_MAX)
+            return fail(E2BIG, "the headers hold a placeholder more than %d times", USES_MAX);
+        use->in_header |= strcasecmp(field->name, use->secret->field.name) == 0;
+        NEED(out = out ?: evbuffer_new());
+        NEED(evbuffer_add_printf(out, "%.*s%s", (int)(at - done), done, use->secret->value) >= 0);
+        done = at + strlen(use->secret->placeholder);
+        *last = use->secret;
+    }
+    if (!out)
+        return 0;
+    NEED(evbuffer_add(out, done, strlen(done)) == 0);
+    NEED(field->value = buffer_take_text(arena, out));
     return 0;
 }
 
@@ -37,58 +88,68 @@ int secret_set_value(struct arena *arena, struct secret *secret, const char *val
     NEED(secret->value = arena_strdup(arena, value));
     NEED(secret->field.name = arena_strndup(arena, header, name_length));
     secret->field.value = header + name_length + 1 + strspn(header + name_length + 1, " ");
-    struct swap fill = {blob_of("{}"), blob_of(secret->value)};
-    TRY(scrub_text(arena, &(swaps){&fill, 1, 1}, &secret->field.value));
-    TRY(VEC_PUSH(arena, &secret->echoes,
-                 (struct swap){blob_of(secret->value), blob_of(secret->placeholder)}));
-    return add_encoded_echoes(arena, secret);
+    const struct secret braces = {.placeholder = "{}", .value = value, .field = secret->field};
+    TRY(swap(arena, &(secret_uses){&(struct secret_use){.secret = &braces}, 1, 1}, &secret->field,
+             &(const struct secret *){NULL}));
+    TRY(add_echo(arena, &secret->echoes, secret->name, value, secret->placeholder));
+    return add_latin1_echo(arena, secret);
 }
 
-static int swap_in_basic(struct arena *arena, const swaps *inward, const char **value,
-                         swaps *echoes)
+static const char *basic_digits(const char *value)
 {
-    if (strncasecmp(*value, "Basic ", 6) != 0)
-        return 0;
-    const char *sent = *value + 6 + strspn(*value + 6, " ");
+    return strncasecmp(value, "Basic ", 6) == 0 ? value + 6 + strspn(value + 6, " ") : NULL;
+}
+
+int basic_decode(struct arena *arena, const char *value, struct blob *out)
+{
+    int result = basic_digits(value) ? base64_decode(arena, basic_digits(value), out) : -EINVAL;
+
+    if (result == -EINVAL)
+        *out = (struct blob){0};
+    return result == -EINVAL ? 0 : result;
+}
+
+static int swap_in_basic(struct arena *arena, const secret_uses *uses, struct field *field,
+                         echoes *list)
+{
+    const char *sent = basic_digits(field->value);
+    const struct secret *used = NULL;
     struct blob plain;
-    int result = base64_decode(arena, sent, &plain);
-    if (result < 0)
-        return result == -EINVAL ? 0 : result;
-    const char *swapped = plain.data;
-    TRY(scrub_text(arena, inward, &swapped));
-    if (swapped == plain.data)
+
+    TRY(basic_decode(arena, field->value, &plain));
+    struct field inner = {field->name, plain.data ?: ""};
+    TRY(swap(arena, uses, &inner, &used));
+    if (!used)
         return 0;
-    const char *encoded = base64_encode(arena, blob_of(swapped));
+    if (plain.size > BASIC_SIZE_MAX)
+        return fail(E2BIG, "a user name and password pass the limit of %d bytes", BASIC_SIZE_MAX);
+    const char *encoded = base64_encode(arena, blob_of(inner.value));
     NEED(encoded);
-    NEED(*value = arena_printf(arena, "Basic %s", encoded));
-    return VEC_PUSH(arena, echoes, (struct swap){blob_of(encoded), blob_of(sent)});
+    NEED(field->value = arena_printf(arena, "Basic %s", encoded));
+    return add_echo(arena, list, used->name, encoded, sent);
 }
 
-int secret_inject(const struct secret *secret, struct flow *request, bool always, swaps *echoes)
+int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes *list)
 {
-    struct swap swap = {blob_of(secret->placeholder), blob_of(secret->value)};
-    const swaps inward = {&swap, 1, 1};
-    bool used = false, used_in_header = false;
-
-    VEC_EACH (echo, &secret->echoes)
-        TRY(VEC_PUSH(request->arena, echoes, *echo));
     VEC_EACH (field, &request->fields) {
-        const char *before = field->value;
+        const struct secret *used = NULL;
 
-        TRY(scrub_text(request->arena, &inward, &field->value));
-        if (field->value == before)
-            TRY(swap_in_basic(request->arena, &inward, &field->value, echoes));
-        if (field->value == before)
-            continue;
-        used = true;
-        used_in_header |= strcasecmp(field->name, secret->field.name) == 0;
-        /* A long value in many places would multiply the size of the head. */
-        request->head_size += strlen(field->value);
-        if (request->head_size > (size_t)4 * GATEWAY_HEAD_MAX)
-            return fail(E2BIG, "the headers are too large with their secrets in them");
+        TRY(swap(request->arena, uses, field, &used));
+        if (!used)
+            TRY(swap_in_basic(request->arena, uses, field, list));
     }
-    if (secret->header ? used_in_header : used || !always)
-        return used;
-    TRY(flow_set(request, secret->field.name, secret->field.value));
-    return 1;
+    VEC_EACH (use, uses)
+        always &= use->count == 0;
+    VEC_EACH (use, uses) {
+        const struct secret *secret = use->secret;
+
+        VEC_EACH (echo, &secret->echoes)
+            TRY(VEC_PUSH(request->arena, list, *echo));
+        if (secret->header ? use->in_header : !always)
+            continue;
+        TRY(flow_set(request, secret->field.name, secret->field.value));
+        use->count++;
+        always = false;
+    }
+    return 0;
 }

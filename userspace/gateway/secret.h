@@ -10,14 +10,26 @@ struct secret {
 
     const char *value;
     struct field field; /* `header` with the value in it, or else a Bearer token */
-    swaps echoes;       /* the forms in which a reply might give the value back */
+    echoes echoes;      /* the texts in which a reply might give the value back */
 };
+
+/* A secret of the host to which a request goes. */
+struct secret_use {
+    const struct secret *secret;
+    const char *rule;
+    size_t count;   /* how often the value is in the request */
+    bool in_header; /* the client put the placeholder in the secret's own header */
+};
+
+typedef VEC(struct secret_use) secret_uses;
 
 int secret_set_value(struct arena *arena, struct secret *secret, const char *value);
 
 /*
- * Puts the value in place of the placeholder in the headers of a request to one of the secret's
- * hosts, and adds to `echoes` what the reply must not hold. Returns 1 if the value is now in the
- * request. With `always`, a request that has no placeholder gets the value too.
+ * Puts the values in place of the placeholders in the headers of a request, and adds to `list` what
+ * the reply must not hold. With `always`, a request that has no placeholder gets a value too.
  */
-int secret_inject(const struct secret *secret, struct flow *request, bool always, swaps *echoes);
+int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes *list);
+
+/* What a header's value holds in Basic authentication. Leaves null if it is no such value. */
+int basic_decode(struct arena *arena, const char *value, struct blob *out);

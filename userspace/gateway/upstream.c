@@ -81,7 +81,10 @@ static int advance(struct upstream *upstream)
         upstream->writer.framing == HTTP1_UNSTARTED && (wire->ended || wire->failed || unread > 0);
     if (exchange->unsent)
         return fail(EPIPE, "the connection was lost");
+    size_t written = upstream->writer.head_size;
     TRY(http1_write(&upstream->writer, request, wire->out));
+    if (exchange_is_watched(exchange) && upstream->writer.head_size > written)
+        wire_count_head_as(wire, upstream->writer.head_size, exchange->head_cost);
     TRY(read_response(upstream));
     if (unread != evbuffer_get_length(wire->in) || (was_full && !buffer_is_full(request->body)))
         wake(exchange->front);

@@ -150,6 +150,12 @@ bool wire_spend(struct wire *wire, size_t size)
     return false;
 }
 
+void wire_count_head_as(struct wire *wire, size_t written, size_t counted)
+{
+    if (wire_spend(wire, counted))
+        wire->excused += written;
+}
+
 static size_t write_some(struct wire *wire)
 {
     if (!wire->tls) {
@@ -175,8 +181,10 @@ void wire_flush(struct wire *wire)
 {
     size_t size = evbuffer_get_length(wire->out);
     bool was_full = buffer_is_full(wire->out);
+    size_t excused = MIN(wire->excused, size - wire->paid);
 
-    if (!wire->failed && size > wire->paid && wire_spend(wire, size - wire->paid))
+    wire->excused -= excused;
+    if (!wire->failed && size > wire->paid && wire_spend(wire, size - wire->paid - excused))
         wire->paid = size;
     while (wire->paid > 0 && wire->writable && !wire->failed)
         wire->paid -= write_some(wire);

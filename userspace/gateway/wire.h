@@ -28,7 +28,8 @@ struct wire {
     bool outbound, over_budget;
     LIST_ENTRY(wire) link;
     struct route route;
-    size_t paid; /* bytes of `out` that the upload budget has covered */
+    size_t paid;    /* bytes of `out` that the upload budget has covered */
+    size_t excused; /* bytes yet to be paid for that it does not count */
 };
 
 /* Takes over `fd`, even when it fails. `route` is null for a wire that does not lead out. */
@@ -53,6 +54,12 @@ void wire_shut(struct wire *wire);
 
 /* For a wire that leads out, takes bytes from the upload budget or fails the wire. */
 bool wire_spend(struct wire *wire, size_t size);
+
+/*
+ * Counts a request's head, which is `written` bytes of `out`, as `counted` bytes. With a secret in
+ * it, its real size would let the sandbox measure the value against the upload budget.
+ */
+void wire_count_head_as(struct wire *wire, size_t written, size_t counted);
 
 /* Notes the result of a system call on the socket. `ready` is `readable` or `writable`. */
 void wire_note_error(struct wire *wire, bool *ready);

@@ -17,7 +17,8 @@ int compile_names(struct arena *arena, const struct policy *policy, struct egres
                            (struct egress_rule){.role = EGRESS_SECRET,
                                                 .text = *host,
                                                 .label = secret->origin.label,
-                                                .secret = secret - policy->secrets.at}));
+                                                .secret = secret - policy->secrets.at,
+                                                .only = secret->only}));
     return egress_check(out);
 }
 

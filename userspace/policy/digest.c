@@ -30,6 +30,9 @@ static int list_lines(struct arena *arena, const struct policy *policy, strings 
             TRY(add_line(arena, lines,
                          arena_printf(arena, "secrets %s %s %s\n%s", secret->name, *host,
                                       secret->header ?: "", secret->from)));
+    VEC_EACH (secret, &policy->secrets)
+        if (secret->only)
+            TRY(add_line(arena, lines, arena_printf(arena, "secrets.only %s", secret->name)));
     VEC_EACH (port, &policy->published)
         TRY(add_line(arena, lines,
                      arena_printf(arena, "publish %u:%u", port->host_port, port->port)));

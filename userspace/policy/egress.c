@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "policy/address.h"
+#include "policy/credential.h"
 #include "policy/url_path.h"
 
 static const char remove_deny[] = "remove or narrow that rule in net.deny";
@@ -189,6 +190,7 @@ static struct survey survey(const struct egress *egress, const char *name, uint1
         if (!covers_name(rule, name))
             continue;
         has_method_rule |= rule->role == EGRESS_ALLOW && rule->host.path;
+        found.opened |= rule->only;
         if (!covers_port(rule, port, protocol))
             continue;
         found.opened |= opens(rule);
@@ -209,10 +211,14 @@ static struct survey survey(const struct egress *egress, const char *name, uint1
 struct ruling egress_decide_connect(const struct egress *egress, const char *name, uint16_t port,
                                     uint8_t protocol)
 {
+    const struct egress_rule *only = protocol == BLY_UDP ? egress_find_only(egress, name) : NULL;
     struct survey found = survey(egress, name, port, protocol);
 
     if (found.deny)
         return denied_by(found.deny->label, remove_deny);
+    /* HTTP/3 would carry any credential unseen. */
+    if (only)
+        return denied_by(only->label, "use TCP, or remove 'only' from that secret");
     return allowed_by(found.whole ? found.whole : found.narrow, found.opened);
 }
 
@@ -239,8 +245,7 @@ static bool covers_request(const struct egress_rule *rule, const struct egress_r
            url_path_allowed_by(rule->host.path, request->path);
 }
 
-struct ruling egress_decide_request(const struct egress *egress,
-                                    const struct egress_request *request)
+static struct ruling decide_path(const struct egress *egress, const struct egress_request *request)
 {
     struct survey found = survey(egress, request->name, request->port, BLY_TCP);
     const struct egress_rule *allow = found.whole;
@@ -259,6 +264,40 @@ struct ruling egress_decide_request(const struct egress *egress,
         allow = allow ? allow : rule;
     }
     return allowed_by(allow, true);
+}
+
+const struct egress_rule *egress_find_only(const struct egress *egress, const char *name)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (rule->only && covers_name(rule, name))
+            return rule;
+    return NULL;
+}
+
+struct ruling egress_refuse_credential(const struct egress_rule *only, const char *reason)
+{
+    return (struct ruling){.opened = true,
+                           .rule = only->label,
+                           .remedy = "send only the secret's placeholder, in a header; or remove "
+                                     "'only' from that secret",
+                           .reason = reason};
+}
+
+struct ruling egress_decide_request(const struct egress *egress,
+                                    const struct egress_request *request)
+{
+    const struct egress_rule *only = egress_find_only(egress, request->name);
+    struct ruling ruling = decide_path(egress, request);
+
+    if (ruling.allowed && only && credential_in_target(request->path, &egress->placeholders))
+        return egress_refuse_credential(only,
+                                        "the URL holds a credential that is not the sandbox's own");
+    return ruling;
+}
+
+bool egress_is_secret_of(const struct egress_rule *rule, const char *name)
+{
+    return rule->role == EGRESS_SECRET && covers_name(rule, name);
 }
 
 bool egress_sends_secret(const struct egress_rule *rule, const struct egress_request *request)

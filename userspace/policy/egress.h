@@ -18,6 +18,7 @@ struct egress_rule {
     const char *text;
     const char *label;
     size_t secret; /* for EGRESS_SECRET, the place of the secret in its policy */
+    bool only;     /* and whether the host is sent no other credential, on any port */
     struct host_rule host;
 };
 
@@ -25,6 +26,7 @@ struct egress {
     VEC(struct egress_rule) rules;
     struct bly_table table; /* the address rules */
     strings labels;         /* of the table's rules, by number */
+    strings placeholders;   /* of the secrets, where a gateway knows them */
 };
 
 struct ruling {
@@ -32,13 +34,14 @@ struct ruling {
     bool opened; /* each request must be judged, so the gateway ends TLS */
     const char *rule;
     const char *remedy; /* null where an allow rule for the target is the remedy */
+    const char *reason; /* for a refusal that is not about where the request goes; or null */
 };
 
 struct egress_request {
     const char *name;
     uint16_t port;
     bool tls;
-    const char *method, *path;
+    const char *method, *path; /* the path with its query */
 };
 
 /* Refuses what cannot be a host in a secret's `to`. */
@@ -62,6 +65,15 @@ struct ruling egress_decide_request(const struct egress *egress,
 
 /* Whether the verdict on a request to this host depends on its method and path. */
 bool egress_judges_paths(const struct egress *egress, const char *name, uint16_t port);
+
+/* The rule of a secret with `only` for this host, or null. */
+const struct egress_rule *egress_find_only(const struct egress *egress, const char *name);
+
+/* The refusal, under such a rule, of a request that carries another credential. */
+struct ruling egress_refuse_credential(const struct egress_rule *only, const char *reason);
+
+/* Whether `rule` is a secret's, and names this host on any port. */
+bool egress_is_secret_of(const struct egress_rule *rule, const char *name);
 
 /* Whether `rule` sends its secret with this request. */
 bool egress_sends_secret(const struct egress_rule *rule, const struct egress_request *request);

@@ -19,9 +19,9 @@ static int pack_rules(const struct egress *egress, json_t *json)
 {
     VEC_EACH (rule, &egress->rules)
         NEED(json_array_append_new(json_object_get(json, "rules"),
-                                   json_pack("[i s o I]", rule->role, rule->text,
-                                             pack_label(rule->label), (json_int_t)rule->secret)) ==
-             0);
+                                   json_pack("[i s o I b]", rule->role, rule->text,
+                                             pack_label(rule->label), (json_int_t)rule->secret,
+                                             rule->only)) == 0);
     VEC_EACH (label, &egress->labels)
         NEED(json_array_append_new(json_object_get(json, "labels"), pack_label(*label)) == 0);
     return 0;
@@ -72,14 +72,15 @@ static int unpack_rule(struct arena *arena, json_t *json, struct egress *egress)
 {
     const char *text, *label;
     json_int_t secret;
-    int role;
+    int role, only;
 
-    if (json_unpack(json, "[i s s I]", &role, &text, &label, &secret) < 0)
+    if (json_unpack(json, "[i s s I b]", &role, &text, &label, &secret, &only) < 0)
         return fail(EBADMSG, "a rule is malformed");
     struct egress_rule rule = {.role = role,
                                .text = arena_strdup(arena, text),
                                .label = arena_strdup(arena, label),
-                               .secret = secret};
+                               .secret = secret,
+                               .only = only};
     NEED(rule.text && rule.label);
     return egress_add(arena, egress, rule);
 }

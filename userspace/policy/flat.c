@@ -7,6 +7,9 @@
 /* A policy file that was read, which the sandbox must not be able to change. */
 #define KEY_LOADED "loaded"
 
+/* It follows its secret. As a line of its own, it is refused by a reader that would not keep it. */
+#define KEY_ONLY "secrets.only"
+
 static int append(json_t *lines, json_t *line, const char *label)
 {
     if (json_array_append_new(lines, line) < 0)
@@ -43,6 +46,9 @@ int policy_flatten(const struct policy *policy, json_t *lines)
                                  "value", *host, "source", secret->from, "header", secret->header,
                                  "origin", secret->origin.label),
                        secret->origin.label));
+    VEC_EACH (secret, &policy->secrets)
+        if (secret->only)
+            TRY(add_line(lines, KEY_ONLY, secret->name, secret->origin));
     VEC_EACH (file, &policy->files)
         TRY(add_line(lines, KEY_LOADED, *file, (struct origin){LAYER_FILE, *file}));
     return 0;
@@ -52,6 +58,17 @@ struct line {
     const char *key, *value, *name, *source, *header;
     struct origin origin;
 };
+
+static int join_only(struct policy *policy, const char *name)
+{
+    VEC_EACH (secret, &policy->secrets) {
+        if (text_is(secret->name, name)) {
+            secret->only = true;
+            return 0;
+        }
+    }
+    return fail(EINVAL, "it must name a secret of an earlier line");
+}
 
 static int join_line(struct policy *policy, const struct line *line)
 {
@@ -75,6 +92,8 @@ static int join_line(struct policy *policy, const struct line *line)
             (struct variable){line->name, *line->source ? NULL : line->value, line->origin});
     if (text_is(line->key, KEY_LOADED))
         return VEC_PUSH(policy->arena, &policy->files, line->value);
+    if (text_is(line->key, KEY_ONLY))
+        return join_only(policy, line->value);
     if (!text_is(line->key, "secrets"))
         return fail(EINVAL, "unknown key '%s'; did you mean '%s'?", line->key, spelling.nearest);
     struct secret_rule secret = {.name = line->name,

@@ -1,5 +1,7 @@
 #include "policy/narrow.h"
 
+#include "base/text.h"
+
 static int refuse(const char *label, const char *what)
 {
     return fail(EPERM,
@@ -38,6 +40,21 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
     }
 }
 
+/* Whether it repeats a secret of `base`, and only to add `only`. */
+static bool secret_narrows(const struct policy *base, const struct secret_rule *added)
+{
+    VEC_EACH (secret, &base->secrets) {
+        bool same = text_is(secret->name, added->name) && text_is(secret->from, added->from) &&
+                    text_is(secret->header ?: "", added->header ?: "");
+
+        VEC_EACH (host, &added->to)
+            same = same && strings_have(&secret->to, *host);
+        if (same)
+            return added->only;
+    }
+    return false;
+}
+
 int policy_check_narrows(const struct policy *base, const struct policy *added,
                          uint64_t host_memory)
 {
@@ -45,8 +62,9 @@ int policy_check_narrows(const struct policy *base, const struct policy *added,
         if (!rule_restricts(rule->kind) && rule->kind != RULE_NET_DENY)
             return refuse(rule->origin.label,
                           rule_is_net(rule->kind) ? "allow a destination" : "grant a host path");
-    if (added->secrets.count)
-        return refuse(added->secrets.at->origin.label, "name a secret's source");
+    VEC_EACH (secret, &added->secrets)
+        if (!secret_narrows(base, secret))
+            return refuse(secret->origin.label, "name a secret's source");
     if (added->variables.count)
         return refuse(added->variables.at->origin.label,
                       "put a variable in a policy (give it with the command instead)");

@@ -8,8 +8,8 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
                      uint64_t host_memory);
 
 /*
- * Fails with -EPERM unless `added` only denies and lowers limits. `base` has its baseline.
- * `host_memory` is in bytes, since half of it is the limit where none is written.
+ * Fails with -EPERM unless `added` only denies, lowers limits and gives a secret `only`. `base` has
+ * its baseline. `host_memory` is in bytes, since half of it is the limit where none is written.
  */
 int policy_check_narrows(const struct policy *base, const struct policy *added,
                          uint64_t host_memory);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "policy/document.h"
 #include "policy/preset.h"
+#include "policy/values.h"
 
 struct parser {
     struct policy *policy;
@@ -149,14 +150,26 @@ static int read_secret_host(struct parser *parser, const struct key *key, const 
     return VEC_PUSH(parser->policy->arena, &parser->secret->to, item->text);
 }
 
+static int read_secret_only(struct parser *parser, const struct key *key, const struct node *value)
+{
+    uint64_t only = 0;
+
+    TRY(need_text(parser, key, value));
+    TRY(at(parser, value, parse_boolean(value->text, &only)));
+    parser->secret->only = only;
+    return 0;
+}
+
 static int read_secret_key(struct parser *parser, const struct node *written)
 {
-    static const char *const names[] = {"from", "to", "header"};
+    static const char *const names[] = {"from", "to", "header", "only"};
     const struct key key = {.path = written->text};
     struct spelling spelling = {.typed = written->text};
 
     if (text_is(key.path, "to"))
         return read_each(parser, &key, written->value, read_secret_host);
+    if (text_is(key.path, "only"))
+        return read_secret_only(parser, &key, written->value);
     if (text_is(key.path, "from") || text_is(key.path, "header")) {
         TRY(need_text(parser, &key, written->value));
         *(*key.path == 'f' ? &parser->secret->from : &parser->secret->header) =

@@ -126,6 +126,7 @@ int policy_add_secret(struct policy *policy, struct secret_rule secret)
                         old->origin.label);
         VEC_EACH (host, &secret.to)
             TRY(VEC_PUSH(policy->arena, &old->to, *host));
+        old->only |= secret.only;
         return 0;
     }
     if (policy->secrets.count == SECRETS_MAX)

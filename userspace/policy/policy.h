@@ -105,6 +105,7 @@ struct secret_rule {
     const char *name, *from;
     const char *header; /* null if the client sends the placeholder itself */
     strings to;
+    bool only; /* its hosts are sent no other credential */
     struct origin origin;
 };
 
