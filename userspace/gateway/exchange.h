@@ -44,6 +44,7 @@ struct exchange {
     struct range range;
     z_stream *inflater;
     struct evbuffer *inflated;
+    bool inflates_in_blocks; /* of one size, which says nothing of how well they compressed */
 };
 
 /* Whether its host has a secret, so that the reply is searched. */

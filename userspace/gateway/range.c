@@ -48,12 +48,14 @@ int range_widen(struct range *range, struct flow *request)
     const char *name = flow_get(request, "x-ms-range") ? "x-ms-range" : "Range";
     const char *text = flow_get(request, name);
 
+    range->fetches = text_has_word("GET,HEAD", ',', request->method);
     /* Uploads say with it where to write, and some APIs count rows with it. */
-    if (!text || !strcasestr(text, "bytes") || !text_has_word("GET,HEAD", ',', request->method))
+    if (!text || !strcasestr(text, "bytes") || !range->fetches)
         return 0;
     flow_remove(request, "range");
     flow_remove(request, name);
     range->asked = read_range(text, range);
+    range->conditional = flow_get(request, "if-range");
     if (!range->asked)
         return 0;
     NEED(text = write_widened(request->arena, range));
@@ -85,6 +87,20 @@ static int rewrite_head(struct flow *response, int64_t first, int64_t last, int6
     return flow_set(response, "Content-Range", text);
 }
 
+static bool is_encoded(const struct flow *response)
+{
+    const char *coding = flow_get(response, "content-encoding") ?: "";
+
+    return *coding && strcasecmp(coding, "identity") != 0;
+}
+
+/* Some hosts answer 200 to a range that its margins have made the whole. */
+static bool is_whole_by_widening(const struct range *range, const struct flow *response)
+{
+    return range->asked && !range->conditional && response->status == 200 && response->length > 0 &&
+           !is_encoded(response) && strcasestr(flow_get(response, "accept-ranges") ?: "", "bytes");
+}
+
 /* The host has sent from `start` to `end`, both included. */
 static int select_part(struct range *range, struct flow *response, int64_t start, int64_t end,
                        int64_t total)
@@ -92,10 +108,9 @@ static int select_part(struct range *range, struct flow *response, int64_t start
     int64_t first = range->first == ABSENT ? MAX(total - range->last, 0) : range->first;
     int64_t last =
         range->first == ABSENT || range->last == ABSENT ? total - 1 : MIN(range->last, total - 1);
-    const char *coding = flow_get(response, "content-encoding");
 
     if (start > MAX(first - MARGIN, 0) || end < MIN(last + MARGIN, total - 1) ||
-        (coding && *coding && strcasecmp(coding, "identity") != 0))
+        is_encoded(response))
         return refuse();
     range->cuts = true;
     range->skip = first - start;
@@ -112,6 +127,8 @@ int range_narrow(struct range *range, struct flow *response)
         return 0;
     if (type && strcasestr(type, "byteranges"))
         return refuse();
+    if (!text && is_whole_by_widening(range, response))
+        return select_part(range, response, 0, response->length - 1, response->length);
     if (!text || !strcasestr(text, "bytes"))
         return range->asked && response->status == 206 ? refuse() : 0;
     int64_t start = take_number(&text, "bytes ");
@@ -122,7 +139,8 @@ int range_narrow(struct range *range, struct flow *response)
     if (range->asked)
         return sound ? select_part(range, response, start, end, total) : refuse();
     /* An upload may be answered with the range that was stored. */
-    return response->status == 206 && !(sound && start == 0 && end == total - 1) ? refuse() : 0;
+    bool is_part = response->status == 206 || range->fetches;
+    return is_part && !(sound && start == 0 && end == total - 1) ? refuse() : 0;
 }
 
 int range_cut(struct range *range, struct evbuffer *in, struct evbuffer *out)

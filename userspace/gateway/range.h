@@ -7,7 +7,8 @@
 #include "gateway/flow.h"
 
 struct range {
-    bool asked;
+    bool fetches; /* it is a GET or a HEAD */
+    bool asked, conditional;
     int64_t first, last; /* as the client wrote them, and -1 where it left one out */
 
     bool cuts;

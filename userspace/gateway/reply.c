@@ -63,6 +63,7 @@ static int start_decoding(struct exchange *exchange)
                 (strcasecmp(field->value, "gzip") != 0 && strcasecmp(field->value, "deflate") != 0);
     }
     /* How well a guess compresses beside a secret tells how much of it is right. */
+    exchange->inflates_in_blocks = layers > 0 && !response->bodiless && !is_live(response);
     if (layers > 0)
         response->length = LENGTH_UNKNOWN;
     if (opaque && (!response->bodiless || response->websocket))
@@ -137,10 +138,9 @@ static int move_body(struct exchange *exchange)
 
     if (ended && exchange->inflater && exchange->inflater->total_in > 0)
         return fail(EBADMSG, "the reply's compression is cut short");
-    /* Decoded bytes go on in full buffers, whose sizes say nothing of how they compressed. */
     if (!exchange_is_watched(exchange))
         NEED(evbuffer_add_buffer(reply->body, plain) == 0);
-    else if (!exchange->inflater || exchange->scrubber.live || more || ended)
+    else if (!exchange->inflates_in_blocks || more || ended)
         TRY(scrub_body(exchange, plain, ended));
     if (more)
         wake(exchange->front);
@@ -165,7 +165,7 @@ static int start_watching(struct exchange *exchange)
     TRY(range_narrow(&exchange->range, response));
     exchange->messages.framing = framing_of(response);
     scrubber->same_length = exchange->range.cuts || exchange->messages.framing != FRAMING_NONE;
-    scrubber->live = is_live(response) && !exchange->range.cuts;
+    scrubber->live = is_live(response) && !scrubber->same_length;
     return start_decoding(exchange);
 }
 

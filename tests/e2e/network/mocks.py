@@ -19,6 +19,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import dnslib
 
+from spellings import SPELLINGS
+
 FOLDER = Path(sys.argv[1])
 LOG = (FOLDER / "seen.jsonl").open("ab", buffering=0)
 ZONE = json.loads((FOLDER / "zone.json").read_text())
@@ -74,7 +76,8 @@ class Web(BaseHTTPRequestHandler):
             while size := int(self.rfile.readline(), 16):
                 yield self.rfile.read(size)
                 self.rfile.readline()
-            self.rfile.readline()
+            while (trailer := self.rfile.readline()).strip():
+                note("trailer", line=trailer.decode())
         left = int(self.headers["Content-Length"] or 0)
         while left and (piece := self.rfile.read(min(left, 1 << 18))):
             left -= len(piece)
@@ -130,6 +133,32 @@ class Web(BaseHTTPRequestHandler):
             time.sleep(0.002)
         self.chunk(b"")
 
+    def at_spelled(self):
+        """Gives X-Key back in another spelling: in a header, a body cut small, and a trailer."""
+        text = SPELLINGS[self.query["as"]](self.headers["X-Key"].encode("latin-1"))
+        line = b" ".join(text.split()).decode("latin-1") if b"data:" not in text else ""
+        size = int(self.query["piece"])
+        self.start(Transfer_Encoding="chunked", X_Echo=line)
+        for at in range(0, len(text), size):
+            self.chunk(text[at:at + size])
+            time.sleep(0.001)
+        self.wfile.write(b"0\r\nX-Late: %s\r\n\r\n" % line.encode("latin-1"))
+
+    def at_say(self):
+        """Sends the client's own text, and then nothing until the gate opens."""
+        self.start(Content_Type=self.query.get("type", "text/plain"), Transfer_Encoding="chunked")
+        self.chunk(bytes.fromhex(self.query["hex"]))
+        GATES.setdefault(self.query["gate"], threading.Semaphore(0)).acquire(timeout=20)
+        self.chunk(b"")
+
+    def at_piece(self):
+        """Has a way of its own to ask for a range."""
+        key = self.headers["Authorization"].encode()
+        self.reply(key[:20], 206, Content_Range=f"bytes 0-19/{len(key)}")
+
+    def at_cookie(self):
+        self.reply(b"", Set_Cookie="balancer=" + "0123456789" * 4)
+
     def at_decoded(self):
         plain = base64.b64decode(self.headers["Authorization"].split()[1])
         self.reply(b" ".join([plain] + [base64.b64encode(b"x" * n + plain) for n in (1, 2, 3)]))
@@ -163,7 +192,7 @@ class Web(BaseHTTPRequestHandler):
 
     def at_api(self):
         """As much of RabbitMQ's management API as Vault needs to lease a user."""
-        self.reply(b"", 204)
+        self.reply(b"", 500 if self.command == "DELETE" and (FOLDER / "down").exists() else 204)
 
 
 GATES = {}
@@ -214,8 +243,14 @@ def chat(requests, call):
 async def web_socket(connection):
     token = connection.request_headers.get("Authorization", "")
     note("websocket", authorization=token)
+
+    async def fragments():
+        for at in range(0, len(token), 7):
+            yield token[at:at + 7]
+            await (await connection.ping())
+
     async for message in connection:
-        await connection.send(message or token)
+        await connection.send(fragments() if message == "in fragments" else message or token)
 
 
 def watch(addresses):

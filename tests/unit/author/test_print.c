@@ -79,10 +79,27 @@ TEST(a_name_that_is_not_utf8_costs_a_learned_policy_only_that_name)
     assert_non_null(strstr(printed.data, "read: [/opt/tea"));
 }
 
+TEST(a_secret_keeps_its_only)
+{
+    SCOPED_ARENA arena = {0};
+    struct policy policy = {.arena = &arena};
+    struct secret_rule secret = {.name = "A", .from = "env:A", .origin = {LAYER_FILE, "test"}};
+    struct blob printed;
+
+    assert_ok(VEC_PUSH(&arena, &secret.to, "a.test"));
+    secret.only = true;
+    assert_ok(policy_add_secret(&policy, secret));
+    secret.only = false;
+    assert_ok(policy_add_secret(&policy, secret));
+    assert_ok(policy_print(&policy, &(strings){0}, false, &printed));
+    assert_non_null(strstr(printed.data, "only: true"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_character_survives_in_a_rule_and_a_note),
+        cmocka_unit_test(a_secret_keeps_its_only),
         cmocka_unit_test(only_what_would_mislead_is_escaped),
         cmocka_unit_test(a_name_that_is_not_utf8_costs_a_learned_policy_only_that_name),
     };

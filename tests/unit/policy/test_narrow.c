@@ -7,6 +7,7 @@
 #include "policy/parse.h"
 
 #define HOST_MEMORY (8ULL << 30)
+#define SECRET(rest) "secrets: {T: {from: 'env:T', to: " rest "}}"
 
 static struct policy parse(struct arena *arena, const char *text)
 {
@@ -42,6 +43,8 @@ TEST(each_setting_may_go_one_way_only)
         {"level: high", "substrate: gvisor", "substrate: native"},
         {"version: 1", "files: {readonly: [/a]}", "files: {read: [/a]}"},
         {"version: 1", "net: {deny: [a.test]}", "net: {allow: [a.test]}"},
+        {SECRET("a.test"), SECRET("a.test, only: true"), SECRET("b.test, only: true")},
+        {SECRET("a.test, only: true"), SECRET("a.test, only: true"), SECRET("a.test, only: false")},
     };
 
     ARRAY_EACH (each, cases) {
@@ -58,7 +61,7 @@ TEST(a_policy_is_the_same_after_its_trip_as_lines)
         parse(&arena, "level: low\nimage: /i\nfiles: {write: [/a], deny: ['**/b']}\n"
                       "env: {A: '', B: }\nlimits: {upload: 0, cpus: 0.5}\n"
                       "secrets: {T: {from: 'env:T', to: [a.test, b.test], "
-                      "header: 'X: {}'}}");
+                      "header: 'X: {}', only: true}}");
     char before[POLICY_DIGEST_SIZE], after[POLICY_DIGEST_SIZE];
     json_auto_t *lines = json_array();
 
@@ -69,6 +72,10 @@ TEST(a_policy_is_the_same_after_its_trip_as_lines)
     assert_string_equal(before, after);
     assert_string_equal(copy.variables.at[0].value, "");
     assert_null(copy.variables.at[1].value);
+    assert_true(copy.secrets.at[0].only);
+    copy.secrets.at[0].only = false;
+    assert_ok(policy_digest(&copy, after));
+    assert_string_not_equal(before, after);
     assert_string_equal(copy.rules.at[1].origin.label, "p:3");
 }
 
