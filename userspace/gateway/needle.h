@@ -3,22 +3,29 @@
  *
  * The text may be a sandbox's guess, repeated a million times, so a search must not take longer for
  * a guess that is partly right. It is the Shift-And algorithm, which follows every partial match at
- * once as one bit each. Until the whole value is found, no branch and no address depends on them.
+ * once as one bit each, with no branch or address that depends on them. Its cost grows with the
+ * value, so of a long one the last 47 bytes are looked for first, and the rest only there.
  */
 #pragma once
 
 #include "base/arena.h"
 
-/* One sequence of characters to look for. */
+/* Sequences of characters to look for, each in words of its own with a bit for each place. */
+struct pattern {
+    size_t words;
+    size_t length;            /* of the shortest sequence */
+    uint64_t *firsts, *lasts; /* the places at which a sequence starts, and ends */
+    uint64_t *masks;          /* for each byte, the places at which it may stand */
+    bool base64;              /* white space is passed over */
+};
+
+/* The value itself, or its base64 after 0, 1 and 2 other bytes. */
 struct form {
-    size_t length, words;
-    uint64_t *masks; /* for each byte, `words` with a bit for each place at which it may stand */
-    bool base64;     /* white space in it is passed over */
+    struct pattern whole, tail;
 };
 
 struct needle {
-    /* The value itself, and in base64 after 0, 1 and 2 other bytes. */
-    struct form forms[4];
+    struct form forms[2];
     size_t form_count;
 };
 

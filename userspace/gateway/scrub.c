@@ -39,10 +39,15 @@ static bool is_base64_line(struct blob text, struct span line)
 }
 
 /* No match that is still incomplete can start before this: the last line, or the base64 in it. */
-static size_t settled_size(const struct scrubber *scrubber, struct blob text)
+static size_t settled_size(const struct scrubber *scrubber, struct blob text, size_t added)
 {
     size_t least = MAX(scrubber->sent, text.size - MIN(text.size, SCRUB_WINDOW));
 
+    /* A long line is then not read again with each of its pieces. */
+    while (added > 0 && !is_separator(text.data[text.size - added]))
+        added--;
+    if (added == 0)
+        return least;
     for (size_t end = text.size;;) {
         struct span line = {end, end};
 
@@ -170,7 +175,7 @@ int scrub_stream(struct scrubber *scrubber, struct evbuffer *in, size_t size, bo
     struct blob text = {(const char *)evbuffer_pullup(scrubber->held, -1),
                         evbuffer_get_length(scrubber->held)};
     NEED(text.data);
-    struct span part = {scrubber->sent, ends ? text.size : settled_size(scrubber, text)};
+    struct span part = {scrubber->sent, ends ? text.size : settled_size(scrubber, text, size)};
     size_t reach = longest_reach(&scrubber->echoes);
 
     text.size = MIN(text.size, part.end + reach);

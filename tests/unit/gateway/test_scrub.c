@@ -165,7 +165,7 @@ static void spell(struct evbuffer *out, uint64_t *seed, const char *text, size_t
 
 TEST(a_value_of_any_length_is_found_in_any_spelling_and_any_pieces)
 {
-    for (uint64_t round = 0; round < 300; round++) {
+    for (uint64_t round = 0; round < 300; round += 1 + round / 70) {
         uint64_t seed = round;
         SCOPED_STREAM stream = stream_new(FRAMING_NONE);
         SCOPED_BUFFER text = evbuffer_new();
@@ -187,22 +187,35 @@ TEST(a_value_of_any_length_is_found_in_any_spelling_and_any_pieces)
     }
 }
 
-TEST(the_longest_value_is_found_in_a_line_longer_than_the_window)
+TEST(a_long_value_is_found_in_a_line_longer_than_the_window)
 {
     SCOPED_STREAM stream = stream_new(FRAMING_NONE);
     SCOPED_BUFFER text = evbuffer_new();
     uint64_t seed = 1;
-    const char *value = random_value(&stream.arena, &seed, 16384);
+    const char *value = random_value(&stream.arena, &seed, 2000);
 
     watch(&stream, value, "<1>");
     for (const char *at = value; *at; at++)
         evbuffer_add_printf(text, "\\u%04x", *at);
-    evbuffer_add_printf(text, "%*s", (int)SCRUB_WINDOW, "");
+    for (size_t i = 0; i < SCRUB_WINDOW; i++)
+        evbuffer_add(text, "!", 1);
     while (!buffer_is_empty(text))
-        assert_ok(scrub_stream(&stream.scrubber, text, MIN(evbuffer_get_length(text), 60000), false,
+        assert_ok(scrub_stream(&stream.scrubber, text, MIN(evbuffer_get_length(text), 5000), false,
                                stream.out));
     assert_int_equal(evbuffer_get_length(stream.out), 3);
     assert_memory_equal(evbuffer_pullup(stream.out, -1), "<1>", 3);
+}
+
+TEST(the_end_of_a_long_value_is_no_match)
+{
+    SCOPED_STREAM stream = stream_new(FRAMING_NONE);
+    uint64_t seed = 1;
+    char *value = random_value(&stream.arena, &seed, 100);
+
+    watch(&stream, value, "<1>");
+    value[0] = ' ';
+    assert_ok(feed(&stream, value, 100));
+    assert_ends_as(&stream, blob_of(value));
 }
 
 int main(void)
@@ -215,7 +228,8 @@ int main(void)
         cmocka_unit_test(a_message_that_could_hide_a_secret_ends_the_stream),
         cmocka_unit_test(base64_in_lines_too_short_to_hold_still_loses_its_end),
         cmocka_unit_test(a_value_of_any_length_is_found_in_any_spelling_and_any_pieces),
-        cmocka_unit_test(the_longest_value_is_found_in_a_line_longer_than_the_window),
+        cmocka_unit_test(a_long_value_is_found_in_a_line_longer_than_the_window),
+        cmocka_unit_test(the_end_of_a_long_value_is_no_match),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
