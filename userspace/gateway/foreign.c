@@ -1,5 +1,7 @@
 #include "gateway/foreign.h"
 
+#include <ctype.h>
+
 #include "base/text.h"
 #include "policy/credential.h"
 
@@ -44,7 +46,7 @@ static bool is_own_basic(const struct own_credentials *own, struct blob plain)
 {
     struct blob password = plain, user = take_until(&password, ':');
     bool is_name = user.size < KEY_SIZE_MIN || memchr(user.data, '@', user.size) ||
-                   trim(user, LOWER_CASE "2-").size == 0;
+                   trim(user, LOWER_CASE "2").size == 0;
 
     if (strlen(plain.data) != plain.size)
         return false;
@@ -117,15 +119,25 @@ static bool are_own_protocols(const struct own_credentials *own, struct blob pro
     return true;
 }
 
+/* Servers that follow CGI read X_Key as X-Key. */
+static bool is_same_name(const char *left, const char *right)
+{
+    while (*left && *right &&
+           (tolower((unsigned char)*left) == tolower((unsigned char)*right) ||
+            (strchr("-_.", *left) && strchr("-_.", *right))))
+        left++, right++;
+    return !*left && !*right;
+}
+
 /* A name under which the client sends a placeholder is one that the host takes a key from. */
 static bool is_for_credentials(const struct own_credentials *own, const struct flow *request,
                                const struct field *field)
 {
     VEC_EACH (secret, &own->secrets)
-        if (strcasecmp((*secret)->field.name, field->name) == 0)
+        if (is_same_name((*secret)->field.name, field->name))
             return true;
     VEC_EACH (other, &request->fields)
-        if (strcasecmp(other->name, field->name) == 0 && holds_placeholder(own, other->value))
+        if (is_same_name(other->name, field->name) && holds_placeholder(own, other->value))
             return true;
     return credential_is_named(blob_of(field->name)) ||
            strncasecmp(field->value, "Bearer ", 7) == 0;

@@ -142,6 +142,12 @@ int needle_make(struct arena *arena, struct blob value, struct needle *out)
     return 0;
 }
 
+void needle_drop_tail(struct needle *needle)
+{
+    ARRAY_EACH (form, needle->forms)
+        form->tail = form->whole;
+}
+
 static size_t reach_of(const struct form *form)
 {
     return (form->whole.length + 1) * ESCAPE_SIZE_MAX;

@@ -38,6 +38,9 @@ typedef VEC(struct span) spans;
 /* `value` is not empty, and holds no control character. */
 int needle_make(struct arena *arena, struct blob value, struct needle *out);
 
+/* Has the whole looked for at once. That is slower, and is for a value whose end is no secret. */
+void needle_drop_tail(struct needle *needle);
+
 /* Adds every match to `out`, in no order. They may overlap. */
 int needle_find(struct arena *arena, const struct needle *needle, struct blob text, spans *out);
 

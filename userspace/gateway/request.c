@@ -171,18 +171,26 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
     return false;
 }
 
+/* What a host was told over TLS it may repeat on any port, so each of its replies is searched. */
 static int list_secrets(struct exchange *exchange, const struct egress_request *asked,
-                        secret_uses *out)
+                        secret_uses *sent)
 {
     struct gateway *gateway = exchange->gateway;
-    const struct secret *last = NULL;
+    const struct secret *last_watched = NULL, *last_sent = NULL;
 
     VEC_EACH (rule, &gateway->egress.rules) {
-        if (!egress_sends_secret(rule, asked) || last == &gateway->secrets[rule->secret])
+        if (!egress_is_secret_of(rule, asked->name))
             continue;
-        last = &gateway->secrets[rule->secret];
-        TRY(VEC_PUSH(&exchange->arena, out,
-                     (struct secret_use){.secret = last, .rule = rule->label}));
+        const struct secret *secret = &gateway->secrets[rule->secret];
+
+        for (size_t i = 0; secret != last_watched && i < secret->echoes.count; i++)
+            TRY(VEC_PUSH(&exchange->arena, &exchange->scrubber.echoes, secret->echoes.at[i]));
+        last_watched = secret;
+        if (secret == last_sent || !egress_sends_secret(rule, asked))
+            continue;
+        TRY(VEC_PUSH(&exchange->arena, sent,
+                     (struct secret_use){.secret = secret, .rule = rule->label}));
+        last_sent = secret;
     }
     return 0;
 }
@@ -205,7 +213,7 @@ static int add_secrets(struct exchange *exchange, const struct egress_request *a
     secret_uses uses = {0};
 
     TRY(list_secrets(exchange, asked, &uses));
-    if (uses.count == 0)
+    if (!exchange_is_watched(exchange))
         return 0;
     TRY(ask_for_searchable_reply(exchange));
     exchange->head_cost = exchange->request.head_size;

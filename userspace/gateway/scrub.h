@@ -14,7 +14,7 @@
 
 /* A text that would give a secret away, and what takes its place. */
 struct echo {
-    const struct needle *needle;
+    struct needle *needle;
     const char *replacement;
     const char *secret; /* its name */
     bool caught, reported;

@@ -109,6 +109,17 @@ int basic_decode(struct arena *arena, const char *value, struct blob *out)
     return result == -EINVAL ? 0 : result;
 }
 
+/* Otherwise the client could choose a tail with one byte of a value in it, and time its guesses. */
+static bool ends_in_its_one_value(const secret_uses *uses, const char *text,
+                                  const struct secret *last)
+{
+    while (!use_at(uses, text))
+        text++;
+    const char *rest = text_after(text, last->placeholder);
+
+    return rest && strlen(rest) <= 1;
+}
+
 static int swap_in_basic(struct arena *arena, const secret_uses *uses, struct field *field,
                          echoes *list)
 {
@@ -126,7 +137,10 @@ static int swap_in_basic(struct arena *arena, const secret_uses *uses, struct fi
     const char *encoded = base64_encode(arena, blob_of(inner.value));
     NEED(encoded);
     NEED(field->value = arena_printf(arena, "Basic %s", encoded));
-    return add_echo(arena, list, used->name, encoded, sent);
+    TRY(add_echo(arena, list, used->name, encoded, sent));
+    if (!ends_in_its_one_value(uses, plain.data, used))
+        needle_drop_tail(list->at[list->count - 1].needle);
+    return 0;
 }
 
 int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes *list)
@@ -143,8 +157,6 @@ int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes 
     VEC_EACH (use, uses) {
         const struct secret *secret = use->secret;
 
-        VEC_EACH (echo, &secret->echoes)
-            TRY(VEC_PUSH(request->arena, list, *echo));
         if (secret->header ? use->in_header : !always)
             continue;
         TRY(flow_set(request, secret->field.name, secret->field.value));

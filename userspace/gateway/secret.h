@@ -26,8 +26,8 @@ typedef VEC(struct secret_use) secret_uses;
 int secret_set_value(struct arena *arena, struct secret *secret, const char *value);
 
 /*
- * Puts the values in place of the placeholders in the headers of a request, and adds to `list` what
- * the reply must not hold. With `always`, a request that has no placeholder gets a value too.
+ * Puts the values in place of the placeholders in the headers of a request, and adds to `list` the
+ * new texts that hold one. With `always`, a request that has no placeholder gets a value too.
  */
 int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes *list);
 

@@ -172,6 +172,11 @@ def test_ranges_cannot_fetch_a_key_in_pieces(box, stored, version):
     assert "is a part that cannot be searched" in json.loads(unasked)["message"]
 
 
+def test_a_stored_key_is_not_served_without_tls_either(box, stored):
+    done = box.sh('curl -sS http://api.example.test/open/log | grep -ac "$TOKEN"', *BOTH)
+    assert done.lines == ["1"] and done.find(rule="secret-echo")
+
+
 def test_a_range_without_a_key_is_what_it_is_outside(box, world, stored):
     script = """
         url=https://api.example.test/open/noise

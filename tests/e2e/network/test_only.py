@@ -26,7 +26,7 @@ ALLOWED = [
 REFUSED = [
     f"-H 'Authorization: Bearer {THEIRS}'", f"{OWN} -H 'authorization: Bearer {THEIRS}'",
     f'-H "Authorization: Bearer $TOKEN, Bearer {THEIRS}"', f'-H "Authorization: {THEIRS} $TOKEN"',
-    f'-H "X-Api-Key: $TOKEN,{THEIRS}"', f'-H "X-Odd: $TOKEN" -H "X-Odd: {THEIRS}"',
+    f'-H "X-Api-Key: $TOKEN,{THEIRS}"', f'-H "X-Odd: $TOKEN" -H "x_odd: {THEIRS}"',
     f'-H "X-Odd: {THEIRS} $TOKEN"', f"-H 'X-Odd: Bearer {THEIRS}'",
     *(f"{OWN} -H '{name}: {THEIRS}'" for name in
       ["X-Api-Key", "api-key", "x_goog_api_key", "PRIVATE-TOKEN", "X-Auth", "X-Vault-Token"]),

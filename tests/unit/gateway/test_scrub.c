@@ -5,7 +5,7 @@
 #include "../unit.h"
 
 #include "base/base64.h"
-#include "gateway/flow.h"
+#include "gateway/secret.h"
 
 #define BLOB(text) ((struct blob){text, sizeof(text) - 1})
 
@@ -218,6 +218,29 @@ TEST(the_end_of_a_long_value_is_no_match)
     assert_ends_as(&stream, blob_of(value));
 }
 
+TEST(a_client_cannot_choose_the_tail_that_is_looked_for_first)
+{
+    static const char *const sent[] = {"user:PH", "PH:", "PH:a-known-end", "PH:PH"};
+
+    ARRAY_EACH (each, sent) {
+        SCOPED_ARENA arena = {0};
+        struct secret secret = {.name = "A", .placeholder = "PH"};
+        struct flow request = {.arena = &arena};
+        secret_uses uses = {&(struct secret_use){.secret = &secret}, 1, 1};
+        echoes list = {0};
+
+        assert_ok(secret_set_value(&arena, &secret, random_value(&arena, &(uint64_t){1}, 100)));
+        assert_ok(
+            flow_set(&request, "Authorization",
+                     arena_printf(&arena, "Basic %s", base64_encode(&arena, blob_of(*each)))));
+        assert_ok(secrets_inject(&uses, &request, false, &list));
+        VEC_EACH (echo, &list)
+            assert_int_equal(echo->needle->forms->tail.length < echo->needle->forms->whole.length,
+                             each < sent + 2);
+        assert_int_equal(list.count, 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -229,6 +252,7 @@ int main(void)
         cmocka_unit_test(base64_in_lines_too_short_to_hold_still_loses_its_end),
         cmocka_unit_test(a_value_of_any_length_is_found_in_any_spelling_and_any_pieces),
         cmocka_unit_test(a_long_value_is_found_in_a_line_longer_than_the_window),
+        cmocka_unit_test(a_client_cannot_choose_the_tail_that_is_looked_for_first),
         cmocka_unit_test(the_end_of_a_long_value_is_no_match),
     };
 
