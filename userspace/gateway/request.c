@@ -176,21 +176,21 @@ static int list_secrets(struct exchange *exchange, const struct egress_request *
                         secret_uses *sent)
 {
     struct gateway *gateway = exchange->gateway;
-    const struct secret *last_watched = NULL, *last_sent = NULL;
+    size_t last_watched = SIZE_MAX, last_sent = SIZE_MAX;
 
     VEC_EACH (rule, &gateway->egress.rules) {
         if (!egress_is_secret_of(rule, asked->name))
             continue;
         const struct secret *secret = &gateway->secrets[rule->secret];
 
-        for (size_t i = 0; secret != last_watched && i < secret->echoes.count; i++)
+        for (size_t i = 0; rule->secret != last_watched && i < secret->echoes.count; i++)
             TRY(VEC_PUSH(&exchange->arena, &exchange->scrubber.echoes, secret->echoes.at[i]));
-        last_watched = secret;
-        if (secret == last_sent || !egress_sends_secret(rule, asked))
+        last_watched = rule->secret;
+        if (rule->secret == last_sent || !egress_sends_secret(rule, asked))
             continue;
         TRY(VEC_PUSH(&exchange->arena, sent,
                      (struct secret_use){.secret = secret, .rule = rule->label}));
-        last_sent = secret;
+        last_sent = rule->secret;
     }
     return 0;
 }
