@@ -27,7 +27,7 @@ $(BUILD)/bailey-node-hook: $(call objects,obj,$(wildcard userspace/base/*.c) \
 $(foreach kind,sanitized fuzzing,$(eval $(BUILD)/$(kind)/libbailey.a: $(NODE_MESSAGES) \
 	$(call objects,$(kind),$(NODE_SOURCES))))
 
-$(BUILD)/tests/query: $(BUILD)/obj/tests/k8s/query.o
+$(BUILD)/tests/query $(BUILD)/tests/headless: $(BUILD)/tests/%: $(BUILD)/obj/tests/k8s/%.o
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^
 

@@ -32,6 +32,10 @@ caConfigMap: ""
 # kube-system, kube-public, kube-node-lease and this release's namespace are always exempt.
 exemptNamespaces: []
 
+# A bound pod's runtime handler must be runc's shim or runsc's. These others are accepted too; list
+# only one that runs OCI createRuntime hooks for each container, and stops if one fails.
+runtimeHandlers: []
+
 clusterDomain: cluster.local
 
 # Denials are always logged. This logs each allowed program, lookup and connection too.

@@ -1,6 +1,7 @@
 /* The texts that the node agent reads: namespaces.yaml, a container's config, and containerd's. */
 #include "agent/node/assignment.h"
 #include "agent/node/containerd_config.h"
+#include "agent/node/handlers.h"
 #include "agent/node/namespaces.h"
 #include "agent/node/spec.h"
 #include "base/parcel.h"
@@ -23,7 +24,7 @@ static void try_namespaces(struct blob text)
         REQUIRE(assignment_choose(entry, "c", &name) == -EPERM && text_has_word("a b", ' ', name));
 }
 
-static void try_spec(struct blob text)
+static void try_spec(struct arena *arena, struct blob text)
 {
     json_auto_t *config = spec_load(text);
 
@@ -32,6 +33,23 @@ static void try_spec(struct blob text)
     REQUIRE(strlen(spec_variable(config, "KEY") ?: "") <= text.size);
     REQUIRE(strlen(spec_network_path(config) ?: "") <= text.size);
     REQUIRE(strlen(spec_mount_source(config, "/trust") ?: "") <= text.size);
+    spec_cgroup(arena, config, &(const char *){0});
+    json_auto_t *judged = handlers_judge(config, "a");
+    REQUIRE(handler_check(judged, "") == 0 || *error_message());
+}
+
+/* What is written back means what was read. */
+static void try_exact_spec(struct blob text)
+{
+    json_auto_t *before = spec_load(text);
+    json_auto_t *exact = spec_load_exact(text);
+
+    REQUIRE(!before == !exact);
+    if (!exact)
+        return;
+    SCOPED_FREE char *dumped = spec_dump_exact(exact);
+    json_auto_t *after = spec_load((struct blob){dumped, strlen(dumped)});
+    REQUIRE(json_equal(before, after));
 }
 
 /* An edit can always be undone. */
@@ -52,7 +70,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     SCOPED_ARENA arena = {0};
 
     try_namespaces(text);
-    try_spec(text);
+    try_spec(&arena, text);
+    try_exact_spec(text);
     try_containerd(&arena, arena_printf(&arena, "%.*s\n", (int)size, size ? text.data : ""));
     return 0;
 }

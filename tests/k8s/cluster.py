@@ -35,6 +35,11 @@ disabled_plugins = [{disabled}]
     runtime_type = "io.containerd.runc.v2"
     [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc.options]
       BinaryName = "/usr/local/bin/runsc-as-runc"
+  # Both are runc underneath, so a pod that is not refused does start.
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.kata-qemu]
+    runtime_type = "io.containerd.runc.v2"
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.secure]
+    runtime_type = "io.containerd.other.v2"
 [plugins."io.containerd.nri.v1.nri"]
   disable = false
   # Under emulation the runtime itself can stall for the usual two seconds.
@@ -140,6 +145,7 @@ class Cluster:
         host("mount", "-t", "tmpfs", "tmpfs", "/usr/local/bin")
         for program in Path("/mnt/containerd", "13" if ROUTE == "nri" else "12").iterdir():
             Path("/usr/local/bin", program.name).symlink_to(program)
+        Path("/usr/local/bin/containerd-shim-other-v2").symlink_to("containerd-shim-runc-v2")
         for name, text in SCRIPTS.items():
             write(f"/usr/local/bin/{name}", f"#!/bin/sh\n{text}\n").chmod(0o755)
         addresses = NODE, API, DNS, METADATA, *HOSTS.values(), *HOSTS6.values()

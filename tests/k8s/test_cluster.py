@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import pytest
 
 from cluster import CONTAINERD_CONFIG, DNS, HOSTS, METADATA, ROUTE, TOP, eventually, host, write
-from harness import REPOSITORY
+from harness import REPOSITORY, processes_matching
 from kernel import program_names
-from workloads import SHELL, Agent, Mocks, Pod, container
+from workloads import Agent, Mocks, Pod, container, hanging_mount, shell_at
 
 TOKEN = "the-real-token"
 NET = {"net": {"allow": ["open.example.test", "web.site.svc.cluster.local", "192.0.2.11:80",
@@ -50,7 +50,7 @@ def programs_in_kernel():
 def world(cluster):
     (TOP / "mocks").mkdir()
     mocks = Mocks()
-    for name in "bailey", "tenant", "site", "trial-1", "other":
+    for name in "bailey", "tenant", "site", "trial-1", "other", "wild":
         cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
     early = Pod(cluster, "tenant", "early", declares=False).ready()
     assert early.run(TRY) == FREE
@@ -67,7 +67,7 @@ def world(cluster):
     helm("install")
     agent = Agent(cluster)
     agent.ready()
-    sidecar = container("side", [*SHELL[:4], "7001", *SHELL[5:]])
+    sidecar = container("side", shell_at(7001))
     worker = Pod(cluster, "tenant", "worker", containers=[container("main"), sidecar])
     outsider = Pod(cluster, "other", "outsider", declares=False)
     return SimpleNamespace(cluster=cluster, mocks=mocks, agent=agent, early=early, config=config,
@@ -211,6 +211,98 @@ def test_init_containers_and_brief_ones_are_bound_from_the_start(world):
     pod.delete()
 
 
+def test_a_pod_that_resists_is_bound_and_tightened(world):
+    """Its namespace is bound only after it has arranged itself."""
+    ports = {"headless": 7000, "hanging": 7001, "long": 7002, "loop": 7003}
+    containers = [container(name, ["headless"] * (name == "headless") + shell_at(port))
+                  for name, port in ports.items()]
+    if os.environ.get("WHOLE"):
+        # containerd refuses to send a status that holds all of these, escaped, twice.
+        ports["large"] = 7004
+        copies = [{"name": f"V{number}", "value": "$(SEED)" * 100} for number in range(15)]
+        containers.append(container("large", ["busybox", "env", "-i", "PATH=/usr/bin",
+                                              *shell_at(7004)],
+                                    env=[{"name": "SEED", "value": "<" * 1000}, *copies]))
+    pod = Pod(world.cluster, "wild", "stubborn", declares=False, containers=containers).ready()
+    for port in ports.values():
+        assert eventually(lambda: pod.run(TRY, port)) == FREE
+    assert not os.path.exists(f"/proc/{pod.pid('headless')}/root")
+    pod.run("cd /usr/bin; rm tool; ln -s turn tool; ln -s tool turn", ports["loop"])
+    pod.run(f"rm /usr/bin/tool; ln -s {'x' * 300} /usr/bin/tool", ports["long"])
+    pod.run("mkdir -p /usr/local/sbin", ports["hanging"])
+
+    def bind(policy):
+        world.agent.configure(
+            namespaces={**NAMESPACES, "wild": {"policy": policy, "mode": "enforce"}})
+
+    def limit(name):
+        events = world.agent.events(pod="stubborn", container=name, target="partial")
+        return events and events[0]["error"]
+
+    with contextlib.ExitStack() as stack:
+        # No program starts once every file is denied, so these shells are started before.
+        shells = {name: stack.enter_context(socket.create_connection(
+            (pod.address, ports[name])).makefile("rw")) for name in ("hanging", "long")}
+
+        def reads(name):
+            print("read word </etc/public && echo yes || echo no", file=shells[name], flush=True)
+            return shells[name].readline().strip()
+
+        stack.enter_context(hanging_mount(pod.pid("hanging"), "/usr/local/sbin"))
+        bind("network")
+        eventually(lambda: pod.run(TRY) == "yes yes yes yes no")
+        eventually(lambda: pod.curl("http://open.example.test/") == "open.example.test")
+        assert [reads(name) for name in shells] == ["yes", "yes"]
+        bind("agent")
+        for name in ports.keys() - shells.keys():
+            eventually(lambda: pod.run(TRY, ports[name]) == BOUND)
+        assert "loop of symlinks" in eventually(lambda: limit("loop"))
+        assert pod.run("for name in tool turn other; do rm /usr/bin/$name 2>/dev/null; echo $?; "
+                       "done", ports["loop"]).split() == ["1", "1", "0"]
+        for name, cause in ("hanging", "no answer"), ("long", "too long"):
+            assert re.search(f"{cause}.*every file is denied", eventually(lambda: limit(name)))
+            assert reads(name) == "no"
+            eventually(lambda: world.agent.events(container=name, target="/etc/public",
+                                                  verdict="deny", rule="baseline:unresolved"))
+        assert not limit("headless") and pod.restarts() == 0
+        eventually(lambda: world.agent.metric("bailey_pod_bound", pod="stubborn", status="partial"))
+        assert world.worker.run(TRY) == BOUND
+    if os.environ.get("WHOLE"):
+        # With the mount's device closed, a lookup there fails at once, and the mount can go.
+        host("nsenter", "-m", "-t", pod.pid("hanging"), "/usr/bin/busybox", "umount", "-l",
+             "/usr/local/sbin")
+        eventually(lambda: pod.run(TRY, ports["hanging"]) == BOUND)
+    pod.delete()
+
+
+def test_a_virtual_machine_is_refused_by_its_runtime_handler(world):
+    causes = {"kata-qemu": "starts a virtual machine", "secure": "is io.containerd.other.v2"}
+    for name in causes:
+        world.cluster.request("POST", "/apis/node.k8s.io/v1/runtimeclasses",
+                              {"metadata": {"name": name}, "handler": name})
+    pods = [Pod(world.cluster, "tenant", name, runtimeClassName=name, restartPolicy="Never")
+            for name in causes]
+    twin = Pod(world.cluster, "other", "twin", declares=False, runtimeClassName="kata-qemu")
+    for pod in pods:
+        assert causes[pod.name] in pod.refusal()
+        # NRI refuses before there is a container for a runtime to start without the hook.
+        assert ("waiting" in pod.status["containerStatuses"][0]["state"]) == (ROUTE == "nri")
+    assert twin.ready().run(TRY) == FREE
+    for pod in *pods, twin:
+        world.cluster.request("DELETE", pod.path)
+
+
+def test_the_nri_plugin_is_confined_like_the_metrics_server(world):
+    def confinement(pid):
+        return re.findall(r"^(?:Uid|Gid|Groups|CapEff|CapPrm|NoNewPrivs|Seccomp\w*):.*",
+                          Path(f"/proc/{pid}/status").read_text(), re.M)
+
+    [front] = processes_matching("bailey-metrics")
+    plugins = processes_matching("bailey-nri")
+    assert [confinement(pid) for pid in plugins] == [confinement(front)] * (ROUTE == "nri")
+    assert "Uid:" + "\t2147483000" * 4 in confinement(front)
+
+
 @pytest.mark.whole
 def test_a_pod_cannot_opt_out_and_says_why_it_does_not_start(world):
     once = {"restartPolicy": "Never"}
@@ -228,8 +320,8 @@ def test_a_pod_cannot_opt_out_and_says_why_it_does_not_start(world):
         assert cause in pod.refusal().replace("\\", "")
     assert "its namespace permits only" in host("kubectl", "describe", "-n", "tenant",
                                                 "pod/choosy").stdout
-    eventually(lambda: world.agent.metric("bailey_containers_refused_total") == len(pods))
     for pod in pods.values():
+        eventually(lambda: world.agent.metric("bailey_containers_refused_total", pod=pod.name) == 1)
         pod.delete()
 
 

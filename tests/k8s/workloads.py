@@ -1,6 +1,7 @@
 """Pods that take commands, the agent as its users see it, and the servers that pods call."""
 
 import contextlib
+import ctypes
 import http.server
 import json
 import os
@@ -13,7 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import certificates
-from cluster import HOSTS, HOSTS6, METADATA, PATIENCE, ROUTE, TOP, eventually
+from cluster import HOSTS, HOSTS6, METADATA, PATIENCE, ROUTE, TOP, eventually, host
 from harness import processes_matching
 
 IMAGE = "localhost/workload:1"
@@ -33,6 +34,25 @@ DECLARED = {
 
 def container(name, command=SHELL, **more):
     return {"name": name, "image": IMAGE, "imagePullPolicy": "Never", "command": command, **more}
+
+
+def shell_at(port):
+    return [*SHELL[:4], str(port), *SHELL[5:]]
+
+
+@contextlib.contextmanager
+def hanging_mount(pid, folder):
+    """A FUSE mount with no server, in that process's mounts: a lookup there waits for ever."""
+    host("modprobe", "-d", "/.guest/kernel", "fuse")
+    with open("/dev/fuse", "r+b", buffering=0) as device:
+        def mount():
+            libc = ctypes.CDLL(None)
+            options = f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0,allow_other"
+            os._exit(libc.setns(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY), 0) or libc.mount(
+                b"none", folder.encode(), b"fuse", ctypes.c_ulong(0), options.encode()))
+
+        host("true", preexec_fn=mount)
+        yield
 
 
 class Pod:
@@ -55,6 +75,12 @@ class Pod:
 
     def restarts(self):
         return sum(each["restartCount"] for each in self.status["containerStatuses"])
+
+    def pid(self, name):
+        """Of a container's first process, on the node."""
+        identity = eventually(lambda: [each.get("containerID") for each in self.status[
+            "containerStatuses"] if each["name"] == name][0])
+        return int(eventually((BUNDLES / identity.split("//")[1] / "init.pid").read_text))
 
     def log(self, name):
         return self.cluster.get(f"{self.path}/log?container={name}")
@@ -81,6 +107,8 @@ class Pod:
                 for state in each["state"], each["lastState"]:
                     if state.get("terminated", {}).get("reason") == "StartError":
                         return state["terminated"]["message"]
+                    if state.get("waiting", {}).get("reason") == "CreateContainerError":
+                        return state["waiting"]["message"]
         return eventually(cause)
 
     def delete(self):

@@ -19,7 +19,7 @@ struct container {
     const char *search_path, *home; /* PATH and HOME, or null */
     uint64_t capabilities; /* all that it holds or could gain; its process has yet to drop any */
     /* From its first process. */
-    const char *root; /* where this process finds the container's tree */
+    const char *root; /* where this process finds its tree; with null, every file is denied */
     bool host_network;
     bool host_mounts;
     bool own_kernel;       /* gVisor */
@@ -61,5 +61,9 @@ static inline bool container_lists_programs(const struct policy *policy)
            policy->settings[SETTING_EXEC_SYSTEM].origin.layer > LAYER_BASELINE;
 }
 
-/* container_paths.c: the file and exec rules on the container's own paths, sorted. */
-int container_resolve(struct policy *policy, const struct container *container, path_rules *out);
+/*
+ * container_paths.c: gives the plan the file and exec rules on the container's own paths, sorted,
+ * and a hold for each that could not be followed to its end. A lenient container loses a grant that
+ * cannot be resolved. For such a restriction this fails, unless the cause is a loop of symlinks.
+ */
+int container_resolve(struct policy *policy, const struct container *container, struct plan *plan);

@@ -238,10 +238,10 @@ int container_plan(struct policy *policy, const struct container *container,
     uint32_t flags = choose_flags(policy, container, host);
 
     TRY(hold_all(&plan, container));
+    if (flags & BLY_BIND_FILES)
+        TRY(UNLESS_SHORT(container_resolve(policy, container, &plan)));
     if (!container->lenient)
         TRY(plan_accept(&plan));
-    if (flags & BLY_BIND_FILES)
-        TRY(UNLESS_SHORT(container_resolve(policy, container, &plan.resolved.paths)));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
     *out = (struct container_plan){plan, flags};
     return 0;

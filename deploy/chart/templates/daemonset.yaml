@@ -41,6 +41,9 @@ spec:
             {{- if .Values.baseRuntimeSpec.enabled }}
             - --base-runtime-spec
             {{- end }}
+            {{- with .Values.runtimeHandlers }}
+            - --runtime-handlers={{ join "," . }}
+            {{- end }}
             {{- if .Values.logAllowed }}
             - --log-allowed
             {{- end }}
@@ -83,13 +86,13 @@ spec:
               add:
                 - SYS_ADMIN         # to load BPF programs, and to enter and make namespaces
                 - SYS_PTRACE        # to open other processes' namespaces and roots in /proc
-                - SYS_CHROOT        # to enter the host's mounts, for containerd's configuration
+                - SYS_CHROOT        # to enter a container's mounts, and the host's
                 - DAC_READ_SEARCH   # to follow a rule's path in any container, and find cgroups by id
                 - DAC_OVERRIDE      # to make the cgroup in which BPF-LSM proves itself
                 - NET_ADMIN         # for tc programs, and the link to a pod's gateway
                 - NET_RAW           # for the socket by which a gateway answers datagrams
                 - NET_BIND_SERVICE  # for its other sockets, on a port below 1024
-                - SETUID            # to run gateways and the metrics server as a user
+                - SETUID            # to run gateways, the NRI plugin and the metrics server as a user
                 - SETGID            # and a group that have no rights
                 - KILL              # to end them
           volumeMounts:

@@ -63,18 +63,24 @@ static int serve_client(struct event_base *loop, const struct parcel *start)
     return event_base_dispatch(loop) < 0 ? fail_errno("the event loop failed") : 0;
 }
 
+int front_begin(const char *role, struct parcel *start)
+{
+    TRY(confine_front(role));
+    /* It is started ahead of its client. */
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1)) < 0)
+        return fail_errno("a front cannot wait for its client");
+    TRY(packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, start));
+    return start->fd_count == 1 ? 0 : fail(EPIPE, "a front was given no socket");
+}
+
 int front_main(const char *role)
 {
     struct event_base *loop = event_base_new();
     SCOPED_PARCEL start = {0};
 
     NEED(loop);
-    TRY(confine_front(role));
-    /* It is started ahead of its client. */
-    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1)) < 0)
-        return fail_errno("a front cannot wait for its client");
-    int result = packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, &start);
-    if (result < 0 || start.fd_count != 1)
+    int result = front_begin(role, &start);
+    if (result < 0)
         return result == -EPIPE ? 0 : result;
     if (text_is(role, FRONT_API))
         return serve_client(loop, &start);

@@ -9,6 +9,7 @@
 
 #include "agent/node/containerd_config.h"
 #include "agent/node/paths.h"
+#include "agent/node/spec.h"
 #include "base/fd.h"
 #include "base/parcel.h"
 #include "base/replace.h"
@@ -64,7 +65,7 @@ static int make_spec(struct arena *arena, const struct node_options *options, co
 
     TRY(*earlier ? file_load(arena, AT_FDCWD, earlier, FILE_BYTES_MAX, &text)
                  : shell(arena, "ctr oci spec", NULL, &text));
-    json_auto_t *spec = json_loadb(text.data, text.size, 0, NULL);
+    json_auto_t *spec = spec_load_exact(text);
     json_t *hooks = member(member(spec, "hooks", json_object()), "createRuntime", json_array());
     /* With no base spec, containerd would have left out this limit of 1,024 descriptors. */
     if (!*earlier)
@@ -74,7 +75,7 @@ static int make_spec(struct arena *arena, const struct node_options *options, co
         0)
         return fail(EINVAL, "%s is not an OCI spec",
                     *earlier ? earlier : "what 'ctr oci spec' prints");
-    SCOPED_FREE char *dumped = json_dumps(spec, JSON_INDENT(2));
+    SCOPED_FREE char *dumped = spec_dump_exact(spec);
     NEED(dumped && (*out = arena_strdup(arena, dumped)));
     return 0;
 }

@@ -5,13 +5,22 @@
 
 #include "agent/node/assignment.h"
 #include "agent/node/cri.pb-c.h"
+#include "agent/node/paths.h"
 #include "api/client.h"
 #include "base/event.h"
+#include "base/fd.h"
 #include "base/packet.h"
+#include "base/path.h"
+#include "base/replace.h"
 
 #define PATIENCE_MILLISECONDS 10000
 #define POD_READY 0
 #define CONTAINER_RUNNING 1
+#define UNTRUSTED_ANNOTATION "io.kubernetes.cri.untrusted-workload"
+#define BUNDLES "io.containerd.runtime.v2.task/k8s.io"
+/* A program starts with at most 6 MiB of arguments and variables, and JSON spends six on a byte. */
+#define SPEC_BYTES_MAX (48 << 20)
+#define LENIENT_JSON (JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL)
 
 /* The reply lasts as long as the client. */
 static int call(struct client *client, const char *socket, const char *method, json_t *request,
@@ -33,27 +42,27 @@ static bool is(struct blob bytes, const char *text)
     return bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0;
 }
 
-json_t *annotation_read(struct blob key, struct blob value)
+void annotation_read(struct blob key, struct blob value, struct pod_wishes *wishes)
 {
-    char text[128] = "";
-
-    if (!is(key, POLICY_ANNOTATION))
-        return NULL;
-    for (size_t i = 0; i < MIN(value.size, sizeof(text) - 1); i++)
-        text[i] = (char)(value.data[i] ?: '?');
-    return json_text(text);
+    wishes->untrusted |= is(key, UNTRUSTED_ANNOTATION) && is(value, "true");
+    if (wishes->has_policy || !is(key, POLICY_ANNOTATION))
+        return;
+    wishes->has_policy = true;
+    for (size_t i = 0; i < MIN(value.size, sizeof(wishes->policy) - 1); i++)
+        wishes->policy[i] = (char)(value.data[i] ?: '?');
 }
 
 static json_t *describe_pod(const Runtime__V1__Pod *pod)
 {
-    json_t *wanted = NULL;
+    struct pod_wishes wishes = {0};
 
-    for (size_t i = 0; i < pod->n_annotations && !wanted; i++)
-        wanted =
-            annotation_read(BLOB_OF(pod->annotations[i]->key), BLOB_OF(pod->annotations[i]->value));
-    return json_pack("{ss ss ss ss sb so*}", "id", pod->id, "uid", pod->metadata->uid, "namespace",
-                     pod->metadata->namespace_, "name", pod->metadata->name, "ready",
-                     pod->state == POD_READY, "wanted", wanted);
+    for (size_t i = 0; i < pod->n_annotations; i++)
+        annotation_read(BLOB_OF(pod->annotations[i]->key), BLOB_OF(pod->annotations[i]->value),
+                        &wishes);
+    return json_pack("{ss ss ss ss sb ss so*}", "id", pod->id, "uid", pod->metadata->uid,
+                     "namespace", pod->metadata->namespace_, "name", pod->metadata->name, "ready",
+                     pod->state == POD_READY, "handler", pod_handler(&wishes, pod->runtime_handler),
+                     "wanted", wishes.has_policy ? json_text(wishes.policy) : NULL);
 }
 
 int cri_list_pods(const char *socket, json_t **out)
@@ -91,24 +100,73 @@ int cri_list_running(const char *socket, json_t **out)
     return 0;
 }
 
-int cri_describe(const char *socket, const char *id, json_t **out)
+/* Takes over `request`. *out is null if the status has no JSON under `key`. */
+static int ask_status(const char *socket, const char *method, json_t *request, const char *key,
+                      json_t **out)
 {
-    Runtime__V1__Status *status = NULL;
-    json_auto_t *info = NULL;
+    Runtime__V1__Report *status = NULL;
     SCOPED_CLIENT(client);
 
-    TRY(call(&client, socket, "ContainerStatus",
-             json_pack("{ss sb}", "container_id", id, "verbose", true), &status));
-    for (size_t i = 0; status && i < status->n_info && !info; i++)
-        if (is(BLOB_OF(status->info[i]->key), "info"))
-            info = json_loadb((const char *)status->info[i]->value.data, status->info[i]->value.len,
-                              JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
-    json_t *spec = json_object_get(info, "runtimeSpec");
-    double pid = json_number_value(json_object_get(info, "pid"));
-    if (!spec)
+    TRY(call(&client, socket, method, request, &status));
+    *out = NULL;
+    for (size_t i = 0; status && i < status->n_info && !*out; i++)
+        if (is(BLOB_OF(status->info[i]->key), key))
+            *out = json_loadb((const char *)status->info[i]->value.data, status->info[i]->value.len,
+                              LENIENT_JSON, NULL);
+    return 0;
+}
+
+int cri_configuration(const char *socket, json_t **out)
+{
+    json_t *config = NULL;
+
+    TRY(ask_status(socket, "Status", json_pack("{sb}", "verbose", true), "config", &config));
+    NEED(*out = config ?: json_object());
+    return 0;
+}
+
+static int describe(const char *id, double pid, json_t *spec, json_t **out)
+{
+    if (!json_is_object(spec))
         return fail(EPROTO, "the container runtime does not describe it as containerd does");
     if (pid < 1 || pid > INT32_MAX)
         return fail(ESRCH, "it has ended");
     NEED(*out = json_pack("{ss si sO}", "id", id, "pid", (int)pid, "config", spec));
     return 0;
+}
+
+static int describe_from_bundle(const char *socket, const char *id, json_t **out)
+{
+    json_auto_t *config = NULL;
+    SCOPED_ARENA arena = {0};
+    struct blob text;
+    char pid[16];
+
+    TRY(cri_configuration(socket, &config));
+    const char *state = json_member(config, "stateDir");
+    if (!state)
+        return describe(id, 0, NULL, out);
+    const char *path =
+        arena_printf(&arena, HOST_ROOT "%s/" BUNDLES "/%s", path_parent(&arena, state) ?: "", id);
+    NEED(path);
+    SCOPED_FD bundle = open(path, O_PATH | O_CLOEXEC);
+    if (bundle < 0)
+        return fail_errno("the container runtime does not describe it, and it has no bundle");
+    TRY(file_read(bundle, "init.pid", pid, sizeof(pid)));
+    TRY(file_load(&arena, bundle, "config.json", SPEC_BYTES_MAX, &text));
+    json_auto_t *spec = json_loadb(text.data, text.size, LENIENT_JSON, NULL);
+    return describe(id, strtod(pid, NULL), spec, out);
+}
+
+/* With enough variables, a container's status is larger than containerd will send. */
+int cri_describe(const char *socket, const char *id, json_t **out)
+{
+    json_auto_t *info = NULL;
+
+    if (ask_status(socket, "ContainerStatus",
+                   json_pack("{ss sb}", "container_id", id, "verbose", true), "info", &info) < 0 ||
+        !info)
+        return describe_from_bundle(socket, id, out);
+    return describe(id, json_number_value(json_object_get(info, "pid")),
+                    json_object_get(info, "runtimeSpec"), out);
 }

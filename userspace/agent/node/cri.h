@@ -5,7 +5,7 @@
 
 #include "base/arena.h"
 
-/* [{id, uid, namespace, name, ready, wanted}], where the last is the policy that it asks for. */
+/* [{id, uid, namespace, name, ready, handler, wanted}]. The last is the policy that it asks for. */
 int cri_list_pods(const char *socket, json_t **out);
 
 /* {POD_ID: [CONTAINER_ID]} */
@@ -14,7 +14,21 @@ int cri_list_running(const char *socket, json_t **out);
 /* {id, pid, config}, as the hook would send them. */
 int cri_describe(const char *socket, const char *id, json_t **out);
 
-/* The value of the policy's annotation as JSON, escaped; or null if `key` is another's. */
-json_t *annotation_read(struct blob key, struct blob value);
+/* containerd's configuration, or an empty object from a runtime that does not show it. */
+int cri_configuration(const char *socket, json_t **out);
+
+/* What a pod's annotations say. Any user chooses their bytes. */
+struct pod_wishes {
+    char policy[128];
+    bool has_policy;
+    bool untrusted; /* containerd then takes the handler of that name */
+};
+
+void annotation_read(struct blob key, struct blob value, struct pod_wishes *wishes);
+
+static inline const char *pod_handler(const struct pod_wishes *wishes, const char *named)
+{
+    return wishes->untrusted ? "untrusted" : named;
+}
 
 #define BLOB_OF(bytes) ((struct blob){(const char *)(bytes).data, (bytes).len})

@@ -1,12 +1,12 @@
 /* Those who call on the agent: hooks, Prometheus by way of a front, and NRI by way of the plugin.
  */
-#include <sys/capability.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/agent.h"
 #include "agent/fronts.h"
+#include "agent/node/assignment.h"
 #include "agent/node/node.h"
 #include "agent/node/nri.h"
 #include "agent/node/paths.h"
@@ -76,30 +76,42 @@ static int start_web(struct node *node)
     return loop_watch(node->loop, node->web.link, on_web, node, &node->web.waker);
 }
 
+static int make_trust_folder(const char *uid)
+{
+    SCOPED_ARENA arena = {0};
+    const char *own = arena_printf(&arena, NODE_PODS "/%s", uid);
+    const char *trust = arena_printf(&arena, NODE_PODS "/%s/" POD_TRUST, uid);
+
+    NEED(own && trust);
+    if (!pod_uid_is_sound(uid))
+        return fail(EINVAL, "that is not a pod's uid");
+    if ((mkdir(own, 0700) < 0 && errno != EEXIST) || (mkdir(trust, 0755) < 0 && errno != EEXIST))
+        return fail_errno("cannot make %s", trust);
+    return 0;
+}
+
+static void close_nri(struct node *node)
+{
+    child_close(&node->nri);
+    json_decref(TAKE(node->nri_terms));
+    node->nri_ready = false;
+}
+
 CALLBACK(on_nri)
 {
     struct node *node = context;
     SCOPED_PARCEL word = {0};
     int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &word);
 
-    if (result == -EAGAIN)
-        return;
-    node->nri_ready = result == 0;
-    if (node->nri_ready)
+    if (result == 0 && word.fd_count == 1) {
+        result = make_trust_folder(json_member(word.json, "trust") ?: "");
+        packet_answer(word.fds[0], result, NULL, NULL, 0);
+    } else if (result == 0) {
+        node->nri_ready = true;
         say("the NRI plugin is connected");
-    else
-        child_close(&node->nri);
-}
-
-/* It stays root only to make folders in NODE_PODS. */
-static int run_plugin(const struct node *node, int socket)
-{
-    cap_t none = cap_init();
-    bool dropped = none && cap_set_proc(none) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
-
-    cap_free(none);
-    return dropped ? nri_run(socket, node->options.own_namespace)
-                   : fail_errno("cannot drop capabilities");
+    } else if (result != -EAGAIN) {
+        close_nri(node);
+    }
 }
 
 static int start_nri(struct node *node)
@@ -107,21 +119,32 @@ static int start_nri(struct node *node)
     SCOPED_FD socket = unix_connect(node->options.nri, SOCK_STREAM);
 
     TRY(socket);
-    pid_t pid = agent_fork("bailey-nri", socket, &node->nri.link, NULL);
-    TRY(pid);
-    if (pid > 0)
-        return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.waker);
-    if (run_plugin(node, socket) < 0)
-        say("the NRI plugin: %s", error_message());
-    _exit(0);
+    TRY(node->nri.link = front_start(node->program, &node->caller, FRONT_NRI));
+    TRY(packet_send(node->nri.link, json_pack("{ss}", "namespace", node->options.own_namespace),
+                    &socket, 1));
+    return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.waker);
+}
+
+static int tend_nri(struct node *node)
+{
+    json_auto_t *terms = json_pack("{sO* sO*}", "config", node->config, "handlers", node->handlers);
+
+    NEED(terms);
+    if (node->nri.link < 0)
+        TRY(start_nri(node));
+    if (json_equal(terms, node->nri_terms))
+        return 0;
+    json_decref(node->nri_terms);
+    node->nri_terms = json_incref(terms);
+    return packet_send(node->nri.link, json_incref(terms), NULL, 0);
 }
 
 void listeners_tend(struct node *node)
 {
     if (node->web.link < 0 && start_web(node) < 0)
         child_close(&node->web);
-    if (node->options.nri && node->nri.link < 0 && start_nri(node) < 0)
-        child_close(&node->nri);
+    if (node->options.nri && tend_nri(node) < 0)
+        close_nri(node);
 }
 
 int listeners_open(struct node *node)

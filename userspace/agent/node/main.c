@@ -10,8 +10,11 @@
 #include "agent/front/front.h"
 #include "agent/node/assignment.h"
 #include "agent/node/config.h"
+#include "agent/node/cri.h"
 #include "agent/node/daemon_set.h"
+#include "agent/node/handlers.h"
 #include "agent/node/install.h"
+#include "agent/node/nri.h"
 #include "agent/node/paths.h"
 #include "agent/requests.h"
 #include "agent/signals.h"
@@ -55,12 +58,27 @@ static void look_at_files(struct node *node)
         say("the ConfigMap is refused, and nothing has changed: %s", error_message());
 }
 
+/* While the runtime does not answer, what it said last holds. */
+static void look_at_handlers(struct node *node)
+{
+    json_auto_t *containerd = NULL;
+    json_t *judged = cri_configuration(node->options.cri, &containerd) < 0
+                         ? NULL
+                         : handlers_judge(containerd, node->options.handlers);
+
+    if (!judged)
+        return;
+    json_decref(node->handlers);
+    node->handlers = judged;
+}
+
 CALLBACK(on_tick)
 {
     static char last[256];
     struct node *node = context;
 
     look_at_files(node);
+    look_at_handlers(node);
     listeners_tend(node);
     if (pods_reconcile(node) == 0) {
         *last = '\0';
@@ -141,8 +159,10 @@ static int serve(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    int result =
-        argc == 1 && text_is(argv[0], FRONT_METRICS) ? front_main(argv[0]) : serve(argc, argv);
+    const char *role = argc == 1 ? argv[0] : "";
+    int result = text_is(role, FRONT_METRICS) ? front_main(role)
+                 : text_is(role, FRONT_NRI)   ? nri_main()
+                                              : serve(argc, argv);
 
     if (result < 0)
         say("%s", error_message());

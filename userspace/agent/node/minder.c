@@ -7,7 +7,6 @@
 #include "agent/node/cri.h"
 #include "agent/node/paths.h"
 #include "agent/node/record.h"
-#include "agent/node/spec.h"
 #include "base/packet.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -48,42 +47,18 @@ static void tend(struct minder *minder)
             end(minder, tenant);
 }
 
-static void answer_hook(struct minder *minder, const json_t *request, int hook)
-{
-    const char *id = json_member(request, "id") ?: "";
-    const struct tenant refused = {
-        .id = id,
-        .name = spec_annotation(json_object_get(request, "config"), SPEC_CONTAINER_NAME) ?: ""};
-    /* With both routes in use the hook runs twice. */
-    const struct tenant *known = minder_find(minder, id);
-    int result =
-        known && known->generation == minder->generation ? 0 : minder_bind(minder, request);
-
-    if (result < 0) {
-        error_prefix("policy %s", json_member(minder->assignment, "policy"));
-        if (!json_flag(minder->assignment, "audits"))
-            minder_count(minder, refused.name, "refused");
-        minder_complain(minder, &refused);
-    }
-    struct tenant *bound = minder_find(minder, id);
-    /* If the hook gave up, the container may be running, and its tasks would pass for the
-     * runtime's. */
-    if (packet_answer(hook, result, NULL, NULL, 0) < 0 && bound && bound->bound.binding.programs) {
-        bound->bound.binding.entry.entered_before = clock_microseconds() * 1000;
-        binding_arm(&bound->bound.binding);
-    }
-}
-
 static void bind_running(struct minder *minder, const char *id)
 {
-    const struct tenant *known = minder_find(minder, id);
     json_auto_t *request = NULL;
 
-    if (known && known->generation == minder->generation)
+    if (minder_has_covered(minder, id))
         return;
-    int result = cri_describe(minder->options->cri, id, &request) ?: minder_bind(minder, request);
-    if (result < 0 && result != -ESRCH)
+    int result = cri_describe(minder->options->cri, id, &request);
+    if (result == 0)
+        minder_bind(minder, request, -1);
+    else if (result != -ESRCH)
         minder_complain(minder, minder_find(minder, id));
+    minder_tend_jobs(minder);
 }
 
 /* Under gVisor a container has no cgroup of its own to end with. */
@@ -106,6 +81,8 @@ static void catch_up(struct minder *minder, const json_t *running)
 {
     bool was_troubled = minder->troubled;
 
+    if (!was_troubled)
+        *minder->trouble = '\0';
     minder->troubled &= json_array_size(running) == 0;
     JSON_EACH (id, running)
         bind_running(minder, json_string_value(id) ?: "");
@@ -113,8 +90,6 @@ static void catch_up(struct minder *minder, const json_t *running)
     if (minder_tend_gateway(minder) < 0)
         minder_complain(minder, NULL);
     network_catch_up(&minder->gateway);
-    if (!minder->troubled)
-        *minder->trouble = '\0';
     minder->changed |=
         !minder->synced || was_troubled != minder->troubled || minder->gateway.started;
     minder->synced = true;
@@ -134,7 +109,7 @@ static int serve(struct minder *minder)
         minder->generation++;
         minder->synced = false;
     } else if (text_is(op, "bind") && request.fd_count == 1) {
-        answer_hook(minder, request.json, request.fds[0]);
+        minder_bind(minder, request.json, fd_take(&request.fds[0]));
     } else if (text_is(op, "sync")) {
         catch_up(minder, json_object_get(request.json, "running"));
     }
@@ -158,7 +133,10 @@ static void await(const struct minder *minder)
 
     LIST_EACH (tenant, &minder->containers)
         count = add_waits(tenant, waits, count);
-    poll(waits, count, minder->changed ? STATUS_MILLISECONDS : -1);
+    LIST_EACH (job, &minder->jobs)
+        if (count < WAITS_MAX)
+            waits[count++] = (struct pollfd){.fd = job->resolver.link, .events = POLLIN};
+    poll(waits, count, minder->changed || !TAILQ_EMPTY(&minder->jobs) ? STATUS_MILLISECONDS : -1);
 }
 
 static int prepare(struct minder *minder, struct arena *arena, const struct caller *caller)
@@ -170,6 +148,7 @@ static int prepare(struct minder *minder, struct arena *arena, const struct call
         (minder->folder = open(folder, O_PATH | O_CLOEXEC)) < 0)
         return fail_errno("cannot make %s", folder);
     TAILQ_INIT(&minder->containers);
+    TAILQ_INIT(&minder->jobs);
     minder->sink = (struct event_sink){deliver_gateways, minder};
     network_init(&minder->gateway, minder->uid, &minder->sink);
     TRY(machine_open(arena, caller, &minder->machine));
@@ -186,12 +165,14 @@ int minder_run(const struct node_options *options, const struct caller *caller, 
     minder = (struct minder){.options = options, .uid = uid, .network = -1};
     TRY(prepare(&minder, &arena, caller));
     for (uint64_t told = 0; serve(&minder) == 0; await(&minder)) {
+        minder_tend_jobs(&minder);
         tend(&minder);
         if (minder.changed && clock_milliseconds() >= told + STATUS_MILLISECONDS) {
             minder_send_status(&minder);
             told = clock_milliseconds();
         }
     }
+    minder_drop_jobs(&minder);
     minder_stop_gateway(&minder);
     tend(&minder);
     minder_send_status(&minder);

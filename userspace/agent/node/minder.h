@@ -14,6 +14,7 @@
 #include "agent/loop.h"
 #include "agent/node/inspect.h"
 #include "agent/node/options.h"
+#include "agent/node/resolver.h"
 #include "base/allowance.h"
 #include "sandbox/container.h"
 #include "sandbox/network.h"
@@ -34,6 +35,19 @@ struct tenant {
     enum status status;
     uint64_t expected_until; /* till then it may be starting, and not yet listed as running */
     bool equipped;           /* it has the placeholders and the CA that the policy calls for */
+    uint64_t retry_at;       /* if its file rules could not be resolved, when to try again */
+};
+
+/* A container whose pod is bound, and which waits for its file rules. */
+struct bind_job {
+    TAILQ_ENTRY(bind_job) siblings;
+    json_t *request;
+    struct tenant *tenant;
+    struct sighting sighting;
+    struct resolver_process resolver;
+    int hook;          /* to be answered; -1 for a container that is running */
+    uint64_t deadline; /* 0 if every file is denied already, so that waiting costs nothing */
+    bool incomplete;   /* a part of its network rules failed, and the next sync tries again */
 };
 
 struct minder {
@@ -46,6 +60,7 @@ struct minder {
 
     struct tenant *pod; /* null until a container shows where it is */
     TAILQ_HEAD(, tenant) containers;
+    TAILQ_HEAD(, bind_job) jobs;
     uint64_t network_id;
     int network;
     struct pod_links links;
@@ -66,9 +81,26 @@ struct minder {
 /* minder.c: runs in a child whose standard input is its link to the agent. */
 int minder_run(const struct node_options *options, const struct caller *caller, const char *uid);
 
-/* minder_bind.c. A request with no root is for a container that is running. */
-int minder_bind(struct minder *minder, const json_t *request);
+/*
+ * minder_bind.c: the first step binds the pod's network, and looks at no file of the container's.
+ * The second binds its file rules; `resolved` is the result of resolving them.
+ */
+int minder_bind_network(struct minder *minder, struct bind_job *job);
+int minder_bind_files(struct minder *minder, struct bind_job *job, int resolved);
 struct tenant *minder_find(const struct minder *minder, const char *id);
+
+/* minder_jobs.c: begins to bind a container. It takes over `hook`, which may be -1. */
+void minder_bind(struct minder *minder, json_t *request, int hook);
+
+/* Whether a container that is running needs no new job. */
+bool minder_has_covered(const struct minder *minder, const char *id);
+
+/* Finishes each job that has its answer or is overdue. */
+void minder_tend_jobs(struct minder *minder);
+void minder_drop_jobs(struct minder *minder);
+
+/* Whether a container that is running still waits for its rules. */
+bool minder_is_behind(const struct minder *minder);
 
 /* tenant.c */
 int tenant_new(struct minder *minder, struct tenant **out);

@@ -9,6 +9,8 @@
 /* A task may be in the middle of a fork when the rules come into force. */
 #define FORK_MICROSECONDS 1000000
 
+#define RETRY_MILLISECONDS 30000
+
 #define FILE_FLAGS (BLY_BIND_FILES | BLY_BIND_FROM_EXEC | BLY_BIND_MEMORY_FILES_RUN)
 
 struct tenant *minder_find(const struct minder *minder, const char *id)
@@ -170,50 +172,85 @@ static void admit(struct minder *minder, struct tenant *tenant, struct tenant *o
 }
 
 /* For one that runs whatever happens, a part that fails must not keep the others from holding. */
-static int bind_parts(struct minder *minder, struct sighting *sighting, struct tenant *tenant,
-                      bool running)
+static int try_part(struct minder *minder, struct bind_job *job, int result)
 {
-    struct container *container = &sighting->container;
-    struct sealing sealing = {minder, sighting, &tenant->arena, {0}};
-
-    if (!container->lenient)
-        TRY(check_standing(minder, tenant, container));
-    if (!container->own_kernel && container_needs_tc(container, &minder->machine.host))
-        TRY(in_host_network(survey_seal, &sealing));
-    if (container->lenient)
-        TRY(bind_pod(minder, sighting));
-    TRY(container_plan(&tenant->policy, container, &minder->machine.host, &tenant->bound.planned));
-    TRY(bind_pod(minder, sighting));
-    if (sealing.seal.of_pod)
-        TRY(in_host_network(apply_seal, &sealing));
-    if (!container->lenient)
-        TRY(minder_tend_gateway(minder));
-    TRY(tenant_watch(tenant, sighting->cgroup));
-    return bind_files(minder, sighting, tenant, minder_find(minder, tenant->id), running);
+    if (result >= 0 || !job->sighting.container.lenient)
+        return result;
+    minder_complain(minder, job->tenant);
+    job->incomplete = true;
+    return 0;
 }
 
-int minder_bind(struct minder *minder, const json_t *request)
+int minder_bind_network(struct minder *minder, struct bind_job *job)
 {
-    SCOPED(sighting_close) struct sighting sighting = SIGHTING_NONE;
-    SCOPED(tenant_free) struct tenant *tenant = NULL;
-    bool running = !json_object_get(request, "root");
+    struct sighting *sighting = &job->sighting;
+    struct container *container = &sighting->container;
 
-    TRY(tenant_new(minder, &tenant));
-    TRY(inspect(&tenant->arena, minder->machine.hierarchy.mount, minder->uid, request, &sighting));
-    tenant->id = sighting.container.id;
-    tenant->name = sighting.name;
-    sighting.container.lenient = running || policy_audits(&tenant->policy);
-    struct tenant *old = minder_find(minder, tenant->id);
+    TRY(tenant_new(minder, &job->tenant));
+    struct tenant *tenant = job->tenant;
+    struct sealing sealing = {minder, sighting, &tenant->arena, {0}};
+    TRY(inspect(&tenant->arena, minder->machine.hierarchy.mount, minder->uid, job->request,
+                sighting));
+    tenant->id = container->id;
+    tenant->name = sighting->name;
+    container->lenient = !sighting->rootfs || policy_audits(&tenant->policy);
+    TRY(container->lenient ? try_part(minder, job, bind_pod(minder, sighting))
+                           : check_standing(minder, tenant, container));
+    if (!container->own_kernel && container_needs_tc(container, &minder->machine.host))
+        TRY(try_part(minder, job, in_host_network(survey_seal, &sealing)));
+    TRY(container_plan(&tenant->policy, container, &minder->machine.host, &tenant->bound.planned));
+    if (!container->lenient)
+        TRY(bind_pod(minder, sighting));
+    if (sealing.seal.of_pod)
+        TRY(try_part(minder, job, in_host_network(apply_seal, &sealing)));
+    if (!container->lenient)
+        TRY(minder_tend_gateway(minder));
+    return tenant_watch(tenant, sighting->cgroup);
+}
+
+/* Its plan still has the table that was made with no root. */
+static int note_unresolved(struct tenant *tenant)
+{
+    struct hold hold = {.origin = {LAYER_BASELINE, "baseline:unresolved"},
+                        .key = "files",
+                        .status = STATUS_PARTIAL};
+
+    NEED(hold.limit = arena_printf(
+             &tenant->arena, "its file rules cannot be resolved (%s), so every file is denied",
+             error_message()));
+    tenant->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
+    return VEC_PUSH(&tenant->arena, &tenant->bound.planned.plan.holds, hold);
+}
+
+int minder_bind_files(struct minder *minder, struct bind_job *job, int resolved)
+{
+    struct sighting *sighting = &job->sighting;
+    struct tenant *tenant = job->tenant, *old = minder_find(minder, tenant->id);
+    bool running = !sighting->rootfs;
     bool late = running && !old && !pod_record_has(minder->folder, tenant->id);
-    TRY(bind_parts(minder, &sighting, tenant, running));
+
+    if (resolved < 0 && !sighting->container.lenient)
+        return resolved;
+    if (resolved < 0 && old && old->retry_at && old->generation == tenant->generation) {
+        old->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
+        return 0;
+    }
+    if (resolved < 0)
+        TRY(note_unresolved(tenant));
+    if (container_has_ended(&tenant->bound))
+        return fail(ESRCH, "it has ended");
+    TRY(bind_files(minder, sighting, tenant, old, running));
     pod_record_add(minder->folder, tenant->id);
     if (late)
         minder_count(minder, tenant->name, "late");
-    struct tenant *bound = TAKE(tenant);
-    admit(minder, bound, old, !running ? "bind" : old ? "update" : late ? "bind-late" : "adopt");
-    note_limits(minder, bound, &sighting.container);
-    int result = minder_tend_gateway(minder) ?: minder_equip(minder, &sighting, bound);
-    /* The next sync tries again. */
-    bound->generation -= result < 0;
+    admit(minder, TAKE(job->tenant), old,
+          !running ? "bind"
+          : old    ? "update"
+          : late   ? "bind-late"
+                   : "adopt");
+    note_limits(minder, tenant, &sighting->container);
+    int result = minder_tend_gateway(minder) ?: minder_equip(minder, sighting, tenant);
+    /* The next sync tries again, unless a retry is due anyway. */
+    tenant->generation -= !tenant->retry_at && (result < 0 || job->incomplete);
     return result;
 }

@@ -106,8 +106,8 @@ void minder_send_status(struct minder *minder)
         json_pack("{s{sO* ss ss sb sb sI sI sO}}", "status", "policy",
                   json_object_get(minder->assignment, "policy"), "mode",
                   json_flag(minder->assignment, "audits") ? "audit" : "enforce", "status",
-                  status_name(status), "synced", minder->synced, "needs_restart",
-                  minder->needs_restart, "lost", (json_int_t)lost, "bytes_out",
+                  status_name(status), "synced", minder->synced && !minder_is_behind(minder),
+                  "needs_restart", minder->needs_restart, "lost", (json_int_t)lost, "bytes_out",
                   (json_int_t)minder->bytes_out + (json_int_t)minder->gateway.bytes_out, "counts",
                   minder->counts);
     minder->changed = packet_send(STDIN_FILENO, json, NULL, 0) < 0;

@@ -34,6 +34,7 @@ struct node {
     json_t *config; /* see assignment.h; null until one has been good */
     uint64_t config_stamp, secrets_stamp, config_errors;
     bool config_valid;
+    json_t *handlers; /* see handlers.h; null until the runtime has answered */
 
     TAILQ_HEAD(, pod) pods;
     uint64_t lost;      /* by minders that have gone */
@@ -42,6 +43,7 @@ struct node {
 
     struct child nri, web;
     bool nri_ready;
+    json_t *nri_terms; /* what the plugin was last told */
     int web_socket, program;
 };
 
@@ -69,5 +71,5 @@ int node_metrics_render(const struct node *node, char **out);
 /* listeners.c */
 int listeners_open(struct node *node);
 
-/* Starts the NRI plugin and the metrics front if they are not running. */
+/* Starts the NRI plugin and the metrics front if they are not running, and updates the plugin. */
 void listeners_tend(struct node *node);

@@ -1,11 +1,12 @@
 #include "agent/node/nri.h"
 
 #include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/front/front.h"
 #include "agent/node/assignment.h"
 #include "agent/node/cri.h"
+#include "agent/node/handlers.h"
 #include "agent/node/nri.pb-c.h"
 #include "agent/node/paths.h"
 #include "api/codec.h"
@@ -18,6 +19,7 @@
 #define RUNTIME_SERVICE "nri.pkg.api.v1alpha1.Runtime"
 #define CREATE_CONTAINER_EVENT (1 << 3)
 #define STATUS_UNKNOWN 2
+#define FOLDER_MILLISECONDS 1000
 
 static int pack(struct arena *arena, const ProtobufCMessageDescriptor *type, json_t *json,
                 ProtobufCBinaryData *out)
@@ -61,6 +63,20 @@ static int point_java(struct arena *arena, const Nri__Container *container, json
                             options, *options ? " " : ""));
 }
 
+/* The runtime needs it only when the container starts, so an agent that is late is not awaited. */
+static int ask_for_folder(const struct nri *nri, const char *uid)
+{
+    SCOPED_PARCEL answer = {0};
+    int ends[2];
+
+    TRY(packet_pair(ends));
+    SCOPED_FD ours = ends[0];
+    SCOPED_FD theirs = ends[1];
+    TRY(packet_send(nri->agent, json_pack("{ss}", "trust", uid), &theirs, 1));
+    poll(&(struct pollfd){.fd = ours, .events = POLLIN}, 1, FOLDER_MILLISECONDS);
+    return packet_receive(ours, PACKET_BYTES_MAX, &answer) < 0 ? 0 : packet_failure(answer.json);
+}
+
 /* The folder is filled when the hook runs, which is after the runtime has mounted it. */
 static int add_trust(const struct nri *nri, struct arena *arena, const Nri__Creation *creation,
                      json_t *adjustment)
@@ -77,9 +93,7 @@ static int add_trust(const struct nri *nri, struct arena *arena, const Nri__Crea
             !memcmp(container->mounts[i]->destination.data, POD_TRUST_FOLDER,
                     strlen(POD_TRUST_FOLDER)))
             return 0;
-    if ((mkdirat(nri->pods, creation->pod->uid, 0700) < 0 && errno != EEXIST) ||
-        (mkdirat(nri->pods, folder, 0755) < 0 && errno != EEXIST))
-        return fail_errno("cannot make " NODE_PODS "/%s", folder);
+    TRY(ask_for_folder(nri, creation->pod->uid));
     json_t *list = json_pack("[{ss ss so s[sssss]}]", "destination", POD_TRUST_FOLDER, "type",
                              "bind", "source", json_sprintf(NODE_PODS "/%s", folder), "options",
                              "bind", "ro", "nosuid", "nodev", "noexec");
@@ -91,14 +105,15 @@ static int equip(const struct nri *nri, struct arena *arena, const Nri__Creation
                  const json_t *entry, json_t *adjustment)
 {
     const Nri__Pod *pod = creation->pod;
-    json_auto_t *wanted = NULL;
+    struct pod_wishes wishes = {0};
     const char *name;
 
-    for (size_t i = 0; i < pod->n_annotations && !wanted; i++)
-        wanted =
-            annotation_read(BLOB_OF(pod->annotations[i]->key), BLOB_OF(pod->annotations[i]->value));
+    for (size_t i = 0; i < pod->n_annotations; i++)
+        annotation_read(BLOB_OF(pod->annotations[i]->key), BLOB_OF(pod->annotations[i]->value),
+                        &wishes);
+    TRY(handler_check(nri->handlers, pod_handler(&wishes, pod->runtime_handler)));
     /* A choice that is not permitted is the hook's to refuse. */
-    assignment_choose(entry, json_string_value(wanted), &name);
+    assignment_choose(entry, wishes.has_policy ? wishes.policy : NULL, &name);
     const json_t *policy = json_object_get(json_object_get(nri->config, "policies"), name);
     JSON_EACH (secret, json_object_get(policy, "secrets")) {
         const char *variable = json_string_value(secret) ?: "";
@@ -200,43 +215,64 @@ static int introduce(struct nri *nri)
     return ttrpc_write(&nri->wire, TTRPC_TO_RUNTIME, 1, &call.base);
 }
 
-/* The agent replaces the file in one step, so another inode or time is another version. */
-static void refresh(struct nri *nri, struct stat *known)
+/* It is -EPIPE once the agent has gone. */
+static int hear_agent(struct nri *nri)
 {
-    struct stat now;
-    json_t *config;
+    for (;;) {
+        SCOPED_PARCEL terms = {0};
+        int result = packet_receive(nri->agent, PACKET_BYTES_MAX, &terms);
 
-    if (stat(NODE_CONFIG, &now) < 0 ||
-        (now.st_ino == known->st_ino &&
-         !memcmp(&now.st_ctim, &known->st_ctim, sizeof(now.st_ctim))) ||
-        assignment_load(&config) < 0)
-        return;
-    json_decref(nri->config);
-    nri->config = config;
-    *known = now;
+        if (result < 0)
+            return result == -EAGAIN ? 0 : result;
+        json_decref(nri->config);
+        json_decref(nri->handlers);
+        nri->config = json_incref(json_object_get(terms.json, "config"));
+        nri->handlers = json_incref(json_object_get(terms.json, "handlers"));
+    }
 }
 
-int nri_run(int socket, const char *own_namespace)
+/* Not evbuffer_read(), whose system calls the filter leaves out. */
+static int hear_runtime(struct nri *nri, int socket)
 {
-    struct pollfd waits[] = {{.fd = socket, .events = POLLIN},
-                             {.fd = STDIN_FILENO, .events = POLLIN}};
-    static struct nri nri;
-    struct stat known = {0};
+    static char bytes[65536];
+    ssize_t got = read(socket, bytes, sizeof(bytes));
 
-    nri = (struct nri){.own_namespace = own_namespace, .pods = open(NODE_PODS, O_PATH | O_CLOEXEC)};
-    TRY(ttrpc_open(&nri.wire));
-    TRY(introduce(&nri));
+    if (got <= 0)
+        return fail(ECONNRESET, "the runtime has hung up");
+    NEED(evbuffer_add(nri->wire.in, bytes, got) == 0);
+    return nri_serve(nri);
+}
+
+/* It registers only once it has its terms, for until then it would pass every container. */
+static int run(struct nri *nri, int socket)
+{
+    struct pollfd waits[] = {{.fd = nri->agent, .events = POLLIN},
+                             {.fd = socket, .events = POLLIN}};
+
+    TEMP_FAILURE_RETRY(poll(waits, 1, -1));
+    TRY(ttrpc_open(&nri->wire));
+    TRY(introduce(nri));
     for (bool told = false;;) {
-        while (evbuffer_get_length(nri.wire.out) > 0)
-            if (evbuffer_write(nri.wire.out, socket) < 0)
+        while (evbuffer_get_length(nri->wire.out) > 0)
+            if (evbuffer_write(nri->wire.out, socket) < 0)
                 return fail_errno("cannot answer the runtime");
-        if (nri.synchronized && !told)
-            told = packet_send(STDIN_FILENO, json_object(), NULL, 0) == 0;
-        if (TEMP_FAILURE_RETRY(poll(waits, COUNT(waits), -1)) < 0 || waits[1].revents)
-            return 0;
-        if (evbuffer_read(nri.wire.in, socket, -1) <= 0)
-            return fail(EPIPE, "the runtime has hung up");
-        refresh(&nri, &known);
-        TRY(nri_serve(&nri));
+        if (nri->synchronized && !told)
+            told = packet_send(nri->agent, json_object(), NULL, 0) == 0;
+        if (TEMP_FAILURE_RETRY(poll(waits, COUNT(waits), -1)) < 0)
+            return fail_errno("cannot wait for the runtime");
+        TRY(hear_agent(nri));
+        if (waits[1].revents)
+            TRY(hear_runtime(nri, socket));
     }
+}
+
+int nri_main(void)
+{
+    static struct nri nri = {.agent = STDIN_FILENO};
+    SCOPED_PARCEL start = {0};
+    int result = front_begin(FRONT_NRI, &start);
+
+    nri.own_namespace = json_member(start.json, "namespace") ?: "";
+    result = result ?: run(&nri, start.fds[0]);
+    return result == -EPIPE ? 0 : fail_within(result, "the NRI plugin");
 }

@@ -21,6 +21,8 @@ static const struct entry {
     {"namespace", AT(own_namespace), "bailey", "the agent's own"},
     {"daemon-set", AT(daemon_set), "bailey", "the agent's own"},
     {"exempt", AT(exempt), "", "more namespaces that are never bound, with commas between"},
+    {"runtime-handlers", AT(handlers), "",
+     "more handlers that heed OCI hooks, with commas between"},
     {"cluster-domain", AT(cluster_domain), "cluster.local", "names below it may be private"},
     {"cri", AT(cri), "/run/containerd/containerd.sock", "the runtime's socket, on the host"},
     {"nri", AT(nri), "/run/nri/nri.sock", "its NRI socket, or off"},

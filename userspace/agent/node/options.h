@@ -7,7 +7,8 @@ struct node_options {
     const char *config, *secrets; /* folders */
     const char *metrics;          /* an address and a port */
     const char *own_namespace, *daemon_set;
-    const char *exempt; /* namespaces, divided by commas */
+    const char *exempt;   /* namespaces, divided by commas */
+    const char *handlers; /* likewise, runtime handlers that are taken to heed the hook */
     const char *cluster_domain;
     const char *cri,
         *nri; /* sockets, by the paths at which this process finds them; nri may be null */

@@ -6,6 +6,7 @@
 #include "agent/agent.h"
 #include "agent/node/assignment.h"
 #include "agent/node/cri.h"
+#include "agent/node/handlers.h"
 #include "agent/node/minder.h"
 #include "agent/node/node.h"
 #include "agent/node/paths.h"
@@ -18,7 +19,7 @@
 #define LINGERING_MAX 256
 #define STOP_MILLISECONDS 15000
 #define PACKETS_PER_TURN 64
-/* The NRI plugin may make the folder of a pod that is newer than our list. */
+/* The NRI plugin may ask for the folder of a pod that is newer than our list. */
 #define FOLDER_GRACE_SECONDS 60
 
 static const char *fact(const json_t *facts, const char *key)
@@ -87,7 +88,8 @@ static int start_minder(struct pod *pod)
 static json_t *make_assignment(const struct node *node, const json_t *facts, const json_t *entry)
 {
     const char *name;
-    bool refused = assignment_choose(entry, json_member(facts, "wanted"), &name) < 0;
+    bool refused = assignment_choose(entry, json_member(facts, "wanted"), &name) < 0 ||
+                   handler_check(node->handlers, fact(facts, "handler")) < 0;
     json_t *rules = json_object_get(json_object_get(node->config, "policies"), name);
     bool has_secrets = json_array_size(json_object_get(rules, "secrets"));
 

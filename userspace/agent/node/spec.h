@@ -13,6 +13,18 @@
  */
 json_t *spec_load(struct blob text);
 
+/*
+ * For a spec that is written back. Each number is held as a string of its own text, so it comes
+ * back exactly, whatever its size. The caller frees the text; null when out of memory.
+ */
+json_t *spec_load_exact(struct blob text);
+char *spec_dump_exact(const json_t *spec);
+
+/* The container's cgroup, from the top of the hierarchy, under either cgroup driver. */
+int spec_cgroup(struct arena *arena, const json_t *config, const char **out);
+
+bool spec_has_user_namespace(const json_t *config);
+
 /* Each gives null where the config has none. */
 const char *spec_annotation(const json_t *config, const char *key);
 const char *spec_variable(const json_t *config, const char *name);
