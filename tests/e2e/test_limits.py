@@ -28,6 +28,18 @@ def test_p3_a_memory_hog_is_killed_and_told_apart(root):
     assert root.run("--memory", "64M", "python3", "-c", HOG, "16").returncode == 0
 
 
+@pytest.mark.parametrize("ending, outcome", [("sleep 0.2; kill -9 $$", "signaled"),
+                                             ("sleep 1; exit 137", "exited"),
+                                             ("exit", "out-of-memory")])
+def test_an_out_of_memory_kill_that_was_survived_explains_no_later_end(root, ending, outcome):
+    if GVISOR:
+        outcome = "out-of-memory"  # the kill hits gVisor's kernel, so nothing survives it
+    done, receipt = root.receipt("--memory", "64M", "sh", "-c",
+                                 f"dd if=/dev/zero of=/dev/null bs=200M count=1; {ending}")
+    assert (done.returncode, receipt["outcome"]) == (137, outcome)
+    assert receipt["resources"]["oom_kills"] > 0
+
+
 def test_memory_held_in_private_folders_counts(root):
     done, receipt = root.receipt("--memory", "16M", "sh", "-c", "head -c 99M /dev/zero >big")
     assert (done.returncode, receipt["outcome"]) == (137, "out-of-memory")

@@ -28,11 +28,18 @@ struct front {
     waker *waker;
 };
 
+/* A front that waits for a client. It is born in a caller's cgroup, so it is for that one alone. */
+struct spare {
+    uid_t account;
+    int link;
+    bool wanted;
+};
+
 struct doors {
     int api, web;
-    int spare; /* the link of a front that waits for a client */
+    struct spare trusted_spare, guest_spare; /* the second is for the other caller who came last */
     bool web_served;
-    waker *accepting, *opening, *upkeep;
+    waker *accepting, *opening, *upkeep, *expiry;
 };
 
 static void front_free(struct front *front)
@@ -105,9 +112,63 @@ static int add_front(struct agent *agent, int link, int socket, bool web, uid_t 
     return 0;
 }
 
-static int admit(struct agent *agent, int socket, struct ucred *peer)
+/* What a front holds, and the files that it copies in, count to its caller. Root's stay outside the
+ * bounds, so that root can always call. */
+static int start_api_front(const struct agent *agent, uid_t account)
+{
+    SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
+    SCOPED_ARENA arena = {0};
+
+    if (agent_trusts(agent, account))
+        return front_start(agent->program, &agent->caller, FRONT_API, NULL);
+    TRY(caller_cgroups_open(&arena, &agent->bounds, account, &cgroups));
+    return front_start(agent->program, &agent->caller, FRONT_API, &cgroups.helpers);
+}
+
+/* Returns the link of a spare front, or -1, and has the next one started soon. */
+static int take_spare(struct agent *agent, uid_t account)
 {
     struct doors *doors = agent->doors;
+    struct spare *spare =
+        agent_trusts(agent, account) ? &doors->trusted_spare : &doors->guest_spare;
+
+    if (spare->account != account)
+        fd_close(&spare->link);
+    spare->account = account;
+    spare->wanted = true;
+    if (spare == &doors->guest_spare)
+        timer_set(doors->expiry, agent->settings.pool_idle);
+    if (!evtimer_pending(doors->upkeep, NULL))
+        timer_set(doors->upkeep, SPARE_MILLISECONDS);
+    return fd_take(&spare->link);
+}
+
+static void renew_spare(const struct agent *agent, struct spare *spare)
+{
+    if (spare->wanted && spare->link < 0)
+        spare->link = start_api_front(agent, spare->account);
+}
+
+CALLBACK(on_expiry)
+{
+    struct doors *doors = context;
+
+    fd_close(&doors->guest_spare.link);
+    doors->guest_spare.wanted = false;
+}
+
+bool doors_serve(const struct agent *agent, uid_t account)
+{
+    if (agent_trusts(agent, account))
+        return false;
+    LIST_EACH (front, &agent->fronts)
+        if (front->uid == account)
+            return true;
+    return agent->doors->guest_spare.link >= 0 && agent->doors->guest_spare.account == account;
+}
+
+static int admit(struct agent *agent, int socket, struct ucred *peer)
+{
     size_t own = 0, all = 0;
 
     TRY(peer_identify(socket, peer));
@@ -118,13 +179,11 @@ static int admit(struct agent *agent, int socket, struct ucred *peer)
     if (agent_trusts(agent, peer->uid) ? own >= CONNECTIONS_MAX
                                        : own >= CONNECTIONS_PER_CALLER || all >= CONNECTIONS_MAX)
         return fail(EDQUOT, "too many connections are open; one can carry many calls");
-    if (!evtimer_pending(doors->upkeep, NULL))
-        timer_set(doors->upkeep, SPARE_MILLISECONDS);
-    if (doors->spare >= 0 &&
-        add_front(agent, fd_take(&doors->spare), socket, false, peer->uid) == 0)
+    uid_t account = agent_account(agent, peer->uid);
+    int spare = take_spare(agent, account);
+    if (spare >= 0 && add_front(agent, spare, socket, false, peer->uid) == 0)
         return 0;
-    return add_front(agent, front_start(agent->program, &agent->caller, FRONT_API), socket, false,
-                     peer->uid);
+    return add_front(agent, start_api_front(agent, account), socket, false, peer->uid);
 }
 
 /* An empty SETTINGS frame, then a GOAWAY with the reason. Nothing of the client's is read. */
@@ -167,12 +226,12 @@ CALLBACK(on_upkeep)
     struct agent *agent = context;
     struct doors *doors = agent->doors;
 
-    if (doors->spare < 0)
-        doors->spare = front_start(agent->program, &agent->caller, FRONT_API);
+    renew_spare(agent, &doors->trusted_spare);
+    renew_spare(agent, &doors->guest_spare);
     if (doors->web >= 0 && !doors->web_served)
         doors->web_served =
-            add_front(agent, front_start(agent->program, &agent->caller, FRONT_METRICS), doors->web,
-                      true, 0) == 0;
+            add_front(agent, front_start(agent->program, &agent->caller, FRONT_METRICS, NULL),
+                      doors->web, true, 0) == 0;
     if (doors->web >= 0 && !doors->web_served)
         timer_set(doors->upkeep, PAUSE_MILLISECONDS);
 }
@@ -232,7 +291,8 @@ int doors_listen(struct agent *agent)
     struct doors *doors = arena_alloc(agent->arena, 1, sizeof(*doors));
 
     NEED(doors);
-    *doors = (struct doors){.web = -1, .spare = -1};
+    *doors = (struct doors){
+        .web = -1, .trusted_spare = {agent->bounds.own_uid, -1, true}, .guest_spare.link = -1};
     if (!text_is(agent->settings.metrics, "off"))
         TRY(doors->web = front_listen_web(agent->settings.metrics));
     TRY(doors->api = listen_api(agent->arena, agent->settings.socket));
@@ -240,6 +300,7 @@ int doors_listen(struct agent *agent)
              event_new(agent->loop, doors->api, EV_READ | EV_PERSIST, on_caller, agent));
     NEED(doors->opening = evtimer_new(agent->loop, on_opening, agent));
     NEED(doors->upkeep = evtimer_new(agent->loop, on_upkeep, agent));
+    NEED(doors->expiry = evtimer_new(agent->loop, on_expiry, doors));
     agent->doors = doors;
     timer_set(doors->opening, ADOPTION_MILLISECONDS);
     timer_set(doors->upkeep, 0);
@@ -254,9 +315,11 @@ void doors_close(struct agent *agent)
     waker_free(&doors->accepting);
     waker_free(&doors->opening);
     waker_free(&doors->upkeep);
+    waker_free(&doors->expiry);
     fd_close(&doors->api);
     fd_close(&doors->web);
-    fd_close(&doors->spare);
+    fd_close(&doors->trusted_spare.link);
+    fd_close(&doors->guest_spare.link);
     LIST_EACH (front, &agent->fronts)
         front_free(front);
 }

@@ -7,12 +7,16 @@
 #include "agent/agent.h"
 #include "base/text.h"
 #include "sandbox/helper.h"
+#include "sandbox/oom.h"
 
-int front_start(int program, const struct caller *caller, const char *role)
+int front_start(int program, const struct caller *caller, const char *role,
+                const struct cgroup *cgroup)
 {
     int link = -1;
-    pid_t pid = agent_fork(role, program, &link, NULL);
+    pid_t pid = agent_fork_into(cgroup, role, program, &link, NULL);
 
+    if (pid > 0 && cgroup)
+        oom_kill_first(pid);
     if (pid != 0)
         return pid < 0 ? pid : link;
     if (setsid() >= 0 && chdir("/") == 0 && helper_drop_privilege(HELPER_CONFINED, caller) == 0)

@@ -124,6 +124,17 @@ static void answer_with_description(struct supervisor *supervisor, struct sessio
     session_answer(supervisor, session, result, description, -1);
 }
 
+/* A sandbox from a pool that all callers share goes to its owner's cgroups before any command. */
+static int move_to_owner(struct supervisor *supervisor)
+{
+    struct caller_cgroups *owners = &supervisor->owners;
+
+    TRY(caller_cgroups_open(&supervisor->arena, supervisor->bounds, supervisor->owner, owners));
+    int result = cgroup_enter(&owners->helpers, 0);
+    caller_cgroups_close(owners);
+    return result ?: sandbox_move(&supervisor->sandbox, &owners->sandboxes);
+}
+
 static int claim(struct supervisor *supervisor, const json_t *request, struct session *session)
 {
     uint64_t now = clock_milliseconds(), lifetime = json_count(request, "lifetime_ms");
@@ -137,6 +148,8 @@ static int claim(struct supervisor *supervisor, const json_t *request, struct se
                                    timespec_of(MIN(MIN(lifetime, supervisor->idle_timeout), 1000))};
     if (timerfd_settime(supervisor->timer, 0, &first, NULL) < 0)
         return fail_errno("cannot set the sandbox's deadline");
+    if (json_flag(request, "moves"))
+        TRY(move_to_owner(supervisor));
     TRY(sandbox_claim(&supervisor->sandbox, &(struct claim){0}));
     supervisor->last_used = clock_milliseconds();
     return 0;

@@ -16,6 +16,7 @@
 
 #define STOP_MILLISECONDS 10000
 #define STOP_TICK_MILLISECONDS 5
+#define PRUNE_TRIES 100
 
 CALLBACK(on_signal)
 {
@@ -74,7 +75,10 @@ static int start(struct agent *agent)
     pins_unlock(&agent->machine.state);
     /* Loading the programs takes much memory, which each fork would have to map. */
     malloc_trim(0);
+    TRY(bounds_open(agent->arena, &agent->settings, &agent->machine.hierarchy,
+                    agent->machine.host.memory, &agent->bounds));
     TRY(make_loop(agent));
+    TRY(agent_start_pruning(agent));
     TRY(signals_catch(agent->loop, on_signal, agent));
     TRY(pools_warm(agent));
     TRY(audit_open(&agent->audit, agent->loop, &agent->settings));
@@ -106,6 +110,11 @@ static void stop(struct agent *agent)
         event_base_loopexit(agent->loop, &tick);
         event_base_dispatch(agent->loop);
     }
+    /* The fronts end a moment after their links have closed. */
+    for (int try = 0;
+         bounds_prune(&agent->bounds, NULL, NULL) && !agent->member_count && try < PRUNE_TRIES;
+         try++)
+        usleep(STOP_TICK_MILLISECONDS * 1000);
     audit_close(&agent->audit);
 }
 

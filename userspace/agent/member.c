@@ -182,6 +182,7 @@ CALLBACK(on_ended)
     watchers_end(member);
     member_free(member);
     pools_adjust(agent);
+    agent_prune(agent);
 }
 
 CALLBACK(on_deadline)
@@ -224,18 +225,23 @@ static int member_add(struct agent *agent, int link, int pidfd, struct member **
     return 0;
 }
 
-int member_start(struct agent *agent, struct pool *pool, const json_t *template)
+int member_start(struct agent *agent, struct pool *pool, const json_t *template, uid_t account)
 {
+    SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
+    SCOPED_ARENA arena = {0};
     uint64_t now = clock_microseconds();
     struct member *member;
     int link = -1, pidfd = -1;
-    pid_t pid = agent_fork("bailey-super", -1, &link, &pidfd);
 
+    TRY(caller_cgroups_open(&arena, &agent->bounds, account, &cgroups));
+    pid_t pid = agent_fork_into(&cgroups.helpers, "bailey-super", -1, &link, &pidfd);
     if (pid == 0)
-        _exit(supervisor_main(&agent->settings, &agent->caller, template));
+        _exit(supervisor_main(&(struct supervisor_start){
+            &agent->settings, &agent->caller, &agent->bounds, &cgroups.sandboxes, template}));
     TRY(pid);
     TRY(member_add(agent, link, pidfd, &member));
     member->pool = pool;
+    member->account = account;
     member->since = now;
     snprintf(member->policy, sizeof(member->policy), "%s", json_member(template, "name"));
     return 0;
@@ -255,6 +261,7 @@ static int adopt(struct agent *agent, int folder, const char *id)
         return fail_errno("cannot watch its supervisor");
     TRY(member_add(agent, fd_take(&link), pidfd, &member));
     member->phase = PHASE_ADOPTING;
+    member->account = agent->bounds.own_uid;
     snprintf(member->id, sizeof(member->id), "%.12s", id);
     return 0;
 }

@@ -22,6 +22,7 @@ struct member {
     char state[16];
     bool owned; /* it has been claimed */
     uid_t owner;
+    uid_t account;       /* in whose cgroups it was made */
     json_t *description; /* null until the claim is complete */
     json_t *recent;      /* its latest events */
     uint64_t since;      /* microseconds: when it was started, or asked for */
@@ -31,7 +32,7 @@ struct member {
     waker *messages, *ended, *deadline;
 };
 
-int member_start(struct agent *agent, struct pool *pool, const json_t *template);
+int member_start(struct agent *agent, struct pool *pool, const json_t *template, uid_t account);
 
 /* Takes on the supervisors of an earlier warden. */
 int members_adopt(struct agent *agent);

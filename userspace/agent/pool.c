@@ -32,10 +32,11 @@ struct pool {
     TAILQ_ENTRY(pool) siblings;
     struct agent *agent;
     json_t *template;
-    bool pinned; /* --warm names it */
-    bool cold;   /* it keeps no idle sandbox */
-    bool stale;  /* its policy has changed */
-    bool proven; /* a sandbox has been made */
+    uid_t account; /* in whose cgroups its sandboxes are made */
+    bool pinned;   /* --warm names it */
+    bool cold;     /* it keeps no idle sandbox */
+    bool stale;    /* its policy has changed */
+    bool proven;   /* a sandbox has been made */
     size_t target, starting, warm, waiting;
     TAILQ_HEAD(, waiter) waiters;
 
@@ -115,9 +116,10 @@ static struct member *oldest_warm(const struct pool *pool)
 
 static void hand_over(struct pool *pool, struct member *member, struct waiter *waiter)
 {
-    json_t *claim = json_pack("{ss sI sI sI}", "op", "claim", "owner", (json_int_t)waiter->uid,
-                              "idle_timeout_ms", (json_int_t)waiter->idle_timeout, "lifetime_ms",
-                              (json_int_t)waiter->lifetime);
+    json_t *claim =
+        json_pack("{ss sI sI sI sb}", "op", "claim", "owner", (json_int_t)waiter->uid,
+                  "idle_timeout_ms", (json_int_t)waiter->idle_timeout, "lifetime_ms",
+                  (json_int_t)waiter->lifetime, "moves", member->account != pool->account);
 
     if (member_hand(member, claim, waiter->channel) < 0) {
         member_retire(member);
@@ -139,13 +141,34 @@ static bool has_hung_up(const struct waiter *waiter)
     return poll(&(struct pollfd){.fd = waiter->channel}, 1, 0) > 0;
 }
 
+static struct pool *find_pool(const struct agent *agent, const json_t *template, uid_t account)
+{
+    LIST_EACH (pool, &agent->pools)
+        if (!pool->stale && pool->account == account && json_equal(pool->template, template))
+            return pool;
+    return NULL;
+}
+
+static struct member *find_warm(const struct pool *pool)
+{
+    const struct agent *agent = pool->agent;
+    const struct pool *from = pool->warm > 0 || pool->account == agent->bounds.own_uid
+                                  ? pool
+                                  : find_pool(agent, pool->template, agent->bounds.own_uid);
+
+    return from && from->warm > 0 ? oldest_warm(from) : NULL;
+}
+
 static void serve_waiters(struct pool *pool)
 {
-    for (struct waiter *waiter; pool->warm > 0 && (waiter = TAILQ_FIRST(&pool->waiters));) {
+    struct member *member;
+
+    for (struct waiter *waiter;
+         (waiter = TAILQ_FIRST(&pool->waiters)) && (member = find_warm(pool));) {
         if (has_hung_up(waiter))
             dismiss(pool, waiter, 0);
         else
-            hand_over(pool, oldest_warm(pool), waiter);
+            hand_over(pool, member, waiter);
     }
 }
 
@@ -215,7 +238,7 @@ static void fill(struct pool *pool)
                 make_room(pool);
             return;
         }
-        int result = member_start(agent, pool, pool->template);
+        int result = member_start(agent, pool, pool->template, pool->account);
         if (result < 0) {
             pool_note_failure(pool, result, false);
             look_again(pool, REFILL_MILLISECONDS);
@@ -278,31 +301,31 @@ size_t pools_waiting(const struct agent *agent, uid_t uid)
     return count;
 }
 
-static int pool_for(struct agent *agent, json_t *template, struct pool **out)
+static int pool_for(struct agent *agent, json_t *template, uid_t account, struct pool **out)
 {
     const json_t *author = json_object_get(template, "author");
     const char *name = json_member(template, "name");
     size_t others = 0;
 
-    *out = NULL;
     LIST_EACH (pool, &agent->pools) {
         const json_t *its_author = json_object_get(pool->template, "author");
 
-        if (!pool->stale && json_equal(pool->template, template)) {
-            *out = pool;
-        } else if (!author && !its_author && !pool->stale && text_is(name_of(pool), name)) {
+        if (!author && !its_author && !pool->stale && text_is(name_of(pool), name) &&
+            !json_equal(pool->template, template)) {
             pool->stale = true;
             pool->pinned = false;
             look_again(pool, 0);
         }
         others += author && json_equal(author, its_author) && !pool->cold;
     }
-    if (*out)
+    if ((*out = find_pool(agent, template, account)))
         return 0;
     SCOPED_FREE struct pool *pool = malloc(sizeof(*pool));
     NEED(pool);
     *pool = (struct pool){.agent = agent,
-                          .pinned = !author && text_has_word(agent->settings.warm, ',', name),
+                          .account = account,
+                          .pinned = !author && account == agent->bounds.own_uid &&
+                                    text_has_word(agent->settings.warm, ',', name),
                           .cold = others >= POOLS_PER_AUTHOR};
     NEED(pool->timer = evtimer_new(agent->loop, adjust, pool));
     pool->template = json_incref(template);
@@ -334,8 +357,13 @@ int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *chann
                   &asked.idle_timeout));
     TRY(read_time(agent, uid, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
     TRY(catalog_template(agent, uid, json_object_get(request, "policy"), &template));
-    TRY(pool_for(agent, template, &pool));
-    if (pool->warm == 0 && pool->retry_at > clock_milliseconds() + BACKOFF_WORTH_WAITING)
+    /* After an edit, a pool that --warm names starts again whoever asks. */
+    if (!json_object_get(template, "author") &&
+        text_has_word(settings->warm, ',', json_member(template, "name")))
+        TRY(pool_for(agent, template, agent->bounds.own_uid, &pool));
+    TRY(pool_for(agent, template, agent_account(agent, uid), &pool));
+    bool was_empty = pool->warm == 0;
+    if (was_empty && pool->retry_at > clock_milliseconds() + BACKOFF_WORTH_WAITING)
         return fail_within(repeat_failure(pool), "after %u failures, the next try has to wait",
                            pool->failures);
     struct waiter *waiter = malloc(sizeof(*waiter));
@@ -348,10 +376,9 @@ int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *chann
 
     struct policy_counts *counts = metrics_of(&agent->metrics, name_of(pool));
     ++*(pool->waiting ? &counts->misses : &counts->hits);
-    if (pool->waiting) {
+    if (was_empty)
         pool->target += pool->target < settings->pool_max && !pool->failures;
-        look_again(pool, 0);
-    }
+    look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
     return 0;
 }
 
@@ -364,7 +391,7 @@ static int warm_up(struct agent *agent, const char *name)
     if (!wanted)
         return fail(EILSEQ, "the name is not UTF-8");
     TRY(catalog_template(agent, 0, wanted, &template));
-    return pool_for(agent, template, &pool);
+    return pool_for(agent, template, agent->bounds.own_uid, &pool);
 }
 
 int pools_warm(struct agent *agent)

@@ -1,6 +1,9 @@
 /*
  * Sandboxes that are made ahead, in one pool for each template. Each is claimed once. A claim that
  * has to wait makes the pool one larger, and a sandbox that expires unused makes it one smaller.
+ *
+ * A caller who is not trusted has pools of their own, whose sandboxes are made in their cgroups.
+ * When one is empty they get a sandbox of the shared pool, which takes longer since it has to move.
  */
 #pragma once
 

@@ -15,6 +15,9 @@ enum form {
     FORM_NUMBER,
     FORM_TIME,
     FORM_SIZE,
+    FORM_MEMORY, /* these three are shares */
+    FORM_PIDS,
+    FORM_CPUS,
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -37,6 +40,16 @@ static const struct option {
     {"pool-idle", "TIME", FORM_TIME, AT(pool_idle), "60s", "how long an idle one lives"},
     {"quota", "NUMBER", FORM_NUMBER, AT(quota), "64", "sandboxes of each caller but root"},
     {"max-sandboxes", "NUMBER", FORM_NUMBER, AT(sandboxes_max), "1024", "sandboxes in all"},
+    {"total-memory", "SIZE", FORM_MEMORY, AT(total[CONTROLLER_MEMORY]), "75%",
+     "memory of all callers together"},
+    {"total-pids", "NUMBER", FORM_PIDS, AT(total[CONTROLLER_PIDS]), "50%",
+     "their processes and threads"},
+    {"total-cpus", "NUMBER", FORM_CPUS, AT(total[CONTROLLER_CPU]), "90%", "their CPUs"},
+    {"caller-memory", "SIZE", FORM_MEMORY, AT(each[CONTROLLER_MEMORY]), "35%",
+     "memory of each caller but root"},
+    {"caller-pids", "NUMBER", FORM_PIDS, AT(each[CONTROLLER_PIDS]), "20%",
+     "such a caller's processes and threads"},
+    {"caller-cpus", "NUMBER", FORM_CPUS, AT(each[CONTROLLER_CPU]), "75%", "such a caller's CPUs"},
     {"idle-timeout", "TIME", FORM_TIME, AT(idle_timeout), "10m",
      "remove a sandbox that is not used"},
     {"lifetime", "TIME", FORM_TIME, AT(lifetime), "24h", "remove one that is this old"},
@@ -64,11 +77,27 @@ static int read_number(const struct option *option, const char *text, uint64_t *
     return 0;
 }
 
+static int read_share(enum form form, const char *text, struct share *share)
+{
+    static int (*const parsers[])(const char *, uint64_t *) = {parse_memory, parse_pids,
+                                                               parse_cpus};
+
+    *share = (struct share){.is_percent = text_ends_with(text, "%"), .is_given = share->value > 0};
+    if (!share->is_percent)
+        return parsers[form - FORM_MEMORY](text, &share->value);
+    share->value = strtoull(text, NULL, 10);
+    if (!text_is(text + strspn(text, DIGITS), "%") || share->value < 1 || share->value > 100)
+        return fail(EINVAL, "'%s' is not a whole percentage from 1%% to 100%%", text);
+    return 0;
+}
+
 static int set(struct arena *arena, const struct caller *caller, const struct option *option,
                const char *text, struct settings *settings)
 {
     void *member = (char *)settings + option->offset;
 
+    if (option->form >= FORM_MEMORY)
+        return read_share(option->form, text, member);
     if (option->form > FORM_TEXT)
         return read_number(option, text, member);
     if (option->form == FORM_PATH && !*text)

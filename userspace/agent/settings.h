@@ -2,6 +2,15 @@
 #pragma once
 
 #include "policy/caller.h"
+#include "policy/host.h"
+
+/* Of memory, processes or CPU: an amount in the unit of its limit, or a part of all that there is.
+ */
+struct share {
+    uint64_t value;
+    bool is_percent;
+    bool is_given; /* by the operator */
+};
 
 /* Paths are absolute, and times are in milliseconds. */
 struct settings {
@@ -10,6 +19,7 @@ struct settings {
     const char *levels, *warm; /* names, divided by commas */
     uint64_t pool_min, pool_max, pool_idle;
     uint64_t quota, sandboxes_max;
+    struct share total[CONTROLLER_COUNT], each[CONTROLLER_COUNT];
     uint64_t idle_timeout, lifetime, start_timeout, patience;
     uint64_t audit_size;
     bool audit_is_file; /* and not such as /dev/stderr, which must never be rotated */

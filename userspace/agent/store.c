@@ -78,3 +78,11 @@ int store_connect(int folder, const char *id)
     unlinkat(folder, id, 0);
     return fail(ESRCH, "the sandbox %s has ended", id);
 }
+
+int store_lock_if_unused(const char *path)
+{
+    SCOPED_FD folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED_FD lock = openat(folder, "format", O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+
+    return flock(lock, LOCK_SH | LOCK_NB) < 0 ? -1 : fd_take(&lock);
+}

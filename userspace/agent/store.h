@@ -17,3 +17,6 @@ int store_listen(const char *path, struct record *record);
 
 /* `folder` is the open folder of sockets. A dead supervisor's socket is removed, and is -ESRCH. */
 int store_connect(int folder, const char *id);
+
+/* Keeps any warden from starting while the result is open. It is -1 if there is one. */
+int store_lock_if_unused(const char *path);

@@ -18,6 +18,8 @@
 
 #define USAGE_MILLISECONDS 5000
 #define NOTES_MAX 20
+#define PRUNE_TRIES 10
+#define PRUNE_MICROSECONDS 20000
 
 int supervisor_watch(const struct supervisor *supervisor, int fd, unsigned source)
 {
@@ -206,7 +208,7 @@ static int set_up_process(struct supervisor *supervisor)
 }
 
 /* `lasting` is left true where the policy is at fault, so that trying again would not help. */
-static int provision(struct supervisor *supervisor, bool *lasting)
+static int provision(struct supervisor *supervisor, const struct hierarchy *shared, bool *lasting)
 {
     struct arena *arena = &supervisor->arena;
     struct sandbox *sandbox = &supervisor->sandbox;
@@ -228,12 +230,28 @@ static int provision(struct supervisor *supervisor, bool *lasting)
     TRY(plan_accept(plan));
     *lasting = false;
     sandbox->report_allowed = true;
+    sandbox->shared = shared;
     TRY(sandbox_create(sandbox, plan, &supervisor->machine));
     *lasting = true;
     TRY(plan_accept(plan));
     *lasting = false;
     TRY(supervisor->listener = store_listen(supervisor->settings->state, &sandbox->record));
     return supervisor_watch(supervisor, supervisor->listener, SOURCE_LISTENER);
+}
+
+/* With no warden to do it, the last supervisor removes the agent's cgroups. */
+static void prune_bounds(const struct supervisor *supervisor)
+{
+    bounds_leave(supervisor->bounds);
+    /* A warden that was killed may hold its lock a moment longer, and a front its cgroup. */
+    for (int try = 0; try < PRUNE_TRIES; try++) {
+        SCOPED_FD lock = store_lock_if_unused(supervisor->settings->state);
+
+        if (lock >= 0 && !bounds_prune(supervisor->bounds, NULL, NULL))
+            return;
+        fd_close(&lock);
+        usleep(PRUNE_MICROSECONDS);
+    }
 }
 
 static int conclude(struct supervisor *supervisor)
@@ -247,15 +265,18 @@ static int conclude(struct supervisor *supervisor)
         if (session->fd >= 0 && session->removes)
             packet_answer(session->fd, result, NULL, NULL, 0);
     link_finish(supervisor, result == 0);
+    if (supervisor->link < 0)
+        prune_bounds(supervisor);
     return result < 0;
 }
 
-int supervisor_main(const struct settings *settings, const struct caller *caller,
-                    const json_t *template)
+int supervisor_main(const struct supervisor_start *start)
 {
-    struct supervisor supervisor = {.settings = settings,
-                                    .template = template,
-                                    .caller = *caller,
+    struct supervisor supervisor = {.settings = start->settings,
+                                    .bounds = start->bounds,
+                                    .owners = CALLER_CGROUPS_NONE,
+                                    .template = start->template,
+                                    .caller = *start->caller,
                                     .sink = {link_deliver, &supervisor},
                                     .job = JOB_NONE,
                                     .link = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0),
@@ -270,7 +291,9 @@ int supervisor_main(const struct settings *settings, const struct caller *caller
         say("cannot start a supervisor: %s", strerror(errno));
         return 1;
     }
-    int result = provision(&supervisor, &lasting);
+    int result = provision(&supervisor, start->sandboxes, &lasting);
+    if (result == -EAGAIN)
+        error_prefix("the agent's bound on processes may be used up");
     if (result < 0) {
         SCOPED_FREE char *why = strdup(error_message());
 

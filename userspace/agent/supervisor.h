@@ -3,7 +3,7 @@
  * its own deadlines, and listens in the state folder for the next warden to adopt it.
  *
  *   to the warden                         from the warden, each with a socket for a session
- *   ready     poolable                    claim    owner, idle_timeout_ms, lifetime_ms
+ *   ready     poolable                    claim    owner, idle_timeout_ms, lifetime_ms, moves
  *   failed    failure, code, lasting      attach
  *   describe  version, sandbox            update   lines, or add
  *   event     event
@@ -13,8 +13,8 @@
  */
 #pragma once
 
+#include "agent/bounds.h"
 #include "agent/requests.h"
-#include "agent/settings.h"
 #include "base/allowance.h"
 #include "sandbox/job.h"
 #include "sandbox/workspace.h"
@@ -30,6 +30,8 @@ struct session {
 
 struct supervisor {
     const struct settings *settings;
+    const struct bounds *bounds;
+    struct caller_cgroups owners; /* where it has moved to, if it has */
     const json_t *template;
     struct arena arena;
     struct caller caller;
@@ -66,9 +68,16 @@ enum source {
     SOURCE_TIMER,
 };
 
-/* The link is standard input. `template` is from catalog_template(). Returns an exit status. */
-int supervisor_main(const struct settings *settings, const struct caller *caller,
-                    const json_t *template);
+struct supervisor_start {
+    const struct settings *settings;
+    const struct caller *caller;
+    const struct bounds *bounds;
+    const struct hierarchy *sandboxes; /* of the account in whose cgroups it runs */
+    const json_t *template;            /* from catalog_template() */
+};
+
+/* The link is standard input. Returns an exit status. */
+int supervisor_main(const struct supervisor_start *start);
 
 /* Adds the baseline, and keeps the agent's own files from the sandbox. */
 int supervisor_read_policy(struct supervisor *supervisor, const json_t *lines, struct policy *out);

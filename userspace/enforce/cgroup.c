@@ -6,34 +6,43 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/replace.h"
 #include "base/text.h"
 
 #define CPU_PERIOD 100000 /* microseconds */
 #define PIDS_MAX 4194304  /* the most that the kernel takes */
 #define REMOVE_TRIES 2000
+#define MOVE_ROUNDS 100
+#define LIST_BYTES_MAX (32 << 20)
 #define FILEID_KERNFS 0xfe
+
+struct cgroup cgroup_of_folders(const struct hierarchy *hierarchy)
+{
+    struct cgroup cgroup = CGROUP_NONE;
+
+    cgroup.paths[CGROUP_UNIFIED] = hierarchy->unified;
+    cgroup.shared_cpus = hierarchy->shared_cpus;
+    for (int index = 0; index < CONTROLLER_COUNT; index++) {
+        const char *folder = hierarchy->parents[index];
+
+        cgroup.on_unified[index] = folder && folder == hierarchy->unified;
+        cgroup.paths[index] = cgroup.on_unified[index] ? NULL : folder;
+    }
+    return cgroup;
+}
 
 int cgroup_name(struct arena *arena, const struct hierarchy *hierarchy, const char *id,
                 const struct limits *limits, struct cgroup *out)
 {
-    struct cgroup cgroup = CGROUP_NONE;
+    const char *name = arena_printf(arena, "bailey-%s", id);
+    struct hierarchy own;
 
-    for (int index = 0; index <= CGROUP_UNIFIED; index++) {
-        bool v1 = index != CGROUP_UNIFIED;
-        const char *parent = v1 ? hierarchy->parents[index] : hierarchy->unified;
-
-        if (v1 && parent && parent == hierarchy->unified)
-            cgroup.on_unified[index] = true;
-        else if (parent && (index != CONTROLLER_CPU || limits->cpus))
-            NEED(cgroup.paths[index] = arena_printf(arena, "%s/bailey-%s", parent, id));
-    }
-    *out = cgroup;
+    NEED(name);
+    TRY(hierarchy_below(arena, hierarchy, name, &own));
+    *out = cgroup_of_folders(&own);
+    if (!limits->cpus && !hierarchy->shared_cpus)
+        out->paths[CONTROLLER_CPU] = NULL;
     return 0;
-}
-
-static int folder_of(const struct cgroup *cgroup, enum controller controller)
-{
-    return cgroup->fds[cgroup->on_unified[controller] ? CGROUP_UNIFIED : controller];
 }
 
 static int write_number(int folder, const char *file, uint64_t value)
@@ -46,10 +55,14 @@ static int write_number(int folder, const char *file, uint64_t value)
 
 static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
 {
-    int folder = folder_of(cgroup, CONTROLLER_MEMORY);
+    int folder = cgroup_folder(cgroup, CONTROLLER_MEMORY);
     bool v2 = cgroup->on_unified[CONTROLLER_MEMORY];
+    int set = write_number(folder, v2 ? "memory.max" : "memory.limit_in_bytes", bytes);
 
-    TRY(write_number(folder, v2 ? "memory.max" : "memory.limit_in_bytes", bytes));
+    /* On v1 it cannot be raised above the limit that includes swap. */
+    if (set == -EINVAL && !v2 && write_number(folder, "memory.memsw.limit_in_bytes", bytes) == 0)
+        set = write_number(folder, "memory.limit_in_bytes", bytes);
+    TRY(set);
     /* Swap would let the limit be passed. The file is missing where the kernel has none. */
     int result = write_number(folder, v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes",
                               v2 ? 0 : bytes);
@@ -58,15 +71,16 @@ static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
 
 static int set_limits(const struct cgroup *cgroup, const struct limits *limits, uint64_t own_pids)
 {
-    int pids = folder_of(cgroup, CONTROLLER_PIDS), cpu = folder_of(cgroup, CONTROLLER_CPU);
+    int pids = cgroup_folder(cgroup, CONTROLLER_PIDS), cpu = cgroup_folder(cgroup, CONTROLLER_CPU);
 
-    if (folder_of(cgroup, CONTROLLER_MEMORY) >= 0)
+    if (cgroup_folder(cgroup, CONTROLLER_MEMORY) >= 0 && limits->memory)
         TRY(limit_memory(cgroup, limits->memory));
-    if (pids >= 0)
+    if (pids >= 0 && limits->pids)
         TRY(write_number(pids, "pids.max", MIN(limits->pids + own_pids, PIDS_MAX)));
+    /* v1 refuses a quota above that of a cgroup around it. */
     if (cpu >= 0 && limits->cpus)
         TRY(write_number(cpu, cgroup->on_unified[CONTROLLER_CPU] ? "cpu.max" : "cpu.cfs_quota_us",
-                         limits->cpus * CPU_PERIOD / 1000));
+                         MIN(limits->cpus, cgroup->shared_cpus ?: UINT64_MAX) * CPU_PERIOD / 1000));
     return 0;
 }
 
@@ -108,6 +122,48 @@ int cgroup_join_v1(const struct cgroup *cgroup)
     return 0;
 }
 
+int cgroup_share_controllers(const struct cgroup *cgroup)
+{
+    char request[64] = "", *end = request;
+
+    for (int index = 0; index < CONTROLLER_COUNT; index++)
+        if (cgroup->on_unified[index])
+            end = stpcpy(stpcpy(stpcpy(end, "+"), controller_name(index)), " ");
+    return *request ? file_write(cgroup->fds[CGROUP_UNIFIED], "cgroup.subtree_control", request)
+                    : 0;
+}
+
+int cgroup_enter(const struct cgroup *cgroup, pid_t process)
+{
+    for (int index = 0; index <= CGROUP_UNIFIED; index++) {
+        int result =
+            cgroup->paths[index] ? write_number(cgroup->fds[index], "cgroup.procs", process) : 0;
+
+        if (result < 0)
+            return fail_within(result, "cannot enter the cgroup %s", cgroup->paths[index]);
+    }
+    return 0;
+}
+
+int cgroup_list_processes(struct arena *arena, const struct cgroup *cgroup, process_list *out)
+{
+    int index = CGROUP_UNIFIED;
+    struct blob text = {"", 0};
+
+    while (index >= 0 && cgroup->fds[index] < 0)
+        index--;
+    if (index >= 0)
+        TRY(file_load(arena, cgroup->fds[index], "cgroup.procs", LIST_BYTES_MAX, &text));
+    /* A process of another pid namespace is listed as 0. */
+    for (char *at = (char *)text.data; *at; at++) {
+        pid_t process = (pid_t)strtol(at, &at, 10);
+
+        if (process > 0)
+            TRY(VEC_PUSH(arena, out, process));
+    }
+    return 0;
+}
+
 /* The number after `key` at the start of a line, or with "" the first in the file. */
 static int64_t read_number(int folder, const char *file, const char *key)
 {
@@ -121,9 +177,44 @@ static int64_t read_number(int folder, const char *file, const char *key)
     return -1;
 }
 
+/* A runtime may start a process at any time, so it goes on until it finds none. */
+int cgroup_move_all(const struct cgroup *from, const struct cgroup *to, const struct limits *limits)
+{
+    int64_t pids = read_number(cgroup_folder(from, CONTROLLER_PIDS), "pids.max", "");
+    struct limits same = *limits;
+
+    if (pids < 0 && cgroup_folder(from, CONTROLLER_PIDS) >= 0)
+        return fail_within(-EIO, "cannot read the sandbox's limits");
+    same.pids = MAX(pids, 0);
+    TRY(cgroup_limit(to, &same, 0));
+    for (int round = 0; round < MOVE_ROUNDS; round++) {
+        SCOPED_ARENA arena = {0};
+        process_list left = {0};
+
+        TRY(cgroup_list_processes(&arena, from, &left));
+        if (left.count == 0)
+            return 0;
+        VEC_EACH (process, &left) {
+            int result = cgroup_enter(to, *process);
+
+            TRY(result == -ESRCH ? 0 : result);
+        }
+    }
+    return fail(EBUSY, "the sandbox's processes do not leave their cgroup");
+}
+
+int64_t cgroup_oom_kills(const struct cgroup *cgroup)
+{
+    return read_number(cgroup_folder(cgroup, CONTROLLER_MEMORY),
+                       cgroup->on_unified[CONTROLLER_MEMORY] ? "memory.events"
+                                                             : "memory.oom_control",
+                       "oom_kill ");
+}
+
 struct usage cgroup_usage(const struct cgroup *cgroup)
 {
-    int memory = folder_of(cgroup, CONTROLLER_MEMORY), pids = folder_of(cgroup, CONTROLLER_PIDS);
+    int memory = cgroup_folder(cgroup, CONTROLLER_MEMORY),
+        pids = cgroup_folder(cgroup, CONTROLLER_PIDS);
     bool v2 = cgroup->on_unified[CONTROLLER_MEMORY];
     int64_t peak_pids = read_number(pids, "pids.peak", "");
 
@@ -131,7 +222,7 @@ struct usage cgroup_usage(const struct cgroup *cgroup)
         .peak_memory = read_number(memory, v2 ? "memory.peak" : "memory.max_usage_in_bytes", ""),
         .peak_pids = peak_pids > 0 ? peak_pids - 1 : -1,
         .cpu_time = read_number(cgroup->fds[CGROUP_UNIFIED], "cpu.stat", "usage_usec "),
-        .oom_kills = read_number(memory, v2 ? "memory.events" : "memory.oom_control", "oom_kill "),
+        .oom_kills = cgroup_oom_kills(cgroup),
         .forks_refused = read_number(pids, "pids.events", "max "),
     };
 }

@@ -12,6 +12,7 @@ struct cgroup {
     int fds[CONTROLLER_COUNT + 1];
     int joins[CONTROLLER_COUNT]; /* the v1 "tasks" files */
     bool on_unified[CONTROLLER_COUNT];
+    uint64_t shared_cpus; /* see struct hierarchy */
 };
 
 #define CGROUP_NONE ((struct cgroup){.fds = {-1, -1, -1, -1}, .joins = {-1, -1, -1}})
@@ -29,14 +30,40 @@ struct usage {
 int cgroup_name(struct arena *arena, const struct hierarchy *hierarchy, const char *id,
                 const struct limits *limits, struct cgroup *out);
 
+/* The same for the folders of `hierarchy` themselves. */
+struct cgroup cgroup_of_folders(const struct hierarchy *hierarchy);
+
 /* The limits allow one process more, for the init. With null they are left to cgroup_limit(). */
 int cgroup_create(struct cgroup *cgroup, const struct limits *limits);
 
-/* `own_pids` is how many of the host's processes and threads are not the command's. */
+/* `own_pids` is how many of the host's processes and threads are not the command's. A 0 is left. */
 int cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, uint64_t own_pids);
 
 /* Moves the calling process, which has one thread, into the v1 cgroups. */
 int cgroup_join_v1(const struct cgroup *cgroup);
+
+/* Lets the cgroups below it have limits. It can then hold no process itself. */
+int cgroup_share_controllers(const struct cgroup *cgroup);
+
+/* Moves a process, or with 0 the caller. It waits for the kernel, often for milliseconds. */
+int cgroup_enter(const struct cgroup *cgroup, pid_t process);
+
+/* Gives `to` the limits and the processes of `from`. They must not be running a task. */
+int cgroup_move_all(const struct cgroup *from, const struct cgroup *to,
+                    const struct limits *limits);
+
+typedef VEC(pid_t) process_list;
+
+int cgroup_list_processes(struct arena *arena, const struct cgroup *cgroup, process_list *out);
+
+/* The open folder that has the controller's files, or -1. */
+static inline int cgroup_folder(const struct cgroup *cgroup, enum controller controller)
+{
+    return cgroup->fds[cgroup->on_unified[controller] ? CGROUP_UNIFIED : controller];
+}
+
+/* Of those figures, only the one that is quick to read often. */
+int64_t cgroup_oom_kills(const struct cgroup *cgroup);
 
 struct usage cgroup_usage(const struct cgroup *cgroup);
 void cgroup_close(struct cgroup *cgroup);

@@ -96,12 +96,10 @@ static int find_for_root(struct arena *arena, struct hierarchy *hierarchy, bool 
 }
 
 /* A cgroup with processes cannot share controllers, so the search starts above the caller's. */
-static int find_delegated(struct arena *arena, const char *memberships, struct hierarchy *hierarchy,
-                          bool *shared)
+static int find_delegated(struct arena *arena, struct hierarchy *hierarchy, bool *shared)
 {
-    const char *folder, *procs;
+    const char *folder = hierarchy->own, *procs;
 
-    TRY(find_own(arena, memberships, "", hierarchy->mount, &folder));
     while (folder && !text_is(folder, hierarchy->mount) && !hierarchy->unified) {
         NEED(folder = path_parent(arena, folder));
         NEED(procs = path_join(arena, folder, "cgroup.procs"));
@@ -136,10 +134,12 @@ int hierarchy_find(struct arena *arena, const struct caller *caller, struct hier
     else if (is_filesystem(CGROUP_ROOT "/unified", CGROUP2_SUPER_MAGIC))
         hierarchy.mount = CGROUP_ROOT "/unified";
 
+    if (hierarchy.mount)
+        TRY(find_own(arena, memberships, "", hierarchy.mount, &hierarchy.own));
     if (hierarchy.mount && caller->privileged)
         TRY(find_for_root(arena, &hierarchy, shared));
     else if (hierarchy.mount)
-        TRY(find_delegated(arena, memberships, &hierarchy, shared));
+        TRY(find_delegated(arena, &hierarchy, shared));
     for (int controller = 0; controller < CONTROLLER_COUNT; controller++) {
         if (shared[controller])
             hierarchy.parents[controller] = hierarchy.unified;
@@ -147,5 +147,67 @@ int hierarchy_find(struct arena *arena, const struct caller *caller, struct hier
             TRY(find_v1(arena, memberships, controller, &hierarchy.parents[controller]));
     }
     *out = hierarchy;
+    return 0;
+}
+
+int hierarchy_below(struct arena *arena, const struct hierarchy *hierarchy, const char *name,
+                    struct hierarchy *out)
+{
+    struct hierarchy below = *hierarchy;
+
+    if (hierarchy->unified)
+        NEED(below.unified = path_join(arena, hierarchy->unified, name));
+    ARRAY_EACH (parent, below.parents) {
+        if (*parent == hierarchy->unified)
+            *parent = below.unified;
+        else if (*parent)
+            NEED(*parent = path_join(arena, *parent, name));
+    }
+    *out = below;
+    return 0;
+}
+
+/* The number at the start of one of a cgroup's files; 0 for none, "max" or -1. */
+static uint64_t read_limit(int folder, const char *file, char **rest)
+{
+    static char text[64];
+
+    *text = '\0';
+    file_read(folder, file, text, sizeof(text));
+    long long value = strtoll(text, rest, 10);
+    return value > 0 ? value : 0;
+}
+
+static uint64_t limit_of(int folder, enum controller controller, bool v2)
+{
+    static const char *const files[CONTROLLER_COUNT][2] = {{"memory.limit_in_bytes", "memory.max"},
+                                                           {"pids.max", "pids.max"},
+                                                           {"cpu.cfs_quota_us", "cpu.max"}};
+    char *rest;
+    uint64_t limit = read_limit(folder, files[controller][v2], &rest);
+
+    if (controller != CONTROLLER_CPU || !limit)
+        return limit;
+    uint64_t period = v2 ? strtoull(rest, NULL, 10) : read_limit(folder, "cpu.cfs_period_us", NULL);
+    return period ? limit * 1000 / period : 0;
+}
+
+int hierarchy_capacity(const struct hierarchy *hierarchy, enum controller controller,
+                       uint64_t *amount)
+{
+    const char *path = hierarchy->parents[controller];
+    SCOPED_ARENA arena = {0};
+
+    while (path && path_within(path, CGROUP_ROOT)) {
+        SCOPED_FD folder = open(path, O_PATH | O_CLOEXEC);
+
+        if (folder < 0)
+            return fail_errno("cannot open the cgroup %s", path);
+        uint64_t limit =
+            limit_of(folder, controller, hierarchy->parents[controller] == hierarchy->unified);
+        if (limit && limit < *amount)
+            *amount = limit;
+        NEED(path = path_parent(&arena, path));
+    }
     return 0;
 }

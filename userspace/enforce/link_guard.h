@@ -12,3 +12,6 @@
  * With BLY_BIND_CONTAINER instead, neighbours may be looked for and callers may be answered.
  */
 int binding_guard_link(const struct binding *binding, int network_namespace, const char *link);
+
+/* For a link that is guarded already: from now on this binding's cgroup judges it. */
+int binding_take_link(const struct binding *binding, int network_namespace, const char *link);

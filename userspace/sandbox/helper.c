@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/pidfd.h>
+#include <sys/single_threaded.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -15,6 +16,9 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "binding.h"
+#include "enforce/cgroup.h"
+#include "enforce/spawn.h"
+#include "sandbox/oom.h"
 
 #define PROGRAM_BYTES_MAX (256 << 20)
 
@@ -92,6 +96,12 @@ static int close_others(const int *kept, size_t kept_count)
 
 pid_t helper_fork(const int *kept, size_t kept_count, struct helper *out)
 {
+    return helper_fork_into(NULL, kept, kept_count, out);
+}
+
+pid_t helper_fork_into(const struct cgroup *cgroup, const int *kept, size_t kept_count,
+                       struct helper *out)
+{
     int ends[2];
     sigset_t none;
 
@@ -99,14 +109,23 @@ pid_t helper_fork(const int *kept, size_t kept_count, struct helper *out)
         return fail_errno("cannot make a socket pair");
     SCOPED_FD ours = ends[0];
     SCOPED_FD theirs = ends[1];
-    /* Not spawn(): a gateway may be started late, when the supervisor has threads. */
-    pid_t pid = fork();
+    /*
+     * To be born in a cgroup takes no time, and to move there takes milliseconds. But spawn() is
+     * not safe beside threads, which a supervisor may have by the time that it starts a gateway.
+     */
+    bool born_inside = cgroup && __libc_single_threaded;
+    SCOPED_FD pidfd = -1;
+    pid_t pid = born_inside ? spawn(0, cgroup->fds[CGROUP_UNIFIED], &pidfd) : fork();
 
     if (pid < 0)
         return fail_errno("cannot start a process");
     if (pid > 0) {
-        *out = (struct helper){pidfd_open(pid, 0), fd_take(&ours)};
+        *out = (struct helper){born_inside ? fd_take(&pidfd) : pidfd_open(pid, 0), fd_take(&ours)};
         return out->process < 0 ? fail_errno("cannot watch a process") : pid;
+    }
+    if (cgroup && (born_inside ? cgroup_join_v1(cgroup) : cgroup_enter(cgroup, 0)) < 0) {
+        say("%s", error_message());
+        _exit(1);
     }
     /* Standard output is the command's alone, and a reader of it must not wait for a helper. */
     if (dup2(theirs, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0 ||
@@ -162,14 +181,16 @@ static int become_program(int program, const char *name, enum helper_role role,
 }
 
 int helper_start(const char *name, const struct stat *noted, enum helper_role role,
-                 const struct caller *caller, struct helper *out)
+                 const struct caller *caller, const struct cgroup *cgroup, struct helper *out)
 {
     SCOPED_FD program = noted ? copy_unchanged(name, noted) : open_program(name, O_PATH);
 
     TRY(program);
-    pid_t pid = helper_fork(&program, 1, out);
+    pid_t pid = helper_fork_into(cgroup, &program, 1, out);
     if (pid > 0)
         move_aside(pid);
+    if (pid > 0 && cgroup)
+        oom_kill_first(pid);
     if (pid != 0)
         return pid < 0 ? pid : 0;
     become_program(program, name, role, caller);

@@ -121,7 +121,7 @@ static int start_secret_helper(struct network *network)
 {
     if (network->secrets.socket >= 0 || network->plan->policy->secrets.count == 0)
         return 0;
-    return helper_start("bailey-secrets", NULL, HELPER_OWNER, network->plan->caller,
+    return helper_start("bailey-secrets", NULL, HELPER_OWNER, network->plan->caller, NULL,
                         &network->secrets);
 }
 
@@ -194,7 +194,7 @@ int network_start(struct network *network, struct plan *plan)
     network->events = ends[0];
     SCOPED_FD events = ends[1];
     TRY(helper_start(GATEWAY_PROGRAM, network->deferred ? &network->program : NULL, HELPER_CONFINED,
-                     plan->caller, &network->gateway));
+                     plan->caller, network->cgroup, &network->gateway));
     set_patience(network, GATEWAY_PATIENCE_SECONDS);
     if (network->cluster)
         TRY(ask(network, json_pack("{ss ss}", "op", "pod", "cluster", network->cluster),

@@ -11,11 +11,12 @@ struct network {
     struct plan *plan;
     const struct event_sink *sink;
     struct helper gateway, porter, secrets;
-    int inlet;           /* see porter_start() */
-    bool deferred;       /* a command may have run before the gateway starts */
-    struct stat program; /* the gateway's, from before that */
-    bool started;        /* a gateway is started only once: its budget and its CA die with it */
-    bool claim_follows;  /* so the secret helper may load while the gateway does */
+    const struct cgroup *cgroup; /* the gateway's, or null for the supervisor's own */
+    int inlet;                   /* see porter_start() */
+    bool deferred;               /* a command may have run before the gateway starts */
+    struct stat program;         /* the gateway's, from before that */
+    bool started;       /* a gateway is started only once: its budget and its CA die with it */
+    bool claim_follows; /* so the secret helper may load while the gateway does */
     bool answer_due;
     struct late_file stores[2]; /* PEM and Java's, which share one pipe */
 

@@ -11,14 +11,19 @@
 #include "base/path.h"
 #include "enforce/link_guard.h"
 #include "policy/explain.h"
+#include "sandbox/oom.h"
 #include "sandbox/substrate.h"
 #include "sandbox/transfer.h"
+
+/* After the sandbox's id, in the name of its gateway's cgroup. */
+#define GATEWAY_SUFFIX "-gateway"
 
 int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
 {
     *sandbox = (struct sandbox){
         .sink = sink,
         .cgroup = CGROUP_NONE,
+        .gateway_cgroup = CGROUP_NONE,
         .init = {.pidfd = -1, .channel = -1, .workspace = -1, .console = -1},
         .usage = {-1, -1, -1, -1, -1},
     };
@@ -67,22 +72,39 @@ static int make_folder(struct sandbox *sandbox, const char *path)
     return 0;
 }
 
+static int make_cgroup(struct sandbox *sandbox, const char *suffix, struct cgroup *out)
+{
+    const struct plan *plan = sandbox->plan;
+    const char *name = arena_printf(plan->arena, "%s%s", sandbox->id, suffix);
+
+    NEED(name);
+    TRY(cgroup_name(plan->arena, sandbox->shared ?: &sandbox->machine->hierarchy, name,
+                    &plan->limits, out));
+    ARRAY_EACH (path, out->paths)
+        if (*path)
+            TRY(record_add(&sandbox->record, ENTRY_CGROUP, *path));
+    return cgroup_create(out, NULL);
+}
+
+int sandbox_launch_gateway(struct sandbox *sandbox)
+{
+    if (sandbox->shared && !sandbox->network.cgroup) {
+        cgroup_close(&sandbox->gateway_cgroup);
+        TRY(make_cgroup(sandbox, GATEWAY_SUFFIX, &sandbox->gateway_cgroup));
+        sandbox->network.cgroup = &sandbox->gateway_cgroup;
+    }
+    return network_start(&sandbox->network, sandbox->plan);
+}
+
 static int prepare_host(struct sandbox *sandbox)
 {
     const struct plan *plan = sandbox->plan;
-    const struct machine *machine = sandbox->machine;
 
-    TRY(record_open(plan->arena, machine->state.fd, sandbox->id, &sandbox->record));
     VEC_EACH (folder, &plan->folders)
         TRY(make_folder(sandbox, *folder));
     VEC_EACH (path, &plan->watched)
         TRY(record_add(&sandbox->record, ENTRY_WATCHED, *path));
-    TRY(cgroup_name(plan->arena, &machine->hierarchy, sandbox->id, &plan->limits,
-                    &sandbox->cgroup));
-    ARRAY_EACH (path, sandbox->cgroup.paths)
-        if (*path)
-            TRY(record_add(&sandbox->record, ENTRY_CGROUP, *path));
-    return cgroup_create(&sandbox->cgroup, NULL);
+    return make_cgroup(sandbox, "", &sandbox->cgroup);
 }
 
 static int prepare_binding(struct sandbox *sandbox)
@@ -101,7 +123,8 @@ static int prepare_binding(struct sandbox *sandbox)
 }
 
 /* The cgroup programs never see the packets of a network stack in user space. */
-static int guard_link(const struct sandbox *sandbox, const char *link)
+static int guard_link(const struct sandbox *sandbox, const char *link,
+                      int (*guard)(const struct binding *, int, const char *))
 {
     char path[32];
 
@@ -109,7 +132,7 @@ static int guard_link(const struct sandbox *sandbox, const char *link)
     SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
     if (inside < 0)
         return fail_errno("cannot open the sandbox's network namespace");
-    return binding_guard_link(&sandbox->binding, inside, link);
+    return guard(&sandbox->binding, inside, link);
 }
 
 /* If the init fails meanwhile, its own message says more than the missing namespace does. */
@@ -121,18 +144,36 @@ static int attach_early(struct sandbox *sandbox, const struct substrate *substra
     return result;
 }
 
-int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
+static const struct substrate *substrate_of(const struct plan *plan)
 {
     static const struct substrate *const substrates[SUBSTRATE_COUNT] = {
         &native_substrate, &runc_substrate, &gvisor_substrate};
-    const struct substrate *substrate = substrates[policy_substrate(plan->policy)];
+
+    return substrates[policy_substrate(plan->policy)];
+}
+
+static int offer_to_oom_killer(const struct sandbox *sandbox)
+{
+    SCOPED_ARENA arena = {0};
+    process_list all = {0};
+
+    TRY(cgroup_list_processes(&arena, &sandbox->cgroup, &all));
+    VEC_EACH (process, &all)
+        oom_kill_first(*process);
+    return 0;
+}
+
+int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
+{
+    const struct substrate *substrate = substrate_of(plan);
 
     sandbox->plan = plan;
     sandbox->machine = machine;
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
     sandbox_announce(sandbox, "provisioning");
+    TRY(record_open(plan->arena, machine->state.fd, sandbox->id, &sandbox->record));
     if (policy_needs_gateway(plan->policy))
-        TRY(network_start(&sandbox->network, plan));
+        TRY(sandbox_launch_gateway(sandbox));
     else
         network_defer(&sandbox->network);
     TRY(prepare_host(sandbox));
@@ -145,13 +186,76 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     else
         TRY(substrate->await(sandbox));
     if (plan->host->bpf_net && substrate->link)
-        TRY(guard_link(sandbox, substrate->link));
+        TRY(guard_link(sandbox, substrate->link, binding_guard_link));
     if (plan->host->bpf_net)
         TRY(binding_arm(&sandbox->binding));
     if (sandbox->network.started && !substrate->attaches_early)
         TRY(network_attach(&sandbox->network, sandbox->init.pid));
+    if (sandbox->shared)
+        TRY(offer_to_oom_killer(sandbox));
     sandbox_announce(sandbox, "running");
     return 0;
+}
+
+/* The new cgroup is bound while it is empty, and the old one until it is. */
+static int rebind(struct sandbox *sandbox, const struct binding *old)
+{
+    const char *link = substrate_of(sandbox->plan)->link;
+    struct binding *binding = &sandbox->binding;
+
+    TRY(binding_prepare(old->programs, sandbox->cgroup.fds[CGROUP_UNIFIED], &sandbox->plan->table,
+                        old->entry.flags, binding));
+    struct bly_binding terms = old->entry;
+    terms.cgroup = binding->entry.cgroup;
+    terms.layout = binding->entry.layout;
+    binding->entry = terms;
+    TRY(kernel_events_open(&sandbox->events, binding, sandbox->plan->policy, sandbox->sink));
+    TRY(binding_arm(binding));
+    return link ? guard_link(sandbox, link, binding_take_link) : 0;
+}
+
+static int remove_cgroup(const struct cgroup *cgroup)
+{
+    ARRAY_EACH (path, cgroup->paths)
+        if (*path)
+            TRY(cgroup_remove(*path));
+    return 0;
+}
+
+static int move_gateway(struct sandbox *sandbox)
+{
+    SCOPED(cgroup_close) struct cgroup old = sandbox->gateway_cgroup;
+
+    sandbox->gateway_cgroup = CGROUP_NONE;
+    TRY(make_cgroup(sandbox, GATEWAY_SUFFIX, &sandbox->gateway_cgroup));
+    TRY(cgroup_move_all(&old, &sandbox->gateway_cgroup, &(struct limits){0}));
+    return remove_cgroup(&old);
+}
+
+/* A cgroup cannot change its parent, so the sandbox gets a new one, with the same rules. */
+int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared)
+{
+    SCOPED(cgroup_close) struct cgroup old = sandbox->cgroup;
+    struct binding old_binding = sandbox->binding;
+
+    while (kernel_events_read(&sandbox->events))
+        ;
+    kernel_events_close(&sandbox->events);
+    sandbox->binding = (struct binding){.ring = -1};
+    sandbox->cgroup = CGROUP_NONE;
+    sandbox->shared = shared;
+    int result = make_cgroup(sandbox, "", &sandbox->cgroup);
+    if (result == 0 && old_binding.programs)
+        result = rebind(sandbox, &old_binding);
+    if (result == 0)
+        result = cgroup_move_all(&old, &sandbox->cgroup, &sandbox->plan->limits);
+    if (result < 0)
+        sandbox_stop(sandbox);
+    int released = binding_release(&old_binding);
+    TRY(result);
+    TRY(released);
+    TRY(remove_cgroup(&old));
+    return sandbox->network.cgroup ? move_gateway(sandbox) : 0;
 }
 
 int sandbox_claim(struct sandbox *sandbox, const struct claim *claim)
@@ -206,6 +310,7 @@ int sandbox_destroy(struct sandbox *sandbox)
     kernel_events_close(&sandbox->events);
     int released = binding_release(&sandbox->binding);
     cgroup_close(&sandbox->cgroup);
+    cgroup_close(&sandbox->gateway_cgroup);
     TRY(record_undo(&sandbox->record));
     return released < 0 ? released : revoked;
 }

@@ -22,9 +22,11 @@ struct sandbox {
     struct machine *machine;
     const struct event_sink *sink;
     bool report_allowed;
+    /* Null, or the folders of a limit that it shares with others. Its gateway goes there too. */
+    const struct hierarchy *shared;
     struct identity identity;
     struct record record;
-    struct cgroup cgroup;
+    struct cgroup cgroup, gateway_cgroup;
     struct binding binding;
     struct kernel_events events;
     struct init_process init;
@@ -78,8 +80,14 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink);
 int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine);
 int sandbox_claim(struct sandbox *sandbox, const struct claim *claim);
 
+/* Puts one that shares a limit, and has run no command, under another. On failure, destroy it. */
+int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared);
+
 /* Runs a command until it ends or the plan's timeout passes. None of its processes outlives it. */
 int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out);
+
+/* Starts the gateway's process, in its cgroup if it is to have one. */
+int sandbox_launch_gateway(struct sandbox *sandbox);
 
 /* For a sandbox that was created without a gateway. It allows nothing yet. */
 int sandbox_start_gateway(struct sandbox *sandbox);

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "sandbox/exit_codes.h"
+#include "sandbox/oom.h"
 #include "sandbox/streams.h"
 
 /* How long an init has to end a command, before the whole sandbox is stopped. */
@@ -19,6 +20,7 @@ struct supervisor {
     struct sandbox *sandbox;
     const struct command *command;
     struct streams streams;
+    struct oom_watch oom;
     uint64_t timeout;
     int deadline; /* a timerfd */
     bool spares;  /* the sandbox is to outlive a command that is killed */
@@ -162,7 +164,7 @@ static int on_deadline(struct supervisor *supervisor)
     return 0;
 }
 
-static struct result result_of(const struct sandbox *sandbox, int status)
+static struct result result_of(const struct supervisor *supervisor, int status)
 {
     struct result result = {OUTCOME_EXITED, WEXITSTATUS(status), 0, 0};
 
@@ -170,7 +172,8 @@ static struct result result_of(const struct sandbox *sandbox, int status)
         result =
             (struct result){OUTCOME_SIGNALED, EXIT_SIGNAL + WTERMSIG(status), WTERMSIG(status), 0};
     /* A shell whose child was killed passes that on as its own status. */
-    if (result.exit_code == EXIT_SIGNAL + SIGKILL && cgroup_usage(&sandbox->cgroup).oom_kills > 0)
+    if (result.exit_code == EXIT_SIGNAL + SIGKILL && !supervisor->killing &&
+        oom_watch_explains(&supervisor->oom, !result.signal))
         result.outcome = OUTCOME_OUT_OF_MEMORY;
     return result;
 }
@@ -182,14 +185,14 @@ static int on_message(struct supervisor *supervisor)
     int result = init_receive(&sandbox->init, &message);
 
     /* The kernel may pick the init when memory runs out, as when a tmpfs holds it all. */
-    if (result == -EPIPE && cgroup_usage(&sandbox->cgroup).oom_kills > 0) {
+    if (result == -EPIPE && oom_watch_explains(&supervisor->oom, true)) {
         sandbox_stop(sandbox);
-        message = (struct message){.type = MESSAGE_ENDED, .value = SIGKILL};
-    } else if (result < 0) {
-        return result;
+        end(supervisor, (struct result){OUTCOME_OUT_OF_MEMORY, EXIT_SIGNAL + SIGKILL, SIGKILL, 0});
+        return 0;
     }
+    TRY(result);
     if (message.type == MESSAGE_ENDED)
-        end(supervisor, result_of(sandbox, message.value));
+        end(supervisor, result_of(supervisor, message.value));
     else if (message.type == MESSAGE_NOT_STARTED && message.value == ENOENT)
         end(supervisor, (struct result){OUTCOME_NOT_FOUND, EXIT_NOT_FOUND, 0, ENOENT});
     else if (message.type == MESSAGE_NOT_STARTED)
@@ -212,10 +215,15 @@ static int watch(struct supervisor *supervisor)
             {.fd = sandbox->events.ring && rest < 0 ? sandbox->binding.ring : -1, .events = POLLIN},
             {.fd = sandbox->network.events, .events = POLLIN},
             {.fd = duty->serve ? duty->fd : -1, .events = POLLIN},
+            supervisor->oom.notice,
         };
 
-        if (poll(sources, COUNT(sources), rest) < 0 && errno != EINTR)
+        if (poll(sources, COUNT(sources), oom_watch_patience(&supervisor->oom, rest)) < 0 &&
+            errno != EINTR)
             return fail_errno("cannot wait for the command");
+        /* Once the command has ended, it is too late to see what it outlived. */
+        if (!sources[0].revents)
+            oom_watch_look(&supervisor->oom, sources[6].revents);
         if (sources[3].revents)
             kernel_events_read(&sandbox->events);
         if (sources[4].revents)
@@ -245,10 +253,17 @@ static int supervise(struct supervisor *supervisor)
 
 static int execute(struct supervisor *supervisor, struct result *out)
 {
-    int result = init_explain_end(&supervisor->sandbox->init, supervise(supervisor));
+    /* Under runc the init is the keeper's child. gVisor's processes are its own. */
+    static const int command_depths[SUBSTRATE_COUNT] = {
+        [SUBSTRATE_NATIVE] = 1, [SUBSTRATE_RUNC] = 2};
+    struct sandbox *sandbox = supervisor->sandbox;
 
+    oom_watch_open(&supervisor->oom, &sandbox->cgroup, sandbox->init.pid,
+                   command_depths[policy_substrate(sandbox->plan->policy)]);
+    int result = init_explain_end(&sandbox->init, supervise(supervisor));
     if (result < 0)
-        sandbox_stop(supervisor->sandbox);
+        sandbox_stop(sandbox);
+    oom_watch_close(&supervisor->oom);
     fd_close(&supervisor->deadline);
     int closed = streams_close(&supervisor->streams, supervisor->command->signals);
     TRY(result);

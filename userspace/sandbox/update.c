@@ -10,7 +10,7 @@ enum change {
 
 int sandbox_start_gateway(struct sandbox *sandbox)
 {
-    int result = network_start(&sandbox->network, sandbox->plan);
+    int result = sandbox_launch_gateway(sandbox);
 
     if (result == 0)
         result = network_attach(&sandbox->network, sandbox->init.pid);

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import importlib
 import json
 import os
@@ -13,7 +14,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from harness import PATIENCE, REPOSITORY, assert_sane, cgroups_of, read_events, wait_until
+from harness import PATIENCE, REPOSITORY, assert_sane, read_events, wait_until
 
 
 @functools.cache
@@ -100,6 +101,7 @@ class Agent:
         print(self.log.read_text())
         assert_sane(self.log.read_text())
         wait_until(lambda: not list((self.state / "supervisors").iterdir()))
+        wait_until(lambda: not self.cgroups())
 
     def call(self, *words, by=None, status=0, **options):
         done = (by or self.owner).verb(*words, env=self.environment, **options)
@@ -164,6 +166,19 @@ class Agent:
     def audit(self):
         return read_events(self.state / "audit.jsonl")
 
+    def cgroups(self, pattern="."):
+        """What matches in the agent's own tree of cgroups, in each hierarchy."""
+        state, top = self.state.stat(), Path("/sys/fs/cgroup")
+        parents = [top / "bailey", top / "unified/bailey"]
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            parents.append(top / controllers / path.lstrip("/"))
+        return [Path(path) for parent in parents for path in glob.glob(
+            f"{parent}/baileyd-{state.st_dev:x}-{state.st_ino:x}/{pattern}")]
+
+    def cgroups_of(self, sandbox):
+        return self.cgroups(f"*/sandboxes/bailey-{sandbox}*")
+
     def is_gone(self, sandbox):
-        return not (cgroups_of(sandbox) or (self.state / "supervisors" / sandbox).exists()
+        return not (self.cgroups_of(sandbox) or (self.state / "supervisors" / sandbox).exists()
                     or os.path.exists(f"/run/bailey/sandboxes/{sandbox}"))

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from agents import children_of, is_alive
-from harness import PATIENCE, cgroups_of, processes_matching, wait_until
+from harness import PATIENCE, processes_matching, wait_until
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
 
@@ -196,6 +196,6 @@ def test_sigkill_at_random_points_in_200_tasks_leaves_nothing(enclosed, agents_w
                and agent.metric("bailey_map_slots_used") == 0
                and not any(map(is_alive, supervisors)))
     assert not processes_matching(mark) and not any((agent.state / "supervisors").iterdir())
-    assert not [each for each in {each["sandbox"] for each in agent.audit} if cgroups_of(each)]
+    wait_until(lambda: not agent.cgroups())
     assert Path(f"/proc/{holder}/mountinfo").read_text() == mounts
     print(f"{kills} kills; {len(finished)} tasks finished")

@@ -70,7 +70,7 @@ CALLBACK(on_web)
 
 static int start_web(struct node *node)
 {
-    TRY(node->web.link = front_start(node->program, &node->caller, FRONT_METRICS));
+    TRY(node->web.link = front_start(node->program, &node->caller, FRONT_METRICS, NULL));
     TRY(packet_send(node->web.link, json_pack("{si}", "patience", PATIENCE_MILLISECONDS),
                     &node->web_socket, 1));
     return loop_watch(node->loop, node->web.link, on_web, node, &node->web.waker);
@@ -119,7 +119,7 @@ static int start_nri(struct node *node)
     SCOPED_FD socket = unix_connect(node->options.nri, SOCK_STREAM);
 
     TRY(socket);
-    TRY(node->nri.link = front_start(node->program, &node->caller, FRONT_NRI));
+    TRY(node->nri.link = front_start(node->program, &node->caller, FRONT_NRI, NULL));
     TRY(packet_send(node->nri.link, json_pack("{ss}", "namespace", node->options.own_namespace),
                     &socket, 1));
     return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.waker);
