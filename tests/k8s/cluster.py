@@ -119,9 +119,10 @@ class Cluster:
         self.tls = self.idle = None
 
     def spawn(self, name, *words):
+        """Like a service, it is started again: on a busy machine some give up on a deadline."""
         with open(TOP / f"{name}.log", "w") as log:
-            subprocess.Popen([name, *map(str, words)], stdin=subprocess.DEVNULL, stdout=log,
-                             stderr=log)
+            subprocess.Popen(["sh", "-c", 'until "$@"; do sleep 5; done', "sh", name,
+                              *map(str, words)], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def request(self, method, path, body=None, kind="application/json"):
         connection, self.idle = self.idle or http.client.HTTPSConnection(

@@ -12,7 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster import CONTAINERD_CONFIG, DNS, HOSTS, METADATA, ROUTE, TOP, eventually, host, write
+from cluster import (CONTAINERD_CONFIG, DNS, HOSTS, METADATA, PATIENCE, ROUTE, TOP, eventually,
+                     host, write)
 from harness import REPOSITORY, processes_matching
 from kernel import program_names
 from workloads import Agent, Mocks, Pod, container, hanging_mount, shell_at
@@ -242,10 +243,10 @@ def test_a_pod_that_resists_is_bound_and_tightened(world):
     with contextlib.ExitStack() as stack:
         # No program starts once every file is denied, so these shells are started before.
         shells = {name: stack.enter_context(socket.create_connection(
-            (pod.address, ports[name])).makefile("rw")) for name in ("hanging", "long")}
+            (pod.address, ports[name]), PATIENCE).makefile("rw")) for name in ("hanging", "long")}
 
         def reads(name):
-            print("read word </etc/public && echo yes || echo no", file=shells[name], flush=True)
+            print("read _ 2>&- </etc/public && echo yes || echo no", file=shells[name], flush=True)
             return shells[name].readline().strip()
 
         stack.enter_context(hanging_mount(pod.pid("hanging"), "/usr/local/sbin"))
