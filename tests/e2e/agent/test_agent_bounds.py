@@ -11,20 +11,25 @@ from pathlib import Path
 import pytest
 
 from agents import Agent, children_of, is_alive
-from harness import GUEST, Caller, descendants, wait_until
+from harness import GUEST, SANITIZED, Caller, descendants, wait_until
 
 pytestmark = pytest.mark.once
 FORKS = "for n in $(seq 40); do sleep 99 & done 2>/dev/null"
 
 
+def size(megabytes):
+    """A sanitized supervisor is large, and counts to its caller."""
+    return f"{megabytes * (3 if SANITIZED else 1)}M"
+
+
 def hold(megabytes):
     """Prints a line once it has them in memory, and another when it is asked."""
-    return (f"mkfifo /tmp/$$; exec 3<>/tmp/$$; dd if=/dev/zero bs={megabytes}M count=1 >&3 & "
+    return (f"mkfifo /tmp/$$; exec 3<>/tmp/$$; dd if=/dev/zero bs={size(megabytes)} count=1 >&3 &"
             "head -c 1 <&3 >/dev/null; echo held; read _; kill -0 $! && echo kept")
 
 
 def use(megabytes):
-    return f"dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 2>/dev/null"
+    return f"dd if=/dev/zero of=/dev/null bs={size(megabytes)} count=1 2>/dev/null"
 
 
 @pytest.fixture
@@ -56,7 +61,7 @@ def memory_limit(agent, pattern):
 
 @pytest.mark.core
 def test_a_caller_who_runs_out_of_memory_harms_nobody_else(agent, root, user, other):
-    agent.start("--caller-memory", "96M", "--total-memory", "512M").wait_for_pool(2)
+    agent.start("--caller-memory", size(96), "--total-memory", size(512)).wait_for_pool(2)
     mine, theirs = agent.create(by=user), agent.create(by=other)
     assert agent.metric("bailey_pool_hits_total") == 2
     second, roots = agent.create(by=user), agent.create()
@@ -69,13 +74,13 @@ def test_a_caller_who_runs_out_of_memory_harms_nobody_else(agent, root, user, ot
         assert is_kept(neighbour)
     # The bound is in the kernel, and the next agent gives it its own value.
     agent.stop(signal.SIGKILL)
-    agent.start("--caller-memory", "160M")
+    agent.start("--caller-memory", size(160))
     agent.sh(mine, use(128), by=user)
     agent.sh(mine, use(192), by=user, status=137)
 
 
 def test_all_callers_together_are_bounded_and_root_too(agent, root, user):
-    agent.start("--total-memory", "128M", "--caller-memory", "100%")
+    agent.start("--total-memory", size(128), "--caller-memory", "100%")
     mine, roots = agent.create(by=user), agent.create()
     agent.sh(roots, use(88))
     with running(agent, user, mine, hold(48)) as first:
@@ -84,9 +89,9 @@ def test_all_callers_together_are_bounded_and_root_too(agent, root, user):
 
 
 def test_files_that_are_copied_in_count_to_their_caller(agent, user, other):
-    agent.start("--caller-memory", "48M")
+    agent.start("--caller-memory", size(48))
     mine, theirs = agent.create(by=user), agent.create(by=other)
-    user.file("small", b"x" * (8 << 20)), user.file("large", b"x" * (64 << 20))
+    user.host("sh", "-ec", f"truncate -s 8M small; truncate -s {size(64)} large", check=True)
     agent.call("cp", "small", f"{mine}:", by=user)
     agent.call("cp", "large", f"{mine}:", by=user, status=125)
     agent.sh(theirs, use(32), by=other)
@@ -169,7 +174,7 @@ def test_a_bound_that_is_malformed_or_cannot_hold_is_refused(root, user):
 
 
 def test_only_the_command_that_was_hit_is_out_of_memory(agent):
-    box = agent.start().create("--memory", "32M")
+    box = agent.start().create("--memory", size(32))
     agent.sh(box, f"{use(64)}; true")
     assert "out of memory" not in agent.sh(box, "kill -9 $$", status=137).stderr
     assert "out of memory" in agent.sh(box, use(64), status=137).stderr
