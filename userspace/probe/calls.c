@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/bpf.h>
 #include <signal.h>
 #include <spawn.h>
@@ -151,14 +152,27 @@ static long trace(pid_t pid)
     return ptrace(PTRACE_DETACH, pid, 0, 0);
 }
 
-/* A number, or "child" for a process of the sandbox's own. */
-static pid_t process(const char *word)
+static long send_signal(pid_t pid)
 {
-    pid_t pid = strcmp(word, "child") == 0 ? fork() : (pid_t)number(word);
+    return kill(pid, SIGURG);
+}
 
-    if (pid == 0)
+/*
+ * `word` is a process id, or "child" for a process of the sandbox's own. To kill() and waitpid(),
+ * zero or less means a whole group or every process, so such a number never reaches `act`.
+ */
+static long on_process(const char *word, long (*act)(pid_t pid))
+{
+    if (strcmp(word, "child") != 0) {
+        long pid = number(word);
+
+        errno = EINVAL;
+        return pid > 0 && pid <= INT_MAX ? act((pid_t)pid) : -1;
+    }
+    pid_t child = fork();
+    if (child == 0)
         _exit(close(0) + close(1) + close(2) + sleep(2) != 0);
-    return pid;
+    return child < 0 ? -1 : act(child);
 }
 
 static long on_file(const char *operation, char **words)
@@ -206,8 +220,8 @@ long probe_call(const char *operation, char **words)
     OPERATION("umount", umount(words[0]));
     OPERATION("bpf",
               syscall(SYS_bpf, BPF_PROG_GET_NEXT_ID, &(union bpf_attr){0}, sizeof(union bpf_attr)));
-    OPERATION("signal", kill(process(words[0]), SIGURG));
-    OPERATION("trace", trace(process(words[0])));
+    OPERATION("signal", on_process(words[0], send_signal));
+    OPERATION("trace", on_process(words[0], trace));
     return on_file(operation, words);
 }
 
