@@ -6,13 +6,13 @@
 #include "base/text.h"
 #include "policy/container.h"
 
-static int load(struct blob text, json_t **out)
+static int load(struct blob text, size_t flags, json_t **out)
 {
     json_error_t error;
 
     if (text.size == 0)
         return fail(EINVAL, "it is empty");
-    *out = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES, &error);
+    *out = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | flags, &error);
     if (!*out)
         return fail(EINVAL, "it is not JSON: line %d: %s", error.line, error.text);
     return json_is_object(*out) ? 0 : fail(EINVAL, "it is not a JSON object");
@@ -42,7 +42,7 @@ int container_parse_state(struct arena *arena, struct blob text, struct containe
     json_auto_t *state = NULL;
     const char *status;
 
-    TRY(load(text, &state));
+    TRY(load(text, 0, &state));
     TRY(get_text(arena, state, "id", &parsed.id));
     TRY(get_path(arena, state, "bundle", &parsed.bundle));
     TRY(get_text(arena, state, "status", &status));
@@ -93,7 +93,8 @@ int container_parse_config(struct arena *arena, struct blob text, struct contain
     struct container parsed = *container;
     json_auto_t *config = NULL;
 
-    TRY(load(text, &config));
+    /* Limits are unsigned 64-bit numbers, which jansson's integers cannot hold. None is read. */
+    TRY(load(text, JSON_DECODE_INT_AS_REAL, &config));
     const json_t *process = json_object_get(config, "process");
     TRY(get_text(arena, json_object_get(config, "root"), "path", &parsed.rootfs));
     parsed.capabilities = get_capabilities(json_object_get(process, "capabilities"));
