@@ -7,6 +7,10 @@
  * The command has mount and network namespaces of its own, so nothing that gets past the programs
  * reaches the host. With `net` it gets the egress program as descriptor 3.
  *
+ *     bound unarmed [options] -- COMMAND...
+ *
+ * is like `files`, but arming fails after its write, and so does a change to no rules at all.
+ *
  *     bound link [options] -- NAMESPACE LINK
  *
  * guards a link instead, and takes orders from standard input, answering each with "ok": "arm",
@@ -93,10 +97,25 @@ static int guard_link(struct sandbox *sandbox, struct plan *plan, char **words)
     }
 }
 
+/* Whatever fails, the slot that the cgroup's binding names must keep its owner. */
+static int fail_to_arm(struct sandbox *sandbox, struct plan *plan)
+{
+    struct binding first = sandbox->binding;
+
+    fd_close(&sandbox->machine->programs.maps[MAP_EPOCH]);
+    first.ring = -1;
+    if (binding_arm_first(&first) == 0)
+        return fail(EINVAL, "it was armed without an epoch");
+    binding_retire(&first);
+    if (!binding_has_slot(&sandbox->binding))
+        return fail(EINVAL, "a slot that is in force was freed");
+    return clear_rules(sandbox, plan) == 0 ? fail(EINVAL, "it was changed without an epoch") : 0;
+}
+
 static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **command,
                         const char *kind)
 {
-    bool net = !text_is(kind, "files");
+    bool net = text_is(kind, "net") || text_is(kind, "link");
     struct machine *machine = sandbox->machine;
     struct hierarchy unified = {.unified = machine->hierarchy.unified};
 
@@ -112,7 +131,7 @@ static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **comma
     TRY(kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink));
     if (text_is(kind, "link"))
         return guard_link(sandbox, plan, command);
-    TRY(binding_arm(&sandbox->binding));
+    TRY(text_is(kind, "unarmed") ? fail_to_arm(sandbox, plan) : binding_arm(&sandbox->binding));
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return fail_errno("cannot make a mount namespace");
     return run_command(sandbox, command, net);
@@ -146,7 +165,8 @@ static int run(struct arena *arena, int argc, char **argv)
 int main(int argc, char **argv)
 {
     SCOPED_ARENA arena = {0};
-    int status = argc > 2 ? run(&arena, argc, argv) : fail(EINVAL, "say files, net or link");
+    int status =
+        argc > 2 ? run(&arena, argc, argv) : fail(EINVAL, "say files, unarmed, net or link");
 
     if (status < 0)
         say("%s", error_message());

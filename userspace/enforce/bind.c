@@ -104,7 +104,7 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
     if (result == 0 && flags & (BLY_BIND_NET | BLY_BIND_CONTAINER))
         result = programs_attach_net(programs, cgroup, flags & BLY_BIND_CONTAINER);
     if (result < 0) {
-        binding_release(&binding);
+        binding_retire(&binding);
         return result;
     }
     *out = binding;
@@ -140,6 +140,29 @@ int binding_arm_first(const struct binding *binding)
     return write_entry(binding, BPF_NOEXIST);
 }
 
+/* Either call waits for an RCU grace period; a kernel with nohz_full refuses the first. */
+static void wait_for_readers(const struct binding *binding)
+{
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) < 0)
+        bpf_map_update_elem(binding->programs->maps[MAP_RINGS], &binding->entry.layout.slot,
+                            &binding->ring, BPF_ANY);
+}
+
+/* Arming can fail after its write, so a failure puts back the entry that was in force. */
+static int replace_entry(const struct binding *binding)
+{
+    int bindings = binding->programs->maps[MAP_BINDINGS];
+    struct bly_binding before;
+
+    if (bpf_map_lookup_elem(bindings, &binding->entry.cgroup, &before) < 0)
+        return fail_errno("cannot read the cgroup's binding");
+    int result = binding_arm(binding);
+    if (result < 0)
+        bpf_map_update_elem(bindings, &before.cgroup, &before, BPF_EXIST);
+    wait_for_readers(binding);
+    return result;
+}
+
 int binding_supersede(const struct binding *old, const struct bly_table *table, struct binding *out)
 {
     struct binding binding = {.entry = old->entry, .ring = -1};
@@ -149,26 +172,31 @@ int binding_supersede(const struct binding *old, const struct bly_table *table, 
     if (result == 0)
         result = fill_slot(&binding, table);
     if (result == 0)
-        result = binding_arm(&binding);
+        result = replace_entry(&binding);
     if (result < 0) {
         binding_retire(&binding);
         return result;
     }
-    /* Either call waits for an RCU grace period; a kernel with nohz_full refuses the first. */
-    if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) < 0)
-        bpf_map_update_elem(old->programs->maps[MAP_RINGS], &old->entry.layout.slot, &old->ring,
-                            BPF_ANY);
     *out = binding;
     return 0;
 }
 
-/* If the slot cannot be freed now, it is collected once its cgroup has gone. */
+static bool may_be_in_force(const struct programs *programs, const struct bly_binding *entry)
+{
+    struct bly_binding found;
+
+    if (bpf_map_lookup_elem(programs->maps[MAP_BINDINGS], &entry->cgroup, &found) < 0)
+        return errno != ENOENT;
+    return found.layout.slot == entry->layout.slot;
+}
+
+/* A slot that is not freed now is collected once its cgroup has gone. */
 void binding_retire(struct binding *old)
 {
     const struct programs *programs = TAKE(old->programs);
 
     fd_close(&old->ring);
-    if (programs)
+    if (programs && !may_be_in_force(programs, &old->entry))
         bpf_map_delete_elem(programs->maps[MAP_OWNERS], &old->entry.layout.slot);
 }
 

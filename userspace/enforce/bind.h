@@ -34,10 +34,13 @@ bool binding_has_slot(const struct binding *binding);
 
 /*
  * Puts another table in force for the same cgroup, in one write, and waits until no program reads
- * the old one. The caller then reads the old binding's last events, and retires it.
+ * the old one. The caller then reads the old binding's last events, and retires it. If it fails,
+ * the old table stays in force.
  */
 int binding_supersede(const struct binding *old, const struct bly_table *table,
                       struct binding *out);
+
+/* Lifts no rule: it frees the slot only if the cgroup's binding does not name it. */
 void binding_retire(struct binding *old);
 
 uint64_t binding_lost_events(const struct binding *binding);
