@@ -71,17 +71,25 @@ static int open_audit(const char *path, int *fd)
                                    : fail(EINVAL, "the audit file %s is not a regular file", path);
 }
 
+static void await(const struct hook *hook)
+{
+    int rest = kernel_events_rest(&hook->bound.events);
+    struct pollfd waits[] = {
+        {hook->journal.audit < 0 || rest >= 0 ? -1 : hook->bound.binding.ring, POLLIN, 0},
+        {hook->bound.presence, POLLPRI, 0}};
+
+    poll(waits, COUNT(waits), rest < 0 ? LOOK_EVERY_MS : rest);
+}
+
 /* It also holds the LSM programs' links, so that losing the pins opens nothing. */
 static int watch(struct hook *hook)
 {
-    struct pollfd waits[] = {{hook->journal.audit < 0 ? -1 : hook->bound.binding.ring, POLLIN, 0},
-                             {hook->bound.presence, POLLPRI, 0}};
     uint64_t lost = 0;
     char text[48];
     int result;
 
     while ((result = container_tend(&hook->bound, &lost)) > 0)
-        poll(waits, COUNT(waits), LOOK_EVERY_MS);
+        await(hook);
     lost += hook->journal.lost;
     snprintf(text, sizeof(text), "%" PRIu64 " events were lost", lost);
     note(hook, "teardown", NULL, result < 0 ? error_message() : lost ? text : NULL);

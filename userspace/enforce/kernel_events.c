@@ -2,13 +2,14 @@
 
 #include <bpf/libbpf.h>
 
+#include "base/allowance.h"
 #include "base/text.h"
 #include "events.h"
 #include "policy/address.h"
 #include "policy/explain.h"
 
 #define BATCH 256
-#define REST_MILLISECONDS 100
+#define DENIAL_MILLISECONDS (1000UL / ALLOWED_PER_SECOND)
 #define NANOSECONDS 1000000000LL
 
 static const struct {
@@ -109,6 +110,15 @@ static bool deliver(const struct kernel_events *events, const struct bly_event *
     return true;
 }
 
+/* Each denial is paid for with time. The debt is bounded, so a rest never outlasts one batch. */
+static void charge_denial(struct kernel_events *events)
+{
+    uint64_t now = clock_milliseconds();
+
+    events->paid_at = MIN(MAX(events->paid_at, now) + DENIAL_MILLISECONDS,
+                          now + (ALLOWED_AT_ONCE + BATCH) * DENIAL_MILLISECONDS);
+}
+
 static int on_record(void *context, void *data, size_t size)
 {
     struct kernel_events *events = context;
@@ -119,8 +129,8 @@ static int on_record(void *context, void *data, size_t size)
         (record->operation >= BLY_OP_COUNT || !deliver(events, record, size)))
         events->lost++;
     if (size >= sizeof(*record) && record->cgroup == events->cgroup && !record->verdict.allowed &&
-        !record->excused && !allowance_take(&events->denials))
-        events->rest_until = clock_milliseconds() + REST_MILLISECONDS;
+        !record->excused)
+        charge_denial(events);
     return ++events->batch == BATCH ? -EAGAIN : 0;
 }
 
@@ -145,9 +155,9 @@ bool kernel_events_read(struct kernel_events *events)
 
 int kernel_events_rest(const struct kernel_events *events)
 {
-    uint64_t now = events->rest_until ? clock_milliseconds() : 0;
+    uint64_t credit_until = clock_milliseconds() + ALLOWED_AT_ONCE * DENIAL_MILLISECONDS;
 
-    return events->rest_until > now ? (int)(events->rest_until - now) : -1;
+    return events->paid_at > credit_until ? (int)(events->paid_at - credit_until) : -1;
 }
 
 void kernel_events_close(struct kernel_events *events)

@@ -1,7 +1,6 @@
 /* Reads a binding's ring buffer, and turns its records into events. */
 #pragma once
 
-#include "base/allowance.h"
 #include "base/event.h"
 #include "enforce/bind.h"
 #include "policy/policy.h"
@@ -12,9 +11,8 @@ struct kernel_events {
     const struct policy *policy;
     const struct event_sink *sink;
     size_t batch;
-    struct allowance denials;
-    uint64_t rest_until;
-    uint64_t lost; /* records that could not be made into events */
+    uint64_t paid_at; /* when the denials so far would have been read, at the allowed rate */
+    uint64_t lost;    /* records that could not be made into events */
 };
 
 /* `events` must stay where it is until closed. Poll the binding's ring to know when to read. */
