@@ -4,10 +4,7 @@
 
 #include "bound.h"
 #include "entered.h"
-#include "walk.h"
-
-/* Twice the kernel's default for the most mounts in a namespace: each is entered and left. */
-#define MOUNT_STEPS_MAX 200000
+#include "trail.h"
 
 /* An operation under judgement. */
 struct attempt {
@@ -17,6 +14,7 @@ struct attempt {
     __u8 operation;
     __u8 level; /* of the bound cgroup */
     __u16 first_baseline_rule;
+    __u32 mode; /* what a descriptor must be open for to do the same; 0 if none could */
 };
 
 struct path_event {
@@ -123,7 +121,8 @@ BLY_FUNCTION int is_excused(const struct attempt *attempt, __u32 rule)
     if (rule >= BLY_RULE_FIRST)
         return rule < attempt->first_baseline_rule;
     if (attempt->operation == BLY_OP_EXEC || attempt->operation == BLY_OP_LOAD)
-        return rule == BLY_RULE_DEFAULT || rule == BLY_RULE_MEMORY_FILE;
+        return rule == BLY_RULE_DEFAULT || rule == BLY_RULE_MEMORY_FILE ||
+               rule == BLY_RULE_UNKNOWN_PATH;
     return rule == BLY_RULE_NO_GAIN;
 }
 
@@ -136,122 +135,106 @@ BLY_INLINE int conclude(struct attempt *attempt, struct bly_verdict verdict)
     report(attempt, verdict.rule, 0, excused);
     if (excused)
         return 0;
-    if (verdict.rule == BLY_RULE_CONFINED)
-        return -EPERM;
-    /* Told that the move crosses devices, mv and its like copy instead. */
-    return verdict.rule == BLY_RULE_NO_GAIN ? -EXDEV : -EACCES;
+    return verdict.rule == BLY_RULE_CONFINED ? -EPERM : -EACCES;
 }
 
-BLY_INLINE struct bly_verdict judge_leaf(struct attempt *attempt, enum bly_effect wanted)
+/* Only a container is handed files from outside. A sandbox gets pipes. */
+BLY_INLINE bool is_handed(const struct attempt *attempt, struct place place)
 {
+    return (attempt->flags & BLY_BIND_FROM_EXEC) && is_outside(place.mount, place.dentry);
+}
+
+BLY_INLINE struct bly_verdict judge_walked(const struct walk *walk, enum bly_effect wanted)
+{
+    return walk->end == UNREACHABLE ? bly_deny(BLY_RULE_UNKNOWN_PATH)
+                                    : bly_decide(&walk->match, wanted);
+}
+
+/*
+ * The path of a handed file is the host's, which no grant means. Through /dev/stdout or another
+ * link to a descriptor, it has that descriptor's access. Otherwise it needs a grant of everything.
+ */
+BLY_INLINE struct bly_verdict judge_handed(const struct attempt *attempt, enum bly_effect wanted)
+{
+    const struct walk *walk = &attempt->walk;
+    const struct trail *trail = current_trail();
+    const union bly_cell *root =
+        bly_cell(&walk->match.table, walk->match.table.layout.nodes + BLY_ROOT_NODE);
+
+    if (!trail || !root)
+        return bly_deny(BLY_RULE_UNKNOWN_PATH);
+    if (attempt->mode && trail->descriptor.mount == walk->leaf.mount &&
+        trail->descriptor.dentry == walk->leaf.dentry)
+        return attempt->mode & ~trail->descriptor_mode ? bly_deny(BLY_RULE_UNKNOWN_PATH)
+                                                       : bly_allow(BLY_RULE_NONE);
+    return bly_granting_rule(&root->node, wanted) ? judge_walked(walk, wanted)
+                                                  : bly_deny(BLY_RULE_UNKNOWN_PATH);
+}
+
+BLY_INLINE struct bly_verdict judge(struct attempt *attempt, struct place place,
+                                    enum bly_effect wanted)
+{
+    attempt->walk.leaf = place;
     walk_path(&attempt->walk);
     if (attempt->walk.end != NO_PATH)
-        return bly_decide(&attempt->walk.match, wanted);
+        return is_handed(attempt, attempt->walk.leaf) ? judge_handed(attempt, wanted)
+                                                      : judge_walked(&attempt->walk, wanted);
     /* What has no path was opened by a process of this sandbox, or for one by an overlay. */
     if (wanted == BLY_READ || wanted == BLY_WRITE || (attempt->flags & BLY_BIND_MEMORY_FILES_RUN))
         return bly_allow(BLY_RULE_MEMORY_FILE);
     return bly_deny(BLY_RULE_MEMORY_FILE);
 }
 
-BLY_INLINE struct bly_verdict judge(struct attempt *attempt, __u64 vfsmount, __u64 dentry,
-                                    enum bly_effect wanted)
+/* What a hook returns for a change at a place. */
+BLY_INLINE int judge_change(struct attempt *attempt, struct place place)
 {
-    attempt->walk.leaf = (struct place){mount_of(vfsmount), dentry};
-    return judge_leaf(attempt, wanted);
+    return conclude(attempt, judge(attempt, place, BLY_WRITE));
 }
 
-BLY_INLINE struct bly_verdict judge_file(struct attempt *attempt, __u64 file,
-                                         enum bly_effect wanted)
+/* The same for a change through a descriptor. One that was handed over for writing may make it. */
+BLY_INLINE int judge_open_file(struct attempt *attempt, __u64 file)
 {
-    return judge(attempt, READ(file, file, f_path.mnt), READ(file, file, f_path.dentry), wanted);
+    struct place place = place_of_file(file);
+
+    if ((READ(file, file, f_mode) & FMODE_WRITE) && is_handed(attempt, place))
+        return 0;
+    return judge_change(attempt, place);
 }
 
 /* A mapping keeps the file of the layer below an overlay, which remembers the path that was opened.
  */
 BLY_INLINE struct bly_verdict judge_mapped(struct attempt *attempt, __u64 file)
 {
-    __u64 mount = READ(file, file, f_path.mnt), dentry = READ(file, file, f_path.dentry);
+    struct place place = place_of_file(file);
     struct backing_file *fields = 0;
 
     if (bpf_core_field_exists(fields->user_path) &&
-        READ(mount, mount_of(mount), mnt_ns) == MNT_NS_INTERNAL &&
-        READ(dentry, dentry, d_parent) != dentry) {
-        mount = READ(backing_file, file, user_path.mnt);
-        dentry = READ(backing_file, file, user_path.dentry);
-    }
-    return judge(attempt, mount, dentry, BLY_MAP);
-}
-
-/* A tour of the mounts in the task's namespace, parents first. */
-struct tour {
-    __u64 mount;
-    __u8 returning; /* from this mount's children */
-    __u8 finished;
-    struct bly_verdict verdict;
-};
-
-/* Moves to the mount that follows `link` among a parent's children, if there is one. */
-BLY_INLINE bool tour_follow(struct tour *tour, __u64 link, __u64 parent)
-{
-    __u64 next = READ(list_head, link, next);
-
-    if (next == parent + bpf_core_field_offset(struct mount, mnt_mounts))
-        return false;
-    tour->mount = next - bpf_core_field_offset(struct mount, mnt_child);
-    tour->returning = 0;
-    return true;
-}
-
-BLY_FUNCTION int tour_advance(struct tour *tour)
-{
-    if (!tour)
-        return 0;
-    __u64 mount = tour->mount, parent = READ(mount, mount, mnt_parent);
-
-    if (!tour->returning &&
-        tour_follow(tour, mount + bpf_core_field_offset(struct mount, mnt_mounts), mount))
-        return 0;
-    if (parent == mount)
-        tour->finished = 1;
-    else if (!tour_follow(tour, mount + bpf_core_field_offset(struct mount, mnt_child), parent))
-        *tour = (struct tour){.mount = parent, .returning = 1};
-    return 0;
-}
-
-struct touring {
-    struct attempt *attempt;
-    struct tour *tour;
-};
-
-static long tour_step(__u32 step, struct touring *touring)
-{
-    struct walk *walk = &touring->attempt->walk;
-    struct tour *tour = touring->tour;
-
-    (void)step;
-    if (!tour->returning &&
-        READ(mount, tour->mount, mnt.mnt_sb) == READ(dentry, walk->leaf.dentry, d_sb)) {
-        walk->leaf.mount = tour->mount;
-        walk_path(walk);
-        tour->verdict = bly_decide(&walk->match, BLY_WRITE);
-        if (walk->end != UNREACHABLE && !tour->verdict.allowed)
-            return 1;
-    }
-    tour->verdict = bly_deny(BLY_RULE_TOO_DEEP);
-    tour_advance(tour);
-    return tour->finished != 0;
+        READ(mount, place.mount, mnt_ns) == MNT_NS_INTERNAL &&
+        READ(dentry, place.dentry, d_parent) != place.dentry)
+        place = place_of_path(file + bpf_core_field_offset(struct backing_file, user_path));
+    return judge(attempt, place, BLY_MAP);
 }
 
 /*
- * Some hooks name a dentry but not the mount that it was reached by. Changing it is then allowed
- * only if it is writable under every path that the task's mounts give it.
+ * Whether an overlay is working on its layers, which it does with the credentials of whoever
+ * mounted it. The task's own call has been judged by the overlay's path. An io_uring worker also
+ * runs with borrowed credentials, and of the task's choosing, so there they must be the host's.
  */
-BLY_INLINE struct bly_verdict judge_everywhere(struct attempt *attempt, __u64 dentry)
+BLY_INLINE bool is_overlay_at_work(void)
 {
-    struct tour tour = {.mount = READ(mnt_namespace, current_mount_namespace(), root)};
-    struct touring touring = {attempt, &tour};
+    __u64 task = bpf_get_current_task(), cred = READ(task_struct, task, cred);
 
-    attempt->walk.leaf.dentry = dentry;
-    bpf_loop(MOUNT_STEPS_MAX, tour_step, &touring, 0);
-    return tour.finished ? bly_allow(BLY_RULE_NONE) : tour.verdict;
+    if (cred == READ(task_struct, task, real_cred))
+        return false;
+    if (!(READ(task_struct, task, flags) & PF_IO_WORKER))
+        return true;
+    __u32 held = PEEK(__u32, cred + bpf_core_field_offset(struct cred, cap_effective));
+    return (held & 1U << CAP_SYS_ADMIN) &&
+           READ(user_namespace, READ(cred, cred, user_ns), level) == 0;
+}
+
+/* For a change at a hook that names a dentry, and not the mount that it was reached by. */
+BLY_INLINE int judge_dentry(struct attempt *attempt, __u64 dentry)
+{
+    return is_overlay_at_work() ? 0 : judge_change(attempt, written_place(dentry));
 }

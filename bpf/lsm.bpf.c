@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
 /* File and exec rules, and confinement. These run for the whole host but decide only in a sandbox.
  */
+#include <linux/fs.h>
+
+#include "ioctls.h"
 #include "judge.h"
 #include "raw.h"
 
@@ -37,6 +40,58 @@ BLY_INLINE int bounded(long result)
     BLY_INLINE int on_##name(const __u64 *arguments __attribute__((unused)),                       \
                              struct attempt *attempt)
 
+/*
+ * Defines programs that run with a function of the kernel's, and add to a sandboxed task's trail.
+ * The kernel skips a tracing program while another task is preempted inside it on the same CPU,
+ * which would deny what the policy allows. So there are three alike, and any one will do.
+ */
+#define TRACER(when, function, copy)                                                               \
+    SEC(#when "/" #function) int function##_##copy(const __u64 *arguments)                         \
+    {                                                                                              \
+        __u32 level;                                                                               \
+        struct trail *trail = find_file_binding(&level) ? current_trail() : 0;                     \
+                                                                                                   \
+        if (trail)                                                                                 \
+            on_##function(arguments, trail);                                                       \
+        return 0;                                                                                  \
+    }
+
+#define TRACE(when, function)                                                                      \
+    BLY_INLINE void on_##function(const __u64 *arguments, struct trail *trail);                    \
+    TRACER(when, function, first)                                                                  \
+    TRACER(when, function, second)                                                                 \
+    TRACER(when, function, third)                                                                  \
+    BLY_INLINE void on_##function(const __u64 *arguments, struct trail *trail)
+
+/* One of these two comes before each change of times, size or attributes. */
+TRACE(fentry, mnt_want_write)
+{
+    note_written_mount(trail, argument(arguments, 0));
+}
+
+TRACE(fentry, mnt_want_write_file)
+{
+    note_written_mount(trail, READ(file, argument(arguments, 0), f_path.mnt));
+}
+
+/* It finds the socket at a unix address. Its result follows its three arguments. */
+TRACE(fexit, kern_path)
+{
+    if ((int)argument(arguments, 3) == 0)
+        trail->looked_up = place_of_path(argument(arguments, 2));
+}
+
+HOOK(inode_follow_link, BLY_OP_READ)
+{
+    if (!(attempt->flags & BLY_BIND_FROM_EXEC) || !is_descriptor_link(argument(arguments, 0)))
+        return 0;
+    struct trail *trail = current_trail();
+    if (!trail)
+        return -ENOMEM;
+    note_descriptor(trail, linked_file(argument(arguments, 1)));
+    return 0;
+}
+
 BLY_INLINE bool is_setuid(__u64 mode)
 {
     return (mode & S_IFMT) == S_IFREG &&
@@ -47,13 +102,15 @@ BLY_INLINE bool is_setuid(__u64 mode)
 HOOK(file_open, BLY_OP_READ)
 {
     __u64 file = argument(arguments, 0), flags = READ(file, file, f_flags);
-    bool writes = (READ(file, file, f_mode) & FMODE_WRITE) || (flags & O_TRUNC);
+    __u32 mode = READ(file, file, f_mode) | (flags & O_TRUNC ? FMODE_WRITE : 0);
+    bool writes = mode & FMODE_WRITE;
 
+    attempt->mode = mode & (FMODE_READ | FMODE_WRITE);
     if (writes)
         attempt->operation = flags & O_TRUNC ? BLY_OP_TRUNCATE : BLY_OP_WRITE;
     else if (flags & FMODE_EXEC)
         attempt->operation = BLY_OP_EXEC;
-    struct bly_verdict verdict = judge_file(attempt, file, writes ? BLY_WRITE : BLY_READ);
+    struct bly_verdict verdict = judge(attempt, place_of_file(file), writes ? BLY_WRITE : BLY_READ);
     /* Writing through a shared mapping would change such a file and keep its bits. */
     if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
         is_setuid(READ(inode, READ(file, file, f_inode), i_mode)))
@@ -61,17 +118,17 @@ HOOK(file_open, BLY_OP_READ)
     return conclude(attempt, verdict);
 }
 
-/* For hooks whose arguments start with a folder's path and a dentry in it. */
-BLY_INLINE struct bly_verdict judge_entry(const __u64 *arguments, struct attempt *attempt)
+/* The place of the dentry that follows a folder's path among a hook's arguments. */
+BLY_INLINE struct place entry_at(const __u64 *arguments, __u32 index)
 {
-    return judge(attempt, READ(path, argument(arguments, 0), mnt), argument(arguments, 1),
-                 BLY_WRITE);
+    return (struct place){mount_of(READ(path, argument(arguments, index), mnt)),
+                          argument(arguments, index + 1)};
 }
 
 #define ENTRY_HOOK(name, operation)                                                                \
     HOOK(name, operation)                                                                          \
     {                                                                                              \
-        return conclude(attempt, judge_entry(arguments, attempt));                                 \
+        return judge_change(attempt, entry_at(arguments, 0));                                      \
     }
 
 ENTRY_HOOK(path_mknod, BLY_OP_CREATE)
@@ -81,7 +138,7 @@ ENTRY_HOOK(path_rmdir, BLY_OP_REMOVE)
 
 HOOK(path_symlink, BLY_OP_CREATE)
 {
-    struct bly_verdict verdict = judge_entry(arguments, attempt);
+    struct bly_verdict verdict = judge(attempt, entry_at(arguments, 0), BLY_WRITE);
 
     /* In place of a folder above a protected name, it would choose what that name holds. */
     if (verdict.allowed && attempt->walk.match.found.guard)
@@ -92,27 +149,21 @@ HOOK(path_symlink, BLY_OP_CREATE)
 #define PATH_HOOK(name, operation)                                                                 \
     HOOK(name, operation)                                                                          \
     {                                                                                              \
-        __u64 path = argument(arguments, 0);                                                       \
-                                                                                                   \
-        return conclude(                                                                           \
-            attempt, judge(attempt, READ(path, path, mnt), READ(path, path, dentry), BLY_WRITE));  \
+        return judge_change(attempt, place_of_path(argument(arguments, 0)));                       \
     }
 
-PATH_HOOK(path_truncate, BLY_OP_TRUNCATE)
 PATH_HOOK(path_chmod, BLY_OP_CHMOD)
 PATH_HOOK(path_chown, BLY_OP_CHOWN)
 
 /* The kernel has checked that both names are on one mount. */
-BLY_INLINE int judge_move(struct attempt *attempt, __u64 vfsmount, __u64 old, __u64 new)
+BLY_INLINE int judge_move(struct attempt *attempt, __u64 old, struct place new)
 {
-    struct bly_verdict verdict = judge(attempt, vfsmount, old, BLY_WRITE);
-
     /* If audit mode excuses the old name, the new one is still judged and reported. */
-    int refusal = conclude(attempt, verdict);
+    int refusal = judge_change(attempt, (struct place){new.mount, old});
     if (refusal)
         return refusal;
     struct bly_end from = bly_end_of(&attempt->walk.match);
-    verdict = judge(attempt, vfsmount, new, BLY_WRITE);
+    struct bly_verdict verdict = judge(attempt, new, BLY_WRITE);
     if (!verdict.allowed)
         return conclude(attempt, verdict);
 
@@ -121,53 +172,85 @@ BLY_INLINE int judge_move(struct attempt *attempt, __u64 vfsmount, __u64 old, __
         from, to, (READ(inode, READ(dentry, old, d_inode), i_mode) & S_IFMT) == S_IFDIR);
     if (verdict.rule == from.guard || verdict.rule == from.pattern_guard)
         attempt->walk.leaf.dentry = old;
-    return conclude(attempt, verdict);
+    refusal = conclude(attempt, verdict);
+    /*
+     * Told that the move crosses devices, mv and its like copy, and each file is judged by itself.
+     * A folder with a protected path in it stays: mv would empty it of all but that path, and fail.
+     */
+    return refusal && !from.guard ? -EXDEV : refusal;
 }
 
 HOOK(path_rename, BLY_OP_RENAME)
 {
-    __u64 vfsmount = READ(path, argument(arguments, 0), mnt);
-    int result = judge_move(attempt, vfsmount, argument(arguments, 1), argument(arguments, 3));
+    int result = judge_move(attempt, argument(arguments, 1), entry_at(arguments, 2));
 
     if (result == 0 && (argument(arguments, 4) & RENAME_EXCHANGE))
-        return judge_move(attempt, vfsmount, argument(arguments, 3), argument(arguments, 1));
+        return judge_move(attempt, argument(arguments, 3), entry_at(arguments, 0));
     return result;
 }
 
 HOOK(path_link, BLY_OP_LINK)
 {
-    return judge_move(attempt, READ(path, argument(arguments, 1), mnt), argument(arguments, 0),
-                      argument(arguments, 2));
+    return judge_move(attempt, argument(arguments, 0), entry_at(arguments, 1));
 }
 
-/* Mode, owner and size have hooks that know the mount; times do not. */
+/*
+ * Times and size. Before Linux 6.2, only this hook can tell ftruncate() from truncate(). Mode and
+ * owner have hooks of their own, and O_TRUNC has been judged with its open.
+ */
 HOOK(inode_setattr, BLY_OP_ATTRIBUTES)
 {
-    __u32 first = setattr_dentry_argument;
+    __u64 changes = argument(arguments, setattr_dentry_argument + 1);
+    __u32 valid = READ(iattr, changes, ia_valid);
 
-    if (!(READ(iattr, argument(arguments, first + 1), ia_valid) & (ATTR_TIMES_SET | ATTR_TOUCH)))
+    if (!(valid & (ATTR_SIZE | ATTR_TIMES_SET | ATTR_TOUCH)) || (valid & ATTR_OPEN))
         return 0;
-    return conclude(attempt, judge_everywhere(attempt, argument(arguments, first)));
+    if (valid & ATTR_SIZE)
+        attempt->operation = BLY_OP_TRUNCATE;
+    if (valid & ATTR_FILE)
+        return judge_open_file(attempt, READ(iattr, changes, ia_file));
+    if (!(valid & ATTR_TIMES_SET))
+        attempt->mode = FMODE_WRITE;
+    return judge_dentry(attempt, argument(arguments, setattr_dentry_argument));
 }
 
-/* An access list is one of these attributes, and setting it changes the mode. */
-#define ATTRIBUTE_HOOK(name)                                                                       \
+#define ATTRIBUTE_HOOK(name, dentry_argument)                                                      \
     HOOK(name, BLY_OP_ATTRIBUTES)                                                                  \
     {                                                                                              \
-        return conclude(attempt, judge_everywhere(attempt, argument(arguments, 1)));               \
+        return judge_dentry(attempt, argument(arguments, dentry_argument));                        \
     }
 
-ATTRIBUTE_HOOK(inode_setxattr)
-ATTRIBUTE_HOOK(inode_removexattr)
-ATTRIBUTE_HOOK(inode_set_acl)
-ATTRIBUTE_HOOK(inode_remove_acl)
+ATTRIBUTE_HOOK(inode_setxattr, 1)
+ATTRIBUTE_HOOK(inode_removexattr, 1)
+ATTRIBUTE_HOOK(inode_set_acl, 1)
+ATTRIBUTE_HOOK(inode_remove_acl, 1)
+ATTRIBUTE_HOOK(inode_file_setattr, 0)
 
-/* A socket remembers the mount of whoever bound it, which need not be one of the sandbox's. */
+/* An ioctl on a device, a pipe or a socket does not reach the filesystem that holds its name. */
+BLY_INLINE int judge_ioctl(struct attempt *attempt, __u64 file, __u32 request)
+{
+    __u32 type = READ(inode, READ(file, file, f_inode), i_mode) & S_IFMT;
+
+    if ((type != S_IFREG && type != S_IFDIR) || !may_change_file(request))
+        return 0;
+    return judge_open_file(attempt, file);
+}
+
+#define IOCTL_HOOK(name)                                                                           \
+    HOOK(name, BLY_OP_ATTRIBUTES)                                                                  \
+    {                                                                                              \
+        return judge_ioctl(attempt, argument(arguments, 0), argument(arguments, 1));               \
+    }
+
+IOCTL_HOOK(file_ioctl)
+IOCTL_HOOK(file_ioctl_compat)
+
+/* A socket has the path of whoever bound it, which need not be the one that the task used. */
 BLY_INLINE int judge_socket(struct attempt *attempt, __u64 sock)
 {
     __u64 dentry = READ(unix_sock, sock, path.dentry);
 
-    return dentry ? conclude(attempt, judge_everywhere(attempt, dentry)) : 0;
+    return dentry ? judge_change(attempt, looked_up_place(dentry)) : 0;
 }
 
 HOOK(unix_stream_connect, BLY_OP_SOCKET)
@@ -175,16 +258,21 @@ HOOK(unix_stream_connect, BLY_OP_SOCKET)
     return judge_socket(attempt, argument(arguments, 1));
 }
 
+/* Runs when a datagram socket connects, and then for each datagram, which names no path. */
 HOOK(unix_may_send, BLY_OP_SOCKET)
 {
-    return judge_socket(attempt, READ(socket, argument(arguments, 1), sk));
+    __u64 receiver = READ(socket, argument(arguments, 1), sk);
+
+    if (READ(unix_sock, READ(socket, argument(arguments, 0), sk), peer) == receiver)
+        return 0;
+    return judge_socket(attempt, receiver);
 }
 
 /* Runs for a script and again for its interpreter. */
 HOOK(bprm_check_security, BLY_OP_EXEC)
 {
     __u64 file = READ(linux_binprm, argument(arguments, 0), file);
-    struct bly_verdict verdict = judge_file(attempt, file, BLY_EXEC);
+    struct bly_verdict verdict = judge(attempt, place_of_file(file), BLY_EXEC);
 
     if ((attempt->flags & BLY_BIND_FROM_EXEC) && !mark_entered(bpf_get_current_task_btf()))
         return -ENOMEM;
@@ -193,13 +281,18 @@ HOOK(bprm_check_security, BLY_OP_EXEC)
     return conclude(attempt, verdict);
 }
 
-/* The child of a container's process is the container's too. */
+/*
+ * The child of a container's process is the container's too. A task's trail is made here because a
+ * tracing program cannot make it while another task is preempted in such a call.
+ */
 SEC("lsm/task_alloc")
 int task_alloc(struct task_struct *const *arguments)
 {
     __u32 level;
-    const struct bly_binding *binding = find_binding(0, false, BLY_BIND_FROM_EXEC, &level);
 
+    if (find_file_binding(&level))
+        trail_of(arguments[0]);
+    const struct bly_binding *binding = find_binding(0, false, BLY_BIND_FROM_EXEC, &level);
     if (!binding || is_runtime(0, binding->entered_before, false))
         return 0;
     return bounded(mark_entered(arguments[0]) ? 0 : -ENOMEM);

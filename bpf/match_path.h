@@ -131,6 +131,15 @@ BLY_INLINE __u16 bly_restriction(const struct bly_node *found, int anywhere, int
     return found->rule[granted];
 }
 
+BLY_INLINE __u16 bly_granting_rule(const struct bly_node *found, enum bly_effect wanted)
+{
+    __u64 index = wanted;
+
+    /* What clang knows of these would let it index in ways that the verifier cannot follow. */
+    __asm__("" : "+r"(found), "+r"(index));
+    return found->rule[index & (BLY_EFFECTS - 1)];
+}
+
 /* The precedence rule: deny beats readonly, which beats allow; what nothing allows is denied. */
 BLY_INLINE struct bly_verdict bly_decide(const struct bly_match *match, enum bly_effect wanted)
 {
@@ -143,10 +152,7 @@ BLY_INLINE struct bly_verdict bly_decide(const struct bly_match *match, enum bly
         rule = bly_restriction(found, BLY_READONLY, BLY_READONLY_GRANTED);
     if (rule)
         return bly_deny(rule);
-    /* What clang knows of these would let it index in ways that the verifier cannot follow. */
-    __u64 index = wanted;
-    __asm__("" : "+r"(found), "+r"(index));
-    rule = found->rule[index & (BLY_EFFECTS - 1)];
+    rule = bly_granting_rule(found, wanted);
     if (rule)
         return bly_allow(rule);
     if (wanted == BLY_READ && (found->flags & BLY_NODE_PASSAGE))
@@ -183,10 +189,7 @@ BLY_INLINE struct bly_end bly_end_of(struct bly_match *match)
     return end;
 }
 
-/*
- * Whether giving a file or folder a new name gains no access, for it or anything below it.
- * BLY_RULE_NO_GAIN means that a copy would be allowed.
- */
+/* Whether giving a file or folder a new name gains no access, for it or anything below it. */
 BLY_INLINE struct bly_verdict bly_decide_move(struct bly_end from, struct bly_end to, bool folder)
 {
     /* Whatever lands above a protected name could bring that name along, or link to it. */

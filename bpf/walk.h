@@ -22,7 +22,7 @@ struct place {
 enum climb_end {
     CLIMBING,
     AT_ROOT,
-    NO_PATH,     /* the kernel's own: a pipe, a memory file, a layer below an overlay */
+    NO_PATH,     /* the kernel's own: a pipe, a memory file, a queue, an overlay's layer */
     UNREACHABLE, /* not below its mount, or on a mount that has been taken away */
 };
 
@@ -46,6 +46,22 @@ struct walk {
 BLY_INLINE __u64 mount_of(__u64 vfsmount)
 {
     return vfsmount - bpf_core_field_offset(struct mount, mnt);
+}
+
+BLY_INLINE struct place place_of_path(__u64 path)
+{
+    return (struct place){mount_of(READ(path, path, mnt)), READ(path, path, dentry)};
+}
+
+BLY_INLINE struct place place_of_file(__u64 file)
+{
+    return place_of_path(file + bpf_core_field_offset(struct file, f_path));
+}
+
+/* Made by the kernel for itself. Those of message queues and huge pages are in no namespace. */
+BLY_INLINE bool is_kernel_mount(__u64 mount)
+{
+    return READ(mount, mount, mnt.mnt_flags) & MNT_INTERNAL;
 }
 
 BLY_INLINE void climb_from(struct climber *climber, const struct place *leaf)
@@ -82,7 +98,7 @@ BLY_INLINE __u64 climb(struct climber *climber)
     if (!parent || parent == (top ? at->mount : dentry)) {
         __u64 namespace = READ(mount, at->mount, mnt_ns);
 
-        if (namespace == MNT_NS_INTERNAL)
+        if (namespace == MNT_NS_INTERNAL || (!namespace && is_kernel_mount(at->mount)))
             climber->end = NO_PATH;
         else
             climber->end = top && !is_detached(namespace) ? AT_ROOT : UNREACHABLE;
@@ -208,4 +224,33 @@ BLY_FUNCTION int walk_path(struct walk *walk)
     bpf_loop(walk->unread * CHUNKS_MAX, feed_step, &ref, 0);
     bly_finish(&walk->match);
     return 0;
+}
+
+struct ascent {
+    struct climber climber;
+    __u64 root; /* the folder that holds the last name passed */
+};
+
+static long ascend_step(__u32 step, struct ascent *ascent)
+{
+    (void)step;
+    if (climb(&ascent->climber))
+        ascent->root = ascent->climber.at.dentry;
+    return ascent->climber.end != CLIMBING;
+}
+
+/*
+ * Whether a place has its path from another root than the task's, as a file does that the host
+ * opened. A namespace that the task has unshared from has other mounts, but the same root.
+ */
+BLY_FUNCTION int is_outside(__u64 mount, __u64 dentry)
+{
+    struct ascent ascent = {.root = dentry};
+
+    if (READ(mount, mount, mnt_ns) == current_mount_namespace())
+        return 0;
+    climb_from(&ascent.climber, &(struct place){mount, dentry});
+    bpf_loop(CLIMB_STEPS_MAX, ascend_step, &ascent, 0);
+    return ascent.root !=
+           READ(fs_struct, READ(task_struct, bpf_get_current_task(), fs), root.dentry);
 }

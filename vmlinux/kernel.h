@@ -7,8 +7,10 @@
 
 #include <linux/types.h>
 
+#define FMODE_READ 0x1
 #define FMODE_WRITE 0x2
 #define FMODE_EXEC 0x20 /* in f_flags, when the kernel opens a program */
+#define FMODE_OPENED 0x80000
 #define O_TRUNC 01000
 #define PROT_EXEC 0x4
 #define VM_EXEC 0x4
@@ -19,10 +21,16 @@
 #define S_ISGID 02000
 #define S_IXGRP 00010
 #define S_PRIVATE (1 << 9)
+#define ATTR_SIZE (1 << 3)
+#define ATTR_FILE (1 << 13)
+#define ATTR_OPEN (1 << 15)
 #define ATTR_TIMES_SET (1 << 16)
 #define ATTR_TOUCH (1 << 17)
-#define RENAME_EXCHANGE 0x2
+#define MNT_INTERNAL 0x4000
 #define MNT_NS_INTERNAL ((__u64)-22)
+#define PROC_SUPER_MAGIC 0x9fa0
+#define PF_IO_WORKER 0x10
+#define CAP_SYS_ADMIN 21
 
 #define EPERM 1
 #define ENOMEM 12
@@ -36,10 +44,6 @@ struct __kernel_timespec {
     long long tv_sec, tv_nsec;
 };
 
-struct list_head {
-    struct list_head *next;
-};
-
 struct qstr {
     __u32 len;
     const unsigned char *name;
@@ -48,6 +52,10 @@ struct qstr {
 struct inode {
     unsigned short i_mode;
     unsigned int i_flags;
+};
+
+struct super_block {
+    unsigned long s_magic;
 };
 
 struct dentry {
@@ -60,6 +68,7 @@ struct dentry {
 struct vfsmount {
     struct dentry *mnt_root;
     struct super_block *mnt_sb;
+    int mnt_flags;
 };
 
 struct ns_common {
@@ -71,15 +80,12 @@ struct mnt_namespace {
     struct ns_common ns;
     __u64 seq;
     _Bool is_anon;
-    struct mount *root;
 };
 
 struct mount {
     struct mount *mnt_parent;
     struct dentry *mnt_mountpoint;
     struct vfsmount mnt;
-    struct list_head mnt_mounts;
-    struct list_head mnt_child;
     struct mnt_namespace *mnt_ns;
 };
 
@@ -102,6 +108,7 @@ struct backing_file {
 
 struct iattr {
     unsigned int ia_valid;
+    struct file *ia_file;
 };
 
 struct linux_binprm {
@@ -119,6 +126,7 @@ struct socket {
 
 struct unix_sock {
     struct path path;
+    struct sock *peer;
 };
 
 struct kernfs_node {
@@ -139,9 +147,60 @@ struct nsproxy {
     struct mnt_namespace *mnt_ns;
 };
 
+struct user_namespace {
+    int level;
+};
+
+/* A set of capabilities is two words or one, and begins with the same bits in either form. */
+typedef struct {
+    __u64 val;
+} kernel_cap_t;
+
+struct cred {
+    kernel_cap_t cap_effective;
+    struct user_namespace *user_ns;
+};
+
+struct fs_struct {
+    struct path root;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct hlist_head {
+    struct hlist_node *first;
+};
+
+struct hlist_node {
+    struct hlist_node *next;
+};
+
+/* The first of `tasks` leads to the first of `pid_links` in the thread that has this id. */
+struct pid {
+    struct hlist_head tasks[1];
+};
+
+struct proc_inode {
+    struct pid *pid;
+    unsigned int fd;
+    struct inode vfs_inode;
+};
+
 struct task_struct {
+    unsigned int flags;
     struct css_set *cgroups;
     struct nsproxy *nsproxy;
+    const struct cred *real_cred, *cred;
+    struct fs_struct *fs;
+    struct files_struct *files;
+    struct hlist_node pid_links[1];
     __u64 start_time;
 };
 

@@ -1,21 +1,51 @@
-"""What BPF-LSM adds to an open and a close, counted in instructions in the test guest."""
+"""What BPF-LSM costs, inside a sandbox and beside one, in instructions of the test guest."""
 
 import os
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from figures import Target, report
+from figures import Samples, Target, report
 
 ROOT = Path(__file__).resolve().parents[2]
 OPEN_COST = ROOT / "build/tests/open_cost"
 PROJECT = Path("/var/tmp/project")
 FILE = PROJECT / "src/main/app/core/file.c"
+BAILEY = ROOT / "build/bailey"
+
+COPY = """
+import shutil, subprocess, time
+for _ in range(5):
+    start = time.monotonic_ns()
+    subprocess.run(["cp", "-a", "tree", "copy"], check=True)
+    print((time.monotonic_ns() - start) / 1000)
+    shutil.rmtree("copy")
+"""
+DATAGRAMS = """
+import os, socket, time
+ends = [socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(2)]
+ends[0].bind("socket")
+for _ in range(20):
+    start = time.monotonic_ns()
+    for _ in range(20):
+        ends[1].sendto(b"x", "socket")
+        ends[0].recv(1)
+    print((time.monotonic_ns() - start) / 20)
+os.unlink("socket")
+"""
+OPENS = """
+import contextlib, itertools, os
+print(flush=True)
+for number in itertools.count():
+    with contextlib.suppress(OSError):
+        os.close(os.open(f"tree/{number % 200}", os.O_RDONLY))
+"""
 
 
 def measure(*words: str | Path) -> list[float]:
-    return list(map(float, subprocess.check_output(words).split()))
+    return list(map(float, subprocess.check_output(words, cwd=PROJECT).split()))
 
 
 def inside(rules: int, *flags: str) -> list[float]:
@@ -25,6 +55,46 @@ def inside(rules: int, *flags: str) -> list[float]:
     policy.write_text(f"version: 1\nfiles:\n  read: [{PROJECT}]\n  deny:\n{others}")
     return measure(ROOT / "build/tests/bound", "files", "--audit", "/tmp/events", "-p", policy,
                    "--exec", OPEN_COST, *flags, "--", OPEN_COST, FILE)
+
+
+def among_grants(count: int, script: str) -> Samples:
+    """In a whole sandbox, where each grant is a mount."""
+    others = [Path(f"{PROJECT}-{number}") for number in range(count - 1)]
+    for other in others:
+        other.mkdir(exist_ok=True)
+    return measure(BAILEY, "run", "--write", ".", *(f"--read={other}" for other in others), "--",
+                   sys.executable, "-Sc", script)
+
+
+def spin() -> float:
+    start = time.monotonic()
+    for _ in range(3_000_000):
+        pass
+    return (time.monotonic() - start) * 1000
+
+
+def spin_beside(*flags: str) -> Samples:
+    """A loop outside shares the guest's one CPU with a sandbox that opens files without pause."""
+    words: list[str | Path] = [BAILEY, "run", "--write", ".", "--audit", "/tmp/events", *flags]
+    with subprocess.Popen([*words, "--", sys.executable, "-Sc", OPENS], cwd=PROJECT,
+                          stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as busy:
+        assert busy.stdout and busy.stdout.readline()
+        # The first 2,000 denials are read at once. Reading then comes in bursts, hence the means.
+        spin()
+        samples = [statistics.mean(spin() for _ in range(2)) for _ in range(3)]
+        busy.terminate()
+    return samples
+
+
+def whole_sandboxes(kernel: str) -> None:
+    (PROJECT / "tree").mkdir()
+    for number in range(200):
+        (PROJECT / f"tree/{number}").write_text("content")
+    for work, unit, script in ("cp -a", "k instr.", COPY), ("unix datagram", "instr.", DATAGRAMS):
+        report(f"{kernel}: {work}, with 500 grants", unit, among_grants(500, script), "10 grants",
+               among_grants(10, script), Target(1.1))
+    report(f"{kernel}: a loop beside a flood of denials", "M instr.",
+           spin_beside("--deny", "tree/*"), "allowed opens", spin_beside(), Target(1.03))
 
 
 def in_guest() -> None:
@@ -41,11 +111,13 @@ def in_guest() -> None:
         return [each - statistics.median(bare) for each in samples]
 
     few, many, pattern = map(added, (inside(10), inside(10000), inside(10, "--deny", "**/.env")))
-    work, unit = f"Linux {os.environ['BAILEY_GUEST']}: open+close", "instr."
+    kernel = f"Linux {os.environ['BAILEY_GUEST']}"
+    work, unit = f"{kernel}: open+close", "instr."
     report(f"{work}, added inside", unit, few, "Landlock", added(confined), Target(1.0))
     report(f"{work}, with **/.env", unit, pattern, "Landlock", added(confined))
     report(f"{work}, with 10,000 rules", unit, many, "10 rules", few, Target(1.1))
     report(f"{work} outside", unit, measure(OPEN_COST, FILE), "no hook", bare, Target(1.06))
+    whole_sandboxes(kernel)
 
 
 def counting() -> None:

@@ -59,7 +59,7 @@ class Engine:
         return {"path": str(self.root.bailey),
                 "args": list(map(str, words + (["--audit", self.audit] if audit else [])))}
 
-    def bundle(self, *hooks, command=("/probe",), capabilities=(), network=None):
+    def bundle(self, *hooks, command=("/probe",), capabilities=(), network=None, edit=None):
         """`network` is a Network to join, or "host"; by default the container makes its own."""
         held = dict.fromkeys(("bounding", "effective", "permitted"), [*CAPABILITIES, *capabilities])
         namespaces = [{"type": kind} for kind in ("pid", "ipc", "uts", "mount")]
@@ -78,6 +78,8 @@ class Engine:
                 {"destination": "/volume", "type": "bind", "source": str(self.volume),
                  "options": ["bind"]}],
             "linux": {"namespaces": namespaces}, "hooks": {"createRuntime": hooks}}
+        if edit:
+            edit(config)
         return self.root.file(f"../bundle-{next(numbers)}/config.json", json.dumps(config)).parent
 
     def name(self):
@@ -136,6 +138,11 @@ def covering(network):
     own, and newer kernels show it in all. This launcher hides it from runsc alone."""
     return ["unshare", "-m", "sh", "-c",
             'nsenter --net="$0" mount -t tmpfs none /proc/sys/net/core && exec "$@"', network.path]
+
+
+def assert_read_slowly(box, seconds):
+    """2,000 denials at once and 200 a second, then a last batch, and what the ring held."""
+    assert 0 < len(box.denials) < 2000 + 200 * seconds + 256 + 128 * 1024 // 96
 
 
 def pinned_set():

@@ -1,21 +1,42 @@
 /* The calls of bailey-probe without its TLS library, which is slow to load, and with some more. */
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <mqueue.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/xattr.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "probe/calls.h"
 
 #define EGRESS_PROGRAM 3 /* the descriptor that `bound` passes on */
 #define FILLER 1         /* the root cgroup, which never goes */
+#define HELD 20          /* the descriptor that one call opens for later ones */
+#define IOCTL_32 54
+#define BYTES_MAX 256
+
+static size_t decode(const char *hex, unsigned char bytes[BYTES_MAX])
+{
+    size_t size = 0;
+
+    for (; hex[0] && hex[1] && size < BYTES_MAX; hex += 2)
+        bytes[size++] = strtol((char[]){hex[0], hex[1], 0}, NULL, 16);
+    return size;
+}
 
 /* Asks the egress program about a frame, in hexadecimal. Nothing is sent. */
 static long test_frame(const char *hex)
 {
-    unsigned char frame[256];
-    size_t size = 0;
+    unsigned char frame[BYTES_MAX];
+    size_t size = decode(hex, frame);
 
-    for (; hex[0] && hex[1] && size < sizeof(frame); hex += 2)
-        frame[size++] = strtol((char[]){hex[0], hex[1], 0}, NULL, 16);
     LIBBPF_OPTS(bpf_test_run_opts, test, .data_in = frame, .data_size_in = size);
     if (bpf_prog_test_run_opts(EGRESS_PROGRAM, &test) < 0)
         return -1;
@@ -45,11 +66,73 @@ static long drain_map(const char *path)
     return 0;
 }
 
+static long hold(int fd)
+{
+    return fd < 0 || dup2(fd, HELD) < 0 ? -1 : close(fd);
+}
+
+static long hold_connected(const char *path)
+{
+    struct sockaddr_un to = {.sun_family = AF_UNIX};
+
+    snprintf(to.sun_path, sizeof(to.sun_path), "%s", path);
+    return hold(socket(AF_UNIX, SOCK_DGRAM, 0))
+               ?: connect(HELD, (struct sockaddr *)&to, sizeof(to));
+}
+
+/* An ioctl on the held descriptor. Its argument points to these bytes, and then to zeros. */
+static long control(const char *request, const char *hex, bool compat)
+{
+    unsigned char *low =
+        mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+    char numbers[3][24];
+
+    decode(hex, low);
+    if (!compat)
+        return ioctl(HELD, strtoul(request, NULL, 0), low);
+    snprintf(numbers[0], sizeof(*numbers), "%d", IOCTL_32);
+    snprintf(numbers[1], sizeof(*numbers), "%d", HELD);
+    snprintf(numbers[2], sizeof(*numbers), "%p", (void *)low);
+    return probe_call("call32", (char *[]){numbers[0], numbers[1], (char *)request, numbers[2]});
+}
+
+static long use_queue(const char *name)
+{
+    mqd_t queue = mq_open(name, O_RDWR | O_CREAT | O_EXCL, 0600, NULL);
+    char message[8192];
+
+    if (queue < 0 || mq_send(queue, "x", 1, 0) < 0 ||
+        mq_receive(queue, message, sizeof(message), NULL) != 1)
+        return -1;
+    return mq_close(queue) ?: mq_unlink(name);
+}
+
+static long flood(const char *path, long seconds)
+{
+    for (time_t end = time(NULL) + seconds + 1; time(NULL) < end;)
+        if (open(path, O_RDONLY) >= 0)
+            return 0;
+    return -1;
+}
+
 static long perform(const char *operation, char **words)
 {
     OPERATION("frame", test_frame(words[0]));
     OPERATION("fill-map", fill_map(words[0]));
     OPERATION("drain-map", drain_map(words[0]));
+    OPERATION("hold", hold(open(words[0], (int)strtol(words[1], NULL, 0))));
+    OPERATION("hold-memory", hold(memfd_create("held", strtol(words[0], NULL, 0))));
+    OPERATION("hold-connected", hold_connected(words[0]));
+    OPERATION("send", write(HELD, "x", 1));
+    OPERATION("ioctl", control(words[0], words[1], false));
+    OPERATION("ioctl32", control(words[0], words[1], true));
+    OPERATION("ftruncate", ftruncate(HELD, 0));
+    OPERATION("fallocate", fallocate(HELD, 0, 0, 1));
+    OPERATION("futimens", futimens(HELD, NULL));
+    OPERATION("fxattr", fsetxattr(HELD, "user.note", "x", 1, 0));
+    OPERATION("remove-xattr", removexattr(words[0], *words[1] ? words[1] : "user.note"));
+    OPERATION("flood", flood(words[0], strtol(words[1], NULL, 0)));
+    OPERATION("queue", use_queue(words[0]));
     return probe_call(operation, words);
 }
 

@@ -91,10 +91,11 @@ def test_readonly_grants_nothing(caller):
 def test_renaming_a_folder_above_gains_no_access(caller, pattern):
     secret = caller.file("a/b/secret")
     caller.file("free/b2/file")
+    refusal = "EXDEV" if "*" in pattern else "EACCES"
     with caller.probe("--write", ".", "--deny", pattern) as box:
-        assert box("rename", "a/b", "moved") in caller.either(["EACCES"], ["EXDEV", "EBUSY"])
+        assert box("rename", "a/b", "moved") in caller.either([refusal], ["EXDEV", "EBUSY"])
         if not pattern.startswith("**"):
-            assert box("rename", "a", "moved") == caller.either("EACCES", "EBUSY")
+            assert box("rename", "a", "moved") in caller.either(["EACCES", refusal], ["EBUSY"])
         assert box("rename", "free", "freed") == "ok"
         assert box("read", secret) == "EACCES"
     assert secret.exists()

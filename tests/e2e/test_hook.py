@@ -7,12 +7,14 @@ import re
 import signal
 import socket
 import subprocess
+import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
-from containers import (HOST, INSIDE, INSIDER, Engine, cgroup_id, covering, is_bound, wired,
-                        without_lsm)
+from containers import (HOST, INSIDE, INSIDER, Engine, assert_read_slowly, cgroup_id, covering,
+                        is_bound, wired, without_lsm)
 from harness import PATIENCE, REPOSITORY, WHOLE, processes_matching, read_events, wait_until
 from namespaces import Network
 
@@ -139,15 +141,23 @@ def test_a_list_of_grants_allows_only_what_it_holds(runc):
         assert (box("exec", "/bin/true"), box("exec", "/bin/false")) == ("ok", "EACCES")
 
 
-@guest
-def test_overlayfs(root, runc):
+@contextlib.contextmanager
+def on_overlay(root, runc):
     lower, runc.rootfs = runc.rootfs, root.folder("merged")
     subprocess.run(["mount", "-t", "overlay", "overlay", runc.rootfs, "-o",
                     f"lowerdir={lower},upperdir={root.folder('up')},workdir={root.folder('work')}"],
                    check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", runc.rootfs], check=True)
+
+
+@guest
+def test_overlayfs(root, runc):
     hook = runc.hook(files={"deny": ["/etc/shadow"], "write": ["/data", "/app"]},
                      exec={"allow": ["/probe", "/opt/tool"]})
-    try:
+    with on_overlay(root, runc):
         with runc.start(hook) as box:
             assert (box("read", "/etc/motd"), box("read", "/etc/shadow")) == ("ok", "EACCES")
             for call in "touch", "xattr", "chmod", "write", "unlink":
@@ -156,8 +166,93 @@ def test_overlayfs(root, runc):
             for call in "exec", "map", "mprotect":
                 assert (box(call, "/opt/tool"), box(call, "/opt/curl")) == ("ok", "EACCES"), call
         assert {target for _, target, _ in box.denials} == {"/etc/shadow", "/etc/motd", "/opt/curl"}
-    finally:
-        subprocess.run(["umount", runc.rootfs], check=True)
+
+
+@guest
+@pytest.mark.core
+def test_a_read_only_view_of_the_host_leaves_its_own_root_writable(root, runc):
+    def show_host(config):
+        config["mounts"].append({"destination": "/host", "type": "bind", "source": "/",
+                                 "options": ["bind"]})
+
+    shared = root.file("volume/file")
+    with on_overlay(root, runc), \
+            runc.start(runc.hook(files={"readonly": ["/host"]}), edit=show_host) as box:
+        for call in "touch", "xattr", "remove-xattr", "acl", "truncate", "empty", "write":
+            assert box(call, f"/host{shared}") == "EACCES", call
+            assert box(call, "/data/file") == box(call, "/volume/file") == "ok", call
+        assert box("write", "/etc/motd") == box("create", "/app/conf/new") == "ok"
+        assert box("hold", "/etc/passwd", os.O_RDONLY) == "ok"
+        assert box("ioctl", 0x40086602, "40000800") == box("queue", "/queue") == "ok"
+    assert {target for _, target, _ in box.denials} == {f"/host{shared}"}
+
+
+HANDED = """
+exec 3>>/dev/stderr 2>/dev/null
+for command; do
+    (eval "$command") && answer=ok || answer=refused
+    echo "$answer: $command" | cat >&3
+done
+"""
+AS_THE_DESCRIPTOR = ["echo a >/dev/stdout", "echo b >>/dev/fd/1", "touch /dev/stdout",
+                     "echo c >>/proc/self/fd/1", "exec >&-; echo d >>/proc/1/fd/1",
+                     "truncate -s 8 /dev/stdout", "grep -q content /dev/stdin"]
+BEYOND_THE_DESCRIPTOR = ["echo e >/dev/stdin", "echo f >>/proc/1/fd/0", "true <>/dev/stdout",
+                         "true </dev/stdout", "touch /dev/stdin"]
+
+
+@guest
+@pytest.mark.core
+@pytest.mark.parametrize("files, changes_mode", [
+    ({"read": [], "write": ["/data"]}, False), ({"readonly": ["/data"]}, True)])
+def test_a_handed_file_reopens_with_its_descriptors_access(root, files, changes_mode):
+    """crun passes its own streams on. These lie in the host's /tmp, a name that is writable."""
+    crun, chmod = Engine(root, "crun"), "chmod 600 /dev/stdout"
+    given, output, answers = root.file("given"), root.file("output"), root.file("answers")
+    bundle = crun.bundle(crun.hook(files=files), command=[
+        "sh", "-c", HANDED, "sh",
+        *AS_THE_DESCRIPTOR, *BEYOND_THE_DESCRIPTOR, chmod])
+    with given.open() as stdin, output.open("w") as stdout, answers.open("w") as stderr:
+        root.host(*crun.words(bundle), stdin=stdin, stdout=stdout, stderr=stderr)
+    assert answers.read_text().splitlines() == [
+        *(f"ok: {command}" for command in AS_THE_DESCRIPTOR),
+        *(f"refused: {command}" for command in BEYOND_THE_DESCRIPTOR),
+        f"{'ok' if changes_mode else 'refused'}: {chmod}"]
+    assert (given.read_text(), output.read_text()) == ("content\n", "a\nb\nc\nd\n")
+
+
+@guest
+def test_nginx_logs_to_a_file_that_it_was_handed(root):
+    crun = Engine(root, "crun")
+    (crun.rootfs / "var/log/nginx").mkdir(parents=True)
+    (crun.rootfs / "var/log/nginx/error.log").symlink_to("/dev/stderr")
+    (crun.rootfs / "etc/group").write_text("root:x:0:\n")
+    (crun.rootfs / "var/lib/nginx").mkdir(parents=True)
+    (crun.rootfs / "nginx.conf").write_text(
+        "user root; pid /tmp/pid; error_log /var/log/nginx/error.log; events {}"
+        "http { access_log /dev/stdout; }")
+    bundle = crun.bundle(crun.hook(files={"write": ["/var/lib/nginx"]}),
+                         command=["nginx", "-t", "-c", "/nginx.conf"])
+    with tempfile.TemporaryFile("w+", dir="/var/tmp") as log:
+        done = root.host(*crun.words(bundle), stdout=log, stderr=log)
+        log.seek(0)
+        assert (done.returncode, log.read().split()[-1]) == (0, "successful")
+
+
+@guest
+def test_a_descriptor_of_its_own_file_reopens_by_the_rules(root, runc):
+    with runc.start(runc.hook(files={"readonly": ["/data"]}), command=[
+            "sh", "-c", "exec 5</data/file 6</etc/motd; unshare -Um --propagation unchanged /probe; :"
+    ]) as box:
+        assert (box("write", "/dev/fd/5"), box("write", "/dev/fd/6")) == ("EACCES", "ok")
+
+
+@guest
+def test_the_watcher_reads_a_flood_slowly(runc):
+    started = time.monotonic()
+    with runc.start(runc.hook(**POLICY)) as box:
+        assert box("flood", "/etc/shadow", 3) == "EACCES"
+    assert_read_slowly(box, time.monotonic() - started)
 
 
 @guest
@@ -436,6 +531,14 @@ def test_address_rules_need_no_bpf_lsm_and_no_pure_cgroup_v2(runc):
     with runc.start(runc.hook(**NET)) as box:
         assert answers(box) == ["ok", "ok", "EPERM", *ALLOWED]
     assert [denial[:2] for denial in box.denials] == [("connect", "192.0.2.1:81")]
+
+
+def test_limits_may_be_unlimited(runc):
+    def unlimit(config):
+        config["process"]["rlimits"] = [{"type": "RLIMIT_FSIZE", "hard": 2**64 - 1, "soft": 2**63}]
+
+    with runc.start(runc.hook(**NET), edit=unlimit) as box:
+        assert answers(box) == ["ok", "ok", "EPERM", *ALLOWED]
 
 
 @pytest.mark.parametrize("state, cause", [

@@ -2,9 +2,11 @@
 
 import os
 import signal
+import time
 
 import pytest
 
+from containers import assert_read_slowly
 from harness import wait_until
 
 pytestmark = [pytest.mark.guest, pytest.mark.differs("BPF-LSM")]
@@ -44,10 +46,38 @@ def test_a_rule_outlasts_the_host_replacing_the_file(root):
 def test_nothing_can_be_planted_under_a_protected_name(root):
     root.file("staged/hooks/run")
     with root.probe("-p", root.policy(files={"write": ".", "readonly": "./tool/hooks"})) as box:
-        assert box("rename", "staged", "tool") == "EACCES"
+        assert box("rename", "staged", "tool") == "EXDEV"
         assert box("symlink", "staged", "tool") == "EACCES"
         assert (box("mkdir", "tool"), box("mkdir", "tool/hooks")) == ("ok", "EACCES")
         assert (box("symlink", "staged", "other"), box("mkdir", "tool/docs")) == ("ok", "ok")
+        assert box("rename", "tool", "moved") == box("rename", "staged", "tool/hooks") == "EACCES"
+
+
+@pytest.mark.parametrize("rule", ["**/config/secrets.yml", "./*/config/secrets.yml",
+                                  "./app/config/secrets.yml"])
+def test_mv_copies_where_a_move_cannot_be_shown_to_be_safe(root, rule):
+    root.file("app/new/main.yml"), root.file("app/planted/secrets.yml")
+    done = root.shell("cd app; mv new config && cat config/main.yml; mv -T planted new && "
+                      "rm -r config && ! mv new config", "--write", ".", "--deny", rule)
+    assert (done.returncode, done.stdout) == (0, "content\n"), done.stderr
+    assert [path.parent.name for path in root.project.glob("app/*/secrets.yml")] == ["new"]
+
+
+def test_a_failed_epoch_write_frees_no_slot_and_changes_no_rule(root):
+    hidden, shown = root.file("../hidden"), root.file("shown")
+    with root.bound("unarmed", "--read", ".") as box:
+        assert (box("read", hidden), box("read", shown)) == ("EACCES", "ok")
+
+
+def test_what_the_kernel_mounts_for_itself_needs_no_rule(root):
+    with root.bound("files", "--write", ".") as box:
+        assert box("queue", "/bailey-test") == "ok"
+        for flags in 0, os.MFD_HUGETLB:
+            assert box("hold-memory", flags) == box("write", "/proc/self/fd/20") == "ok"
+            assert box("ftruncate") == box("futimens") == "ok"
+    assert box.denials == []
+    with root.probe("--write", ".") as box:
+        assert box("queue", "/bailey-test") == "ok"
 
 
 def test_an_exec_pattern_covers_programs_built_later(root):
@@ -146,6 +176,15 @@ def test_a_flood_of_denials_is_counted_even_where_events_are_lost(root):
     assert box.report["events_lost"] > 0
     assert box.report["events_lost"] + len(box.denials) == 3000
     assert "events were lost" in box.stderr
+
+
+def test_a_flood_is_read_no_faster_than_the_manual_says(root):
+    """The bound grows with the time taken, so a slow machine cannot fail it."""
+    root.file(".env")
+    started = time.monotonic()
+    with root.probe("--write", ".", "--deny", ".env") as box:
+        assert box("flood", ".env", 3) == "EACCES"
+    assert_read_slowly(box, time.monotonic() - started)
 
 
 def test_text_from_the_sandbox_is_escaped(root):

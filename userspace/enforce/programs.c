@@ -111,8 +111,12 @@ static int count_arguments(const struct btf *kernel, const char *hook)
 
 static int fit_to_kernel(struct bpf_object *object, const struct btf *kernel)
 {
-    /* Before these existed, access lists went through the hooks for extended attributes. */
-    static const char *const optional[] = {"inode_set_acl", "inode_remove_acl"};
+    /*
+     * Before these existed, access lists went through the hooks for extended attributes, and
+     * 32-bit ioctls and every change of an inode's flags through file_ioctl.
+     */
+    static const char *const optional[] = {"inode_set_acl", "inode_remove_acl", "file_ioctl_compat",
+                                           "inode_file_setattr"};
 
     if (count_arguments(kernel, "path_rename") < 0)
         return fail(ENOTSUP, "the kernel lacks CONFIG_BPF_LSM or CONFIG_SECURITY_PATH");

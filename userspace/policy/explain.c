@@ -16,6 +16,8 @@ static const struct {
     [BLY_RULE_METADATA] = {"metadata", "none: cloud metadata is always blocked"},
     [BLY_RULE_LINK_LOCAL] = {"link-local", NULL},
     [BLY_RULE_LOOPBACK] = {"baseline:loopback", NULL},
+    [BLY_RULE_UNKNOWN_PATH] = {"unknown-path",
+                               "mount the file in the sandbox, and use it by that path"},
 };
 
 const char *explain_rule(const struct policy *policy, unsigned rule)
