@@ -209,16 +209,6 @@ static struct path_rule take_point(const path_rules *points, size_t *index)
     return point;
 }
 
-static int list_folders_to_make(struct plan *plan)
-{
-    VEC_EACH (folder, &plan->resolved.missing)
-        VEC_EACH (mount, &plan->mounts)
-            if ((mount->kind == MOUNT_HOST || mount->kind == MOUNT_MASK) &&
-                text_is(mount->path, *folder))
-                TRY(VEC_PUSH(plan->arena, &plan->folders, *folder));
-    return 0;
-}
-
 /*
  * In audit mode the kernel programs let through what the user's rules refuse, and such a rule
  * can hide one of the baseline's on the same path. So mounts hold the baseline's too.
@@ -252,5 +242,5 @@ int plan_mounts(struct plan *plan)
         if (!text_is(point.path, "/"))
             TRY(plan_point(&planner, &point));
     }
-    return list_folders_to_make(plan);
+    return 0;
 }

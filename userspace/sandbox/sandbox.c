@@ -4,13 +4,12 @@
 #include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/path.h"
 #include "enforce/link_guard.h"
 #include "policy/explain.h"
+#include "sandbox/folders.h"
 #include "sandbox/oom.h"
 #include "sandbox/substrate.h"
 #include "sandbox/transfer.h"
@@ -53,25 +52,6 @@ void sandbox_report_not_run(const struct plan *plan, const struct event_sink *si
                          .remedy = explain_remedy(&scratch, plan->policy, rule, "--exec", path)});
 }
 
-static int make_folder(struct sandbox *sandbox, const char *path)
-{
-    const struct caller *caller = sandbox->plan->caller;
-    const char *above = path_parent(sandbox->plan->arena, path);
-
-    NEED(above);
-    SCOPED_FD parent = open_exact(AT_FDCWD, above, O_PATH | O_DIRECTORY);
-    if (parent == -ENOENT) {
-        TRY(make_folder(sandbox, above));
-        parent = open_exact(AT_FDCWD, above, O_PATH | O_DIRECTORY);
-    }
-    TRY(parent);
-    TRY(record_add(&sandbox->record, ENTRY_FOLDER, path));
-    ACCESS_FILES_AS(caller->uid, caller->gid);
-    if (mkdirat(parent, path_name(path), 0777) < 0 && errno != EEXIST)
-        return fail_errno("cannot make the folder %s", path);
-    return 0;
-}
-
 static int make_cgroup(struct sandbox *sandbox, const char *suffix, struct cgroup *out)
 {
     const struct plan *plan = sandbox->plan;
@@ -100,8 +80,7 @@ static int prepare_host(struct sandbox *sandbox)
 {
     const struct plan *plan = sandbox->plan;
 
-    VEC_EACH (folder, &plan->folders)
-        TRY(make_folder(sandbox, *folder));
+    TRY(folders_prepare(plan, &sandbox->record));
     VEC_EACH (path, &plan->watched)
         TRY(record_add(&sandbox->record, ENTRY_WATCHED, *path));
     return make_cgroup(sandbox, "", &sandbox->cgroup);
@@ -312,6 +291,9 @@ int sandbox_destroy(struct sandbox *sandbox)
     cgroup_close(&sandbox->cgroup);
     cgroup_close(&sandbox->gateway_cgroup);
     TRY(record_undo(&sandbox->record));
+    /* A run that has ended may have left its folders to this one. */
+    if (sandbox->record.locked.count)
+        TRY(sandboxes_sweep(sandbox->machine));
     return released < 0 ? released : revoked;
 }
 
