@@ -74,3 +74,34 @@ def test_an_image_cache_that_is_missing_cannot_be_planted(request, who):
                         "--write", ".", cwd=cache)
     assert done.returncode == 0 and not os.path.lexists(cache / "bailey/images"), done.stderr
     assert not (cache / "bailey").is_symlink()
+
+
+def keyed(caller, path):
+    return caller.policy(secrets={"KEY": {"from": f"file:{path}", "to": "a.test"}})
+
+
+@pytest.mark.lsm
+def test_a_rotated_key_stays_unreadable_or_the_secret_is_partial(caller):
+    key = caller.file("key")
+    flags = ["--read", ".", "-p", keyed(caller, key)]
+    done = caller.shell("echo ran", "--strict", *flags)
+    assert (done.returncode, done.stdout) == caller.either((0, "ran\n"), (125, ""))
+    with caller.probe(*flags) as box:
+        assert box("read", key) == "EACCES"
+        caller.file("next").rename(key)
+        assert box("read", key) == "EACCES" or not caller.lsm
+    assert ("once the host replaces it" in box.stderr) != caller.lsm
+
+
+@pytest.mark.lsm
+@pytest.mark.parametrize("link, target, name, is_partial", [
+    ("data", "v1", "data/key", True),
+    ("key", "../store/key", "key", True),
+    ("../current", "project/v1", "../current/key", True),
+    ("../current", "store", "../current/key", False)])
+def test_a_symlink_to_a_key_matters_where_a_grant_shows_either_end(caller, link, target, name,
+                                                                   is_partial):
+    caller.file("v1/key"), caller.file("../store/key"), caller.link(link, target)
+    done = caller.shell("echo ran", "--strict", "--read", ".", "-p", keyed(caller, name))
+    assert (done.returncode, done.stdout) == ((125, "") if is_partial else (0, "ran\n"))
+    assert ("replaces a symlink" in done.stderr) == is_partial

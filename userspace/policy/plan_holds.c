@@ -52,6 +52,11 @@ static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rul
     return false;
 }
 
+static bool is_open(const struct plan *plan, const struct gap *gap)
+{
+    return !(gap->without_lsm && plan->host->bpf_lsm);
+}
+
 static const char *address_enforcer(const struct plan *plan)
 {
     if (!plan->host->bpf_net)
@@ -81,7 +86,7 @@ static int hold_rule(struct plan *plan, const struct rule *rule, const path_rule
         hold.limit =
             on_gvisor(plan) ? "under gVisor " PRESENT_FILES : "without BPF-LSM " PRESENT_FILES;
     VEC_EACH (gap, &plan->resolved.gaps)
-        if (gap->rule == hold.rule && !(gap->without_lsm && host->bpf_lsm))
+        if (gap->rule == hold.rule && is_open(plan, gap))
             hold.limit = gap->limit;
     if (is_audited(plan, rule))
         hold.limit = AUDITED;
@@ -179,15 +184,23 @@ static int hold_limits(struct plan *plan)
                                 : 0;
 }
 
+static int hold_secret(struct plan *plan, const struct secret_rule *secret)
+{
+    struct hold hold = {
+        .origin = secret->origin, .key = "secrets", .text = secret->name, .enforcer = "gateway"};
+
+    VEC_EACH (gap, &plan->resolved.gaps)
+        if (gap->secret == secret->name && is_open(plan, gap))
+            hold.limit = gap->limit;
+    return add_hold(plan, hold);
+}
+
 static int hold_gateway(struct plan *plan)
 {
     const struct policy *policy = plan->policy;
 
     VEC_EACH (secret, &policy->secrets)
-        TRY(add_hold(plan, (struct hold){.origin = secret->origin,
-                                         .key = "secrets",
-                                         .text = secret->name,
-                                         .enforcer = "gateway"}));
+        TRY(hold_secret(plan, secret));
     if (!policy->settings[SETTING_UPLOAD].text)
         return 0;
     return add_hold(plan, setting_hold(plan, SETTING_UPLOAD, "gateway"));

@@ -341,8 +341,9 @@ int resolve_git(struct resolver *resolver)
     git.rule = rule;
     VEC_EACH (folder, &granted)
         TRY(search(&git, *folder, "", 0));
-    TRY(VEC_PUSH(git.arena, &resolver->out.gaps, (struct gap){rule, false, LEFT_OPEN}));
-    TRY(VEC_PUSH(git.arena, &resolver->out.gaps, (struct gap){rule, true, LEFT_OPEN_WITHOUT_LSM}));
+    TRY(VEC_PUSH(git.arena, &resolver->out.gaps, (struct gap){rule, false, LEFT_OPEN, NULL}));
+    TRY(VEC_PUSH(git.arena, &resolver->out.gaps,
+                 (struct gap){rule, true, LEFT_OPEN_WITHOUT_LSM, NULL}));
     if (preset && git.visited.count == 0) {
         git_settings settings = {0};
         const char *trouble;

@@ -74,19 +74,43 @@ static int add_trust(struct resolver *resolver)
     return set(resolver, JAVA_VARIABLE, JAVA_STORE_OPTION, files->java_store);
 }
 
+/* Whether the host could put a new file in the sandbox's view by changing one of these symlinks. */
+static int shows_a_link(struct resolver *resolver, const struct location *location)
+{
+    VEC_EACH (link, &location->links) {
+        struct location target;
+
+        TRY(locate(resolver->arena, link->path, NULL, &target));
+        if (resolved_shows(&resolver->out, link->path) ||
+            resolved_shows(&resolver->out, target.path))
+            return true;
+    }
+    return false;
+}
+
 /* Even where a grant covers the file that holds a secret, the sandbox must not read it. */
-static int hide_file(struct resolver *resolver, const char *text)
+static int hide_file(struct resolver *resolver, const char *secret, const char *text)
 {
     const char *path = absolute_path(resolver->arena, resolver->caller, text);
+    struct gap gap = {.secret = secret};
     struct location location;
+    int rule = 0, linked;
 
     NEED(path);
     TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, path, &location));
-    if (!resolved_shows(&resolver->out, location.path))
+    TRY(linked = shows_a_link(resolver, &location));
+    if (resolved_shows(&resolver->out, location.path)) {
+        TRY(rule = resolver_derive(resolver, RULE_DENY, "baseline:secret-file", text));
+        TRY(resolver_restrict(resolver, &location, BLY_DENY, rule));
+    } else if (!linked) {
         return 0;
-    int rule = resolver_derive(resolver, RULE_DENY, "baseline:secret-file", text);
-    TRY(rule);
-    return resolver_restrict(resolver, &location, BLY_DENY, rule);
+    }
+    gap.rule = rule;
+    gap.without_lsm = !linked;
+    NEED(gap.limit = arena_printf(
+             resolver->arena, "%s can be read once the host replaces %s; keep it out of the grants",
+             text, linked ? "a symlink that leads to it" : "it, as there is no BPF-LSM"));
+    return VEC_PUSH(resolver->arena, &resolver->out.gaps, gap);
 }
 
 static int protect_source(struct resolver *resolver, const struct secret_rule *secret)
@@ -103,8 +127,8 @@ static int protect_source(struct resolver *resolver, const struct secret_rule *s
             return fail(EINVAL, "%s sets the variable %s inside as well; remove one of them",
                         variable->origin.label, variable->name);
     if (source.kind == SOURCE_VAULT)
-        return hide_file(resolver, "~/.vault-token");
-    return source.kind == SOURCE_FILE ? hide_file(resolver, source.what) : 0;
+        return hide_file(resolver, secret->name, "~/.vault-token");
+    return source.kind == SOURCE_FILE ? hide_file(resolver, secret->name, source.what) : 0;
 }
 
 static int add_secret(struct resolver *resolver, const struct secret_rule *secret)

@@ -42,7 +42,7 @@ static int locate_target(struct target *target)
 static int add_gap(struct target *target, bool without_lsm, const char *limit)
 {
     return VEC_PUSH(target->resolver->arena, &target->resolver->out.gaps,
-                    (struct gap){target->number, without_lsm, limit});
+                    (struct gap){target->number, without_lsm, limit, NULL});
 }
 
 static int add_restriction(struct target *target)
