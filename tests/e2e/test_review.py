@@ -209,6 +209,18 @@ def test_under_sudo_the_review_and_its_files_are_the_real_users(root, user):
     assert tree(user.project) == {"file": (0o100644, user.uid, b"content\nmore\nmore\n")}
 
 
+@pytest.mark.lsm
+def test_a_grant_that_holds_the_store_keeps_the_enforcer(caller):
+    caller.file("file")
+    script = "echo more >>file && touch file && cp -a file copy && rm file"
+    flags = ["--write", ".", "--read", store(caller).parent.parent, "--deny", "**/.env"]
+    caller.folder(store(caller))
+    done = task(caller, script, *flags)
+    assert ("without BPF-LSM" in done.stderr or "gVisor" in done.stderr) != caller.lsm
+    review(caller, "apply")
+    assert os.listdir(caller.project) == ["copy"]
+
+
 @pytest.mark.once
 def test_no_sandbox_reads_or_forges_a_review(caller):
     forge = f"mkdir -p {store(caller)}/abc || echo refused; touch ~/fine"

@@ -45,9 +45,6 @@ static int fit_host(struct plan *plan, const struct host *host)
         fitted->bpf_lsm = false;
         fitted->landlock = 0;
     }
-    /* Hooks that get no mount would find the layers under a read-only name, and refuse them. */
-    if (plan_review_shows_store(plan))
-        fitted->bpf_lsm = false;
     plan->host = fitted;
     return 0;
 }

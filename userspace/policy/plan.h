@@ -89,7 +89,6 @@ struct plan {
     struct bly_table table;
     struct egress egress;
     mounts mounts;
-    strings folders; /* to make on the host for a mount, and to remove again if still empty */
     strings watched; /* must not be left behind, since no mount can keep them from being made */
     struct plan_review review;
     bool memory_files_run;
@@ -133,6 +132,3 @@ const char *status_name(enum status status);
 int plan_mounts(struct plan *plan);
 int plan_holds(struct plan *plan);
 int plan_review(struct plan *plan);
-
-/* Whether a read-only grant holds the folder where this run's layers lie. */
-bool plan_review_shows_store(const struct plan *plan);

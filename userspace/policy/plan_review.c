@@ -14,18 +14,6 @@ struct layer_names layer_names(size_t index)
     return names;
 }
 
-bool plan_review_shows_store(const struct plan *plan)
-{
-    const char *store = plan->resolved.shown_reviews;
-
-    if (!plan->review.wanted || !store)
-        return false;
-    VEC_EACH (folder, &plan->resolved.writable)
-        if (path_within(store, *folder))
-            return false;
-    return true;
-}
-
 int plan_review(struct plan *plan)
 {
     const char *covered = NULL;

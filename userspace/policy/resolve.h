@@ -42,6 +42,7 @@ struct gap {
     uint16_t rule;
     bool without_lsm; /* only where BPF-LSM is missing */
     const char *limit;
+    const char *secret; /* the name of a secret that it lays open, or null */
 };
 
 /* What the gateway needs from the host, and what it gives the sandbox. Any text may be null. */
@@ -63,8 +64,7 @@ struct resolved {
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
-    const char *image_root;    /* or null */
-    const char *shown_reviews; /* the store of this run's review, if a grant holds it */
+    const char *image_root; /* or null */
     strings environment;
     struct network_files network;
     const char *outputs[OUTPUT_COUNT];

@@ -22,19 +22,15 @@ const char *review_store_path(struct arena *arena, const struct caller *caller)
 
 static int hide(struct resolver *resolver, const char *path, bool will_be_made)
 {
-    struct resolved *resolved = &resolver->out;
     struct location location;
 
     /* Where the way to it is broken, no review can be kept or read either. */
     if (locate(resolver->arena, path, NULL, &location) < 0)
         return 0;
-    bool shown = resolved_shows(resolved, location.path);
-    if (!shown && !resolver_may_change(resolver, &location))
+    if (!resolved_shows(&resolver->out, location.path) && !resolver_may_change(resolver, &location))
         return 0;
     if (will_be_made || resolver_may_be_planted(resolver, location.path))
         TRY(resolver_make_if_missing(resolver, &location));
-    if (shown && will_be_made)
-        resolved->shown_reviews = location.path;
     int rule = resolver_derive(resolver, RULE_DENY, "baseline:reviews", "pending reviews");
     TRY(rule);
     return resolver_restrict(resolver, &location, BLY_DENY, rule);
