@@ -56,18 +56,6 @@ static int check_host_paths(const struct policy *policy)
     return check_absolute(image->text, image->origin.label);
 }
 
-/* Joining many variables takes seconds, so a caller who may set none is refused at the first. */
-static int read_added(const struct agent *agent, uid_t uid, const json_t *lines,
-                      struct policy *added)
-{
-    JSON_EACH (line, lines) {
-        TRY(policy_unflatten_line(added, line));
-        if (added->variables.count && !agent_trusts(agent, uid))
-            return policy_check_narrows(&(struct policy){0}, added, 0);
-    }
-    return 0;
-}
-
 int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted, json_t **out)
 {
     const char *name = json_member(wanted, "name"), *folder = json_member(wanted, "folder");
@@ -80,7 +68,7 @@ int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted,
         return fail(EPERM, "only root may name a folder of the host");
     if (folder && *folder != '/')
         return fail(EINVAL, "the policy's folder must be a full path");
-    TRY(read_added(agent, uid, rules, &added));
+    TRY(policy_unflatten(&added, rules));
     if (!name || !*name)
         name = added.settings[SETTING_LEVEL].text ?: "medium";
     TRY(load(agent, uid, name, &base));
@@ -110,7 +98,7 @@ int catalog_check_additions(const struct agent *agent, uid_t uid, const json_t *
     SCOPED_ARENA arena = {0};
     struct policy none = {.arena = &arena}, added = {.arena = &arena};
 
-    TRY(read_added(agent, uid, lines, &added));
+    TRY(policy_unflatten(&added, lines));
     if (added.rules.count != json_array_size(lines))
         return fail(ENOTSUP, "only file, exec and network rules can be added to a running sandbox");
     return agent_trusts(agent, uid) ? 0 : policy_check_narrows(&none, &added, 0);

@@ -152,18 +152,10 @@ static int report_only(const struct pass *pass)
     return 0;
 }
 
-static const struct variable *find_variable(const struct policy *policy, const char *name)
-{
-    VEC_EACH (variable, &policy->variables)
-        if (text_is(variable->name, name))
-            return variable;
-    return NULL;
-}
-
 /* A value is never shown, since it may be a key. */
 static int report_variable(const struct pass *pass, const struct variable *variable)
 {
-    const struct variable *before = find_variable(pass->from, variable->name);
+    const struct variable *before = policy_variable(pass->from, variable->name);
     const char *label = variable->origin.label;
 
     if (!variable->value && (!before || before->value))

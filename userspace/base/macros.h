@@ -28,6 +28,11 @@ struct blob {
     size_t size;
 };
 
+static inline struct blob blob_of(const char *text)
+{
+    return (struct blob){text, __builtin_strlen(text)};
+}
+
 /* Defines `struct blob NAME(void)`, which gives the content that FILE had at build time. */
 #define EMBED(name, file)                                                                          \
     __asm__(".pushsection .rodata\n.balign 16\n" #name "_start:\n.incbin \"" file "\"\n" #name     \

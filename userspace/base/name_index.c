@@ -9,10 +9,10 @@ struct name_slot {
     int place;
 };
 
-/* FNV-1a, with linear probing. */
+/* FNV-1a, with linear probing. It starts from an address, which no author of names can know. */
 static struct name_slot *slot_for(const struct name_index *index, struct blob name)
 {
-    uint64_t hash = 0xcbf29ce484222325;
+    uint64_t hash = (uintptr_t)index->slots;
 
     for (size_t i = 0; i < name.size; i++)
         hash = (hash ^ (uint8_t)name.data[i]) * 0x100000001b3;

@@ -131,7 +131,7 @@ static int update(const struct console *console, const json_t *request)
     struct policy next = {.arena = policy->arena, .published = policy->published};
 
     if (add) {
-        next = *policy;
+        TRY(policy_copy(policy, &next));
         memset(&next.rules, 0, sizeof(next.rules));
         next.written_rules = 0;
     }

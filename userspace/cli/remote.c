@@ -27,7 +27,7 @@ static int take_name(struct options *options, const char **name)
 /* The agent has another home and another environment. */
 static int localise(struct policy *policy, const struct caller *caller, bool *uses_folder)
 {
-    size_t kept = 0;
+    struct policy local = {.arena = policy->arena};
 
     *uses_folder = policy->settings[SETTING_IMAGE].text || policy->secrets.count;
     VEC_EACH (rule, &policy->rules) {
@@ -37,8 +37,9 @@ static int localise(struct policy *policy, const struct caller *caller, bool *us
     }
     VEC_EACH (variable, &policy->variables)
         if (variable->value || (variable->value = getenv(variable->name)))
-            policy->variables.at[kept++] = *variable;
-    policy->variables.count = kept;
+            TRY(policy_add_variable(&local, *variable));
+    policy->variables = local.variables;
+    policy->variable_names = local.variable_names;
     return 0;
 }
 

@@ -53,8 +53,3 @@ static inline bool flow_is_drained(const struct flow *flow)
 }
 
 bool is_token(struct blob text);
-
-static inline struct blob blob_of(const char *text)
-{
-    return (struct blob){text, __builtin_strlen(text)};
-}

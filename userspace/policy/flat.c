@@ -109,7 +109,7 @@ static const char *copy(struct arena *arena, const json_t *json, const char *key
     return arena_strdup(arena, json_member(json, key) ?: "");
 }
 
-int policy_unflatten_line(struct policy *policy, const json_t *line)
+static int unflatten_line(struct policy *policy, const json_t *line)
 {
     struct arena *arena = policy->arena;
     struct line read = {copy(arena, line, "key"),    copy(arena, line, "value"),
@@ -130,6 +130,6 @@ int policy_unflatten_line(struct policy *policy, const json_t *line)
 int policy_unflatten(struct policy *policy, const json_t *lines)
 {
     JSON_EACH (line, lines)
-        TRY(policy_unflatten_line(policy, line));
+        TRY(unflatten_line(policy, line));
     return 0;
 }

@@ -13,4 +13,3 @@ int policy_flatten(const struct policy *policy, json_t *lines);
 
 /* Checks each line, and joins it to the policy. For a single value a later line wins. */
 int policy_unflatten(struct policy *policy, const json_t *lines);
-int policy_unflatten_line(struct policy *policy, const json_t *line);

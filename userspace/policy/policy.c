@@ -76,16 +76,24 @@ int policy_add_variable(struct policy *policy, struct variable variable)
 {
     if (!*variable.name || strpbrk(variable.name, "= \t\r\n"))
         return fail(EINVAL, "'%s' is not a variable's name", variable.name);
-    VEC_EACH (old, &policy->variables) {
-        if (!text_is(old->name, variable.name))
-            continue;
-        if (variable.origin.layer >= old->origin.layer)
-            *old = variable;
+    struct variable *old = (struct variable *)policy_variable(policy, variable.name);
+
+    if (old && variable.origin.layer >= old->origin.layer)
+        *old = variable;
+    if (old)
         return 0;
-    }
     if (policy->variables.count == POLICY_RULES_MAX)
         return fail(E2BIG, "a policy may set at most %d variables", POLICY_RULES_MAX);
-    return VEC_PUSH(policy->arena, &policy->variables, variable);
+    TRY(VEC_PUSH(policy->arena, &policy->variables, variable));
+    TRY(name_index_add(policy->arena, &policy->variable_names, blob_of(variable.name)));
+    return 0;
+}
+
+const struct variable *policy_variable(const struct policy *policy, const char *name)
+{
+    int place = name_index_find(&policy->variable_names, blob_of(name));
+
+    return place < 0 ? NULL : &policy->variables.at[place];
 }
 
 static int count_written(struct policy *policy)
@@ -154,7 +162,11 @@ int policy_copy(const struct policy *policy, struct policy *out)
     struct policy copy = *policy;
 
     COPY_LIST(rules);
-    COPY_LIST(variables);
+    COPY_LIST(secrets);
+    memset(&copy.variables, 0, sizeof(copy.variables));
+    copy.variable_names = (struct name_index){0};
+    VEC_EACH (variable, &policy->variables)
+        TRY(policy_add_variable(&copy, *variable));
     *out = copy;
     return 0;
 }

@@ -1,7 +1,7 @@
 /* A policy as it was written: rules and settings from the level, files and flags, joined. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/name_index.h"
 #include "policy/publish.h"
 #include "policy/question.h"
 #include "tables.h"
@@ -123,6 +123,7 @@ struct policy {
     size_t written_rules; /* those that are not the baseline's */
     struct setting settings[SETTING_COUNT];
     VEC(struct variable) variables;
+    struct name_index variable_names;
     VEC(struct secret_rule) secrets;
     publications published;
     VEC(struct policy_test) tests;
@@ -153,10 +154,13 @@ const char *substrate_name(enum substrate_id id);
 int policy_set(struct policy *policy, enum setting_id id, const char *text, struct origin origin);
 int policy_add_variable(struct policy *policy, struct variable variable);
 
+/* Null if the policy does not set it. */
+const struct variable *policy_variable(const struct policy *policy, const char *name);
+
 int policy_add_secret(struct policy *policy, struct secret_rule secret);
 int policy_publish(struct policy *policy, const char *text, const char *label);
 
-/* A copy whose rules, variables and settings can change, as they do when it is planned. */
+/* A copy whose rules, variables, secrets and settings can change, as they do when it is planned. */
 int policy_copy(const struct policy *policy, struct policy *out);
 
 /* Whether anything may leave or enter the sandbox. */

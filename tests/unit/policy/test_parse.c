@@ -98,6 +98,29 @@ TEST(mistakes_are_named_with_their_place)
     }
 }
 
+TEST(each_of_many_variables_is_found_and_a_copy_is_its_own)
+{
+    SCOPED_ARENA arena = {0};
+    struct policy policy = {.arena = &arena}, copy;
+
+    for (int i = 0; i < 2 * POLICY_RULES_MAX; i++) {
+        struct variable variable = {.name = arena_printf(&arena, "V%d", i % POLICY_RULES_MAX),
+                                    .value = i < POLICY_RULES_MAX ? "first" : "last"};
+
+        assert_int_equal(policy_add_variable(&policy, variable), 0);
+    }
+    assert_int_equal(policy.variables.count, POLICY_RULES_MAX);
+    assert_refused(policy_add_variable(&policy, (struct variable){.name = "V"}), "at most");
+    assert_null(policy_variable(&policy, "V"));
+    assert_int_equal(policy_copy(&policy, &copy), 0);
+    assert_int_equal(policy_add_variable(&copy, (struct variable){.name = "V7", .value = ""}), 0);
+    assert_string_equal(policy_variable(&copy, "V7")->value, "");
+    VEC_EACH (variable, &policy.variables) {
+        assert_ptr_equal(policy_variable(&policy, variable->name), variable);
+        assert_string_equal(variable->value, "last");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -105,6 +128,7 @@ int main(void)
         cmocka_unit_test(json_is_read_as_json),
         cmocka_unit_test(json_in_utf16_keeps_its_pairs_and_lines),
         cmocka_unit_test(mistakes_are_named_with_their_place),
+        cmocka_unit_test(each_of_many_variables_is_found_and_a_copy_is_its_own),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
