@@ -12,8 +12,8 @@ NODE_PROGRAMS := $(addprefix $(BUILD)/bailey-,node node-hook gateway secrets)
 all: $(BUILD)/bailey-node $(BUILD)/bailey-node-hook
 
 NODE_USERS := $(wildcard userspace/agent/node/*.c tests/fuzz/*.c tests/unit/*/*.c)
-$(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(NODE_USERS))) \
-	$(patsubst %.c,$(BUILD)/tidy/%.ok,$(NODE_USERS)): | $(API_HEADER) $(NODE_MESSAGES:.o=.h)
+$(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(NODE_USERS))): \
+	| $(API_HEADER) $(NODE_MESSAGES:.o=.h)
 
 $(BUILD)/bailey-node: $(call objects,obj,userspace/agent/node/main.c userspace/secrets/web.c \
 		$(NODE_SOURCES) $(AGENT_SOURCES) $(SOURCES)) $(call api_objects,obj) $(NODE_MESSAGES) $(LLHTTP)
@@ -44,11 +44,10 @@ image: image-root ## build the node agent's image, as build/bailey-node.tar
 manifests: ## render deploy/bailey.yaml from the chart
 	$(RENDER) >deploy/bailey.yaml
 
-lint: lint-chart
 lint-chart:
 	$(HELM) lint --strict --quiet deploy/chart
 	$(HELM) lint --strict --quiet deploy/chart --values deploy/chart/example-values.yaml
 	$(RENDER) | diff -u deploy/bailey.yaml -
 
 test-k8s: ## run the cluster test in the guest, on both routes; ROUTES=nri or base-spec
-	WHOLE=1 $(MAKE) test SUITES="$(addprefix k8s-,$(or $(ROUTES),nri base-spec))"
+	WHOLE=1 $(MAKE) test-all SUITES="$(addprefix k8s-,$(or $(ROUTES),nri base-spec))"

@@ -189,7 +189,7 @@ class Vault:
     def __init__(self, world):
         program = shutil.which("vault")
         if not program:
-            pytest.skip("there is no vault on PATH; scripts/install-deps servers fetches it")
+            pytest.skip("there is no vault on PATH; scripts/install-deps extra fetches it")
         self.world = world
         self.env = {"VAULT_ADDR": "http://127.0.0.1:8200", "VAULT_TOKEN": secrets.token_hex(8)}
         options = ["-dev", "-dev-no-store-token", f"-dev-root-token-id={self.env['VAULT_TOKEN']}"]
