@@ -145,11 +145,11 @@ def test_a_review_that_does_not_fit_the_disk_is_kept_and_lands_later(user):
         kept = user.file(disk / "kept", "old\n")
         assert user.shell("echo new >kept", "--review", "--write", ".", cwd=disk).returncode == 0
         fill(disk)
-        done = user.verb("review", "apply")
+        done = user.verb("review", "apply", cwd=disk)
         assert done.returncode == 125 and "No space" in done.stderr and kept.read_text() == "old\n"
         (disk / "ballast").unlink()
-        assert user.verb("review", "apply").returncode == 0 and kept.read_text() == "new\n"
-        assert list(disk.iterdir()) == [kept]
+        assert user.verb("review", "apply", cwd=disk).returncode == 0
+        assert list(disk.iterdir()) == [kept] and kept.read_text() == "new\n"
 
 
 @pytest.mark.guest

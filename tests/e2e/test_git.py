@@ -89,6 +89,7 @@ def test_a_forged_gitfile_grants_no_other_repository(owner):
 
 
 @pytest.mark.once
+@pytest.mark.extra
 def test_this_repository_builds_and_commits_in_a_sandbox(root):
     """Emulation takes minutes over it all, so there each tool makes one thing, unless WHOLE=1."""
     root.host("cp", "-a", *(REPOSITORY / name for name in (

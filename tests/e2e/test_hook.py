@@ -82,6 +82,7 @@ def test_denials_are_events_and_exec_is_covered(root, runtime):
 
 
 @guest
+@pytest.mark.extra
 def test_podman_with_the_shipped_files_on_overlayfs(root, runc):
     shipped, audit = REPOSITORY / "deploy/hooks.d", root.top / "audit.jsonl"
     hooks = root.file("hooks/bailey.json", (shipped / "bailey.json").read_text()

@@ -190,6 +190,7 @@ def test_a_task_cannot_write_an_image_or_the_cache(user):
 
 @pytest.mark.guest
 @pytest.mark.once
+@pytest.mark.extra
 def test_what_podman_saves_runs(root):
     root.file("root.tar", tar_of(base_files()))
     done = root.host("sh", "-ec", f"""

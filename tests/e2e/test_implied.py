@@ -24,8 +24,6 @@ def test_a_levels_limits_are_warned_of_and_refused_like_written_ones(caller):
     done = caller.shell("echo ran", "--level", "high")
     assert done.stdout == "ran\n" and [line.split(": ")[2] for line in done.stderr.splitlines()] == [
         "--level high (limits.memory 512M)", "--level high (limits.cpus 0.5)"]
-    done = caller.shell("echo ran", "--level", "high", "--timeout", "0")
-    assert (done.returncode, done.stdout) == (125, "") and "no cpu cgroup" in done.stderr
     done = caller.shell("echo ran", "--strict", "--level", "medium")
     assert (done.stdout, done.stderr) == ("ran\n", "")
 

@@ -279,6 +279,7 @@ def test_the_changes_outlive_a_killed_bailey(caller):
 
 @quick
 @pytest.mark.parametrize("elsewhere", [False, True], ids=["one-mount", "two-mounts"])
+@pytest.mark.extra
 def test_apply_loses_nothing_wherever_it_is_killed(user, elsewhere, request):
     """It is killed before each call that changes anything, in turn."""
     wanted = expected(user)

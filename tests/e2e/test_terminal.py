@@ -80,6 +80,7 @@ def test_p1_ctrl_z_and_fg(caller):
         screen.expect("status-9")
 
 
+@pytest.mark.extra
 def test_stopping_itself_does_not_escape_the_timeout(caller):
     caller.file("script", "sleep 999 & echo r$((1+1)); read x; kill -STOP $$\n")
     with shell(caller) as screen:

@@ -56,6 +56,7 @@ def test_every_promise_holds(request, who):
     ("user", "native", "deadline", "lifetime"),
     ("user", "native", "teardown", "lifetime"),
 ])
+@pytest.mark.extra
 def test_it_names_the_boundary_whose_enforcer_is_missing(request, programs, who, substrate,
                                                          enforcer, boundary):
     report, _ = verify(request.getfixturevalue(who), weakened(programs, enforcer), substrate)

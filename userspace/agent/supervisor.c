@@ -56,9 +56,9 @@ json_t *supervisor_describe(const struct supervisor *supervisor)
     int lost = 0;
 
     VEC_EACH (hold, &supervisor->plan.holds)
-        if (hold->asked_by && hold->limit && json_array_size(partial) < NOTES_MAX)
-            lost |=
-                json_array_append_new(partial, json_sprintf("%s: %s", hold->asked_by, hold->limit));
+        if (hold_asked_by(hold) && hold->limit && json_array_size(partial) < NOTES_MAX)
+            lost |= json_array_append_new(partial,
+                                          json_sprintf("%s: %s", hold_asked_by(hold), hold->limit));
     VEC_EACH (kind, &supervisor->plan.unobserved)
         lost |= json_array_append_new(unobserved, json_text(*kind));
     if (lost || policy_digest(&supervisor->policy, digest) < 0)

@@ -9,8 +9,8 @@ static const char *warned_as(const struct plan *plan, const struct hold *hold)
 {
     if (hold->status != STATUS_PARTIAL)
         return NULL;
-    if (hold->asked_by)
-        return hold->asked_by;
+    if (hold_asked_by(hold))
+        return hold_asked_by(hold);
     return hold->guards && policy_value(plan->policy, SETTING_STRICT) ? hold->origin.label : NULL;
 }
 

@@ -87,13 +87,15 @@ int plan_accept(const struct plan *plan)
     bool strict = policy_value(plan->policy, SETTING_STRICT);
 
     VEC_EACH (hold, &plan->holds) {
-        if (!hold->asked_by)
+        const char *asker = hold_asked_by(hold);
+
+        if (!asker)
             continue;
         if (hold->status == STATUS_UNSUPPORTED)
-            return fail(ENOTSUP, "%s: unsupported here: %s", hold->asked_by, hold->limit);
+            return fail(ENOTSUP, "%s: unsupported here: %s", asker, hold->limit);
         if (hold->status == STATUS_PARTIAL && strict)
-            return fail(ENOTSUP, "%s: strict refuses a rule that is partial here: %s",
-                        hold->asked_by, hold->limit);
+            return fail(ENOTSUP, "%s: strict refuses a rule that is partial here: %s", asker,
+                        hold->limit);
     }
     return 0;
 }

@@ -53,12 +53,8 @@ struct hold {
     const char *key, *text;
     const char *enforcer;
     enum status status;
-    const char *limit; /* what is not held, or the remedy; null when enforced */
-    /*
-     * What the user wrote that asks for it: the rule itself, or a level that has it. Such a rule is
-     * warned of when partial, and refused under `strict`. Null for what every sandbox gets.
-     */
-    const char *asked_by;
+    const char *limit;      /* what is not held, or the remedy; null when enforced */
+    const char *implied_by; /* for a rule of the baseline, what the user wrote that needs it */
     bool guards; /* it is a restriction that keeps the sandbox from git's or bailey's own files */
 };
 
@@ -124,6 +120,15 @@ static inline bool plan_uses_landlock(const struct plan *plan)
 static inline bool hold_is_written(const struct hold *hold)
 {
     return hold->origin.layer > LAYER_BASELINE;
+}
+
+/*
+ * What the user wrote that asks for it, or null for what every sandbox gets. A rule that was asked
+ * for is warned of when partial, and refused under `strict`.
+ */
+static inline const char *hold_asked_by(const struct hold *hold)
+{
+    return hold_is_written(hold) ? hold->origin.label : hold->implied_by;
 }
 
 const char *status_name(enum status status);

@@ -21,8 +21,6 @@ static int add_hold(struct plan *plan, struct hold hold)
 {
     if (hold.limit && hold.status == STATUS_ENFORCED)
         hold.status = STATUS_PARTIAL;
-    if (hold_is_written(&hold))
-        hold.asked_by = hold.origin.label;
     return VEC_PUSH(plan->arena, &plan->holds, hold);
 }
 
@@ -131,7 +129,7 @@ static int note_level(struct plan *plan, struct hold *limit)
     const struct origin *level = &plan->policy->settings[SETTING_LEVEL].origin;
 
     if (limit->text && !hold_is_written(limit))
-        NEED(limit->asked_by =
+        NEED(limit->implied_by =
                  arena_printf(plan->arena, "%s (%s %s)", level->label, limit->key, limit->text));
     return 0;
 }
@@ -296,7 +294,7 @@ static int hold_git(struct plan *plan)
                                          .text = "what git's settings name is protected too",
                                          .enforcer = files,
                                          .limit = plan->resolved.git_unread,
-                                         .asked_by = "baseline:git-settings"}));
+                                         .implied_by = "baseline:git-settings"}));
     if (!plan->resolved.writable.count)
         return 0;
     return hold_promise(plan, "baseline:git-nested",

@@ -18,6 +18,7 @@ RULES = REPOSITORY / "deploy/alerts.yaml"
 DENIED_LOOKUPS = "for i in $(seq {}); do getent ahostsv4 n$i.test; done"
 
 
+@pytest.mark.extra
 def test_prometheus_scrapes_what_the_test_did(agent, root):
     agent.install("own", net={"allow": ["192.0.2.1:9"]})
     agent.start("--warm", "own", "--pool-min", "3", "--pool-max", "3").wait_for_pool(3)
@@ -63,6 +64,7 @@ def test_prometheus_scrapes_what_the_test_did(agent, root):
     assert denials == 5
 
 
+@pytest.mark.extra
 def test_the_alerts_fire_on_trouble_and_not_without(root):
     def case(values, alerts):
         return {"interval": "1m",

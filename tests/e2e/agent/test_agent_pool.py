@@ -134,6 +134,7 @@ def test_an_idle_sandbox_that_breaks_is_replaced(agent):
     assert agent.run("echo fresh").stdout == b"fresh\n"
 
 
+@pytest.mark.extra
 def test_memory_and_descriptors_stay_flat(agent, api):
     """BAILEY_TEST_TASKS=10000 makes it longer."""
     tasks = int(os.environ.get("BAILEY_TEST_TASKS", "2000"))

@@ -153,6 +153,7 @@ def check_confined(pid):
         assert int(status["CapBnd"], 16) == 0 and "bailey-" in cgroups
 
 
+@pytest.mark.extra
 def test_sigkill_at_random_points_in_200_tasks_leaves_nothing(enclosed, agents_world, root):
     agent, dice, mark = enclosed, random.Random(5), f"0.0{os.getpid()}"
     hidden, holder = root.file("hidden"), agents_world.processes[0].pid

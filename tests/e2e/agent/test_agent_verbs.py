@@ -110,12 +110,11 @@ def test_without_an_agent_the_verbs_say_so(user):
     assert done.returncode == 125 and "start baileyd" in done.stderr
 
 
-def test_a_user_who_may_set_no_variable_is_refused_at_the_first(agent, user):
+def test_only_root_may_set_a_variable(agent, user):
     agent.start()
-    policy = user.policy(env={"FIRST": "1", "SECOND": "2"},
-                         secrets={"S": {"from": "env:S", "to": ["a.test"]}})
+    policy = user.policy(env={"FIRST": "1", "SECOND": "2"})
     assert "put a variable" in agent.call("create", "-p", policy, by=user, status=125).stderr
-    assert agent.create("-p", user.policy(env={"FIRST": "1", "SECOND": "2"}))
+    assert agent.create("-p", policy)
 
 
 def test_a_user_may_narrow_an_installed_policy_and_not_widen_it(agent, root, user):

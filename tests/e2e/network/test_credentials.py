@@ -23,6 +23,7 @@ DUMP = """
 """
 
 
+@pytest.mark.extra
 def test_s1_git_pip_npm_and_a_chat_work_and_the_token_is_nowhere_inside(box, world, seen):
     repository = services.make_repository(world, f"{box.name}.git")
     done = box.sh(
@@ -70,6 +71,7 @@ def test_s2_the_gateways_chain_passes_strict_verification(box):
     assert done.lines[0] == "leaf.pem: OK" and "bailey sandbox" in done.lines[1]
 
 
+@pytest.mark.extra
 def test_s3_each_client_verifies_an_opened_and_a_tunnelled_host(box):
     done = box.sh(
         """

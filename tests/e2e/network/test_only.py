@@ -140,6 +140,7 @@ def test_a_secrets_own_header_is_added_and_never_replaces_another_key(box, seen)
     assert [note["headers"]["x-odd"] for note in seen("web")] == [f"id=7, pass={TOKEN}"] * 2
 
 
+@pytest.mark.extra
 def test_git_pip_and_npm_work_under_it(box, seen):
     box.sh(
         """

@@ -97,6 +97,7 @@ def test_f11_python_installs_and_imports_native_code(mine):
     assert twins(mine, script, use, "python") == ["42"]
 
 
+@pytest.mark.extra
 def test_f11_node_installs_and_loads_a_native_addon(mine):
     folder = serve_openly(mine.world, "registry")
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "addon.node"],
@@ -116,6 +117,7 @@ def test_f11_node_installs_and_loads_a_native_addon(mine):
     assert twins(mine, script, use, "node") == ["42", "42"]
 
 
+@pytest.mark.extra
 def test_go_fetches_tests_and_runs(mine):
     folder = serve_openly(mine.world, "modules/example.test/answer/@v")
     module = "module example.test/answer\n"
@@ -133,6 +135,7 @@ def test_go_fetches_tests_and_runs(mine):
     assert twins(mine, script, "bin/app", "go") == ["42"] * 3
 
 
+@pytest.mark.extra
 def test_rust_runs_a_build_script_and_the_program(mine):
     mine.caller.file("Cargo.toml", '[package]\nname = "app"\nversion = "0.1.0"\n')
     mine.caller.file("build.rs", 'fn main() { println!("cargo:rustc-env=ANSWER=42"); }')

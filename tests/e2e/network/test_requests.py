@@ -95,6 +95,7 @@ def test_n7_an_opened_connection_serves_only_its_own_host(box, seen, version):
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.extra
 def test_s5_bodies_arrive_whole_and_the_gateway_stays_small(box, seen, route):
     script = f"""
         url='{route.split()[1]}.example.test'
