@@ -10,6 +10,8 @@ import pytest
 
 from harness import GUEST, differs
 
+pytestmark = pytest.mark.lsm
+
 CHANGES = ["write", "empty", "truncate", "chmod", "chown", "touch"]
 if not differs("Extended attributes"):
     CHANGES += ["xattr", "acl"]

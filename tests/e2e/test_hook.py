@@ -55,6 +55,7 @@ def answers(container):
 
 
 @guest
+@pytest.mark.extra
 def test_it_is_bound_from_its_first_instruction_every_time(runc):
     bundle = runc.bundle(runc.hook(**POLICY, audit=False))
     with runc.start() as beside:
@@ -472,6 +473,7 @@ def test_what_it_wrote_before_it_ended_still_arrives(runc):
 
 
 @guest
+@pytest.mark.extra
 def test_under_runsc_addresses_are_held_on_the_veth(root):
     runsc = Engine(root, "runsc")
     with Network() as network, wired(network.path), servers(80, 81):

@@ -77,6 +77,7 @@ def test_twenty_runs_at_once_each_get_their_own_events(root):
 
 @pytest.mark.guest
 @pytest.mark.once
+@pytest.mark.extra
 def test_unpin_refuses_while_bound_and_first_runs_may_race(root):
     with root.probe():
         done = root.verb("unpin")

@@ -7,6 +7,8 @@ import pytest
 
 from harness import SYSTEM_PATH
 
+pytestmark = pytest.mark.lsm
+
 SCRIPT = "#!/bin/sh\necho {}\n"
 
 

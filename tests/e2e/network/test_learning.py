@@ -76,6 +76,7 @@ def small_world(tmp_path):
 
 
 @pytest.mark.guest
+@pytest.mark.extra
 def test_a_python_projects_tests_pass_under_what_they_taught(small_world, root):
     box, data = Box(small_world, root), python_project(root)
     command = ("--", "python3", "-m", "unittest", "-q", "test_app")
@@ -95,6 +96,7 @@ def test_a_python_projects_tests_pass_under_what_they_taught(small_world, root):
 
 
 @pytest.mark.guest
+@pytest.mark.extra
 def test_this_repositorys_build_passes_under_what_it_taught(root):
     """Emulation is slow, so a run makes one thing with each tool. With WHOLE set, all is made."""
     subprocess.run(["cp", "-a", f"{REPOSITORY}/.", root.project], check=True)

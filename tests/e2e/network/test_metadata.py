@@ -93,6 +93,7 @@ def test_no_redirect_or_forward_reaches_metadata(cloud, caller, policy):
 
 
 @pytest.mark.once
+@pytest.mark.extra
 def test_the_high_level_reaches_its_host_with_the_token_and_nothing_else(cloud, root):
     seen = Seen(cloud)
     done = Box(cloud, root).sh(
@@ -105,7 +106,8 @@ def test_the_high_level_reaches_its_host_with_the_token_and_nothing_else(cloud, 
     )
     assert done.lines == ["4.4.0", "1", "sent", "refused", "refused"]
     assert [TOKEN in json.dumps(note) for note in seen("web")] == [True] and not seen("tcp")
-    assert [event["rule"] for event in done.denials()] == ["metadata", "default-deny"]
+    rules = [event["rule"] for event in done.denials()]
+    assert rules == ["secret-echo", "metadata", "default-deny"]
 
 
 @pytest.mark.differs("BPF-LSM")
