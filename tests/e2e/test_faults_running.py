@@ -139,7 +139,8 @@ def rules(flag, *ports):
 @pytest.mark.parametrize("who, old", [("root", {KEPT, WITHDRAWN}), ("user", set())],
                          ids=["rebinding", "first-gateway"])
 def test_each_step_of_a_network_update_may_fail(request, builds, greeters, who, old, kind):
-    task = Task(request.getfixturevalue(who), builds / kind / "bailey", kind, *rules("--allow", *old))
+    task = Task(request.getfixturevalue(who), builds / kind / "bailey", kind,
+                *rules("--allow", *old))
 
     def reachable():
         return {port for port in PORTS if task.succeeds(f"read -t 5 </dev/tcp/{ADDRESS}/{port}")}
@@ -156,7 +157,8 @@ def test_each_bpf_call_of_a_file_update_may_fail(root):
     def readable():
         return {name for name in names if task.succeeds(f"read <{name}")}
 
-    sweep(task, lambda: try_update(task, ["--deny", "./later"], readable, {"open", "later"}, {"open"}),
+    sweep(task,
+          lambda: try_update(task, ["--deny", "./later"], readable, {"open", "later"}, {"open"}),
           lambda call: call == SYS_BPF, 3)
 
 

@@ -345,8 +345,8 @@ def test_a_made_folder_outlasts_its_killed_maker_and_another_users_run(user):
 @pytest.mark.host
 def test_runs_that_make_and_remove_one_folder_at_once_all_have_it(user):
     task = f"cd {user.project}/out && touch $0 && rm $0"
-    done = user.host("xargs", "-P6", "-n1", user.bailey, "run", "--write", "./out", "sh", "-c", task,
-                     input=" ".join(map(str, range(60))))
+    done = user.host("xargs", "-P6", "-n1", user.bailey, "run", "--write", "./out", "sh", "-c",
+                     task, input=" ".join(map(str, range(60))))
     assert (done.returncode, done.stderr) == (0, "")
 
 

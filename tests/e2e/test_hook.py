@@ -244,7 +244,8 @@ def test_nginx_logs_to_a_file_that_it_was_handed(root):
 @guest
 def test_a_descriptor_of_its_own_file_reopens_by_the_rules(root, runc):
     with runc.start(runc.hook(files={"readonly": ["/data"]}), command=[
-            "sh", "-c", "exec 5</data/file 6</etc/motd; unshare -Um --propagation unchanged /probe; :"
+            "sh", "-c",
+            "exec 5</data/file 6</etc/motd; unshare -Um --propagation unchanged /probe; :"
     ]) as box:
         assert (box("write", "/dev/fd/5"), box("write", "/dev/fd/6")) == ("EACCES", "ok")
 

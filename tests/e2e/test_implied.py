@@ -22,7 +22,8 @@ def test_a_levels_limits_are_warned_of_and_refused_like_written_ones(caller):
         return
     assert done.returncode == 125 and "--level high (limits.memory 512M): strict" in done.stderr
     done = caller.shell("echo ran", "--level", "high")
-    assert done.stdout == "ran\n" and [line.split(": ")[2] for line in done.stderr.splitlines()] == [
+    assert done.stdout == "ran\n"
+    assert [line.split(": ")[2] for line in done.stderr.splitlines()] == [
         "--level high (limits.memory 512M)", "--level high (limits.cpus 0.5)"]
     done = caller.shell("echo ran", "--strict", "--level", "medium")
     assert (done.stdout, done.stderr) == ("ran\n", "")

@@ -11,7 +11,7 @@ import pytest
 pytestmark = [pytest.mark.guest, pytest.mark.differs("BPF-LSM")]
 
 NODUMP_AND_EXTENTS = struct.pack("I", 0x80040)
-# For each request: its number, its argument, what it is made on, and the answer where it is allowed.
+# For each request: its number, its argument, what it is made on, and the answer if it is allowed.
 CHANGES = {
     "FS_IOC_SETFLAGS": (0x40086602, NODUMP_AND_EXTENTS, "file", "ok"),
     "FS_IOC_FSSETXATTR": (0x401c5820, struct.pack("4I", 0x80, 0, 0, 7), "file", "ok"),

@@ -27,7 +27,8 @@ RULES = {
     "`net.deny`": ({"net": {"deny": "a.test"}}, "net.deny"),
     "`secrets`": ({"secrets": {"KEY": {"from": "env:KEY", "to": "a.test"}}}, "secrets"),
     "`secrets` from a file in a grant": (
-        {"files": {"read": "."}, "secrets": {"KEY": {"from": "file:./key", "to": "a.test"}}}, "secrets"),
+        {"files": {"read": "."}, "secrets": {"KEY": {"from": "file:./key", "to": "a.test"}}},
+        "secrets"),
     "`limits.memory`": ({"limits": {"memory": "1G"}}, "limits.memory"),
     "`limits.cpus`, with a timeout": ({"limits": {"cpus": 1, "timeout": "1s"}}, "limits.cpus"),
     "`limits.cpus` alone": ({"limits": {"cpus": 1}}, "limits.cpus"),

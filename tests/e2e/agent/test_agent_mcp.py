@@ -181,4 +181,5 @@ def test_the_file_tools_keep_to_the_policy(caller):
     *refused, twin = use_tools(caller, ["--write", ".", "--deny", "**/.env"], *reads, *writes,
                                write(".git/twin"))
     assert all(result["isError"] for result in refused) and not twin["isError"]
-    assert (outside.read_text(), (caller.project / ".git/config").read_text()) == ("content\n", config)
+    assert outside.read_text() == "content\n"
+    assert (caller.project / ".git/config").read_text() == config

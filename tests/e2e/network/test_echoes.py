@@ -44,7 +44,8 @@ def test_no_spelling_gets_through_and_each_echo_is_an_event(box, version):
         assert reply.count(placeholder) == (1 if name == "base64-in-event" else 3), (name, reply)
         text = SPELLINGS[name](KEY.encode()).decode()
         assert text[-14:-4] not in reply and text[-40:-30] not in reply, (name, reply)
-    caught = done.find(rule="secret-echo", verdict="deny", error="the reply held the value of TOKEN")
+    caught = done.find(rule="secret-echo", verdict="deny",
+                       error="the reply held the value of TOKEN")
     assert len(caught) == len(SPELLINGS) == done.receipt["denials"][0]["count"]
     assert done.receipt["secrets_used"] == [{"name": "TOKEN", "uses": len(SPELLINGS)}]
 

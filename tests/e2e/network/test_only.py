@@ -46,7 +46,7 @@ def policy(only=True, to="app.example.test", **more):
 
 
 def script(options, url="https://app.example.test/a"):
-    return "".join(f"curl -s -o /dev/null -w '%{{http_code}}\\n' {each} {url}\n" for each in options)
+    return "".join(f"curl -so /dev/null -w '%{{http_code}}\\n' {each} {url}\n" for each in options)
 
 
 @pytest.fixture
@@ -72,7 +72,8 @@ def test_without_only_each_of_those_is_sent(box):
 def test_the_refusal_says_why_and_policy_why_agrees(box):
     done = box.sh(f"curl -s -H 'X-Api-Key: {THEIRS}' https://app.example.test/a?b", policy=policy())
     reply = json.loads(done.stdout)
-    assert reply["message"] == "the header x-api-key holds a credential that is not the sandbox's own"
+    assert reply["message"] == (
+        "the header x-api-key holds a credential that is not the sandbox's own")
     assert "remove 'only'" in reply["remedy"] and done.denials()[0]["error"] == reply["message"]
     flags = ("-p", box.caller.policy(**policy()))
     assert box.caller.why(*flags, "GET", "https://app.example.test/?key=a")["verdict"] == "deny"
@@ -87,7 +88,8 @@ def test_no_other_way_to_the_host_carries_one(box, seen):
             connection = kind(host, port, timeout=20)
             connection.request("GET", target, headers=headers)
             return connection.getresponse().status
-        tls, plain, app = http.client.HTTPSConnection, http.client.HTTPConnection, "app.example.test"
+        tls, plain = http.client.HTTPSConnection, http.client.HTTPConnection
+        app = "app.example.test"
         print(get(tls, app, 443, Authorization="{THEIRS}"), get(plain, app, 80, Token="{THEIRS}"),
               get(plain, "host-proxy", 9090, "/?key=a", **{{"X-Forward-To": "https://" + app}}),
               get(tls, app, 443), get(tls, "six.example.test", 443, Authorization="{THEIRS}"),
@@ -114,9 +116,11 @@ def test_userinfo_trailers_and_the_hosts_cookies_carry_none(box, seen):
         f"""
         import socket, ssl
         for request in (
-            "GET https://user:{THEIRS}@app.example.test/ HTTP/1.1\\r\\nConnection: close\\r\\n\\r\\n",
+            "GET https://user:{THEIRS}@app.example.test/ HTTP/1.1\\r\\n"
+            "Connection: close\\r\\n\\r\\n",
             "GET / HTTP/1.0\\r\\nHost: {THEIRS}@app.example.test\\r\\n\\r\\n",
-            "POST /cookie HTTP/1.1\\r\\nConnection: close\\r\\nTransfer-Encoding: chunked\\r\\n\\r\\n"
+            "POST /cookie HTTP/1.1\\r\\nConnection: close\\r\\n"
+            "Transfer-Encoding: chunked\\r\\n\\r\\n"
             "0\\r\\nAuthorization: {THEIRS}\\r\\n\\r\\n",
         ):
             peer = ssl.create_default_context().wrap_socket(
@@ -154,7 +158,8 @@ def test_git_pip_and_npm_work_under_it(box, seen):
         "--level", "low", policy=policy(to="api.example.test"),
     )
     basic = base64.b64encode(f"user:{TOKEN}".encode()).decode()
-    assert {note["authorization"] for note in seen("nginx")} >= {f"Basic {basic}", f"Bearer {TOKEN}"}
+    assert {note["authorization"] for note in seen("nginx")} >= {
+        f"Basic {basic}", f"Bearer {TOKEN}"}
 
 
 def test_audit_mode_reports_it_and_lets_it_through(box):
