@@ -41,7 +41,7 @@ def test_an_out_of_memory_kill_that_was_survived_explains_no_later_end(root, end
 
 
 def test_memory_held_in_private_folders_counts(root):
-    done, receipt = root.receipt("--memory", "16M", "sh", "-c", "head -c 99M /dev/zero >big")
+    done, receipt = root.receipt("--memory", "48M", "sh", "-c", "head -c 99M /dev/zero >big")
     assert (done.returncode, receipt["outcome"]) == (137, "out-of-memory")
 
 

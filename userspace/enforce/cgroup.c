@@ -62,6 +62,8 @@ static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
     /* On v1 it cannot be raised above the limit that includes swap. */
     if (set == -EINVAL && !v2 && write_number(folder, "memory.memsw.limit_in_bytes", bytes) == 0)
         set = write_number(folder, "memory.limit_in_bytes", bytes);
+    if (set == -EBUSY)
+        return fail(EBUSY, "the memory limit is below what is in use already");
     TRY(set);
     /* Swap would let the limit be passed. The file is missing where the kernel has none. */
     int result = write_number(folder, v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes",

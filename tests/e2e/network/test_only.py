@@ -95,6 +95,7 @@ def test_no_other_way_to_the_host_carries_one(box, seen):
               get(tls, app, 443), get(tls, "six.example.test", 443, Authorization="{THEIRS}"),
               attempt(app, 7000)[:4])
         datagrams = socket.socket(type=socket.SOCK_DGRAM)
+        datagrams.settimeout(20)
         datagrams.connect((app, 7001))
         datagrams.send(b"ping")
         try:
