@@ -112,8 +112,10 @@ static int add_front(struct agent *agent, int link, int socket, bool web, uid_t 
     return 0;
 }
 
-/* What a front holds, and the files that it copies in, count to its caller. Root's stay outside the
- * bounds, so that root can always call. */
+/*
+ * What a front holds, and the files that it copies in, count to its caller. Root's stay outside the
+ * bounds, so that root can always call.
+ */
 static int start_api_front(const struct agent *agent, uid_t account)
 {
     SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;

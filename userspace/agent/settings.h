@@ -4,8 +4,7 @@
 #include "policy/caller.h"
 #include "policy/host.h"
 
-/* Of memory, processes or CPU: an amount in the unit of its limit, or a part of all that there is.
- */
+/* Of memory, processes or CPU: an amount in the unit of its limit, or a percentage. */
 struct share {
     uint64_t value;
     bool is_percent;

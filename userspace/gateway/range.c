@@ -68,8 +68,7 @@ static int refuse(void)
                          "it, or for one range of bytes with GET and Range");
 }
 
-/* A digest would be wrong for the client's range, and would tell of the bytes at a margin's edge.
- */
+/* A digest would be wrong for the client's range, and would tell of the bytes in its margins. */
 static int rewrite_head(struct flow *response, int64_t first, int64_t last, int64_t total)
 {
     static const char *const digests[] = {"content-md5", "content-digest", "x-ms-content-crc64"};

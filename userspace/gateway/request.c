@@ -114,8 +114,7 @@ static int list_own(struct exchange *exchange, const char *host, struct own_cred
     return 0;
 }
 
-/* What the rules say of the request, and where its host has a secret with `only`, of its headers.
- */
+/* Judges the request by the rules, and its headers too if its host has a secret with `only`. */
 static int decide(struct exchange *exchange, const struct egress_request *asked, struct ruling *out)
 {
     const struct egress *egress = &exchange->gateway->egress;

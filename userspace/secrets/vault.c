@@ -118,15 +118,13 @@ static int locate(const struct vault *vault, const char *path, struct mount *out
                           .known = prefix,
                           .versioned = version && text_is(version, "2"),
                           .leases = rest && gives_leases(json_member(about, "type") ?: "", rest)};
-    /* As with `vault kv get`, the path of a KV v2 secret may leave out the "data/" after its mount.
-     */
+    /* As with `vault kv get`, a KV v2 path may leave out the "data/" after its mount. */
     if (rest && out->versioned && !text_after(rest, "data/"))
         NEED(out->route = arena_printf(vault->arena, "%sdata/%s", prefix, rest));
     return result == -EREMOTEIO || result == -EACCES ? 0 : result;
 }
 
-/* A secret of KV version 1 may have any shape, so the shape decides only if the mount is unknown.
- */
+/* A KV v1 secret may have any shape, so the shape decides only if the mount is unknown. */
 static const json_t *fields_of(const struct mount *mount, const json_t *answer)
 {
     const json_t *data = json_object_get(answer, "data");

@@ -3,8 +3,7 @@
 
 #include "base/parcel.h"
 
-/* Confines this process, and waits for its first packet, which has one socket. -EPIPE if none
- * comes. */
+/* Confines this process, and waits for its first packet, with one socket. -EPIPE if none comes. */
 int front_begin(const char *role, struct parcel *start);
 
 /* `role` is FRONT_API or FRONT_METRICS. */
