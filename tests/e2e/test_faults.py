@@ -87,6 +87,7 @@ def test_each_step_of_the_set_up_may_fail(request, builds, who, scenario, kind):
 
 
 @pytest.mark.guest
+@pytest.mark.extra
 def test_each_bpf_call_may_fail_and_bpf_lsm_is_never_lost(root):
     assert root.lsm and not SANITIZED
     sweep(Trial(root, root.bailey, "calls", SCENARIOS["files"]), lambda call: call == SYS_BPF, 5)

@@ -457,6 +457,7 @@ def statuses(engine, name):
 
 @guest
 @pytest.mark.parametrize("column, name", [("With BPF-LSM", "cat"), ("Under runsc", "runsc")])
+@pytest.mark.extra
 def test_the_table(runc, column, name):
     assert statuses(runc, name) == documented(column)
 
@@ -510,6 +511,7 @@ def test_under_runsc_with_the_hosts_sockets(root):
 
 
 @guest
+@pytest.mark.extra
 def test_without_bpf_lsm(root, runc):
     with without_lsm(root):
         assert statuses(runc, "cat") == documented("Without")

@@ -100,6 +100,7 @@ def test_unpin_refuses_while_bound_and_first_runs_may_race(root):
 
 
 @pytest.mark.guest
+@pytest.mark.extra
 def test_losing_the_pins_opens_nothing(root):
     with root.probe("--write", ".", "--deny", root.file("secret")) as box:
         subprocess.run(["rm", "-r", "/run/bailey/bpf/bailey"], check=True)

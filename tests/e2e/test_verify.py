@@ -65,6 +65,7 @@ def test_it_names_the_boundary_whose_enforcer_is_missing(request, programs, who,
 
 @pytest.mark.once
 @pytest.mark.guest
+@pytest.mark.extra
 def test_it_notices_that_bpf_lsm_is_missing(root, programs):
     report, _ = verify(root, weakened(programs, "bpf-lsm"), "native")
     assert "files" in report["failed_boundaries"]
