@@ -15,13 +15,14 @@ PROJECT = Path("/var/tmp/project")
 FILE = PROJECT / "src/main/app/core/file.c"
 BAILEY = ROOT / "build/bailey"
 
+# It counts CPU time, since the guest's clock runs on while it waits for the disk.
 COPY = """
-import shutil, subprocess, time
+import os
 for _ in range(5):
-    start = time.monotonic_ns()
-    subprocess.run(["cp", "-a", "tree", "copy"], check=True)
-    print((time.monotonic_ns() - start) / 1000)
-    shutil.rmtree("copy")
+    words = ["cp", "-a", "tree", f"copy-{os.urandom(4).hex()}"]
+    _, status, used = os.wait4(os.posix_spawnp("cp", words, os.environ), 0)
+    assert status == 0
+    print((used.ru_utime + used.ru_stime) * 1e6)
 """
 DATAGRAMS = """
 import os, socket, time
