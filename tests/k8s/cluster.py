@@ -117,6 +117,7 @@ class Cluster:
         os.environ.update(PATH=f"{os.environ['PATH']}:/mnt/bin", KUBECONFIG=f"{TOP}/kubeconfig",
                           GOGC="400")
         self.tls = self.idle = None
+        self.answered_at = 0
 
     def spawn(self, name, *words):
         """Like a service, it is started again: on a busy machine some give up on a deadline."""
@@ -125,12 +126,16 @@ class Cluster:
                               *map(str, words)], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def request(self, method, path, body=None, kind="application/json"):
+        # The server closes a connection that has been idle for 90 s.
+        if time.monotonic() > self.answered_at + 30:
+            self.idle = None
         connection, self.idle = self.idle or http.client.HTTPSConnection(
             API, context=self.tls, timeout=PATIENCE), None
         connection.request(method, path, body and json.dumps(body),
                            {"Authorization": "Bearer admin", "Content-Type": kind})
         response = connection.getresponse()
         text, self.idle = response.read().decode(), connection
+        self.answered_at = time.monotonic()
         assert response.status < 300, text
         return json.loads(text) if "json" in response.getheader("Content-Type", "") else text
 
