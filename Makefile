@@ -18,13 +18,16 @@ LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl
 BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
-SOURCES := $(wildcard $(addprefix userspace/,$(addsuffix /*.c,base policy enforce sandbox))) \
-	userspace/init/channel.c
-CLI_SOURCES := $(wildcard userspace/cli/*.c)
+# All but the programs' own main.c goes into one archive, from which each links only what it calls.
+# Of the init's folder, that is what the supervisor shares with it.
+SOURCES := $(filter-out %main.c userspace/init/% userspace/probe/% userspace/enforce/seccomp/%,\
+	$(wildcard userspace/*/*.c userspace/*/*/*.c)) userspace/init/channel.c
+MESSAGES := $(patsubst userspace/%.proto,$(BUILD)/%.pb-c.o,$(wildcard userspace/*/*.proto))
 BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c)) $(BUILD)/bpf/lsm_casting.bpf.o
 FILTERS := $(patsubst %,$(BUILD)/seccomp/%.bpf,with-memfd without-memfd modes)
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
+program = $(BUILD)/$(1)/userspace/$(2).o $(BUILD)/$(1)/libbailey.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -36,13 +39,28 @@ $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
+$(BUILD)/%/libbailey.a: $(addprefix $(BUILD)/%/,$(SOURCES:.c=.o)) $(MESSAGES)
+	$(RM) $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/%.pb-c.c $(BUILD)/%.pb-c.h: userspace/%.proto
+	@mkdir -p $(@D)
+	protoc-c -I$(<D) --c_out=$(@D) $<
+
+$(BUILD)/%.pb-c.o: $(BUILD)/%.pb-c.c
+	$(CC) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+MESSAGE_USERS := $(wildcard $(patsubst %,userspace/%/*.c,api cli daemon daemon/frontend node) \
+	tests/bench/*.c tests/fuzz/*.c tests/unit/*/*.c)
+$(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(MESSAGE_USERS))): | $(MESSAGES:.o=.h)
+
 # What is built into the program, in every kind of build.
 embedding = $(foreach kind,obj sanitized fuzzing,$(BUILD)/$(kind)/userspace/$(1).o)
 $(call embedding,policy/merge): $(wildcard policy/*.yaml policy/levels/*.yaml)
 $(call embedding,enforce/programs): $(BPF_OBJECTS) $(BUILD)/bpf_version.h
 $(call embedding,enforce/confine): $(FILTERS)
-$(call embedding,sandbox/enclosure): $(BUILD)/init/bailey-init
-$(call embedding,sandbox/gvisor): $(BUILD)/init/shim.so
+$(call embedding,sandbox/substrate/namespaces): $(BUILD)/init/bailey-init
+$(call embedding,sandbox/substrate/gvisor): $(BUILD)/init/shim.so
 
 # BTF needs -g. The rest of the debugging data is dropped, and no path of the build is kept.
 define compile_bpf
@@ -88,5 +106,5 @@ help: ## show this list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile mk/*.mk | expand -t 14
 
 # Each adds to what is known before it.
-include $(patsubst %,mk/%.mk,agent gateway kubernetes policy review verify programs install test)
+include $(patsubst %,mk/%.mk,agent gateway kubernetes policy programs install test)
 -include $(shell find $(BUILD) -type f -name '*.d' 2>/dev/null)

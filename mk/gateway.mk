@@ -5,10 +5,6 @@ LLHTTP_SOURCE ?= /usr/share/llhttp
 LLHTTP_INCLUDE ?= /usr/share/include/llhttp
 LANGUAGE += -isystem $(LLHTTP_INCLUDE) -DLLHTTP_STRICT_MODE=1
 
-GATEWAY_SOURCES := $(filter-out %/main.c,$(wildcard userspace/gateway/*.c))
-SECRETS_SOURCES := $(filter-out %/main.c,$(wildcard userspace/secrets/*.c))
-HELPER_SOURCES := $(wildcard userspace/base/*.c) \
-	$(patsubst %,userspace/policy/%.c,address credential egress egress_parcel secret_source url url_path)
 GATEWAY_LIBRARIES := -levent_core -lssl -lcrypto -lnghttp2 -lcares -lseccomp -lz -ljansson
 ifneq ($(wildcard $(LLHTTP_SOURCE)/llhttp.c),)
 LLHTTP := $(patsubst %,$(BUILD)/llhttp/%.o,api http llhttp)
@@ -21,10 +17,9 @@ $(BUILD)/llhttp/%.o: $(LLHTTP_SOURCE)/%.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -w -c -o $@ $<
 
-# Unit tests and fuzz targets link the helpers' code too, and the fuzzer sees into llhttp.
-$(BUILD)/sanitized/libbailey.a: $(call objects,sanitized,$(GATEWAY_SOURCES) $(SECRETS_SOURCES)) $(LLHTTP)
-$(BUILD)/fuzzing/libbailey.a: $(call objects,fuzzing,$(GATEWAY_SOURCES) $(SECRETS_SOURCES)) \
-	$(subst /llhttp/,/fuzzing/llhttp/,$(LLHTTP))
+# The fuzzer sees into llhttp too.
+$(BUILD)/obj/libbailey.a $(BUILD)/sanitized/libbailey.a: $(LLHTTP)
+$(BUILD)/fuzzing/libbailey.a: $(subst /llhttp/,/fuzzing/llhttp/,$(LLHTTP))
 $(BUILD)/tests/unit/% $(BUILD)/tests/fuzz/%: LIBRARIES += $(GATEWAY_LIBRARIES)
 
 $(BUILD)/fuzzing/llhttp/%.o: $(LLHTTP_SOURCE)/%.c

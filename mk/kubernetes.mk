@@ -5,27 +5,16 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bailey
 HELM := PATH=$$PATH:$(TOOLS)/kubernetes/bin helm
 RENDER := $(HELM) template bailey deploy/chart --namespace bailey --no-hooks --kube-version 1.34.0
 
-NODE_SOURCES := $(filter-out %main.c,$(wildcard userspace/agent/node/*.c))
-NODE_MESSAGES := $(patsubst userspace/%.proto,$(BUILD)/%.pb-c.o,$(wildcard userspace/agent/node/*.proto))
 NODE_PROGRAMS := $(addprefix $(BUILD)/bailey-,node node-hook gateway secrets)
 
 all: $(BUILD)/bailey-node $(BUILD)/bailey-node-hook
 
-NODE_USERS := $(wildcard userspace/agent/node/*.c tests/fuzz/*.c tests/unit/*/*.c)
-$(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(NODE_USERS))): \
-	| $(API_HEADER) $(NODE_MESSAGES:.o=.h)
-
-$(BUILD)/bailey-node: $(call objects,obj,userspace/agent/node/main.c userspace/secrets/web.c \
-		$(NODE_SOURCES) $(AGENT_SOURCES) $(SOURCES)) $(call api_objects,obj) $(NODE_MESSAGES) $(LLHTTP)
+$(BUILD)/bailey-node: $(call program,obj,node/main)
 	$(LINK) -o $@ $^ $(LIBRARIES) $(AGENT_LIBRARIES) -lssl -lcrypto
 
 # It runs on the node itself, whose libraries may be any.
-$(BUILD)/bailey-node-hook: $(call objects,obj,$(wildcard userspace/base/*.c) \
-		$(patsubst %,userspace/agent/node/%.c,hook_main assignment spec))
+$(BUILD)/bailey-node-hook: $(call program,obj,node/hook_main)
 	$(subst -pie,-static-pie,$(LINK)) -o $@ $^ -ljansson
-
-$(foreach kind,sanitized fuzzing,$(eval $(BUILD)/$(kind)/libbailey.a: $(NODE_MESSAGES) \
-	$(call objects,$(kind),$(NODE_SOURCES))))
 
 $(BUILD)/tests/query $(BUILD)/tests/headless: $(BUILD)/tests/%: $(BUILD)/obj/tests/k8s/%.o
 	@mkdir -p $(@D)

@@ -3,14 +3,10 @@
 PROGRAMS := bailey baileyd bailey-gateway bailey-secrets
 
 # $(1) is the kind of object.
-bailey_objects = $(call api_objects,$(1)) $(call objects,$(1),$(CLI_SOURCES) $(SOURCES) \
-	$(AUTHOR_SOURCES) $(REVIEW_SOURCES) $(VERIFY_SOURCES))
-baileyd_objects = $(call api_objects,$(1)) $(LLHTTP) \
-	$(call objects,$(1),userspace/agent/main.c $(AGENT_SOURCES) $(SOURCES))
-bailey-gateway_objects = $(LLHTTP) \
-	$(call objects,$(1),userspace/gateway/main.c $(GATEWAY_SOURCES) $(HELPER_SOURCES))
-bailey-secrets_objects = $(LLHTTP) \
-	$(call objects,$(1),userspace/secrets/main.c $(SECRETS_SOURCES) $(HELPER_SOURCES))
+bailey_objects = $(call program,$(1),cli/main)
+baileyd_objects = $(call program,$(1),daemon/main)
+bailey-gateway_objects = $(call program,$(1),gateway/main)
+bailey-secrets_objects = $(call program,$(1),secrets/main)
 
 bailey_libraries = $(LIBRARIES) $(API_LIBRARIES)
 baileyd_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
@@ -36,3 +32,8 @@ all: $(addprefix $(BUILD)/,$(PROGRAMS))
 $(call programs_in,$(BUILD),obj)
 $(addprefix $(BUILD)/,$(PROGRAMS)):
 	$(LINK) -o $@ $^ $(call libraries_of,$(@F))
+
+# What `bailey verify` runs inside a sandbox and outside.
+all: $(BUILD)/bailey-probe
+$(BUILD)/bailey-probe: $(call objects,obj,$(wildcard userspace/probe/*.c)) $(BUILD)/obj/libbailey.a
+	$(LINK) -o $@ $^ -lssl -lcrypto -lresolv -ljansson

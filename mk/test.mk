@@ -64,10 +64,6 @@ $(BUILD)/fuzzing/%.o: %.c
 	@mkdir -p $(@D)
 	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZE) -O1 -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
 
-$(BUILD)/%/libbailey.a: $(addprefix $(BUILD)/%/,$(SOURCES:.c=.o))
-	$(RM) $@
-	$(AR) rcs $@ $^
-
 $(BUILD)/tests/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/libbailey.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES) -lcmocka
@@ -86,7 +82,8 @@ wrapping = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(1))
 $(call programs_in,$(BUILD)/sanitized/bin,sanitized)
 $(SANITIZED): $(BUILD)/sanitized/tests/e2e/sanitized.o
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZE) $(call wrapping,tests/e2e/sanitized.c) -Wl,--as-needed -o $@ $^ \
+	$(CC) $(SANITIZE) $(call wrapping,tests/e2e/sanitized.c) -Wl,--as-needed -o $@ \
+		$(filter %.o,$^) $(filter %.a,$^) \
 		$(patsubst -lyaml,-l:libyaml.a,$(patsubst -ljansson,-l:libjansson.a,$($(@F)_libraries)))
 
 $(BUILD)/tests/weakened: $(BUILD)/obj/tests/e2e/weakened.o $(call bailey_objects,obj)
@@ -99,11 +96,10 @@ $(BUILD)/tests/faults: $(BUILD)/obj/tests/e2e/faults.o $(BUILD)/obj/userspace/ba
 $(BUILD)/tests/start_time: $(BUILD)/obj/tests/bench/start_time.o
 $(BUILD)/tests/open_cost: $(BUILD)/obj/tests/bench/open_cost.o
 $(BUILD)/tests/compile_time: $(BUILD)/obj/tests/bench/compile_time.o $(BUILD)/obj/libbailey.a
-$(BUILD)/tests/bound: $(call objects,obj,tests/e2e/bound.c userspace/cli/options.c \
-	$(patsubst %,userspace/cli/%.c,journal console traffic)) $(BUILD)/obj/libbailey.a
+$(BUILD)/tests/bound: $(BUILD)/obj/tests/e2e/bound.o $(BUILD)/obj/libbailey.a
 $(HELPERS):
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(LIBRARIES)
+	$(LINK) -o $@ $^ $(LIBRARIES) -levent_core
 
 C_FILES = $(shell find bpf vmlinux userspace tests -name '*.[ch]')
 tidy_stamps = $(patsubst %.c,$(BUILD)/$(1)/%.ok,$(filter %.c,$(C_FILES))) $(BUILD)/$(1)/casting.ok
@@ -116,8 +112,7 @@ $(BUILD)/tidy/%: CHECKS = --checks=-clang-analyzer-*
 $(BUILD)/tidy/% $(BUILD)/analyzed/%: TIDY_FLAGS = $(LANGUAGE)
 $(BUILD)/tidy/bpf/% $(BUILD)/analyzed/bpf/%: TIDY_FLAGS = $(BPF_LANGUAGE)
 $(BUILD)/tidy/casting.ok $(BUILD)/analyzed/casting.ok: TIDY_FLAGS = $(BPF_LANGUAGE) -DBLY_CASTS
-TIDY_INPUTS = $(filter %.h,$(C_FILES)) .clang-tidy $(BUILD)/bpf_version.h $(API_HEADER) \
-	$(NODE_MESSAGES:.o=.h)
+TIDY_INPUTS = $(filter %.h,$(C_FILES)) .clang-tidy $(BUILD)/bpf_version.h $(MESSAGES:.o=.h)
 
 define tidy
 	@mkdir -p $(@D)

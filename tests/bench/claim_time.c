@@ -12,8 +12,8 @@
 
 #include "api/client.h"
 #include "base/clock.h"
-#include "base/packet.h"
 #include "base/text.h"
+#include "ipc/packet.h"
 
 #define WARM_UP 3
 

@@ -13,8 +13,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "plan/plan.h"
 #include "policy/merge.h"
-#include "policy/plan.h"
 
 static int parse(const char *path)
 {

@@ -26,7 +26,7 @@
 #include "cli/options.h"
 #include "enforce/link_guard.h"
 #include "enforce/spawn.h"
-#include "policy/compile.h"
+#include "policy/compile/compile.h"
 #include "sandbox/sandbox.h"
 
 static int run_command(struct sandbox *sandbox, char **command, bool net)

@@ -14,7 +14,7 @@
 #include "gateway/dial.h"
 #include "gateway/names.h"
 #include "gateway/secret.h"
-#include "policy/compile.h"
+#include "policy/compile/compile.h"
 #include "policy/parse.h"
 
 #define MARK "<<>>"

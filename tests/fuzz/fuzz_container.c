@@ -1,6 +1,6 @@
 /* The state and the config.json that an OCI runtime gives the hook. */
+#include "container/plan.h"
 #include "fuzz.h"
-#include "policy/container.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

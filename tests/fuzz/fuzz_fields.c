@@ -2,7 +2,7 @@
 #include "fuzz.h"
 #include "gateway/foreign.h"
 #include "gateway/range.h"
-#include "policy/credential.h"
+#include "netrules/credential.h"
 
 static void read_fields(struct flow *flow, char *text)
 {

@@ -1,6 +1,6 @@
 /* The index, the manifest and the configuration of an OCI image. */
 #include "fuzz.h"
-#include "sandbox/oci_image.h"
+#include "image/oci_image.h"
 
 static void check_blob(const struct oci_blob *blob)
 {

@@ -1,8 +1,8 @@
 /* What an MCP client sends, and the bytes of a sandbox that are sent back. */
 #include "base/base64.h"
-#include "base/parcel.h"
-#include "cli/mcp_message.h"
 #include "fuzz.h"
+#include "ipc/parcel.h"
+#include "mcp/message.h"
 
 static int deliver(void *context, json_t *message)
 {

@@ -1,9 +1,9 @@
 /* A net rule on the first line and a path on the second; and the other short network settings. */
 #include "fuzz.h"
-#include "policy/egress.h"
+#include "netrules/egress.h"
+#include "netrules/secret_source.h"
+#include "netrules/url_path.h"
 #include "policy/publish.h"
-#include "policy/secret_source.h"
-#include "policy/url_path.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

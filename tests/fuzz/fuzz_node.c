@@ -1,12 +1,12 @@
 /* The texts that the node agent reads: namespaces.yaml, a container's config, and containerd's. */
-#include "agent/node/assignment.h"
-#include "agent/node/containerd_config.h"
-#include "agent/node/handlers.h"
-#include "agent/node/namespaces.h"
-#include "agent/node/spec.h"
-#include "base/parcel.h"
 #include "base/text.h"
 #include "fuzz.h"
+#include "ipc/parcel.h"
+#include "node/assignment.h"
+#include "node/containerd_config.h"
+#include "node/handlers.h"
+#include "node/namespaces.h"
+#include "node/spec.h"
 
 static void try_namespaces(struct blob text)
 {

@@ -1,6 +1,6 @@
 /* What a container runtime sends the NRI plugin. */
-#include "agent/node/nri.h"
 #include "fuzz.h"
+#include "node/nri.h"
 
 static const char config[] =
     "{\"namespaces\": {\"t*\": {\"policy\": \"a\", \"choices\": [\"b\"], \"mode\": \"enforce\"}},"

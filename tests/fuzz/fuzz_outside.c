@@ -3,8 +3,8 @@
 #include "fuzz.h"
 #include "gateway/proxy.h"
 #include "gateway/trust.h"
-#include "policy/git_settings.h"
-#include "sandbox/runtime_version.h"
+#include "plan/resolve/git_settings.h"
+#include "sandbox/substrate/runtime_version.h"
 #include "secrets/web.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

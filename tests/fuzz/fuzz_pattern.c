@@ -1,8 +1,8 @@
 /* A pattern and a path, on two lines: the automaton must agree with the plain matcher. */
 #include "../reference_match.h"
 #include "base/text.h"
-#include "policy/compile.h"
-#include "policy/decide.h"
+#include "policy/compile/compile.h"
+#include "policy/compile/decide.h"
 
 static bool is_tidy(const char *text)
 {

@@ -1,6 +1,6 @@
 /* A policy file: YAML, keys, values and address rules, through to the table. */
 #include "base/text.h"
-#include "policy/compile.h"
+#include "policy/compile/compile.h"
 #include "policy/parse.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,6 +1,6 @@
 /* A request to the metrics port. How it is cut into pieces must not matter. */
-#include "agent/front/web_request.h"
 #include "fuzz.h"
+#include "telemetry/web_request.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -7,7 +7,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "base/unix.h"
+#include "ipc/unix.h"
 
 #define REPLY_BYTES_MAX (64 << 20)
 #define WINDOW_SIZE (1 << 20)

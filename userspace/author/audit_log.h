@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "author/lesson.h"
+#include "author/observations.h"
 
 enum audit_field {
     AUDIT_NAMESPACE,

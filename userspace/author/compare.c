@@ -4,7 +4,7 @@
 
 #include "author/cover.h"
 #include "base/text.h"
-#include "policy/container.h"
+#include "container/plan.h"
 #include "policy/narrow.h"
 
 /* A comparison is made in both directions: what widens on the way back was narrowed. */

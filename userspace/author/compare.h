@@ -2,7 +2,7 @@
 #pragma once
 
 #include "author/finding.h"
-#include "policy/caller.h"
+#include "base/caller.h"
 #include "policy/policy.h"
 
 #define CHANGE_WIDENED "widened"

@@ -6,8 +6,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/locate.h"
-#include "policy/resolve.h"
+#include "plan/resolve/locate.h"
+#include "plan/resolve/resolve.h"
 #include "policy/rule_text.h"
 
 int program_locate(struct arena *arena, const char *name, const char **out)

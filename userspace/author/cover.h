@@ -1,10 +1,10 @@
 /* Whether one rule says all that another does. Where that cannot be shown, the answer is no. */
 #pragma once
 
-#include "policy/address.h"
-#include "policy/caller.h"
+#include "base/caller.h"
+#include "netrules/address.h"
+#include "netrules/url.h"
 #include "policy/policy.h"
-#include "policy/url.h"
 
 /* A rule, read as far as comparing needs. */
 struct claim {

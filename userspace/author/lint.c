@@ -4,8 +4,8 @@
 #include "author/sensitive.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/decide.h"
-#include "policy/secret_source.h"
+#include "netrules/secret_source.h"
+#include "policy/compile/decide.h"
 
 #define ENGINE "a container engine's socket, which is root on the host"
 #define KEYS "which holds credentials"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "author/finding.h"
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* Finds grants that are "dangerous" and rules that are "dead". The plan must be compiled. */
 int policy_lint(const struct plan *plan, findings *out);

@@ -6,9 +6,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/address.h"
-#include "policy/resolve.h"
-#include "policy/url.h"
+#include "netrules/address.h"
+#include "netrules/url.h"
+#include "plan/resolve/resolve.h"
 
 #define SETTINGS_BYTES_MAX (1 << 20)
 #define BLANKS " \t\r"

@@ -1,7 +1,7 @@
 /* The package mirrors that a user's own tools are set to use. No tool is run to find out. */
 #pragma once
 
-#include "policy/caller.h"
+#include "base/caller.h"
 #include "policy/policy.h"
 
 /* The last value of a key in an INI, TOML or NAME=VALUE text, or null. A section may be null. */

@@ -1,8 +1,8 @@
 /* From what a run used to the few rules that allow it. */
 #pragma once
 
-#include "author/lesson.h"
-#include "policy/plan.h"
+#include "author/observations.h"
+#include "plan/plan.h"
 
 /* A folder that a live run could see. Only the parts of it that were used are granted. */
 struct scope {

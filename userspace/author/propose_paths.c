@@ -10,7 +10,7 @@
 #include "author/sensitive.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/decide.h"
+#include "policy/compile/decide.h"
 
 #define SIBLINGS_MAX 2 /* more are joined into their folder */
 #define GRANTS_MAX 12  /* of one kind, beyond which the deepest are lifted */

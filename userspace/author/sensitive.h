@@ -1,7 +1,7 @@
 /* The paths that a policy should not grant without its author knowing. */
 #pragma once
 
-#include "policy/caller.h"
+#include "base/caller.h"
 
 /* Whether a path's name, or that of a folder above it, is one under which keys are kept. */
 bool path_is_credential(const char *path);

@@ -2,13 +2,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/exit_codes.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "cli/remote.h"
 #include "cli/verbs.h"
-#include "sandbox/exit_codes.h"
 
 #define DEPTH_MAX 256
 

@@ -4,12 +4,12 @@
 
 #include "base/event.h"
 #include "base/text.h"
-#include "cli/holds.h"
 #include "cli/json_output.h"
+#include "cli/rule_status.h"
 #include "cli/verbs.h"
 #include "policy/merge.h"
-#include "sandbox/runtime_version.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/substrate/runtime_version.h"
 
 #define NO_CGROUP                                                                                  \
     "rlimits stand in; run bailey with sudo, or in a delegated cgroup (systemd-run --user "        \

@@ -4,12 +4,12 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/exit_codes.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
 #include "cli/verbs.h"
-#include "sandbox/exit_codes.h"
 
 #define DENIALS_SHOWN 8
 

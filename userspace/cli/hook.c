@@ -8,10 +8,10 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "cli/holds.h"
 #include "cli/journal.h"
+#include "cli/rule_status.h"
 #include "cli/verbs.h"
-#include "sandbox/container.h"
+#include "container/bind.h"
 
 #define LOOK_EVERY_MS 1000
 

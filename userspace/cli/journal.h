@@ -1,8 +1,8 @@
 /* Where a run's events go: to the audit file, to those who watch it, and into tallies. */
 #pragma once
 
-#include "cli/console.h"
 #include "cli/traffic.h"
+#include "supervisor/control_socket.h"
 
 struct denial {
     struct event event; /* the first of its kind */

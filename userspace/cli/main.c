@@ -1,12 +1,12 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/exit_codes.h"
 #include "base/fd.h"
 #include "base/limit.h"
 #include "base/screen.h"
 #include "base/text.h"
 #include "cli/verbs.h"
-#include "sandbox/exit_codes.h"
 
 struct verb {
     const char *name, *second; /* "policy" and "why" */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "author/audit_log.h"
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* Which verbs take an option. */
 enum option_group {

@@ -1,7 +1,7 @@
 /* The files that a verb writes about a task, with the caller's rights. */
 #pragma once
 
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* `flags` is O_TRUNC or O_APPEND. It leaves `fd` as it is if the plan has no such output. */
 int output_open(const struct plan *plan, enum output output, int flags, int *fd);

@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 #include "cli/json_output.h"
-#include "policy/address.h"
-#include "policy/decide.h"
-#include "policy/explain.h"
-#include "sandbox/image.h"
+#include "image/image.h"
+#include "netrules/address.h"
+#include "policy/compile/decide.h"
+#include "policy/compile/explain.h"
 
 struct inquiry {
     const char *target, *flag;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/event.h"
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 struct oracle {
     const struct policy *policy; /* with its baseline */

@@ -4,13 +4,13 @@
 #include "author/lint.h"
 #include "base/event.h"
 #include "base/text.h"
-#include "cli/holds.h"
 #include "cli/json_output.h"
 #include "cli/policy_findings.h"
+#include "cli/rule_status.h"
 #include "cli/verbs.h"
 #include "enforce/machine.h"
+#include "image/image.h"
 #include "policy/digest.h"
-#include "sandbox/image.h"
 
 int verb_policy_check(struct options *options, const struct caller *caller)
 {

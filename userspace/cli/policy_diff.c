@@ -6,7 +6,7 @@
 #include "cli/json_output.h"
 #include "cli/policy_findings.h"
 #include "cli/verbs.h"
-#include "policy/compile.h"
+#include "policy/compile/compile.h"
 #include "policy/merge.h"
 
 static int load(struct arena *arena, const char *path, struct policy *policy)

@@ -2,17 +2,17 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "author/learning_policy.h"
 #include "author/print.h"
-#include "author/rehearsal.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/policy_output.h"
 #include "cli/verbs.h"
 #include "enforce/machine.h"
-#include "policy/compile.h"
+#include "image/image.h"
+#include "policy/compile/compile.h"
 #include "policy/merge.h"
-#include "sandbox/image.h"
 
 struct learner {
     struct arena *arena;

@@ -1,9 +1,9 @@
 #include "cli/receipt.h"
 
-#include "cli/holds.h"
 #include "cli/json_output.h"
+#include "cli/rule_status.h"
 #include "policy/digest.h"
-#include "sandbox/supervise.h"
+#include "supervisor/supervise.h"
 
 static json_t *known(int64_t figure)
 {

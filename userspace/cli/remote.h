@@ -3,8 +3,8 @@
 
 #include "api/client.h"
 #include "base/event.h"
-#include "base/packet.h"
 #include "cli/options.h"
+#include "ipc/packet.h"
 
 /* The options as a Policy of the API. Files are read here, with the caller's rights. */
 int remote_policy(struct options *options, const struct caller *caller, json_t **out);

@@ -9,8 +9,8 @@
 #include "cli/json_output.h"
 #include "cli/review_diff.h"
 #include "cli/verbs.h"
+#include "ipc/helper.h"
 #include "review/store.h"
-#include "sandbox/helper.h"
 
 #define EXIT_CONFLICT 1
 #define REMARKS_MAX 20

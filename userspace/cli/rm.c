@@ -1,11 +1,11 @@
 /* `bailey rm` */
 #include <unistd.h>
 
+#include "base/exit_codes.h"
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "cli/remote.h"
 #include "cli/verbs.h"
-#include "sandbox/exit_codes.h"
 
 int verb_rm(struct options *options, const struct caller *caller)
 {

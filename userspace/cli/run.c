@@ -3,17 +3,17 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/exit_codes.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "cli/holds.h"
 #include "cli/outputs.h"
 #include "cli/receipt.h"
+#include "cli/rule_status.h"
 #include "cli/signals.h"
 #include "cli/verbs.h"
-#include "policy/decide.h"
+#include "image/image.h"
+#include "policy/compile/decide.h"
 #include "review/store.h"
-#include "sandbox/exit_codes.h"
-#include "sandbox/image.h"
 #include "sandbox/transfer.h"
 
 struct run {

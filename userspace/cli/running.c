@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/text.h"
-#include "cli/console.h"
+#include "supervisor/control_socket.h"
 
 void sessions_close(sessions *list)
 {

@@ -1,8 +1,8 @@
 /* Reaching a sandbox that is running, under a `bailey run` of the caller's or under the agent. */
 #pragma once
 
-#include "base/parcel.h"
 #include "cli/remote.h"
+#include "ipc/parcel.h"
 
 /* A supervisor that is suspended, as by Ctrl-Z, does not answer. */
 #define QUERY_SECONDS 5

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "enforce/hierarchy.h"
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* Index of the v2 cgroup, after those of the v1 controllers. */
 #define CGROUP_UNIFIED CONTROLLER_COUNT

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "init/restrict.h"
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* Capabilities, new privileges and system calls, for the calling thread. */
 int confine_thread(const struct plan *plan);

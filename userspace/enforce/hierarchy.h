@@ -1,8 +1,8 @@
 /* Where on this host the caller may make cgroups. */
 #pragma once
 
-#include "policy/caller.h"
-#include "policy/host.h"
+#include "base/caller.h"
+#include "plan/host.h"
 
 struct hierarchy {
     const char *mount;   /* of cgroup v2, or null */

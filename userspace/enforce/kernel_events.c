@@ -5,8 +5,8 @@
 #include "base/allowance.h"
 #include "base/text.h"
 #include "events.h"
-#include "policy/address.h"
-#include "policy/explain.h"
+#include "netrules/address.h"
+#include "policy/compile/explain.h"
 
 #define BATCH 256
 #define DENIAL_MILLISECONDS (1000UL / ALLOWED_PER_SECOND)

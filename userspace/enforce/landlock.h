@@ -1,7 +1,7 @@
 /* A second hold on files and programs, for hosts without BPF-LSM. */
 #pragma once
 
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* 0 if the kernel has no Landlock. */
 int landlock_abi(void);

@@ -7,7 +7,7 @@
 #include "enforce/bind.h"
 #include "enforce/cgroup.h"
 #include "enforce/spawn.h"
-#include "policy/compile.h"
+#include "policy/compile/compile.h"
 
 /* Whether a process in the cgroup is refused the root folder. */
 static int try_denial(int cgroup, bool *denied)

@@ -1,7 +1,7 @@
 /* Puts copy-on-write layers over the writable grants, for a run whose changes are reviewed. */
 #pragma once
 
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* The folder that holds the layers, as a detached mount. `idmap` is as for rootfs_open_tree(). */
 int overlay_open_layers(const struct plan *plan, int idmap);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "enforce/bind.h"
-#include "enforce/steer.h"
+#include "enforce/tproxy.h"
 
 #define POD_LINKS_MAX 16
 

@@ -1,7 +1,7 @@
 /* Builds the sandbox's view of the filesystem from a plan's mounts. */
 #pragma once
 
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /*
  * A detached copy of the host's tree for a MOUNT_HOST, with the mount's rights. With `idmap`, a

@@ -1,7 +1,7 @@
 /* The folder where one user's runs keep their records and locks. */
 #pragma once
 
-#include "policy/caller.h"
+#include "base/caller.h"
 
 struct state {
     const char *path;

@@ -13,8 +13,8 @@
 #include "base/fd.h"
 #include "binding.h"
 #include "enforce/netlink.h"
-#include "enforce/steer.h"
 #include "enforce/tc.h"
+#include "enforce/tproxy.h"
 #include "synthetic.h"
 
 #define LINK_INDEX 2

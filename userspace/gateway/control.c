@@ -12,7 +12,7 @@
 #include "gateway/trust.h"
 #include "gateway/udp.h"
 #include "gateway/wire.h"
-#include "policy/egress_parcel.h"
+#include "netrules/egress_parcel.h"
 
 #define CA_STORE_BYTES_MAX (16 << 20)
 

@@ -7,8 +7,8 @@
 #include "gateway/proxy.h"
 #include "gateway/resolver.h"
 #include "gateway/trust.h"
-#include "policy/address.h"
-#include "policy/endpoint.h"
+#include "netrules/address.h"
+#include "netrules/endpoint.h"
 
 /* How long an address has to itself before the next is tried beside it (RFC 8305). */
 #define HEAD_START_MICROSECONDS 200000

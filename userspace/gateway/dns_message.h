@@ -2,7 +2,7 @@
 #pragma once
 
 #include "match_net.h"
-#include "policy/url.h"
+#include "netrules/url.h"
 
 #define DNS_REPLY_MAX 512
 #define DNS_TYPE_A 1

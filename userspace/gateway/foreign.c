@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "base/text.h"
-#include "policy/credential.h"
+#include "netrules/credential.h"
 
 /* A user name, a scheme or a cookie that is shorter is not taken for a key. */
 #define KEY_SIZE_MIN 16

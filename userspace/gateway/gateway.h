@@ -10,7 +10,7 @@
 #include <event2/event.h>
 #include <sys/queue.h>
 
-#include "policy/egress.h"
+#include "netrules/egress.h"
 
 #define GATEWAY_CLIENTS_MAX 1024   /* TCP connections and UDP flows of the sandbox */
 #define GATEWAY_EXCHANGES_MAX 1024 /* requests in flight */

@@ -5,7 +5,7 @@
 
 #include "base/base64.h"
 #include "base/text.h"
-#include "policy/address.h"
+#include "netrules/address.h"
 
 #define REPLY_MAX 16384
 

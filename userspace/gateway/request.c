@@ -5,7 +5,7 @@
 #include "gateway/cluster.h"
 #include "gateway/foreign.h"
 #include "gateway/upstream.h"
-#include "policy/url_path.h"
+#include "netrules/url_path.h"
 
 #define FORWARD_TO "x-forward-to"
 

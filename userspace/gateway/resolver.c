@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "base/text.h"
-#include "policy/endpoint.h"
+#include "netrules/endpoint.h"
 
 #define CACHE_SECONDS_MIN 2
 #define CACHE_SECONDS_MAX 60

@@ -4,7 +4,7 @@
 
 #include "gateway/audit.h"
 #include "gateway/cluster.h"
-#include "policy/address.h"
+#include "netrules/address.h"
 #include "synthetic.h"
 
 struct route route_from(const struct gateway *gateway, const struct bly_destination *dialled)

@@ -1,7 +1,7 @@
 /* What the first bytes of a client say about the host that it really wants. */
 #pragma once
 
-#include "policy/url.h"
+#include "netrules/url.h"
 
 #define SNIFF_BYTES_MAX 32768
 

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/parcel.h"
 #include "gateway/client.h"
 #include "gateway/dns.h"
 #include "gateway/tunnel.h"
-#include "policy/endpoint.h"
+#include "ipc/parcel.h"
+#include "netrules/endpoint.h"
 #include "synthetic.h"
 
 #define ACCEPTS_PER_TURN 32

@@ -6,7 +6,7 @@
 #include "gateway/dns.h"
 #include "gateway/packet.h"
 #include "gateway/resolver.h"
-#include "policy/endpoint.h"
+#include "netrules/endpoint.h"
 #include "synthetic.h"
 
 #define DATAGRAM_MAX 65535

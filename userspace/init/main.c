@@ -21,8 +21,8 @@
 #include <unistd.h>
 
 #include "init/channel.h"
-#include "init/inlet.h"
 #include "init/join.h"
+#include "init/port_forward.h"
 
 struct init {
     pid_t command; /* 0 when none is running */

@@ -4,9 +4,9 @@
 #include <limits.h>
 
 #include "base/text.h"
-#include "policy/address.h"
-#include "policy/egress.h"
-#include "policy/secret_source.h"
+#include "netrules/address.h"
+#include "netrules/egress.h"
+#include "netrules/secret_source.h"
 #include "policy/values.h"
 
 const char *rule_kind_key(enum rule_kind kind)

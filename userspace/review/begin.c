@@ -3,7 +3,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/decide.h"
+#include "policy/compile/decide.h"
 #include "review/content.h"
 #include "review/store.h"
 

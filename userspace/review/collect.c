@@ -8,9 +8,9 @@
 #include "base/path.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "enforce/leftovers.h"
 #include "review/content.h"
 #include "review/store.h"
-#include "sandbox/leftovers.h"
 
 struct collector {
     struct review *review;

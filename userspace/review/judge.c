@@ -6,8 +6,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/compile.h"
-#include "policy/decide.h"
+#include "policy/compile/compile.h"
+#include "policy/compile/decide.h"
 #include "review/review.h"
 
 #define GIT_REASON "it could make git run a program"

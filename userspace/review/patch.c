@@ -7,9 +7,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "enforce/tool.h"
 #include "review/content.h"
 #include "review/store.h"
-#include "sandbox/tool.h"
 
 #define TEXT_BYTES_MAX ((size_t)16 << 20)
 

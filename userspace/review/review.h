@@ -11,7 +11,7 @@
 #include <time.h>
 
 #include "base/fd.h"
-#include "policy/plan.h"
+#include "plan/plan.h"
 
 /* The entries of a review's folder. */
 #define REVIEW_TASK "task"

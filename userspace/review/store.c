@@ -5,8 +5,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "enforce/leftovers.h"
 #include "review/content.h"
-#include "sandbox/leftovers.h"
 
 #define DRAFT "draft"
 #define FILE_BYTES_MAX ((size_t)4 << 30)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "policy/plan.h"
+#include "plan/plan.h"
 #include "sandbox/record.h"
 
 /* Makes those that the plan needs, and gives the locks to the record. */

@@ -1,7 +1,7 @@
 /* Which user of the host a sandbox runs as. It is never root. */
 #pragma once
 
-#include "policy/caller.h"
+#include "base/caller.h"
 
 #define SANDBOX_ID_SIZE 13
 

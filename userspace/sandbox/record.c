@@ -8,9 +8,9 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/cgroup.h"
+#include "enforce/leftovers.h"
 #include "sandbox/folders.h"
 #include "sandbox/identity.h"
-#include "sandbox/leftovers.h"
 
 #define FOLDER "sandboxes"
 #define RECORD_BYTES_MAX (64 << 20)

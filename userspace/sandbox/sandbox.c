@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "enforce/link_guard.h"
-#include "policy/explain.h"
+#include "policy/compile/explain.h"
 #include "sandbox/folders.h"
 #include "sandbox/oom.h"
-#include "sandbox/substrate.h"
+#include "sandbox/substrate/substrate.h"
 #include "sandbox/transfer.h"
 
 /* After the sandbox's id, in the name of its gateway's cgroup. */

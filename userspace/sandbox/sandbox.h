@@ -1,11 +1,11 @@
 /* The life of a sandbox, the same on every substrate: create, claim, exec, destroy. */
 #pragma once
 
+#include "egress/network.h"
 #include "enforce/cgroup.h"
 #include "enforce/kernel_events.h"
 #include "enforce/machine.h"
 #include "sandbox/identity.h"
-#include "sandbox/network.h"
 #include "sandbox/record.h"
 
 struct init_process {

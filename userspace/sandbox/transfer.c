@@ -7,9 +7,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "policy/decide.h"
-#include "policy/explain.h"
-#include "policy/locate.h"
+#include "plan/resolve/locate.h"
+#include "policy/compile/decide.h"
+#include "policy/compile/explain.h"
 
 #define DEPTH_MAX 256
 

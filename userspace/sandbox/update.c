@@ -1,6 +1,6 @@
 #include "sandbox/update.h"
 
-#include "policy/revise.h"
+#include "plan/revise.h"
 
 enum change {
     CHANGE_NAMES,     /* only the gateway's rules */

@@ -9,8 +9,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/parcel.h"
 #include "base/text.h"
+#include "ipc/parcel.h"
 #include "secrets/lease.h"
 #include "secrets/source.h"
 

@@ -10,7 +10,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "policy/secret_source.h"
+#include "netrules/secret_source.h"
 
 /* Long enough for a person to unlock a password manager. */
 #define COMMAND_SECONDS 120

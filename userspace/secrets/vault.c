@@ -3,9 +3,9 @@
 #include <sys/param.h>
 
 #include "base/fd.h"
-#include "base/parcel.h"
 #include "base/replace.h"
 #include "base/text.h"
+#include "ipc/parcel.h"
 #include "secrets/lease.h"
 #include "secrets/web.h"
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "enforce/spawn.h"
-#include "policy/compile.h"
+#include "policy/compile/compile.h"
 #include "probe/fixture.h"
 #include "sandbox/sandbox.h"
 #include "verify/verify.h"

@@ -5,8 +5,8 @@
 
 #include "base/fd.h"
 #include "enforce/machine.h"
+#include "ipc/helper.h"
 #include "policy/policy.h"
-#include "sandbox/helper.h"
 
 #define ANSWER_SIZE 32
 #define SEGMENT_KEY "4242"

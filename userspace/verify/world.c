@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include "base/path.h"
-#include "enforce/steer.h"
+#include "enforce/leftovers.h"
+#include "enforce/tproxy.h"
 #include "enforce/veth.h"
 #include "probe/fixture.h"
 #include "sandbox/identity.h"
-#include "sandbox/leftovers.h"
 #include "verify/verify.h"
 
 #define PROGRAM "bailey-probe"

@@ -2,8 +2,8 @@
 
 #include "../../reference_match.h"
 #include "base/path.h"
-#include "policy/compile.h"
-#include "policy/decide.h"
+#include "policy/compile/compile.h"
+#include "policy/compile/decide.h"
 
 static const char *const names[] = {"a", "b", "ab", "a.b", "sixteen-bytes-ab", "sixteen-bytes-aba"};
 static const char *const wildcards[] = {"*", "**", "a*", "*b", "*a*", "**b", "a**"};

@@ -1,7 +1,0 @@
-/* /metrics, /healthz and /readyz. */
-#pragma once
-
-#include "agent/loop.h"
-
-/* Serves until the link to the warden closes. A client may take `patience` milliseconds. */
-int web_serve(struct event_base *loop, int listener, int link, uint64_t patience);

@@ -1,0 +1,15 @@
+/* Shows how far a plan's rules are held, in words and in JSON. */
+#pragma once
+
+#include <jansson.h>
+
+#include "plan/plan.h"
+
+/* One line on standard error for each limit that rules written by the user run into. */
+void holds_warn(const struct plan *plan);
+
+/* A table on standard output, of the user's rules or of the baseline's. */
+void holds_print(const struct plan *plan, bool written);
+
+/* Null when out of memory. */
+json_t *holds_to_json(const struct plan *plan);

@@ -1,0 +1,108 @@
+/* The two documents that an OCI runtime gives a hook: the container's state and its config.json. */
+#include <jansson.h>
+#include <limits.h>
+#include <sys/capability.h>
+
+#include "base/text.h"
+#include "container/plan.h"
+
+static int load(struct blob text, size_t flags, json_t **out)
+{
+    json_error_t error;
+
+    if (text.size == 0)
+        return fail(EINVAL, "it is empty");
+    *out = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | flags, &error);
+    if (!*out)
+        return fail(EINVAL, "it is not JSON: line %d: %s", error.line, error.text);
+    return json_is_object(*out) ? 0 : fail(EINVAL, "it is not a JSON object");
+}
+
+static int get_text(struct arena *arena, const json_t *object, const char *key, const char **out)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    if (!text || !*text)
+        return fail(EINVAL, "it has no text for '%s'", key);
+    if (strlen(text) >= PATH_MAX)
+        return fail(ENAMETOOLONG, "its '%s' is too long", key);
+    NEED(*out = arena_strdup(arena, text));
+    return 0;
+}
+
+static int get_path(struct arena *arena, const json_t *object, const char *key, const char **out)
+{
+    TRY(get_text(arena, object, key, out));
+    return **out == '/' ? 0 : fail(EINVAL, "its '%s' is not an absolute path", key);
+}
+
+int container_parse_state(struct arena *arena, struct blob text, struct container *container)
+{
+    struct container parsed = *container;
+    json_auto_t *state = NULL;
+    const char *status;
+
+    TRY(load(text, 0, &state));
+    TRY(get_text(arena, state, "id", &parsed.id));
+    TRY(get_path(arena, state, "bundle", &parsed.bundle));
+    TRY(get_text(arena, state, "status", &status));
+    /* Runtimes differ in which of the two they say at this stage. */
+    if (!text_is(status, "creating") && !text_is(status, "created"))
+        return fail(EINVAL, "the container is %s; make this a createRuntime hook", status);
+    json_int_t pid = json_integer_value(json_object_get(state, "pid"));
+    if (pid <= 0 || pid > INT_MAX)
+        return fail(EINVAL, "it has no process id in 'pid'");
+    parsed.pid = (pid_t)pid;
+    *container = parsed;
+    return 0;
+}
+
+static int get_variable(struct arena *arena, const json_t *list, const char *prefix,
+                        const char **out)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *value = text_after(json_string_value(json_array_get(list, i)) ?: "", prefix);
+
+        if (value)
+            NEED(*out = arena_strdup(arena, value));
+    }
+    return 0;
+}
+
+/* In any set, since a setuid program gains the bounding set. Without sets runc drops none. */
+static uint64_t get_capabilities(json_t *sets)
+{
+    uint64_t all = json_is_object(sets) ? 0 : UINT64_MAX;
+    const char *set;
+    json_t *names;
+
+    json_object_foreach (sets, set, names) {
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            const char *name = json_string_value(json_array_get(names, i));
+            cap_value_t number;
+
+            if (name && cap_from_name(name, &number) == 0 && number >= 0 && number < 64)
+                all |= 1ULL << number;
+        }
+    }
+    return all;
+}
+
+int container_parse_config(struct arena *arena, struct blob text, struct container *container)
+{
+    struct container parsed = *container;
+    json_auto_t *config = NULL;
+
+    /* Limits are unsigned 64-bit numbers, which jansson's integers cannot hold. None is read. */
+    TRY(load(text, JSON_DECODE_INT_AS_REAL, &config));
+    const json_t *process = json_object_get(config, "process");
+    TRY(get_text(arena, json_object_get(config, "root"), "path", &parsed.rootfs));
+    parsed.capabilities = get_capabilities(json_object_get(process, "capabilities"));
+    parsed.cwd = "/";
+    if (process)
+        TRY(get_path(arena, process, "cwd", &parsed.cwd));
+    TRY(get_variable(arena, json_object_get(process, "env"), "PATH=", &parsed.search_path));
+    TRY(get_variable(arena, json_object_get(process, "env"), "HOME=", &parsed.home));
+    *container = parsed;
+    return 0;
+}

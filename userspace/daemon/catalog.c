@@ -1,0 +1,105 @@
+#include "daemon/catalog.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "policy/flat.h"
+#include "policy/merge.h"
+#include "policy/narrow.h"
+
+#define NAME_LETTERS LETTERS_AND_DIGITS "-_"
+
+static int load(const struct agent *agent, uid_t uid, const char *name, struct policy *policy)
+{
+    static const char *const endings[] = {"yaml", "yml", "json"};
+    const struct settings *settings = &agent->settings;
+
+    if (name[strspn(name, NAME_LETTERS)] || strlen(name) >= POLICY_NAME_SIZE)
+        return fail(EINVAL, "a policy's name has only letters, digits, - and _, and is short");
+    ARRAY_EACH (ending, endings) {
+        const char *path =
+            arena_printf(policy->arena, "%s/%s.%s", settings->policies, name, *ending);
+
+        NEED(path);
+        if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            return policy_merge_file(policy, path);
+        if (errno != ENOENT)
+            return fail_errno("cannot look for the policy %s", path);
+    }
+    if (!text_has_word("low medium high critical", ' ', name))
+        return fail(ENOENT, "no policy '%s' is installed in %s", name, settings->policies);
+    TRY(policy_set(policy, SETTING_LEVEL, name, (struct origin){LAYER_FILE, "level"}));
+    if (!agent_trusts(agent, uid) && !text_has_word(settings->levels, ',', name))
+        return fail(EPERM, "this agent does not offer the level %s; name an installed policy",
+                    name);
+    return 0;
+}
+
+static int check_absolute(const char *path, const char *label)
+{
+    if (path && *path != '/' && *path != '~')
+        return fail(EINVAL, "%s: the agent has no current folder, so write %s in full", label,
+                    path);
+    return 0;
+}
+
+/* Other relative paths start at /workspace, which is the sandbox's own. */
+static int check_host_paths(const struct policy *policy)
+{
+    const struct setting *image = &policy->settings[SETTING_IMAGE];
+
+    VEC_EACH (rule, &policy->rules)
+        if (rule->kind == RULE_READ || rule->kind == RULE_WRITE)
+            TRY(check_absolute(rule->text, rule->origin.label));
+    VEC_EACH (secret, &policy->secrets)
+        TRY(check_absolute(text_after(secret->from, "file:"), secret->origin.label));
+    return check_absolute(image->text, image->origin.label);
+}
+
+int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted, json_t **out)
+{
+    const char *name = json_member(wanted, "name"), *folder = json_member(wanted, "folder");
+    json_t *rules = json_object_get(wanted, "rules");
+    SCOPED_ARENA arena = {0};
+    struct policy base = {.arena = &arena}, added = {.arena = &arena};
+    json_auto_t *lines = json_array();
+
+    if (folder && !agent_trusts(agent, uid))
+        return fail(EPERM, "only root may name a folder of the host");
+    if (folder && *folder != '/')
+        return fail(EINVAL, "the policy's folder must be a full path");
+    TRY(policy_unflatten(&added, rules));
+    if (!name || !*name)
+        name = added.settings[SETTING_LEVEL].text ?: "medium";
+    TRY(load(agent, uid, name, &base));
+    TRY(policy_flatten(&base, lines));
+    TRY(check_host_paths(&base));
+    TRY(policy_merge_baseline(&base));
+    if (!agent_trusts(agent, uid))
+        TRY(policy_check_narrows(&base, &added, agent->machine.host.memory));
+    if (!folder)
+        TRY(check_host_paths(&added));
+    /* --level high is the installed policy itself, and shares its pool. */
+    if (policy_value(&added, SETTING_LEVEL) == policy_value(&base, SETTING_LEVEL))
+        added.settings[SETTING_LEVEL] = (struct setting){0};
+
+    size_t installed = json_array_size(lines);
+    TRY(policy_flatten(&added, lines));
+    json_t *author = NULL;
+    if (json_array_size(lines) > installed || folder)
+        NEED(author = json_integer(uid));
+    NEED(*out = json_pack("{ss sO ss* so*}", "name", name, "lines", lines, "folder", folder,
+                          "author", author));
+    return 0;
+}
+
+int catalog_check_additions(const struct agent *agent, uid_t uid, const json_t *lines)
+{
+    SCOPED_ARENA arena = {0};
+    struct policy none = {.arena = &arena}, added = {.arena = &arena};
+
+    TRY(policy_unflatten(&added, lines));
+    if (added.rules.count != json_array_size(lines))
+        return fail(ENOTSUP, "only file, exec and network rules can be added to a running sandbox");
+    return agent_trusts(agent, uid) ? 0 : policy_check_narrows(&none, &added, 0);
+}

@@ -1,0 +1,14 @@
+/* The policies that the operator installed, and what a caller may make of them. */
+#pragma once
+
+#include "daemon/manager.h"
+
+/*
+ * Reads the installed policy afresh, and joins the caller's rules to it. `wanted` has the members
+ * of a Policy. The template has "name", "lines", and where given "folder"; and
+ * "author" if the caller added anything. Equal templates make equal sandboxes.
+ */
+int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted, json_t **out);
+
+/* Checks lines that are to be added to a running sandbox's policy. */
+int catalog_check_additions(const struct agent *agent, uid_t uid, const json_t *lines);

@@ -1,0 +1,126 @@
+/* The table of methods, and those that only pass a request on. */
+#include "daemon/frontend/methods.h"
+
+#include "base/text.h"
+#include "policy/flat.h"
+#include "policy/parse.h"
+
+/* YAML is parsed here, so that root sees only a list of lines. */
+static int parse_text(json_t *policy)
+{
+    const char *text = json_member(policy, "text");
+    json_t *rules = json_object_get(policy, "rules");
+    json_auto_t *lines = json_array();
+    SCOPED_ARENA arena = {0};
+    struct policy parsed = {.arena = &arena};
+    strings uses = {0};
+
+    if (!text)
+        return 0;
+    TRY(policy_parse(&parsed, "text", (struct blob){text, strlen(text)}, LAYER_FILE, &uses));
+    if (uses.count)
+        return fail(EPERM, "a policy's text cannot use files; install it, and give its name");
+    TRY(policy_flatten(&parsed, lines));
+    NEED((!rules || json_array_extend(lines, rules) == 0) &&
+         json_object_set(policy, "rules", lines) == 0);
+    return json_object_del(policy, "text");
+}
+
+int request_from_message(const char *op, const void *message, json_t **out)
+{
+    json_auto_t *request = NULL;
+
+    TRY(message_to_json(message, &request));
+    TRY(parse_text(json_object_get(request, "policy")));
+    NEED(json_object_set_new(request, "op", json_string(op)) == 0);
+    *out = json_incref(request);
+    return 0;
+}
+
+int session_attach(struct call *call, const char *sandbox, answer_handler *then)
+{
+    json_t *request = json_pack("{ss ss}", "op", "attach", "sandbox", sandbox);
+
+    if (!request)
+        return fail(EILSEQ, "the sandbox's id is not UTF-8");
+    call->busy = true;
+    return call_ask_warden(call, request, then);
+}
+
+static int pass_on(struct call *call, const char *op, const void *message, answer_handler *then)
+{
+    json_t *request;
+
+    TRY(request_from_message(op, message, &request));
+    return call_ask_warden(call, request, then);
+}
+
+static int reply(struct call *call, struct parcel *answer)
+{
+    TRY(call_send_json(call, answer->json));
+    return call_finish(call, 0);
+}
+
+/* Until the client has its id, the sandbox ends with the session. */
+static int on_created(struct call *call, struct parcel *answer)
+{
+    TRY(call_ask(call, json_pack("{ss}", "op", "keep"), NULL, 0, reply));
+    return reply(call, answer);
+}
+
+static int create(struct call *call, void *message)
+{
+    return pass_on(call, "claim", message, on_created);
+}
+
+static int list(struct call *call, void *message)
+{
+    return pass_on(call, "list", message, reply);
+}
+
+static int update(struct call *call, void *message)
+{
+    return pass_on(call, "update", message, reply);
+}
+
+static int on_event(struct call *call, struct parcel *packet)
+{
+    if (json_flag(packet->json, "end"))
+        return call_finish(call, 0);
+    return call_send_json(call, packet->json);
+}
+
+static int watch(struct call *call, void *message)
+{
+    return pass_on(call, "watch", message, on_event);
+}
+
+static int ask_removal(struct call *call, struct parcel *answer)
+{
+    (void)answer;
+    return call_ask(call, json_pack("{ss}", "op", "remove"), NULL, 0, reply);
+}
+
+static int remove_sandbox(struct call *call, void *message)
+{
+    return session_attach(call, ((Bailey__V1__RemoveRequest *)message)->sandbox, ask_removal);
+}
+
+const struct method *method_find(const char *name)
+{
+    static const struct method plain[] = {
+        {.name = "Create", .on_message = create},         {.name = "List", .on_message = list},
+        {.name = "Update", .on_message = update},         {.name = "Watch", .on_message = watch},
+        {.name = "Remove", .on_message = remove_sandbox},
+    };
+    static const struct method *const others[] = {&method_run, &method_exec, &method_copy_in,
+                                                  &method_copy_out};
+
+    ARRAY_EACH (method, plain)
+        if (text_is(method->name, name))
+            return method;
+    for (size_t i = 0; i < sizeof(others) / sizeof(void *); i++)
+        if (text_is(others[i]->name, name))
+            return others[i];
+    return NULL;
+}

@@ -1,0 +1,126 @@
+/* A command's standard streams, from the front's side. */
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "daemon/frontend/methods.h"
+
+/* What a pipe can hold, at the most that a command may raise it to. */
+#define DRAIN_READS_MAX 1024
+
+static void close_stream(struct pipes *pipes, int stream)
+{
+    waker_free(&pipes->wakers[stream]);
+    fd_close(&pipes->fds[stream]);
+}
+
+/* A command need not read its input; what it leaves is dropped. */
+static int write_input(struct pipes *pipes)
+{
+    ProtobufCBinaryData *input = &pipes->input;
+
+    while (input->len > 0 && pipes->fds[0] >= 0) {
+        ssize_t written = write(pipes->fds[0], input->data, input->len);
+
+        if (written < 0 && errno == EAGAIN) {
+            pipes->call->busy = true;
+            return waker_arm(pipes->wakers[0]);
+        }
+        if (written < 0 && errno != EPIPE)
+            return fail_errno("cannot write the command's input");
+        if (written < 0)
+            close_stream(pipes, 0);
+        else
+            *input = (ProtobufCBinaryData){input->len - written, input->data + written};
+    }
+    pipes->call->busy = false;
+    if (pipes->input_ends)
+        close_stream(pipes, 0);
+    return 0;
+}
+
+int pipes_feed(struct pipes *pipes, ProtobufCBinaryData input, bool ends)
+{
+    pipes->input = input;
+    pipes->input_ends = ends;
+    return write_input(pipes);
+}
+
+/* Returns 1 if there may be more. */
+static int read_output(struct pipes *pipes, int stream)
+{
+    uint8_t buffer[API_CHUNK_SIZE];
+    ssize_t got = pipes->fds[stream] < 0 ? 0 : read(pipes->fds[stream], buffer, sizeof(buffer));
+
+    if (got < 0 && errno != EAGAIN)
+        return fail_errno("cannot read the command's output");
+    if (got == 0)
+        close_stream(pipes, stream);
+    if (got <= 0)
+        return 0;
+    TRY(pipes->deliver(pipes->call, stream, (ProtobufCBinaryData){got, buffer}));
+    return 1;
+}
+
+CALLBACK(on_ready)
+{
+    struct pipes *pipes = context;
+    int result =
+        fd == pipes->fds[0] ? write_input(pipes) : read_output(pipes, fd == pipes->fds[1] ? 1 : 2);
+
+    call_settle(pipes->call, result);
+}
+
+int pipes_resume(struct pipes *pipes)
+{
+    for (int stream = 1; stream < 3; stream++)
+        if (pipes->wakers[stream] && call_has_room(pipes->call))
+            TRY(waker_arm(pipes->wakers[stream]));
+    return 0;
+}
+
+int pipes_drain(struct pipes *pipes)
+{
+    for (int stream = 1; stream < 3; stream++)
+        for (int more = 1, reads = 0; more && reads < DRAIN_READS_MAX; reads++)
+            TRY(more = read_output(pipes, stream));
+    pipes_close(pipes);
+    return 0;
+}
+
+static int open_pipes(struct pipes *pipes, struct parcel *theirs)
+{
+    for (int stream = 0; stream < 3; stream++) {
+        int ends[2];
+
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return fail_errno("cannot make a pipe");
+        pipes->fds[stream] = ends[stream == 0];
+        theirs->fds[theirs->fd_count++] = ends[stream != 0];
+        if (fcntl(pipes->fds[stream], F_SETFL, O_NONBLOCK) < 0)
+            return fail_errno("cannot set up a pipe");
+        NEED(pipes->wakers[stream] = event_new(pipes->call->loop, pipes->fds[stream],
+                                               stream ? EV_READ : EV_WRITE, on_ready, pipes));
+    }
+    return 0;
+}
+
+int pipes_start(struct pipes *pipes, struct call *call, const Bailey__V1__Command *command,
+                bool last, answer_handler *then)
+{
+    SCOPED_PARCEL theirs = {0};
+
+    pipes->call = call;
+    ARRAY_EACH (fd, pipes->fds)
+        *fd = -1;
+    TRY(open_pipes(pipes, &theirs));
+    TRY(message_to_json(&command->base, &theirs.json));
+    return call_ask(call,
+                    json_pack("{ss sO sb}", "op", "exec", "command", theirs.json, "last", last),
+                    theirs.fds, 3, then);
+}
+
+void pipes_close(struct pipes *pipes)
+{
+    for (int stream = 0; pipes->call && stream < 3; stream++)
+        close_stream(pipes, stream);
+}

@@ -1,0 +1,29 @@
+/*
+ * Sandboxes that are made ahead, in one pool for each template. Each is claimed once. A claim that
+ * has to wait makes the pool one larger, and a sandbox that expires unused makes it one smaller.
+ *
+ * A caller who is not trusted has pools of their own, whose sandboxes are made in their cgroups.
+ * When one is empty they get a sandbox of the shared pool, which takes longer since it has to move.
+ */
+#pragma once
+
+#include "daemon/sandbox_entry.h"
+
+/* Takes `channel`, on which the supervisor or the pool answers. */
+int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *channel);
+
+/* Starts the pools that --warm names. */
+int pools_warm(struct agent *agent);
+
+/* Fails with the cause if one of those cannot make sandboxes. */
+int pools_check_ready(const struct agent *agent);
+
+/* Has every pool look again, soon, at what it needs. */
+void pools_adjust(struct agent *agent);
+size_t pools_waiting(const struct agent *agent, uid_t uid);
+
+/* What members tell their pool. The failure is the latest error. */
+void pool_note_ready(struct pool *pool, bool poolable);
+void pool_note_failure(struct pool *pool, int result, bool lasting);
+void pool_note_unused(struct pool *pool);
+void pool_lose(struct pool *pool, enum phase phase);

@@ -1,0 +1,35 @@
+/*
+ * All that root does for a client. A front parses one client's connection without privilege, and
+ * the warden, which accepted it, knows whose it is; so a front can ask for no more than its client.
+ *
+ * Each request is a packet with an "op". One to the warden brings a new socket for its answers.
+ *
+ *   to the warden   with                                        the socket then
+ *   claim           policy, idle_timeout_ms, lifetime_ms        is a session with a new sandbox
+ *   attach          sandbox                                     is a session with that one
+ *   update          sandbox, and policy or add
+ *   list
+ *   watch           sandbox, recent_only                        carries events, then "end"
+ *   metrics, healthz and readyz (from the metrics front alone)
+ *
+ * A session leads to the sandbox's supervisor. A new sandbox ends with its first session.
+ *
+ *   in a session    with                       descriptors
+ *   keep            so that it does not; it has no answer
+ *   exec            command, last              three pipes
+ *   signal          signal; it has no answer
+ *   put             path, mode, folder         answered with a file, which the next put commits
+ *   list            path, lenient
+ *   get             path                       answered with a file
+ *   remove          answered after teardown
+ */
+#pragma once
+
+#include "ipc/packet.h"
+
+/* Of the messages between a warden and the supervisors, which may be of different releases. */
+#define LINK_VERSION 1
+
+/* A front's standard input is its link to the warden, whose first packet brings its socket. */
+#define FRONT_API "bailey-api"
+#define FRONT_METRICS "bailey-metrics"

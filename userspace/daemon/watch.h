@@ -1,0 +1,11 @@
+/* Those who follow events. One who is slow loses events, is told how many, and delays nobody. */
+#pragma once
+
+#include "daemon/sandbox_entry.h"
+
+/* Takes `channel`. */
+int watcher_add(struct agent *agent, uid_t uid, const json_t *request, int *channel);
+void watchers_deliver(const struct member *member, json_t *event);
+
+/* The member has gone. */
+void watchers_end(const struct member *member);

@@ -1,0 +1,123 @@
+#include "enforce/leftovers.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/shortage.h"
+#include "base/text.h"
+
+#define REMOVAL_DEPTH_MAX 64
+#define REOWN_DEPTH_MAX 256
+
+/* A task can nest folders without end, so what lies deep is moved up to be removed from there. */
+struct removal {
+    int top;
+    unsigned long moved;
+};
+
+static int move_up(struct removal *removal, int folder, const char *name)
+{
+    char spare[32];
+
+    do
+        snprintf(spare, sizeof(spare), ".deep-%lu", removal->moved++);
+    while (faccessat(removal->top, spare, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0);
+    return renameat(folder, name, removal->top, spare) < 0 ? fail_errno("cannot remove %s", name)
+                                                           : 0;
+}
+
+static int remove_entry(struct removal *removal, int folder, const char *name, unsigned depth)
+{
+    if (unlinkat(folder, name, 0) == 0 || errno == ENOENT)
+        return 0;
+    if (errno != EISDIR || fchmodat(folder, name, 0700, 0) < 0)
+        return fail_errno("cannot remove %s", name);
+    if (depth == REMOVAL_DEPTH_MAX)
+        return move_up(removal, folder, name);
+    SCOPED_DIR *dir = dir_open(folder, name);
+    for (bool again = dir; again;) {
+        unsigned long moved = removal->moved;
+
+        if (depth == 0)
+            removal->top = dirfd(dir);
+        for (const struct dirent *entry; (entry = dir_next(dir));)
+            TRY(remove_entry(removal, dirfd(dir), entry->d_name, depth + 1));
+        rewinddir(dir);
+        again = depth == 0 && removal->moved != moved;
+    }
+    return unlinkat(folder, name, AT_REMOVEDIR) < 0 ? fail_errno("cannot remove %s", name) : 0;
+}
+
+int leftover_remove_tree(int folder, const char *name)
+{
+    return UNLESS_SHORT(remove_entry(&(struct removal){.top = -1}, folder, name, 0));
+}
+
+/* The task could have taken the owner's rights away from the folder, to keep what it made. */
+static int rename_in(int folder, const char *name, const char *aside)
+{
+    struct stat status;
+    char handle[32];
+
+    if (renameat(folder, name, folder, aside) == 0)
+        return 0;
+    snprintf(handle, sizeof(handle), "/proc/self/fd/%d", folder);
+    if (errno != EACCES || fstat(folder, &status) < 0 || chmod(handle, status.st_mode | 0700) < 0)
+        return -1;
+    return renameat(folder, name, folder, aside);
+}
+
+int leftover_set_aside(const char *path, const char *id)
+{
+    SCOPED_ARENA arena = {0};
+    const char *parent = path_parent(&arena, path);
+    const char *aside = arena_printf(&arena, "%s.untrusted-%s", path, id);
+
+    NEED(parent && aside);
+    SCOPED_FD folder = open_exact(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
+    /* A symlink above it decides what it holds, and is set aside in its place. */
+    if (folder == -ELOOP)
+        return leftover_set_aside(parent, id);
+    if (folder >= 0 && rename_in(folder, path_name(path), path_name(aside)) == 0)
+        say("%s appeared during the task and could make git run a program; it is now %s", path,
+            aside);
+    else if (errno != ENOENT && errno != ENOTDIR)
+        return fail_errno("cannot make sure that the task left no %s", path);
+    return 0;
+}
+
+/* A task can nest folders without end, so the deepest that is reached is closed to all but root. */
+static int close_off(int folder, const char *name)
+{
+    SCOPED_FD fd = open_exact(folder, ".", O_RDONLY | O_DIRECTORY);
+
+    return fd < 0 || fchmod(fd, 0700) < 0 ? fail_errno("cannot close the folder %s", name) : 0;
+}
+
+static int reown(int folder, const char *name, uid_t owner, unsigned depth)
+{
+    SCOPED_FD fd = open_exact(folder, name, O_PATH | O_NOFOLLOW);
+    struct stat status;
+
+    if (fd == -ENOENT)
+        return 0;
+    if (fd < 0 || fstat(fd, &status) < 0 ||
+        (status.st_uid == owner && fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0))
+        return fail_errno("cannot give %s to root", name);
+    if (S_ISDIR(status.st_mode) && status.st_uid == owner && depth >= REOWN_DEPTH_MAX)
+        return close_off(fd, name);
+    if (depth == 2 * REOWN_DEPTH_MAX)
+        return 0;
+    SCOPED_DIR *dir = S_ISDIR(status.st_mode) ? dir_open(fd, ".") : NULL;
+    fd_close(&fd);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        TRY(reown(dirfd(dir), entry->d_name, owner, depth + 1));
+    return 0;
+}
+
+int leftover_reown(const char *path, uid_t owner)
+{
+    return reown(AT_FDCWD, path, owner, 0);
+}

@@ -1,0 +1,10 @@
+/* Moving in to a node, and out again. */
+#pragma once
+
+#include "node/node.h"
+
+/* Waits for an earlier agent to end, loads the kernel programs, and puts the hook on the host. */
+int node_install(struct arena *arena, struct node *node);
+
+/* With no minder running: removes every hook, rule, pin and file. */
+int node_uninstall(struct node *node);

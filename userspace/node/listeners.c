@@ -1,0 +1,161 @@
+/* Those who call on the agent: hooks, Prometheus by way of a front, and NRI by way of the plugin.
+ */
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "daemon/manager.h"
+#include "ipc/frontends.h"
+#include "ipc/unix.h"
+#include "node/assignment.h"
+#include "node/node.h"
+#include "node/nri.h"
+#include "node/paths.h"
+
+#define PATIENCE_MILLISECONDS 10000
+#define WEB_REQUEST_BYTES_MAX 4096
+
+CALLBACK(on_hook_request)
+{
+    SCOPED_FD hook = fd;
+    SCOPED_PARCEL request = {0};
+
+    if (packet_receive(hook, PACKET_BYTES_MAX, &request) == 0)
+        pods_serve_hook(context, request.json, hook);
+}
+
+/* Only root can reach the socket. */
+CALLBACK(on_hook)
+{
+    struct node *node = context;
+    struct timeval patience = timeval_of(PATIENCE_MILLISECONDS);
+    SCOPED_FD hook = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
+
+    if (hook >= 0 &&
+        event_base_once(node->loop, hook, EV_READ, on_hook_request, node, &patience) == 0)
+        fd_take(&hook);
+}
+
+static int check_ready(const struct node *node)
+{
+    if (!node->config)
+        return fail(EAGAIN, "the ConfigMap has never been good");
+    if (!node->runtime_known)
+        return fail(EAGAIN, "the container runtime does not answer");
+    if (!node->options.base_spec && !node->nri_ready)
+        return fail(EAGAIN, "the runtime has no NRI; turn it on, or set baseRuntimeSpec.enabled");
+    return node->caught_up ? 0 : fail(EAGAIN, "the running pods are being bound");
+}
+
+CALLBACK(on_web)
+{
+    struct node *node = context;
+    SCOPED_PARCEL request = {0};
+    SCOPED_FREE char *text = NULL;
+    int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &request);
+    const char *op = json_member(request.json, "op") ?: "";
+
+    if (result != -EAGAIN && request.fd_count != 1)
+        child_close(&node->web);
+    if (request.fd_count != 1)
+        return;
+    if (text_is(op, "metrics"))
+        result = node_metrics_render(node, &text);
+    else if (text_is(op, "readyz"))
+        result = check_ready(node);
+    json_t *answer = json_pack("{ss*}", "text", text);
+    packet_answer(request.fds[0], answer ? result : fail(ENOMEM, "out of memory"), answer, NULL, 0);
+}
+
+static int start_web(struct node *node)
+{
+    TRY(node->web.link = front_start(node->program, &node->caller, FRONT_METRICS, NULL));
+    TRY(packet_send(node->web.link, json_pack("{si}", "patience", PATIENCE_MILLISECONDS),
+                    &node->web_socket, 1));
+    return loop_watch(node->loop, node->web.link, on_web, node, &node->web.waker);
+}
+
+static int make_trust_folder(const char *uid)
+{
+    SCOPED_ARENA arena = {0};
+    const char *own = arena_printf(&arena, NODE_PODS "/%s", uid);
+    const char *trust = arena_printf(&arena, NODE_PODS "/%s/" POD_TRUST, uid);
+
+    NEED(own && trust);
+    if (!pod_uid_is_sound(uid))
+        return fail(EINVAL, "that is not a pod's uid");
+    if ((mkdir(own, 0700) < 0 && errno != EEXIST) || (mkdir(trust, 0755) < 0 && errno != EEXIST))
+        return fail_errno("cannot make %s", trust);
+    return 0;
+}
+
+static void close_nri(struct node *node)
+{
+    child_close(&node->nri);
+    json_decref(TAKE(node->nri_terms));
+    node->nri_ready = false;
+}
+
+CALLBACK(on_nri)
+{
+    struct node *node = context;
+    SCOPED_PARCEL word = {0};
+    int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &word);
+
+    if (result == 0 && word.fd_count == 1) {
+        result = make_trust_folder(json_member(word.json, "trust") ?: "");
+        packet_answer(word.fds[0], result, NULL, NULL, 0);
+    } else if (result == 0) {
+        node->nri_ready = true;
+        say("the NRI plugin is connected");
+    } else if (result != -EAGAIN) {
+        close_nri(node);
+    }
+}
+
+static int start_nri(struct node *node)
+{
+    SCOPED_FD socket = unix_connect(node->options.nri, SOCK_STREAM);
+
+    TRY(socket);
+    TRY(node->nri.link = front_start(node->program, &node->caller, FRONT_NRI, NULL));
+    TRY(packet_send(node->nri.link, json_pack("{ss}", "namespace", node->options.own_namespace),
+                    &socket, 1));
+    return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.waker);
+}
+
+static int tend_nri(struct node *node)
+{
+    json_auto_t *terms = json_pack("{sO* sO*}", "config", node->config, "handlers", node->handlers);
+
+    NEED(terms);
+    if (node->nri.link < 0)
+        TRY(start_nri(node));
+    if (json_equal(terms, node->nri_terms))
+        return 0;
+    json_decref(node->nri_terms);
+    node->nri_terms = json_incref(terms);
+    return packet_send(node->nri.link, json_incref(terms), NULL, 0);
+}
+
+void listeners_tend(struct node *node)
+{
+    if (node->web.link < 0 && start_web(node) < 0)
+        child_close(&node->web);
+    if (node->options.nri && tend_nri(node) < 0)
+        close_nri(node);
+}
+
+int listeners_open(struct node *node)
+{
+    waker *accepting;
+
+    node->nri = node->web = CHILD_NONE;
+    if ((node->program = open("/proc/self/exe", O_PATH | O_CLOEXEC)) < 0)
+        return fail_errno("cannot open the agent's own program");
+    TRY(node->web_socket = front_listen_web(node->options.metrics));
+    int hooks = unix_listen(NODE_SOCKET, SOCK_SEQPACKET, 0600);
+    TRY(hooks);
+    return loop_watch(node->loop, hooks, on_hook, node, &accepting);
+}

@@ -1,0 +1,75 @@
+/* bailey-node's first process: it reads the ConfigMap, and gives each bound pod a minder. */
+#pragma once
+
+#include "enforce/machine.h"
+#include "node/options.h"
+#include "telemetry/audit.h"
+
+/* The link to a child. */
+struct child {
+    int link; /* -1 while there is none */
+    waker *waker;
+};
+
+#define CHILD_NONE ((struct child){.link = -1})
+
+struct pod {
+    TAILQ_ENTRY(pod) siblings;
+    struct node *node;
+    json_t *facts; /* see cri_list_pods() */
+    json_t *assignment, *status;
+    struct child minder;
+    uint64_t ended; /* when it stopped being bound, or 0; its counts stay for a while */
+};
+
+struct node {
+    struct node_options options;
+    struct caller caller;
+    struct machine machine;
+    bool steers; /* the kernel has what a gateway needs */
+    struct event_base *loop;
+    struct settings log; /* only its audit members */
+    struct audit audit;
+
+    json_t *config; /* see assignment.h; null until one has been good */
+    uint64_t config_stamp, secrets_stamp, config_errors;
+    bool config_valid;
+    json_t *handlers; /* see handlers.h; null until the runtime has answered */
+
+    TAILQ_HEAD(, pod) pods;
+    uint64_t lost;      /* by minders that have gone */
+    bool runtime_known; /* the latest listing succeeded */
+    bool caught_up;     /* the pods that were running at the start have been bound */
+
+    struct child nri, web;
+    bool nri_ready;
+    json_t *nri_terms; /* what the plugin was last told */
+    int web_socket, program;
+};
+
+static inline void child_close(struct child *child)
+{
+    waker_free(&child->waker);
+    fd_close(&child->link);
+}
+
+/* pods.c: brings the minders into line with the runtime's pods and the ConfigMap. */
+int pods_reconcile(struct node *node);
+
+/* Passes a hook's request on, or answers it. */
+void pods_serve_hook(struct node *node, json_t *request, int hook);
+
+/* Ends the minders, which leave their rules in force. */
+void pods_stop(struct node *node);
+
+/* With no minder running: takes the rules off every pod. */
+int pods_release_all(struct node *node);
+
+/* node_metrics.c. The caller frees the text. */
+int node_metrics_render(const struct node *node, char **out);
+
+/* listeners.c */
+int listeners_open(struct node *node);
+
+/* Starts the NRI plugin and the metrics front if they are not running, and updates the plugin. */
+void listeners_tend(struct node *node);

@@ -1,0 +1,17 @@
+/*
+ * What a pod's folder says of the kernel's state, which is enough to undo it. POD_RECORD is
+ * {cgroup, network, network_id}, and is written first. Each bound container has an empty file.
+ */
+#pragma once
+
+#include "enforce/machine.h"
+#include "node/inspect.h"
+
+int pod_record_write(int folder, const struct sighting *sighting);
+
+bool pod_record_has(int folder, const char *container);
+void pod_record_add(int folder, const char *container);
+void pod_record_forget(int folder, const char *container);
+
+/* Takes every rule off a pod that has no minder, and removes its folder. */
+int pod_release(const struct machine *machine, const char *uid);

@@ -1,0 +1,118 @@
+#include "node/resolver.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "container/bind.h"
+#include "daemon/manager.h"
+
+#define PROCESSOR_SECONDS 5
+#define TABLE_BYTES_MAX (256 << 20)
+#define REAP_MILLISECONDS 100
+
+/* The file has the table's pages, and then its layout. */
+static int write_table(const struct bly_table *table, int *file)
+{
+    if ((*file = memfd_create("bailey-table", MFD_CLOEXEC)) < 0)
+        return fail_errno("cannot make a memory file");
+    TRY(fd_write_all(*file, table->pages, table->page_count * sizeof(*table->pages)));
+    return fd_write_all(*file, &table->layout, sizeof(table->layout));
+}
+
+static int read_table(struct arena *arena, int file, struct bly_table *table)
+{
+    struct blob bytes;
+
+    if (lseek(file, 0, SEEK_SET) < 0)
+        return fail_errno("cannot read the table");
+    TRY(fd_read_all(arena, file, TABLE_BYTES_MAX, &bytes));
+    if (bytes.size % sizeof(*table->pages) != sizeof(table->layout))
+        return fail(EBADMSG, "the table is cut short");
+    table->pages = (const void *)bytes.data;
+    table->page_count = bytes.size / sizeof(*table->pages);
+    memcpy(&table->layout, table->pages + table->page_count, sizeof(table->layout));
+    return 0;
+}
+
+static int resolve_and_answer(struct sighting *sighting, struct policy *policy,
+                              const struct plan *before)
+{
+    json_auto_t *limits = json_array();
+    struct container_plan planned;
+    SCOPED_FD file = -1;
+
+    if (setrlimit(RLIMIT_CPU, &(struct rlimit){PROCESSOR_SECONDS, PROCESSOR_SECONDS}) < 0)
+        return fail_errno("cannot limit the resolver");
+    TRY(sighting_enter_mounts(sighting));
+    TRY(container_plan(policy, &sighting->container, before->host, &planned));
+    for (size_t i = before->holds.count; i < planned.plan.holds.count; i++) {
+        const struct hold *hold = &planned.plan.holds.at[i];
+
+        NEED(json_array_append_new(limits, json_pack("{si so}", "rule", hold->rule, "limit",
+                                                     json_text(hold->limit))) == 0);
+    }
+    TRY(write_table(&planned.plan.table, &file));
+    return packet_send(STDIN_FILENO, json_pack("{sO}", "limits", limits), &file, 1);
+}
+
+int resolver_start(struct sighting *sighting, struct policy *policy,
+                   const struct container_plan *planned, struct resolver_process *out)
+{
+    out->pid = agent_fork("bailey-resolver", sighting->process, &out->link, &out->pidfd);
+    if (out->pid != 0)
+        return out->pid < 0 ? out->pid : 0;
+    int result = resolve_and_answer(sighting, policy, &planned->plan);
+    _exit(result < 0 && packet_answer(STDIN_FILENO, result, NULL, NULL, 0) < 0);
+}
+
+static int add_limit(struct plan *plan, const json_t *limit)
+{
+    struct hold hold = {.key = "files", .status = STATUS_PARTIAL};
+
+    VEC_EACH (rule, &plan->policy->rules)
+        if (policy_rule_number(plan->policy, rule) == json_count(limit, "rule"))
+            hold.origin = rule->origin;
+    NEED(hold.limit = arena_strdup(plan->arena, json_member(limit, "limit") ?: ""));
+    return VEC_PUSH(plan->arena, &plan->holds, hold);
+}
+
+int resolver_collect(const struct resolver_process *resolver, struct container_plan *planned)
+{
+    SCOPED_PARCEL answer = {0};
+    int result = packet_receive(resolver->link, PACKET_BYTES_MAX, &answer);
+
+    if (result == -EPIPE)
+        return fail(EPIPE, "the resolver ended, as it does after %d s of work", PROCESSOR_SECONDS);
+    TRY(result);
+    /* Its own EAGAIN must not pass for an answer that is still to come. */
+    if (packet_failure(answer.json) < 0 || answer.fd_count != 1)
+        return -EIO;
+    JSON_EACH (limit, json_object_get(answer.json, "limits"))
+        TRY(add_limit(&planned->plan, limit));
+    return read_table(planned->plan.arena, answer.fds[0], &planned->plan.table);
+}
+
+bool resolver_is_runnable(const struct resolver_process *resolver)
+{
+    SCOPED_ARENA arena = {0};
+    const char *path = arena_printf(&arena, "/proc/%d/status", resolver->pid), *state;
+
+    return path && process_field(&arena, AT_FDCWD, path, "State:\t", &state) == 0 && *state == 'R';
+}
+
+void resolver_stop(struct resolver_process *resolver)
+{
+    fd_close(&resolver->link);
+    if (resolver->pidfd < 0)
+        return;
+    pidfd_send_signal(resolver->pidfd, SIGKILL, NULL, 0);
+    poll(&(struct pollfd){.fd = resolver->pidfd, .events = POLLIN}, 1, REAP_MILLISECONDS);
+    waitid(P_PIDFD, resolver->pidfd, &(siginfo_t){0}, WEXITED | WNOHANG);
+    fd_close(&resolver->pidfd);
+}

@@ -1,0 +1,28 @@
+/*
+ * Resolves a container's file rules in a process of its own. The container's tree is its own to
+ * arrange, so a lookup there may hang, or be made to take any time.
+ */
+#pragma once
+
+#include "node/inspect.h"
+
+struct resolver_process {
+    pid_t pid;
+    int pidfd;
+    int link; /* readable once it has answered or ended; -1 if there is no process */
+};
+
+#define RESOLVER_NONE ((struct resolver_process){.pidfd = -1, .link = -1})
+
+/* `planned` was made with no root, so it denies every file. */
+int resolver_start(struct sighting *sighting, struct policy *policy,
+                   const struct container_plan *planned, struct resolver_process *out);
+
+/* Gives `planned` the table and the further holds. It is -EAGAIN while there is no answer. */
+int resolver_collect(const struct resolver_process *resolver, struct container_plan *planned);
+
+/* Whether it is running or waits for a processor, as any process may on a busy node. */
+bool resolver_is_runnable(const struct resolver_process *resolver);
+
+/* It does not wait for one that is stuck in the kernel. */
+void resolver_stop(struct resolver_process *resolver);

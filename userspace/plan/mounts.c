@@ -1,0 +1,246 @@
+/*
+ * Derives the mounts from the table. Each path where rights may change is a point. Going through
+ * the points from the root down, one gets a mount if the mount around it would give it other
+ * rights than the table does.
+ */
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "plan/plan.h"
+#include "policy/compile/compile.h"
+#include "policy/compile/decide.h"
+
+struct planner {
+    struct plan *plan;
+    struct bly_table table;
+    bool restricts; /* mounts hold the table's deny and readonly rules */
+    path_rules points;
+    VEC(size_t) around; /* the mounts that hold the current point, outermost first */
+};
+
+static const struct mount root_mount = {.kind = MOUNT_SHELL, .path = "/"};
+
+static const struct mount *mount_around(struct planner *planner, const char *path)
+{
+    for (; planner->around.count; planner->around.count--) {
+        size_t index = planner->around.at[planner->around.count - 1];
+
+        if (path_within(path, planner->plan->mounts.at[index].path))
+            return &planner->plan->mounts.at[index];
+    }
+    return &root_mount;
+}
+
+static int add_mount(struct planner *planner, struct mount mount)
+{
+    struct plan *plan = planner->plan;
+
+    TRY(VEC_PUSH(plan->arena, &planner->around, plan->mounts.count));
+    return VEC_PUSH(plan->arena, &plan->mounts, mount);
+}
+
+/* Whether renaming this folder would carry something out from under a rule. */
+static bool must_stay(const struct bly_table *table, const char *path)
+{
+    struct walk walk = walk_begin(table);
+    uint16_t state_above = BLY_STATE_DEAD;
+
+    for (size_t length; (length = path_next(&path)); path += length) {
+        state_above = walk.match.state;
+        walk_name(&walk, path, length);
+    }
+    struct bly_match match = walk_result(&walk);
+    struct bly_end end = bly_end_of(&match);
+    return end.guard || (end.pattern_guard && end.state != state_above);
+}
+
+/* With BPF-LSM, mounts give what the grants give, and the programs take away. */
+static bool allows(const struct planner *planner, const struct bly_match *match,
+                   enum bly_effect wanted)
+{
+    return planner->restricts ? bly_decide(match, wanted).allowed : match->found.rule[wanted];
+}
+
+static int plan_host_point(struct planner *planner, const struct path_rule *point,
+                           const struct mount *around, struct mount mount)
+{
+    const struct plan *plan = planner->plan;
+
+    mount.kind = MOUNT_HOST;
+    if (point->place == PLACE_IMAGE || (around->source && point->place == PLACE_NONE))
+        NEED(mount.source =
+                 arena_printf(plan->arena, "%s%s", plan->resolved.image_root, mount.path));
+    mount.idmap = caller_is_root(plan->caller) && (mount.source || !is_system_path(mount.path));
+    /* A noexec mount would refuse first, and leave no event. */
+    if (plan->host->bpf_lsm && (!point->hooks || mount.load))
+        mount.load = mount.exec = true;
+    mount.exec |= point->loader && mount.load;
+
+    bool same = around->kind == MOUNT_HOST && mount.write == around->write &&
+                mount.load == around->load && mount.exec == around->exec &&
+                (mount.idmap == around->idmap || point->place == PLACE_NONE);
+    /* A mount point cannot be renamed. */
+    bool pin = planner->restricts && around->write && S_ISDIR(point->type) &&
+               must_stay(&planner->table, mount.path);
+    return same && !pin ? 0 : add_mount(planner, mount);
+}
+
+static int plan_private_point(struct planner *planner, const struct path_rule *point,
+                              const struct mount *around, struct mount mount)
+{
+    static const enum mount_kind kinds[] = {
+        [PLACE_SCRATCH] = MOUNT_SCRATCH, [PLACE_SHELL] = MOUNT_SHELL, [PLACE_PROC] = MOUNT_PROC,
+        [PLACE_DEVPTS] = MOUNT_DEVPTS,   [PLACE_FILE] = MOUNT_FILE,   [PLACE_LINK] = MOUNT_LINK,
+    };
+
+    if (point->place != PLACE_NONE) {
+        mount.kind = kinds[point->place];
+        return add_mount(planner, mount);
+    }
+    if (around->kind != MOUNT_SCRATCH || around->exec || !mount.exec || point->type)
+        return 0;
+    mount.kind = MOUNT_SUBDIR;
+    mount.type = S_IFDIR;
+    return add_mount(planner, mount);
+}
+
+/* gVisor tells git that a hook on a noexec mount can run, and the commit then fails. */
+static bool hides_hooks(const struct plan *plan, const struct path_rule *point,
+                        const struct mount *mount)
+{
+    return policy_substrate(plan->policy) == SUBSTRATE_GVISOR && point->hooks && mount->in_host &&
+           !mount->load && S_ISDIR(point->type) && strstr(point->path, "/.git/");
+}
+
+static int plan_point(struct planner *planner, const struct path_rule *point)
+{
+    const struct mount *around = mount_around(planner, point->path);
+    struct walk walk = walk_path(&planner->table, point->path);
+    struct bly_match match = walk_result(&walk);
+    struct mount mount = {
+        .path = point->path,
+        .content = point->content,
+        .size = point->size,
+        .type = point->type,
+        .rule = point->rule,
+        .in_host = around->kind == MOUNT_HOST || around->kind == MOUNT_PROC,
+        .write = allows(planner, &match, BLY_WRITE),
+        .load = allows(planner, &match, BLY_MAP),
+        .exec = allows(planner, &match, BLY_EXEC),
+    };
+    bool of_host = mount.in_host || place_is_host(point->place) || point->place == PLACE_IMAGE;
+
+    if (around->kind == MOUNT_MASK || around->kind == MOUNT_LINK || (of_host && !point->type))
+        return 0;
+    if (planner->restricts && (of_host || point->place != PLACE_NONE) && !S_ISLNK(point->type) &&
+        point->place != PLACE_SHELL && (point->hidden || !bly_decide(&match, BLY_READ).allowed)) {
+        mount.kind = MOUNT_MASK;
+        mount.write = mount.load = mount.exec = false;
+        return add_mount(planner, mount);
+    }
+    if (hides_hooks(planner->plan, point, &mount))
+        return add_mount(planner, (struct mount){.kind = MOUNT_SHELL,
+                                                 .path = mount.path,
+                                                 .type = S_IFDIR,
+                                                 .in_host = true});
+    if (!of_host || point->place == PLACE_FILE)
+        return plan_private_point(planner, point, around, mount);
+    if (around->kind == MOUNT_PROC || (S_ISLNK(point->type) && (mount.write || !around->write)))
+        return 0;
+    return plan_host_point(planner, point, around, mount);
+}
+
+/* The folders above a protected path are points too, since they may have to be pinned. */
+static int add_ancestors(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    size_t count = planner->points.count;
+    const char *previous = "/";
+
+    path_rules_sort(&planner->points);
+    for (size_t i = 0; i < count; i++) {
+        const struct path_rule point = planner->points.at[i];
+
+        if (point.place != PLACE_NONE || !point.type)
+            continue;
+        for (const char *path = point.path;;) {
+            NEED(path = path_parent(plan->arena, path));
+            if (path_within(previous, path))
+                break;
+            TRY(VEC_PUSH(plan->arena, &planner->points,
+                         (struct path_rule){.path = path, .type = S_IFDIR}));
+        }
+        previous = point.path;
+    }
+    return 0;
+}
+
+static int gather_points(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+
+    VEC_EACH (rule, &plan->resolved.paths)
+        if (!rule->pattern)
+            TRY(VEC_PUSH(plan->arena, &planner->points, *rule));
+    if (planner->restricts) {
+        ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
+        TRY(resolve_masks(plan->arena, &plan->resolved, &planner->table,
+                          plan->host->landlock < LANDLOCK_ABI_SOCKETS, &planner->points));
+        TRY(add_ancestors(planner));
+    }
+    path_rules_sort(&planner->points);
+    return 0;
+}
+
+/* Joins the points on one path. The first has the place, if any has. */
+static struct path_rule take_point(const path_rules *points, size_t *index)
+{
+    struct path_rule point = points->at[*index];
+
+    for (; *index < points->count && text_is(points->at[*index].path, point.path); ++*index) {
+        const struct path_rule *other = &points->at[*index];
+
+        point.loader |= other->loader;
+        point.hooks |= other->hooks;
+        point.hidden |= other->hidden;
+        point.type = point.type ?: other->type;
+    }
+    return point;
+}
+
+/*
+ * In audit mode the kernel programs let through what the user's rules refuse, and such a rule
+ * can hide one of the baseline's on the same path. So mounts hold the baseline's too.
+ */
+static int keep_baseline_restrictions(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    uint16_t first = policy_first_baseline_rule(plan->policy);
+    path_rules kept = {0};
+
+    VEC_EACH (rule, &plan->resolved.paths)
+        if (!(rule->effects & EFFECTS_RESTRICT) || rule->rule >= first)
+            TRY(VEC_PUSH(plan->arena, &kept, *rule));
+    planner->restricts = true;
+    return compile(plan->arena, &kept, NULL, &planner->table);
+}
+
+int plan_mounts(struct plan *plan)
+{
+    struct planner planner = {
+        .plan = plan, .table = plan->table, .restricts = !plan->host->bpf_lsm};
+
+    if (plan->host->bpf_lsm && policy_audits(plan->policy))
+        TRY(keep_baseline_restrictions(&planner));
+    if (planner.restricts)
+        plan->watched = plan->resolved.git_watched;
+    TRY(gather_points(&planner));
+    for (size_t index = 0; index < planner.points.count;) {
+        struct path_rule point = take_point(&planner.points, &index);
+
+        if (!text_is(point.path, "/"))
+            TRY(plan_point(&planner, &point));
+    }
+    return 0;
+}

@@ -1,0 +1,108 @@
+#include "plan/plan.h"
+
+#include "base/path.h"
+#include "base/shortage.h"
+#include "policy/compile/compile.h"
+#include "policy/compile/decide.h"
+
+int plan_compile(struct policy *policy, const struct caller *caller, const struct request *request,
+                 struct plan *out)
+{
+    struct plan plan = {.arena = policy->arena, .policy = policy, .caller = caller};
+    struct request whole = *request;
+
+    TRY(compile_names(plan.arena, policy, &plan.egress));
+    whole.opens_tls = egress_opens_tls(&plan.egress);
+    TRY(UNLESS_SHORT(resolve(policy, caller, &whole, &plan.resolved)));
+    TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
+    if (!policy->rehearses && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
+        plan.resolved.cwd = WORKSPACE;
+    TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
+    plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
+    plan.review.wanted = request->review;
+    *out = plan;
+    return 0;
+}
+
+bool plan_is_runtimes_own(const struct plan *plan, const char *path)
+{
+    enum substrate_id substrate = policy_substrate(plan->policy);
+
+    if (substrate == SUBSTRATE_GVISOR && path_within(path, "/dev"))
+        return !path_within(path, "/dev/shm");
+    return substrate != SUBSTRATE_NATIVE && path_within(path, "/proc");
+}
+
+/* The host's LSMs do not see what a process does under gVisor. */
+static int fit_host(struct plan *plan, const struct host *host)
+{
+    struct host *fitted = arena_alloc(plan->arena, 1, sizeof(*fitted));
+
+    NEED(fitted);
+    *fitted = *host;
+    fitted->helpers_have_landlock = host->landlock;
+    if (policy_substrate(plan->policy) == SUBSTRATE_GVISOR) {
+        fitted->bpf_lsm = false;
+        fitted->landlock = 0;
+    }
+    plan->host = fitted;
+    return 0;
+}
+
+int plan_for_host(struct plan *plan, const struct host *host)
+{
+    const struct policy *policy = plan->policy;
+
+    TRY(fit_host(plan, host));
+    plan->limits = (struct limits){
+        .memory = policy_value(policy, SETTING_MEMORY) ?: host->memory / 2,
+        .cpus = policy_value(policy, SETTING_CPUS),
+        .pids = policy_value(policy, SETTING_PIDS),
+        .disk = policy_value(policy, SETTING_DISK),
+        .timeout = policy_value(policy, SETTING_TIMEOUT),
+    };
+    TRY(UNLESS_SHORT(plan_mounts(plan)));
+    if (plan->review.wanted)
+        TRY(plan_review(plan));
+    return UNLESS_SHORT(plan_holds(plan));
+}
+
+void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)
+{
+    const struct rule *written = policy_rule(plan->policy, rule);
+
+    /* The mounts that only pin or protect a path lie in a grant, whose limit it is. */
+    if (!written || rule_restricts(written->kind))
+        return;
+    VEC_EACH (hold, &plan->holds) {
+        if (hold->rule == rule && hold->status != STATUS_UNSUPPORTED) {
+            hold->status = STATUS_PARTIAL;
+            hold->limit = limit;
+        }
+    }
+}
+
+int plan_accept(const struct plan *plan)
+{
+    bool strict = policy_value(plan->policy, SETTING_STRICT);
+
+    VEC_EACH (hold, &plan->holds) {
+        const char *asker = hold_asked_by(hold);
+
+        if (!asker)
+            continue;
+        if (hold->status == STATUS_UNSUPPORTED)
+            return fail(ENOTSUP, "%s: unsupported here: %s", asker, hold->limit);
+        if (hold->status == STATUS_PARTIAL && strict)
+            return fail(ENOTSUP, "%s: strict refuses a rule that is partial here: %s", asker,
+                        hold->limit);
+    }
+    return 0;
+}
+
+const char *status_name(enum status status)
+{
+    if (status == STATUS_ENFORCED)
+        return "enforced";
+    return status == STATUS_PARTIAL ? "partial" : "unsupported";
+}

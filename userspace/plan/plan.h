@@ -1,0 +1,139 @@
+/* How a policy is held on one host: the mounts to make, and each rule's enforcer and status. */
+#pragma once
+
+#include "netrules/egress.h"
+#include "plan/host.h"
+#include "plan/resolve/resolve.h"
+
+enum mount_kind {
+    MOUNT_HOST,    /* a file or folder of the host */
+    MOUNT_MASK,    /* an empty file or folder that nobody may open */
+    MOUNT_SCRATCH, /* a tmpfs */
+    MOUNT_SUBDIR,  /* a folder in a tmpfs, with other rights */
+    MOUNT_SHELL,
+    MOUNT_PROC,
+    MOUNT_DEVPTS,
+    MOUNT_CGROUP, /* the sandbox's own v2 cgroup, read-only */
+    MOUNT_FILE,
+    MOUNT_LINK,
+};
+
+/* The content of a MOUNT_FILE that another process is still writing. */
+struct late_file {
+    int content; /* a memory file */
+    int written; /* a pipe that is closed when it is whole, or when the writer has failed */
+};
+
+struct mount {
+    enum mount_kind kind;
+    const char *path;
+    const char *source;           /* of MOUNT_HOST, where that is not `path` */
+    const char *content;          /* of MOUNT_FILE, or the target of MOUNT_LINK */
+    const struct late_file *late; /* in place of `content`, or null */
+    uint64_t size;                /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
+    mode_t type;
+    uint16_t rule;
+    bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
+    bool idmap;
+    bool write, load, exec;
+};
+
+typedef VEC(struct mount) mounts;
+
+enum status {
+    STATUS_ENFORCED,
+    STATUS_PARTIAL,
+    STATUS_UNSUPPORTED,
+};
+
+/* How far one rule, limit or promise of the baseline is held. */
+struct hold {
+    struct origin origin;
+    uint16_t rule;
+    const char *key, *text;
+    const char *enforcer;
+    enum status status;
+    const char *limit;      /* what is not held, or the remedy; null when enforced */
+    const char *implied_by; /* for a rule of the baseline, what the user wrote that needs it */
+    bool guards; /* it is a restriction that keeps the sandbox from git's or bailey's own files */
+};
+
+struct limits {
+    uint64_t memory, cpus, pids, disk, timeout; /* in the units of their settings */
+};
+
+/* For a run whose writes are kept aside. */
+struct plan_review {
+    bool wanted;
+    VEC(size_t) mounts; /* the outermost writable ones, each of which gets a layer */
+    const char *layers; /* the host's folder that holds those; review_begin() sets it */
+};
+
+/* What takes a grant's writes, in that folder, and overlayfs's own folder beside it. */
+struct layer_names {
+    char upper[24], work[32];
+};
+
+struct layer_names layer_names(size_t index);
+
+struct plan {
+    struct arena *arena;
+    struct policy *policy;
+    const struct caller *caller;
+    const struct host *host;
+    struct resolved resolved;
+    struct bly_table table;
+    struct egress egress;
+    mounts mounts;
+    strings watched; /* must not be left behind, since no mount can keep them from being made */
+    struct plan_review review;
+    bool memory_files_run;
+    struct limits limits;
+    VEC(struct hold) holds;
+    strings unobserved; /* the kinds of denial that leave no event */
+};
+
+/* Resolves and compiles the policy: all that a question about it needs. */
+int plan_compile(struct policy *policy, const struct caller *caller, const struct request *request,
+                 struct plan *out);
+
+/* Chooses the enforcers. */
+int plan_for_host(struct plan *plan, const struct host *host);
+
+/* Records a limit on a rule that is found only when its mount is made. */
+void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
+
+/* Says how a network rule is held. It is for one that is added later. */
+int plan_hold_rule(struct plan *plan, const struct rule *rule);
+
+/* Fails if a rule that the user asked for is unsupported, or is partial under `strict`. */
+int plan_accept(const struct plan *plan);
+
+/* Whether the substrate's runtime supplies that path itself, so that no mount of ours is there. */
+bool plan_is_runtimes_own(const struct plan *plan, const char *path);
+
+static inline bool plan_uses_landlock(const struct plan *plan)
+{
+    return !plan->host->bpf_lsm && plan->host->landlock;
+}
+
+static inline bool hold_is_written(const struct hold *hold)
+{
+    return hold->origin.layer > LAYER_BASELINE;
+}
+
+/*
+ * What the user wrote that asks for it, or null for what every sandbox gets. A rule that was asked
+ * for is warned of when partial, and refused under `strict`.
+ */
+static inline const char *hold_asked_by(const struct hold *hold)
+{
+    return hold_is_written(hold) ? hold->origin.label : hold->implied_by;
+}
+
+const char *status_name(enum status status);
+
+/* The parts of plan_for_host(). */
+int plan_mounts(struct plan *plan);
+int plan_holds(struct plan *plan);
+int plan_review(struct plan *plan);

@@ -1,0 +1,181 @@
+/* What a sandbox has of its own: empty folders, /proc, /dev and the made-up files of /etc. */
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "plan/resolve/resolver.h"
+
+#define TMP_SIZE (128ULL << 20)
+
+struct scratch {
+    const char *path, *label;
+    uint64_t size;
+};
+
+#define SCRATCH_COUNT 4
+
+static void list_scratch(const struct resolver *resolver, struct scratch list[SCRATCH_COUNT])
+{
+    uint64_t disk = policy_value(resolver->policy, SETTING_DISK);
+
+    list[0] = (struct scratch){WORKSPACE, "baseline:workspace", disk};
+    list[1] = (struct scratch){"/tmp", "baseline:tmp", TMP_SIZE};
+    list[2] = (struct scratch){"/dev/shm", "baseline:shm", TMP_SIZE};
+    list[3] = (struct scratch){resolver->out.home, "baseline:home", disk};
+}
+
+bool resolver_is_scratch(const struct resolver *resolver, const char *path)
+{
+    struct scratch list[SCRATCH_COUNT];
+
+    list_scratch(resolver, list);
+    ARRAY_EACH (scratch, list)
+        if (text_is(path, scratch->path))
+            return true;
+    return false;
+}
+
+static int add_private(struct resolver *resolver, const char *label, struct path_rule made)
+{
+    if (resolved_shows(&resolver->out, made.path))
+        return 0;
+    int rule = resolver_derive(resolver, RULE_PRIVATE, label, made.path);
+    TRY(rule);
+    made.rule = rule;
+    return resolver_add(resolver, made);
+}
+
+static int add_scratch(struct resolver *resolver)
+{
+    strings *made = &resolver->out.scratch;
+    struct scratch list[SCRATCH_COUNT];
+
+    list_scratch(resolver, list);
+    ARRAY_EACH (scratch, list) {
+        /* Some services have / or /dev/null for a home, and some have /tmp. */
+        if (strings_have(made, scratch->path) || is_system_path(scratch->path) ||
+            resolved_shows(&resolver->out, scratch->path))
+            continue;
+        TRY(add_private(resolver, scratch->label,
+                        (struct path_rule){.path = scratch->path,
+                                           .size = scratch->size,
+                                           .type = S_IFDIR,
+                                           .place = PLACE_SCRATCH,
+                                           .effects = resolver_write_effects(resolver)}));
+        TRY(VEC_PUSH(resolver->arena, made, scratch->path));
+    }
+    return 0;
+}
+
+/* The innermost private folder above `path`, or null. */
+static const char *scratch_above(const struct resolved *resolved, const char *path)
+{
+    const char *nearest = NULL;
+
+    VEC_EACH (folder, &resolved->scratch)
+        if (path_within(path, *folder) && (!nearest || path_within(*folder, nearest)))
+            nearest = *folder;
+    return nearest && !text_is(nearest, path) ? nearest : NULL;
+}
+
+bool resolved_hides(const struct resolved *resolved, const char *path, bool writing)
+{
+    const char *scratch = scratch_above(resolved, path);
+    char name[NAME_MAX + 1];
+
+    if (!scratch || resolved_shows(resolved, path) || text_is(scratch, WORKSPACE))
+        return false;
+    const char *below = path + strlen(scratch);
+    int length = (int)path_next(&below);
+    snprintf(name, sizeof(name), "%.*s", length, below);
+    return type_at(scratch, name) || (!writing && text_is(scratch, resolved->home));
+}
+
+/*
+ * With /tmp/job/out granted, a write to /tmp/job/notes would land in the private /tmp and vanish.
+ * So the folders between a private folder and a grant are read-only.
+ */
+static int add_shell(struct resolver *resolver, const char *grant, strings *tried)
+{
+    const char *scratch = scratch_above(&resolver->out, grant);
+    const char *end = scratch ? strchr(grant + strlen(scratch) + 1, '/') : NULL;
+
+    if (!end)
+        return 0;
+    const char *path = arena_strndup(resolver->arena, grant, end - grant);
+    NEED(path);
+    if (strings_have(tried, path))
+        return 0;
+    TRY(VEC_PUSH(resolver->arena, tried, path));
+    VEC_EACH (rule, &resolver->out.paths)
+        if (rule->place != PLACE_NONE && text_is(rule->path, path))
+            return 0;
+    return resolver_add(resolver,
+                        (struct path_rule){.path = path, .type = S_IFDIR, .place = PLACE_SHELL});
+}
+
+static int add_files(struct resolver *resolver)
+{
+    const struct caller *caller = resolver->caller;
+    const char *home = strpbrk(resolver->home, ":\n") ? WORKSPACE : resolver->home;
+    const char *passwd = arena_printf(resolver->arena,
+                                      "root:x:0:0:root:/root:/usr/sbin/nologin\n"
+                                      "%s:x:%u:%u:%s:%s:/bin/sh\n"
+                                      "nobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n",
+                                      caller->name, inside_id(caller->uid), inside_id(caller->gid),
+                                      caller->name, home);
+    const char *group = arena_printf(resolver->arena, "root:x:0:\n%s:x:%u:\nnogroup:x:65534:\n",
+                                     caller->name, inside_id(caller->gid));
+    const struct link files[] = {
+        {"/etc/passwd", passwd},
+        {"/etc/group", group},
+        {"/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"},
+        {"/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
+        {"/etc/gitconfig", resolver->git_user},
+    };
+
+    NEED(passwd && group);
+    ARRAY_EACH (file, files)
+        if (file->target)
+            TRY(add_private(resolver, "baseline:etc",
+                            (struct path_rule){.path = file->path,
+                                               .content = file->target,
+                                               .type = S_IFREG,
+                                               .place = PLACE_FILE,
+                                               .effects = EFFECTS_READ}));
+    return 0;
+}
+
+static int add_kernel_folders(struct resolver *resolver)
+{
+    struct location links = {0};
+    struct link standard[] = {
+        {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
+        {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+        {"/dev/ptmx", "pts/ptmx"},
+    };
+    struct path_rule rule = {
+        .path = "/proc", .type = S_IFDIR, .place = PLACE_PROC, .effects = EFFECTS_WRITE};
+
+    TRY(add_private(resolver, "baseline:proc", rule));
+    rule.path = "/dev/pts";
+    rule.place = PLACE_DEVPTS;
+    TRY(add_private(resolver, "baseline:devices", rule));
+    links.links.at = standard;
+    links.links.count = COUNT(standard);
+    return resolver_add_links(resolver, &links, BLY_RULE_PASSAGE);
+}
+
+int resolve_private(struct resolver *resolver)
+{
+    size_t count = resolver->out.paths.count;
+    strings shells = {0};
+
+    TRY(add_scratch(resolver));
+    for (size_t i = 0; i < count; i++)
+        if (resolver->out.paths.at[i].place == PLACE_GRANT)
+            TRY(add_shell(resolver, resolver->out.paths.at[i].path, &shells));
+    TRY(add_files(resolver));
+    return add_kernel_folders(resolver);
+}

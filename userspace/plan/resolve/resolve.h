@@ -1,0 +1,115 @@
+/*
+ * Gives a policy's paths their meaning on this host. This stage, which is resolve.c and the
+ * resolve_*.c files, is the only one that reads the filesystem.
+ */
+#pragma once
+
+#include "base/caller.h"
+#include "lookup.h"
+#include "plan/resolve/locate.h"
+#include "policy/compile/path_rule.h"
+#include "policy/policy.h"
+
+#define WORKSPACE "/workspace"
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+enum output {
+    OUTPUT_AUDIT,
+    OUTPUT_REPORT,
+    OUTPUT_FOLDER,
+    OUTPUT_COUNT,
+};
+
+/* A tree that takes the place of the host's system. */
+struct image {
+    const char *source; /* the path that the policy names */
+    const char *root;   /* null for none */
+    strings variables;
+};
+
+/* What a run adds to its policy. Any member may be null. */
+struct request {
+    const char *command;
+    const char *state_folder;
+    struct image image;
+    const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
+    bool review;                       /* the task's writes are kept aside */
+    bool opens_tls;                    /* plan_compile() sets it */
+};
+
+/* Something that keeps a rule from meaning all that it says. */
+struct gap {
+    uint16_t rule;
+    bool without_lsm; /* only where BPF-LSM is missing */
+    const char *limit;
+    const char *secret; /* the name of a secret that it lays open, or null */
+};
+
+/* What the gateway needs from the host, and what it gives the sandbox. Any text may be null. */
+struct network_files {
+    const char *host_store;             /* the CAs that the host trusts */
+    const char *pem_store, *java_store; /* made-up files, which the gateway fills */
+    strings placeholders;               /* one for each secret, in order */
+    const char *proxy, *no_proxy;
+};
+
+struct resolved {
+    path_rules paths; /* sorted */
+    VEC(struct gap) gaps;
+    strings writable;         /* the host paths that are granted for writing */
+    strings scratch;          /* the private folders */
+    strings missing;          /* folders that a mount may need, and that do not exist */
+    strings git_watched;      /* missing files that would make the host's git run a program */
+    const char *git_unread;   /* why git did not list a repository's settings, or null */
+    const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
+    const char *real_program; /* where that leads on the host; null if it is not there */
+    const char *cwd, *home;
+    const char *image_root; /* or null */
+    strings environment;
+    struct network_files network;
+    const char *outputs[OUTPUT_COUNT];
+    bool output_is_descriptor[OUTPUT_COUNT]; /* it leads through /proc, and is as it was typed */
+};
+
+/* Adds the baseline's derived rules to `policy`. */
+int resolve(struct policy *policy, const struct caller *caller, const struct request *request,
+            struct resolved *out);
+
+/* The absolute path that `text` leads to for a process in the sandbox. */
+int resolve_target(struct arena *arena, const struct resolved *resolved,
+                   const struct caller *caller, const char *text, const char **out);
+
+/* Locates a path that bailey itself will use, refusing a symlink that a sandbox could have made. */
+int resolve_own_path(struct arena *arena, const struct resolved *resolved,
+                     const struct caller *caller, const char *text, struct location *out);
+
+/* Whether `path` lies in a grant for writing. */
+bool resolved_is_writable(const struct resolved *resolved, const char *path);
+
+/* Whether the sandbox finds the host's own file at `path`. */
+bool resolved_shows(const struct resolved *resolved, const char *path);
+
+/*
+ * Whether a question about `path` means a file of the host that a private folder hides. The
+ * sandbox's own ~/.ssh may be read, but that is not what someone who asks wants to know.
+ */
+bool resolved_hides(const struct resolved *resolved, const char *path, bool writing);
+
+/*
+ * For a host without BPF-LSM: adds to `points` whatever a restricting pattern matches now, and
+ * with `sockets`, the host's unix sockets that are visible and not writable.
+ */
+int resolve_masks(struct arena *arena, const struct resolved *resolved,
+                  const struct bly_table *table, bool sockets, path_rules *points);
+
+/* The absolute path for text that may be relative or start with ~. Null when out of memory. */
+const char *absolute_path(struct arena *arena, const struct caller *caller, const char *text);
+
+/* Where the caller's unpacked images are kept. Null when out of memory. */
+const char *image_cache_path(struct arena *arena, const struct caller *caller);
+
+/* Where the caller's pending reviews are kept. Null when out of memory. */
+const char *review_store_path(struct arena *arena, const struct caller *caller);
+
+/* The system's own folders, which are never idmapped and hold no toolchain. */
+bool is_system_path(const char *path);

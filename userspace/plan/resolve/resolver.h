@@ -1,0 +1,85 @@
+/* What the parts of the resolve stage share. */
+#pragma once
+
+#include "plan/resolve/locate.h"
+#include "plan/resolve/resolve.h"
+
+struct resolver {
+    struct arena *arena;
+    struct policy *policy;
+    const struct caller *caller;
+    const struct image *image;
+    const char *home; /* as HOME has it */
+    struct resolved out;
+    struct folder_memo folders;
+    strings variables;    /* NAME=VALUE that a toolchain needs */
+    const char *git_user; /* the caller's name and email, and what the git preset sets */
+};
+
+/* Whether an earlier sandbox with this policy could have written `path`. */
+bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
+
+/* Whether the caller's folder is granted, and so is the sandbox's working folder. */
+bool resolver_keeps_cwd(const struct resolver *resolver);
+
+/* Adds a rule of the baseline that is derived from the host, and returns its number. */
+int resolver_derive(struct resolver *resolver, enum rule_kind kind, const char *label,
+                    const char *text);
+
+int resolver_add(struct resolver *resolver, struct path_rule rule);
+int resolver_add_links(struct resolver *resolver, const struct location *location, uint16_t rule);
+
+/* The effects of a rule that grants writing, which depend on the level. */
+uint8_t resolver_write_effects(const struct resolver *resolver);
+
+/* Makes `location` visible with these effects, with the symlinks that lead to it. */
+int resolver_show(struct resolver *resolver, const struct location *location, enum place place,
+                  uint8_t effects, uint16_t rule);
+
+/* Denies or protects `location`, and protects the symlinks that lead to it. */
+int resolver_restrict(struct resolver *resolver, const struct location *location,
+                      enum bly_effect effect, uint16_t rule);
+
+/* Whether the sandbox could change it, or where its name leads. */
+bool resolver_may_change(const struct resolver *resolver, const struct location *location);
+
+/* A mount needs something to cover, so a missing folder is made for as long as the sandbox runs. */
+int resolver_make_if_missing(struct resolver *resolver, struct location *location);
+
+/* Makes it read-only if the sandbox could otherwise change it. */
+int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule);
+
+/* resolve_rules.c: the rules that are written in the policy and the baseline. */
+int resolve_rules(struct resolver *resolver);
+
+/* resolve_programs.c */
+int resolve_command(struct resolver *resolver, const char *command);
+int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_t rule);
+int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t rule);
+
+/* resolve_git.c: protects the repositories that are granted for writing. */
+int resolve_git(struct resolver *resolver);
+
+/* resolve_image.c. The first two answer for the image if there is one, and else for the host. */
+int resolver_locate_system(struct resolver *resolver, const char *path, struct location *out);
+const char *resolver_search_path(const struct resolver *resolver);
+int resolve_image_home(struct resolver *resolver);
+
+/* Shows the image wherever the sandbox has nothing else, so it comes after all that. */
+int resolve_image(struct resolver *resolver);
+
+/* resolve_own_files.c */
+int resolve_own_files(struct resolver *resolver, const struct request *request);
+
+/* resolve_environment.c */
+int resolve_environment(struct resolver *resolver);
+
+/* resolve_reviews.c */
+int resolve_reviews(struct resolver *resolver, const struct request *request);
+
+/* resolve_network.c */
+int resolve_network(struct resolver *resolver, const struct request *request);
+
+/* resolve_private.c: what the sandbox has of its own. It comes last, since grants displace it. */
+int resolve_private(struct resolver *resolver);
+bool resolver_is_scratch(const struct resolver *resolver, const char *path);

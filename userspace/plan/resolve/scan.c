@@ -1,0 +1,93 @@
+#include "plan/resolve/scan.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+
+#define PATH_SIZE ((size_t)(BLY_DEPTH_MAX + 2) * (NAME_MAX + 1))
+
+struct scanner {
+    scan_visitor *visit;
+    void *context;
+    char *path;
+};
+
+static int scan_folder(struct scanner *scanner, int fd, size_t length, const struct walk *walk);
+
+static int descend(struct scanner *scanner, int parent, const char *name, size_t length,
+                   const struct walk *walk)
+{
+    /* Opening "." inside it also proves that the folder can be searched. */
+    SCOPED_FD handle = open_exact(parent, name, O_PATH | O_DIRECTORY);
+    int fd = handle < 0 ? -1 : openat(handle, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    fd_close(&handle);
+    if (fd >= 0)
+        return scan_folder(scanner, fd, length, walk);
+    if (errno == ENOENT || errno == ENOTDIR)
+        return 0;
+    if (errno != EACCES)
+        return fail_errno("cannot list %s", scanner->path);
+    return scanner->visit(scanner->context, &(struct scan_hit){scanner->path, S_IFDIR, walk, true});
+}
+
+static int scan_entry(struct scanner *scanner, DIR *dir, const struct dirent *entry, size_t length,
+                      const struct walk *above)
+{
+    size_t name_length = strnlen(entry->d_name, NAME_MAX);
+    struct walk walk = *above;
+
+    walk_name(&walk, entry->d_name, name_length);
+    bool matched = walk.match.broken || memcmp(walk.match.found.rule, above->match.found.rule,
+                                               sizeof(walk.match.found.rule)) != 0;
+    if (!matched && walk.match.state == BLY_STATE_DEAD)
+        return 0;
+    mode_t type = dir_entry_type(dir, entry);
+    if (!matched && !S_ISDIR(type))
+        return 0;
+
+    scanner->path[length] = '/';
+    *(char *)mempcpy(scanner->path + length + 1, entry->d_name, name_length) = '\0';
+    int next = SCAN_DESCEND;
+    if (matched)
+        next = scanner->visit(scanner->context, &(struct scan_hit){scanner->path, type, &walk, 0});
+    if (next != SCAN_DESCEND || !S_ISDIR(type) || walk.match.broken ||
+        walk.match.state == BLY_STATE_DEAD)
+        return next;
+    return descend(scanner, dirfd(dir), entry->d_name, length + 1 + name_length, &walk);
+}
+
+/* Takes over `fd`. */
+static int scan_folder(struct scanner *scanner, int fd, size_t length, const struct walk *walk)
+{
+    SCOPED_DIR *dir = fdopendir(fd);
+
+    if (!dir) {
+        fd_close(&fd);
+        return fail_errno("cannot list %s", scanner->path);
+    }
+    for (const struct dirent *entry; (entry = dir_next(dir));)
+        TRY(scan_entry(scanner, dir, entry, length, walk));
+    scanner->path[length] = '\0';
+    return errno ? fail_errno("cannot list %s", scanner->path) : 0;
+}
+
+int scan(const struct bly_table *table, const char *root, const char *folder, scan_visitor *visit,
+         void *context)
+{
+    struct walk walk = walk_path(table, folder);
+
+    if (walk.match.state == BLY_STATE_DEAD || walk.match.broken)
+        return 0;
+    SCOPED_FREE char *path = malloc(PATH_SIZE);
+    SCOPED_ARENA scratch = {0};
+    const char *start = arena_printf(&scratch, "%s%s", root, folder);
+    NEED(path && start);
+    size_t length = stpcpy(path, folder) - path;
+    TRY(descend(&(struct scanner){visit, context, path}, AT_FDCWD, start, length == 1 ? 0 : length,
+                &walk));
+    return 0;
+}

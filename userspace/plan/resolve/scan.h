@@ -1,0 +1,28 @@
+/* Finds what a table's patterns match on the host. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "policy/compile/decide.h"
+
+struct scan_hit {
+    const char *path; /* valid during the call */
+    mode_t type;
+    const struct walk *walk;
+    bool unreadable; /* a folder that could hold a match, but cannot be listed */
+};
+
+enum {
+    SCAN_SKIP,
+    SCAN_DESCEND,
+};
+
+/* Returns SCAN_SKIP, SCAN_DESCEND or an error. */
+typedef int scan_visitor(void *context, const struct scan_hit *hit);
+
+/*
+ * Visits each entry below `folder` that a further pattern matches. It follows no symlink. `root`
+ * is the host's folder where paths start, or empty.
+ */
+int scan(const struct bly_table *table, const char *root, const char *folder, scan_visitor *visit,
+         void *context);

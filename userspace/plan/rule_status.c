@@ -1,0 +1,365 @@
+/* Says for each rule, limit and promise what holds it here, and what is left open. */
+#include "plan/plan.h"
+
+#define AUDITED "in audit mode it is reported and not enforced"
+#define PRESENT_FILES "it covers only the files present at the start, until the host replaces one"
+#define NO_CGROUP_REMEDY "run as root, or in a delegated cgroup (systemd-run --user --scope)"
+
+static bool on_gvisor(const struct plan *plan)
+{
+    return policy_substrate(plan->policy) == SUBSTRATE_GVISOR;
+}
+
+static const char *file_enforcer(const struct host *host)
+{
+    if (host->bpf_lsm)
+        return "mounts, bpf-lsm";
+    return host->landlock ? "mounts, landlock" : "mounts";
+}
+
+static int add_hold(struct plan *plan, struct hold hold)
+{
+    if (hold.limit && hold.status == STATUS_ENFORCED)
+        hold.status = STATUS_PARTIAL;
+    return VEC_PUSH(plan->arena, &plan->holds, hold);
+}
+
+static const char *proxy_limit(const struct plan *plan)
+{
+    if (!plan->resolved.network.proxy ||
+        (plan->egress.rules.count == 0 && !policy_audits(plan->policy)))
+        return NULL;
+    return "HTTPS_PROXY resolves names again, and may reach another address than the one judged";
+}
+
+static bool is_audited(const struct plan *plan, const struct rule *rule)
+{
+    return policy_audits(plan->policy) && rule->origin.layer != LAYER_BASELINE &&
+           (rule->kind == RULE_NET_DENY || (rule_restricts(rule->kind) && plan->host->bpf_lsm));
+}
+
+/* BPF-LSM needs no mount to restrict a path, but a grant always does. */
+static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rule,
+                                 const path_rules *runtimes)
+{
+    if (rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan->host->bpf_lsm))
+        return false;
+    VEC_EACH (path, runtimes)
+        if (path->rule == policy_rule_number(plan->policy, rule))
+            return true;
+    return false;
+}
+
+static bool is_open(const struct plan *plan, const struct gap *gap)
+{
+    return !(gap->without_lsm && plan->host->bpf_lsm);
+}
+
+static const char *address_enforcer(const struct plan *plan)
+{
+    if (!plan->host->bpf_net)
+        return "gateway";
+    return on_gvisor(plan) ? "tc-bpf, gateway" : "cgroup-bpf, gateway";
+}
+
+/* `runtimes` are the rules on paths that the substrate's runtime supplies. */
+static int hold_rule(struct plan *plan, const struct rule *rule, const path_rules *runtimes)
+{
+    const struct host *host = plan->host;
+    struct hold hold = {.origin = rule->origin,
+                        .rule = policy_rule_number(plan->policy, rule),
+                        .key = rule_kind_key(rule->kind),
+                        .text = rule->text,
+                        .enforcer = file_enforcer(host),
+                        .guards =
+                            rule->origin.layer == LAYER_BASELINE && rule_restricts(rule->kind)};
+
+    if (rule_is_net(rule->kind))
+        hold.enforcer = host_rule_is(rule->text) ? "gateway" : address_enforcer(plan);
+    if (rule->kind == RULE_NET_DENY && !host_rule_is(rule->text))
+        hold.limit = proxy_limit(plan);
+    if (rule_restricts(rule->kind))
+        hold.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
+    if (rule_restricts(rule->kind) && !host->bpf_lsm)
+        hold.limit =
+            on_gvisor(plan) ? "under gVisor " PRESENT_FILES : "without BPF-LSM " PRESENT_FILES;
+    VEC_EACH (gap, &plan->resolved.gaps)
+        if (gap->rule == hold.rule && is_open(plan, gap))
+            hold.limit = gap->limit;
+    if (is_audited(plan, rule))
+        hold.limit = AUDITED;
+    if (needs_runtimes_mount(plan, rule, runtimes)) {
+        hold.status = STATUS_UNSUPPORTED;
+        hold.limit = "the runtime supplies that folder itself; use the native substrate";
+    }
+    return add_hold(plan, hold);
+}
+
+int plan_hold_rule(struct plan *plan, const struct rule *rule)
+{
+    return hold_rule(plan, rule, &(path_rules){0});
+}
+
+/* The baseline has many rules under one name; a receipt needs each name once. */
+static bool is_worth_listing(const struct plan *plan, const struct rule *rule)
+{
+    if (rule->origin.layer != LAYER_BASELINE)
+        return true;
+    if (rule->kind >= RULE_SYSTEM_PROGRAMS)
+        return false;
+    VEC_EACH (path, &plan->resolved.paths)
+        if (path->rule == policy_rule_number(plan->policy, rule) && path->effects)
+            return true;
+    return false;
+}
+
+static struct hold setting_hold(const struct plan *plan, enum setting_id id, const char *enforcer)
+{
+    const struct setting *setting = &plan->policy->settings[id];
+
+    return (struct hold){.origin = setting->origin,
+                         .key = setting_key(id),
+                         .text = setting->text,
+                         .enforcer = enforcer};
+}
+
+/* Only a level gives memory and CPU limits that the user did not write. */
+static int note_level(struct plan *plan, struct hold *limit)
+{
+    const struct origin *level = &plan->policy->settings[SETTING_LEVEL].origin;
+
+    if (limit->text && !hold_is_written(limit))
+        NEED(limit->implied_by =
+                 arena_printf(plan->arena, "%s (%s %s)", level->label, limit->key, limit->text));
+    return 0;
+}
+
+static int hold_limits(struct plan *plan)
+{
+    const bool *has = plan->host->controllers;
+    struct hold memory = setting_hold(plan, SETTING_MEMORY, "cgroup");
+    struct hold pids = setting_hold(plan, SETTING_PIDS, "cgroup");
+    struct hold cpus = setting_hold(plan, SETTING_CPUS, "cgroup");
+
+    TRY(note_level(plan, &memory));
+    TRY(note_level(plan, &cpus));
+    if (!memory.text) {
+        memory.origin = (struct origin){LAYER_BASELINE, "baseline:memory"};
+        memory.text = "half of the host's";
+    }
+    if (!has[CONTROLLER_MEMORY]) {
+        memory.enforcer = "rlimit";
+        memory.limit = "without a cgroup it bounds the private memory of each process, not their "
+                       "sum; " NO_CGROUP_REMEDY;
+    }
+    if (!has[CONTROLLER_PIDS]) {
+        pids.enforcer = "rlimit";
+        pids.limit = "without a cgroup an rlimit bounds the count, and reaching it is not "
+                     "reported; " NO_CGROUP_REMEDY;
+    }
+    if (on_gvisor(plan) && !has[CONTROLLER_MEMORY])
+        memory.limit = "without a cgroup it bounds the address space of each process, not their "
+                       "sum; " NO_CGROUP_REMEDY;
+    if (on_gvisor(plan)) {
+        pids.enforcer = "gvisor";
+        pids.limit = "gVisor bounds the count, and reaching it is not reported";
+    }
+    if (!has[CONTROLLER_CPU] && plan->limits.timeout) {
+        cpus.enforcer = "rlimit";
+        cpus.limit = "without a cgroup each process gets that share of the timeout as CPU "
+                     "time; " NO_CGROUP_REMEDY;
+    } else if (!has[CONTROLLER_CPU]) {
+        cpus.enforcer = "none";
+        cpus.status = STATUS_UNSUPPORTED;
+        cpus.limit = "there is no cpu cgroup; add a timeout, or " NO_CGROUP_REMEDY;
+    }
+    TRY(add_hold(plan, memory));
+    TRY(add_hold(plan, pids));
+    if (plan->limits.cpus)
+        TRY(add_hold(plan, cpus));
+    TRY(add_hold(plan, setting_hold(plan, SETTING_DISK, "tmpfs")));
+    return plan->limits.timeout ? add_hold(plan, setting_hold(plan, SETTING_TIMEOUT, "supervisor"))
+                                : 0;
+}
+
+static int hold_secret(struct plan *plan, const struct secret_rule *secret)
+{
+    struct hold hold = {
+        .origin = secret->origin, .key = "secrets", .text = secret->name, .enforcer = "gateway"};
+
+    VEC_EACH (gap, &plan->resolved.gaps)
+        if (gap->secret == secret->name && is_open(plan, gap))
+            hold.limit = gap->limit;
+    return add_hold(plan, hold);
+}
+
+static int hold_gateway(struct plan *plan)
+{
+    const struct policy *policy = plan->policy;
+
+    VEC_EACH (secret, &policy->secrets)
+        TRY(hold_secret(plan, secret));
+    if (!policy->settings[SETTING_UPLOAD].text)
+        return 0;
+    return add_hold(plan, setting_hold(plan, SETTING_UPLOAD, "gateway"));
+}
+
+static int hold_mode(struct plan *plan)
+{
+    struct hold mode =
+        setting_hold(plan, SETTING_MODE, plan->host->bpf_lsm ? "bpf-lsm, gateway" : "gateway");
+
+    mode.limit = plan->host->bpf_lsm
+                     ? "audit mode lets through what the rules refuse; mounts and the metadata "
+                       "block still hold"
+                     : "audit mode lets through what network rules refuse; without BPF-LSM, file "
+                       "and exec rules still hold and are not reported";
+    return policy_audits(plan->policy) ? add_hold(plan, mode) : 0;
+}
+
+static int hold_promise(struct plan *plan, const char *label, const char *text,
+                        const char *enforcer, const char *limit)
+{
+    return add_hold(plan, (struct hold){.origin = {LAYER_BASELINE, label},
+                                        .key = "baseline",
+                                        .text = text,
+                                        .enforcer = enforcer,
+                                        .limit = limit});
+}
+
+static const char *socket_limit(const struct plan *plan)
+{
+    const struct host *host = plan->host;
+
+    if (host->bpf_lsm)
+        return NULL;
+    if (on_gvisor(plan))
+        return "in a read-only grant, only the sockets that listen at the start are masked";
+    if (host->landlock >= LANDLOCK_ABI_SOCKETS)
+        return "a named pipe in a read-only grant below a writable folder can be written";
+    return "in a read-only grant, only the sockets that listen at the start are masked, and a "
+           "named pipe may be writable";
+}
+
+static const char *files_limit(const struct plan *plan)
+{
+    const struct host *host = plan->host;
+
+    if (on_gvisor(plan) && !host->links_by_descriptor)
+        return "under gVisor before Linux 6.10, hard links can be made only in /dev/shm, and a "
+               "program there can be run through the dynamic loader";
+    if (on_gvisor(plan) || host->bpf_lsm || host->landlock)
+        return NULL;
+    return "with neither BPF-LSM nor Landlock, mounts alone hold it";
+}
+
+static int hold_system_programs(struct plan *plan)
+{
+    const struct host *host = plan->host;
+    struct hold system = setting_hold(plan, SETTING_EXEC_SYSTEM, file_enforcer(host));
+
+    if (!host->bpf_lsm && !policy_value(plan->policy, SETTING_EXEC_SYSTEM))
+        system.limit = on_gvisor(plan)
+                           ? "under gVisor a program inside a library folder can still be run"
+                           : "without BPF-LSM a program inside a library folder can still be run "
+                             "through the dynamic loader";
+    if (host->bpf_lsm && policy_audits(plan->policy))
+        system.limit = AUDITED;
+    return add_hold(plan, system);
+}
+
+static int hold_network(struct plan *plan)
+{
+    bool landlock = plan->host->helpers_have_landlock;
+    const char *enforcer = on_gvisor(plan) ? "namespace, tc-bpf" : "namespace, cgroup-bpf";
+    const char *audited =
+        policy_audits(plan->policy) ? "in audit mode only the metadata block holds" : NULL;
+
+    TRY(hold_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
+                     plan->host->bpf_net ? enforcer : "namespace", proxy_limit(plan) ?: audited));
+    if (!policy_needs_gateway(plan->policy))
+        return 0;
+    return hold_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
+                        landlock ? "seccomp, landlock" : "seccomp",
+                        landlock ? NULL : "without Landlock it can read its user's files");
+}
+
+static int hold_git(struct plan *plan)
+{
+    const char *files = file_enforcer(plan->host);
+
+    if (plan->resolved.git_unread)
+        TRY(add_hold(plan, (struct hold){.origin = {LAYER_BASELINE, "baseline:git-settings"},
+                                         .key = "baseline",
+                                         .text = "what git's settings name is protected too",
+                                         .enforcer = files,
+                                         .limit = plan->resolved.git_unread,
+                                         .implied_by = "baseline:git-settings"}));
+    if (!plan->resolved.writable.count)
+        return 0;
+    return hold_promise(plan, "baseline:git-nested",
+                        "nothing new makes the host's git run a program", files,
+                        "left open: the hooks and settings of a repository that the command makes, "
+                        "which even git status enters once it is added as a gitlink; those of one "
+                        "that lies inside another, in a hidden folder or more than three folders "
+                        "down; and any script that existing ones call");
+}
+
+static int hold_baseline(struct plan *plan)
+{
+    static const char *const kernels[SUBSTRATE_COUNT] = {
+        "namespaces, seccomp", "runc, namespaces, seccomp", "gvisor, namespaces, seccomp"};
+    const struct host *host = plan->host;
+    const char *files = file_enforcer(host);
+
+    TRY(hold_system_programs(plan));
+    TRY(hold_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
+                     kernels[policy_substrate(plan->policy)], NULL));
+    TRY(hold_promise(plan, "baseline:files", "only granted paths are seen, changed and run", files,
+                     files_limit(plan)));
+    TRY(hold_promise(plan, "baseline:sockets", "no socket or pipe of the host without write", files,
+                     socket_limit(plan)));
+    TRY(hold_network(plan));
+    if (!host->bpf_lsm && plan->resolved.writable.count)
+        TRY(hold_promise(
+            plan, "baseline:setuid", "nothing that it writes is setuid or setgid", "seccomp",
+            "a writable file that is setuid already can be changed through a shared mapping"));
+    return hold_git(plan);
+}
+
+static int list_unobserved(struct plan *plan)
+{
+    const struct host *host = plan->host;
+    const char *without_gateway =
+        host->bpf_net ? "lookups of names, which fail without an event until a host is allowed"
+                      : "network denials, which the empty namespace makes without an event";
+    const char *kinds[] = {
+        host->bpf_lsm ? "denials by mounts: a path that is not granted, a write to a read-only "
+                        "grant, a program in a private folder"
+                      : "file and exec denials, which mounts and Landlock make without an event",
+        policy_needs_gateway(plan->policy) ? NULL : without_gateway,
+        "system calls that seccomp refuses",
+    };
+
+    ARRAY_EACH (kind, kinds)
+        if (*kind)
+            TRY(VEC_PUSH(plan->arena, &plan->unobserved, *kind));
+    return 0;
+}
+
+int plan_holds(struct plan *plan)
+{
+    path_rules runtimes = {0};
+
+    VEC_EACH (path, &plan->resolved.paths)
+        if (path->effects && plan_is_runtimes_own(plan, path->path))
+            TRY(VEC_PUSH(plan->arena, &runtimes, *path));
+    TRY(hold_mode(plan));
+    VEC_EACH (rule, &plan->policy->rules)
+        if (is_worth_listing(plan, rule))
+            TRY(hold_rule(plan, rule, &runtimes));
+    TRY(hold_limits(plan));
+    TRY(hold_gateway(plan));
+    TRY(hold_baseline(plan));
+    return list_unobserved(plan);
+}

@@ -1,0 +1,54 @@
+#include "policy/compile/decide.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/path.h"
+
+struct walk walk_begin(const struct bly_table *table)
+{
+    struct walk walk = {.match.table = *table};
+
+    bly_start(&walk.match);
+    return walk;
+}
+
+void walk_name(struct walk *walk, const char *name, size_t length)
+{
+    bool settled = bly_settles(&walk->match);
+
+    if (++walk->depth > BLY_DEPTH_MAX || (length > BLY_NAME_MAX && !settled))
+        walk->match.broken = 1;
+    for (size_t done = 0; done < length && !settled; done += BLY_CHUNK) {
+        union bly_chunk chunk = {0};
+
+        memcpy(chunk.byte, name + done, MIN(length - done, BLY_CHUNK));
+        bly_step(&walk->match, chunk.word[0], chunk.word[1], length - done <= BLY_CHUNK);
+    }
+}
+
+struct walk walk_path(const struct bly_table *table, const char *path)
+{
+    struct walk walk = walk_begin(table);
+
+    for (size_t length; (length = path_next(&path)); path += length)
+        walk_name(&walk, path, length);
+    return walk;
+}
+
+struct bly_match walk_result(const struct walk *walk)
+{
+    struct bly_match match = walk->match;
+
+    bly_finish(&match);
+    return match;
+}
+
+struct bly_verdict decide_path(const struct bly_table *table, const char *path,
+                               enum bly_effect wanted)
+{
+    struct walk walk = walk_path(table, path);
+    struct bly_match match = walk_result(&walk);
+
+    return bly_decide(&match, wanted);
+}

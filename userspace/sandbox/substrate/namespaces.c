@@ -1,0 +1,213 @@
+#include "sandbox/substrate/namespaces.h"
+
+#include <grp.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "enforce/overlay.h"
+#include "enforce/rootfs.h"
+#include "enforce/spawn.h"
+#include "enforce/veth.h"
+#include "sandbox/init_link.h"
+
+#define NAMESPACES                                                                                 \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+
+EMBED(init_program, BUILD_DIR "/init/bailey-init")
+
+static int explain_no_namespace(int result)
+{
+    return fail(-result,
+                "%s. User namespaces are turned off or used up here. Set the sysctl "
+                "user.max_user_namespaces above 0 and, where it exists, "
+                "kernel.unprivileged_userns_clone to 1; in a container, its seccomp profile must "
+                "allow them",
+                error_message());
+}
+
+static int explain_no_rights(int result)
+{
+    if (result != -EPERM && result != -EACCES)
+        return result;
+    return fail(-result,
+                "%s. A user namespace was made but has no rights here, as AppArmor arranges on "
+                "Ubuntu. Load the AppArmor profile that bailey installs, set the sysctl "
+                "kernel.apparmor_restrict_unprivileged_userns to 0, or run it with sudo",
+                error_message());
+}
+
+struct blob enclosure_init_program(void)
+{
+    return init_program();
+}
+
+static int take_identity(const struct caller *caller, struct identity inside)
+{
+    uid_t uid = inside.uid;
+    gid_t gid = inside.gid;
+
+    if ((caller->privileged && setgroups(0, NULL) < 0) || setresgid(gid, gid, gid) < 0 ||
+        setresuid(uid, uid, uid) < 0)
+        return fail_errno("cannot become the sandbox's user");
+    /* A change of user clears this. If the supervisor is gone already, the init finds it out. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0)
+        return fail_errno("cannot tie the sandbox to its supervisor");
+    return 0;
+}
+
+static int set_up_namespaces(int deferred)
+{
+    /* The cgroup namespace is made after joining the cgroups, so that they are its root. */
+    if (unshare(deferred | CLONE_NEWCGROUP) < 0) {
+        int result = fail_errno("cannot make the sandbox's namespaces");
+
+        return result == -ENOSPC ? explain_no_namespace(result) : result;
+    }
+    if (sethostname(HOSTNAME, strlen(HOSTNAME)) < 0)
+        return fail_errno("cannot name the sandbox");
+    return loopback_up();
+}
+
+int enclosure_complete(const struct enclosure *enclosure)
+{
+    return explain_no_rights(set_up_namespaces(enclosure->deferred));
+}
+
+/* Leaves the init /dev/null three times and its channel. All else closes when it starts. */
+static int arrange_descriptors(void)
+{
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    if (null < 0 || dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(null, 2) < 0 ||
+        close_range(CHANNEL_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        return fail_errno("cannot close the caller's descriptors");
+    return 0;
+}
+
+static int settle_in(const struct sandbox *sandbox, const struct enclosure *enclosure, int channel)
+{
+    struct init_process supervisor = {.channel = channel};
+    int none;
+
+    TRY(cgroup_join_v1(&sandbox->cgroup));
+    TRY(arrange_descriptors());
+    TRY(init_expect(&supervisor, MESSAGE_MAPPED, &none));
+    TRY(explain_no_rights(take_identity(sandbox->plan->caller, enclosure->inside)));
+    return enclosure->deferred ? 0 : enclosure_complete(enclosure);
+}
+
+static bool is_anothers(const struct sandbox *sandbox, int tree)
+{
+    struct stat status;
+
+    return fstat(tree, &status) == 0 && status.st_uid != sandbox->identity.uid &&
+           !(status.st_mode & S_IWOTH);
+}
+
+/* Root reaches folders that the sandbox's user cannot, and only root may idmap them. */
+static int open_idmapped(struct sandbox *sandbox, const struct mount *mount, int idmap)
+{
+    bool reviewed = mount->write && sandbox->plan->review.wanted;
+    struct mount opened = *mount;
+
+    /* Below an overlay, only the host's own flags count. */
+    opened.load |= reviewed && (S_ISDIR(mount->type) || S_ISREG(mount->type));
+    int tree = rootfs_open_tree(&opened, idmap);
+    if (tree >= 0 && mount->write && is_anothers(sandbox, tree))
+        plan_note_limit(sandbox->plan, mount->rule,
+                        "it belongs to another user, and the command has none of root's power to "
+                        "write there; run bailey as its owner");
+    if (tree != -EINVAL && tree != -EPERM)
+        return tree;
+    if (reviewed)
+        return fail(ENOTSUP, "its filesystem cannot be idmapped, which --review needs under root; "
+                             "run bailey as an ordinary user");
+    if (mount->write)
+        TRY(record_add(&sandbox->record, ENTRY_REOWN, mount->path));
+    plan_note_limit(sandbox->plan, mount->rule,
+                    "its filesystem cannot be idmapped, so the command has only the rights that "
+                    "every user has there; run bailey as the folder's owner");
+    return rootfs_open_tree(mount, -1);
+}
+
+static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
+{
+    SCOPED_FD idmap = -1;
+
+    VEC_EACH (mount, &sandbox->plan->mounts) {
+        int *tree = &trees[mount - sandbox->plan->mounts.at];
+
+        if (mount->kind == MOUNT_HOST && mount->write && caller_is_root(sandbox->plan->caller) &&
+            !mount->idmap && mount->type != S_IFCHR) {
+            TRY(record_add(&sandbox->record, ENTRY_REOWN, mount->path));
+            plan_note_limit(sandbox->plan, mount->rule,
+                            "a system folder is never idmapped, so the command has only the rights "
+                            "that every user has there");
+        }
+        if (!mount->idmap)
+            continue;
+        if (idmap < 0 && (idmap = identity_open_idmap(sandbox->identity)) < 0)
+            return explain_no_namespace(idmap);
+        if ((*tree = open_idmapped(sandbox, mount, idmap)) < 0)
+            return fail_within(*tree, "cannot mount %s", mount->path);
+    }
+    if (idmap >= 0 && sandbox->plan->review.mounts.count)
+        TRY(*layers = overlay_open_layers(sandbox->plan, idmap));
+    return 0;
+}
+
+static int start_child(struct sandbox *sandbox, const struct enclosure *enclosure, int *trees,
+                       int layers)
+{
+    struct init_process *init = &sandbox->init;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno("cannot make a channel to the sandbox");
+    init->channel = ends[0];
+    init->pid =
+        spawn(NAMESPACES & ~enclosure->deferred, sandbox->cgroup.fds[CGROUP_UNIFIED], &init->pidfd);
+    if (init->pid == 0) {
+        close(ends[0]);
+        if (settle_in(sandbox, enclosure, ends[1]) == 0 &&
+            (!sandbox->plan->review.mounts.count ||
+             overlay_cover(sandbox->plan, layers, trees) == 0))
+            enclosure->body(sandbox, trees, ends[1], enclosure->context);
+        channel_send(ends[1], &(struct message){.type = MESSAGE_FAILED,
+                                                .size = strlen(error_message()),
+                                                .bytes = (char *)error_message()});
+        _exit(1);
+    }
+    fd_close(&ends[1]);
+    if (init->pid < 0) {
+        int result = fail_errno("cannot start the sandbox's first process");
+
+        return result == -EPERM || result == -ENOSPC || result == -EINVAL || result == -ENOSYS
+                   ? explain_no_namespace(result)
+                   : result;
+    }
+    TRY(explain_no_rights(
+        identity_map(init->pid, sandbox->plan->caller, enclosure->inside, sandbox->identity)));
+    /* If the child has failed already, its own message says more than this would. */
+    int result = init_send(init, (struct message){.type = MESSAGE_MAPPED});
+    return result == -EPIPE ? 0 : result;
+}
+
+int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure)
+{
+    size_t count = sandbox->plan->mounts.count;
+    int *trees = rootfs_trees_new(sandbox->plan->arena, count);
+    SCOPED_FD layers = -1;
+
+    NEED(trees);
+    int result = open_trees(sandbox, trees, &layers);
+    if (result == 0)
+        result = start_child(sandbox, enclosure, trees, layers);
+    rootfs_trees_close(trees, count);
+    return result;
+}

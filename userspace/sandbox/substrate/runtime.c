@@ -1,0 +1,142 @@
+#include "sandbox/substrate/runtime.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "enforce/rootfs.h"
+#include "enforce/tool.h"
+#include "sandbox/init_link.h"
+#include "sandbox/substrate/namespaces.h"
+#include "sandbox/substrate/runtime_parent.h"
+
+#define START_SECONDS 120
+#define STAGE_TMP_SIZE (64 << 20)
+
+json_t *runtime_bind_mount(const char *path, const char *access, const char *exec)
+{
+    return json_pack("{ss ss ss+ s[s s* s*]}", "destination", path, "type", "bind", "source",
+                     STAGE_ROOT, path, "options", "rbind", access, exec);
+}
+
+/* The init needs these to rename id 0 and to give /dev away, and drops them before any command. */
+static json_t *describe_process(void)
+{
+    json_auto_t *needed = json_pack("[ss]", "CAP_SETFCAP", "CAP_CHOWN");
+
+    return json_pack("{s[ss] ss s{si si} sb s{sO sO sO}}", "args", DOOR DOOR_INIT, "join", "cwd",
+                     "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true, "capabilities",
+                     "bounding", needed, "effective", needed, "permitted", needed);
+}
+
+static int write_spec(const struct plan *plan, const struct runtime *runtime, const char **out)
+{
+    json_auto_t *spec =
+        json_pack("{ss so s{ss} ss}", "ociVersion", "1.0.2", "process", describe_process(), "root",
+                  "path", STAGE_ROOT, "hostname", HOSTNAME);
+
+    NEED(spec);
+    TRY(runtime->describe(runtime, plan, spec));
+    SCOPED_FREE char *text = json_dumps(spec, JSON_COMPACT);
+    NEED(text && (*out = arena_strdup(plan->arena, text)));
+    return 0;
+}
+
+static int plan_stage(const struct plan *plan, const char *program, struct keeper *keeper)
+{
+    const struct runtime *runtime = keeper->runtime;
+    const char *spec;
+
+    TRY(write_spec(plan, runtime, &spec));
+
+    const struct mount fixed[] = {
+        {.kind = MOUNT_PROC, .path = "/proc", .type = S_IFDIR, .write = true},
+        {.kind = MOUNT_SCRATCH,
+         .path = "/tmp",
+         .type = S_IFDIR,
+         .size = STAGE_TMP_SIZE,
+         .write = true},
+        {.kind = MOUNT_SCRATCH,
+         .path = DOOR,
+         .type = S_IFDIR,
+         .size = STAGE_TMP_SIZE,
+         .write = true,
+         .load = true},
+        {.kind = MOUNT_FILE, .path = "/bundle/config.json", .content = spec},
+        {.kind = MOUNT_SHELL, .path = STAGE_ROOT, .type = S_IFDIR},
+    };
+    ARRAY_EACH (mount, fixed)
+        TRY(VEC_PUSH(plan->arena, &keeper->stage, *mount));
+    for (const struct mount *mount = runtime->stage; mount && mount->path; mount++)
+        TRY(VEC_PUSH(plan->arena, &keeper->stage, *mount));
+    /* It comes last, since a runtime's libraries may lie below /tmp. */
+    ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
+    return tool_mounts(plan->arena, program, &keeper->stage, &keeper->program);
+}
+
+/* Root's runtime may lie in a folder that the sandbox's user cannot reach, such as root's home. */
+static int open_trees(const struct plan *plan, const mounts *stage, int *trees)
+{
+    for (size_t i = 0; caller_is_root(plan->caller) && i < stage->count; i++) {
+        const struct mount *mount = &stage->at[i];
+
+        if (mount->kind == MOUNT_HOST && !is_system_path(mount->source) &&
+            (trees[i] = rootfs_open_tree(mount, -1)) < 0)
+            return fail_within(trees[i], "cannot mount %s", mount->source);
+    }
+    return 0;
+}
+
+int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const char *program)
+{
+    struct plan *plan = sandbox->plan;
+    struct keeper keeper = {.runtime = runtime};
+
+    TRY(plan_stage(plan, program, &keeper));
+    NEED(keeper.trees = rootfs_trees_new(plan->arena, keeper.stage.count));
+    int result = open_trees(plan, &keeper.stage, keeper.trees);
+    if (result == 0)
+        result = enclosure_start(sandbox, &(struct enclosure){.inside = {runtime->id, runtime->id},
+                                                              .body = keeper_run,
+                                                              .context = &keeper});
+    rootfs_trees_close(keeper.trees, keeper.stage.count);
+    return result;
+}
+
+static int wait_for_word(const struct init_process *init, const struct runtime *runtime)
+{
+    struct pollfd channel = {.fd = init->channel, .events = POLLIN};
+    int ready = TEMP_FAILURE_RETRY(poll(&channel, 1, START_SECONDS * 1000));
+
+    if (ready < 0)
+        return fail_errno("cannot wait for %s", runtime->name);
+    if (ready == 0)
+        return fail(ETIMEDOUT, "%s did not start within %d s", runtime->name, START_SECONDS);
+    return 0;
+}
+
+int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids)
+{
+    SCOPED(message_release) struct message launched = {0};
+    struct init_process *init = &sandbox->init;
+    SCOPED_FD none = -1;
+
+    TRY(wait_for_word(init, runtime));
+    TRY(init_receive(init, &launched));
+    if (launched.type != MESSAGE_LAUNCHED ||
+        launched.fd_count != 1U + !!launched.value + runtime->has_console)
+        return fail(EPROTO, "the runtime's keeper sent an unexpected message");
+    if (runtime->has_console)
+        init->console = launched.fds[--launched.fd_count];
+    if (launched.value)
+        init->workspace = launched.fds[--launched.fd_count];
+    /* Once the kernel programs are armed, the keeper could no longer run its program. */
+    int result = init_expect(init, MESSAGE_LAUNCHED, &none);
+    if (result != -EPIPE)
+        return result < 0 ? result : fail(EPROTO, "the runtime's keeper did not end its channel");
+    fd_close(&init->channel);
+    init->channel = launched.fds[--launched.fd_count];
+    TRY(wait_for_word(init, runtime));
+    TRY(init_expect(init, MESSAGE_READY, &none));
+    return cgroup_limit(&sandbox->cgroup, &sandbox->plan->limits, own_pids);
+}

@@ -1,0 +1,25 @@
+/*
+ * The audit log. A child writes and rotates it, so a slow or full disk delays nothing; what cannot
+ * wait or be written is counted.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/settings.h"
+#include "ipc/loop.h"
+
+struct audit {
+    struct event_base *loop;
+    const struct settings *settings;
+    int writer; /* -1 while there is none */
+    struct evbuffer *backlog;
+    waker *sending, *complaints;
+    uint64_t lost;
+};
+
+int audit_open(struct audit *audit, struct event_base *loop, const struct settings *settings);
+void audit_write(struct audit *audit, const json_t *line);
+
+/* Gives the writer a moment to take what is waiting. */
+void audit_close(struct audit *audit);
