@@ -11,7 +11,7 @@
 #define CALLERS_MAX 16384
 #define ANSWER_NANOSECONDS (180 * 1000000000ULL)
 
-struct caller {
+struct calling_task {
     __u64 cgroup;
     union bly_address address;
     __u16 port, own_port;
@@ -22,7 +22,7 @@ struct caller {
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, CALLERS_MAX);
-    __type(key, struct caller);
+    __type(key, struct calling_task);
     __type(value, __u64);
     SHARED;
 } callers SEC(".maps");
@@ -37,7 +37,7 @@ BLY_INLINE const struct bly_binding *container_of_packet(struct __sk_buff *skb)
 BLY_INLINE void note_caller(const struct bly_binding *binding, const struct bly_destination *from,
                             __u16 own_port)
 {
-    struct caller caller = {binding->cgroup, from->address, from->port, own_port, 0};
+    struct calling_task caller = {binding->cgroup, from->address, from->port, own_port, 0};
     __u64 now = bpf_ktime_get_ns(), *heard = bpf_map_lookup_elem(&callers, &caller);
 
     if (heard)
@@ -49,7 +49,7 @@ BLY_INLINE void note_caller(const struct bly_binding *binding, const struct bly_
 BLY_INLINE bool answers_datagram(const struct bly_binding *binding,
                                  const struct bly_destination *to, __u16 own_port)
 {
-    struct caller caller = {binding->cgroup, to->address, to->port, own_port, 0};
+    struct calling_task caller = {binding->cgroup, to->address, to->port, own_port, 0};
 
     if (to->protocol != BLY_UDP)
         return false;

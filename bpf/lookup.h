@@ -4,6 +4,14 @@
 
 #include "tables.h"
 
+struct bly_table {
+    struct bly_layout layout;
+#ifndef __bpf__ /* the kernel keeps the pages in a map */
+    const union bly_page *pages;
+    __u32 page_count;
+#endif
+};
+
 #ifdef __bpf__
 
 #include "maps.h"
@@ -13,10 +21,6 @@
  * In return such a function takes only scalars and pointers that it tests for null.
  */
 #define BLY_FUNCTION __attribute__((noinline))
-
-struct bly_table {
-    struct bly_layout layout;
-};
 
 /* What pages are read from, or null. Finding it costs as much as reading a page. */
 typedef void *bly_book;
@@ -36,12 +40,6 @@ BLY_INLINE const union bly_page *bly_page(bly_book book, __u32 index)
 #else
 
 #define BLY_FUNCTION static inline
-
-struct bly_table {
-    struct bly_layout layout;
-    const union bly_page *pages;
-    __u32 page_count;
-};
 
 typedef const struct bly_table *bly_book;
 

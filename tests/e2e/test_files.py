@@ -103,7 +103,7 @@ def test_renaming_a_folder_above_gains_no_access(caller, pattern):
     assert secret.exists()
 
 
-def test_f2_a_rule_on_a_missing_path_is_valid(caller):
+def test_a_rule_on_a_missing_path_is_valid(caller):
     with caller.probe("--write", ".", "--deny", "later/secret", "--read", "../absent") as box:
         caller.file("later/secret")
         caller.file("later/twin")
@@ -119,7 +119,7 @@ def test_strict_refuses_only_what_is_partial(caller):
     assert caller.shell("echo ran", "--strict", "--write", ".").stdout == "ran\n"
 
 
-def test_f4_a_symlink_and_its_target_get_one_answer(caller):
+def test_a_symlink_and_its_target_get_one_answer(caller):
     real = caller.file("../store/data/file")
     granted = caller.link("../granted", "store/data")
     caller.file("secret")
@@ -158,7 +158,7 @@ def test_a_symlink_that_an_earlier_task_planted_is_not_followed(caller, flag):
 
 
 @pytest.mark.core
-def test_f5_a_pattern_reaches_deep_and_spares_the_system(caller):
+def test_a_pattern_reaches_deep_and_spares_the_system(caller):
     deep = caller.file("1/2/3/4/5/.env")
     neighbour = caller.file("1/2/3/4/5/.env.example")
     caller.file("os.py")
@@ -178,7 +178,7 @@ def test_an_unreadable_folder_does_not_smuggle_a_file_past_its_mask(caller):
         (caller.project / "closed").chmod(0)
 
 
-def test_f6_renames_and_links_work_across_one_grant(caller):
+def test_renames_and_links_work_across_one_grant(caller):
     caller.file("a/file")
     caller.file("a/.env")
     caller.folder("b/c")
@@ -189,7 +189,7 @@ def test_f6_renames_and_links_work_across_one_grant(caller):
         assert box("read", "b/c/a/.env") == "EACCES"
 
 
-def test_f8_a_write_outside_is_an_error_and_never_vanishes(caller):
+def test_a_write_outside_is_an_error_and_never_vanishes(caller):
     caller.folder("../home/code/app")
     with caller.probe("--write", ".", "--write", "~/code/app") as box:
         for folder in ("", "/etc", "/usr", "/dev", "..", caller.home / "code"):
@@ -205,7 +205,7 @@ def long_folder(caller, length):
 
 
 @pytest.mark.parametrize("shape", ["spaces", "long", "deep"])
-def test_f9_unusual_paths_are_like_any_other(caller, shape):
+def test_unusual_paths_are_like_any_other(caller, shape):
     folder = {"spaces": "my files/été [1]/sixteen-bytes-xy", "long": long_folder(caller, 4000),
               "deep": "/".join(["d"] * 200)}[shape]
     named, matched, twin = (caller.file(f"{folder}/{name}") for name in ("named", ".env", "twin"))

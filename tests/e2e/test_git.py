@@ -27,7 +27,7 @@ def owner(caller):
     return caller
 
 
-def test_f1_the_repository_stays_clean(owner):
+def test_the_repository_stays_clean(owner):
     flags = ["--write", ".", "--deny", "**/.env", "--deny", "absent", "--exec", "./build"]
     with owner.start(owner.bailey, "run", *flags, "sh", "-c", "echo; sleep 999") as process:
         process.stdout.readline()
@@ -37,7 +37,7 @@ def test_f1_the_repository_stays_clean(owner):
     assert sorted(path.name for path in owner.project.iterdir()) == [".git", "file"]
 
 
-def test_f3_commits_work_in_a_clone_and_a_linked_worktree(owner):
+def test_commits_work_in_a_clone_and_a_linked_worktree(owner):
     owner.file(".git/hooks/pre-commit", "#!/bin/sh\nexit 1\n", 0o755)
     linked = owner.top / "linked"
     git(owner, "worktree", "add", "-q", linked)
@@ -52,7 +52,7 @@ def test_f3_commits_work_in_a_clone_and_a_linked_worktree(owner):
         assert box("read", owner.project / "file") == "ENOENT"
 
 
-def test_f3_no_route_plants_a_hook_or_setting(owner):
+def test_no_route_plants_a_hook_or_setting(owner):
     git(owner, "clone", "-q", ".", "../library")
     git(owner, "submodule", "add", "-q", "../library", "lib/one")
     git(owner, "config", "core.hooksPath", "tools/hooks")

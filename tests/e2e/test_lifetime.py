@@ -116,7 +116,7 @@ def test_only_root_can_unpin(user):
 
 
 @pytest.mark.guest
-def test_h6_user_namespaces_that_are_off_are_named_with_the_remedy(caller):
+def test_user_namespaces_that_are_off_are_named_with_the_remedy(caller):
     setting = Path("/proc/sys/user/max_user_namespaces")
     before = setting.read_text()
     setting.write_text("0")
@@ -128,7 +128,7 @@ def test_h6_user_namespaces_that_are_off_are_named_with_the_remedy(caller):
     assert "user.max_user_namespaces" in done.stderr and "user.max_user_namespaces" in doctor.stdout
 
 
-def test_h6_a_user_namespace_without_rights_is_named_with_the_remedy(user):
+def test_a_user_namespace_without_rights_is_named_with_the_remedy(user):
     """A filter stands in for AppArmor: the namespace is made, and then unshare() is refused."""
     program = """if True:
         import ctypes, os, struct, sys

@@ -20,7 +20,7 @@ FORKS = """if True:
 """
 
 
-def test_p3_a_memory_hog_is_killed_and_told_apart(root):
+def test_a_memory_hog_is_killed_and_told_apart(root):
     done, receipt = root.receipt("--memory", "64M", "python3", "-c", HOG, "200")
     assert (done.returncode, receipt["outcome"]) == (137, "out-of-memory")
     assert "out of memory" in done.stderr

@@ -34,7 +34,7 @@ def checked(user, content):
     ("use: [./policy.yaml]\n", "circle"),
     ("#" * (4 << 20) + "\n", "larger than the limit"),
 ], ids=lambda value: str(value)[:20])
-def test_h1_a_bad_policy_runs_nothing(user, content, cause):
+def test_a_bad_policy_runs_nothing(user, content, cause):
     if content is not None:
         user.file("policy.yaml", content)
     done, receipt = user.receipt("-p", "policy.yaml", "--", "echo", "ran")
@@ -57,7 +57,7 @@ def test_a_bad_command_line_names_the_cause(user, words, cause):
 
 
 @pytest.mark.parametrize("empty", [[], None])
-def test_h2_an_empty_list_allows_nothing(user, empty):
+def test_an_empty_list_allows_nothing(user, empty):
     policy = user.policy(files={"read": empty, "write": empty}, net={"allow": empty},
                          exec={"system": False, "allow": empty})
     assert user.run("-p", policy, "true").returncode == 126
@@ -89,7 +89,7 @@ def test_other_ways_to_save_a_policy_mean_the_same(user, content):
     lambda text: text.replace("[", "").replace("]", ""),
     lambda text: text.replace("[a.test]", "[https://A.test/]"),
 ], ids=range(14))
-def test_h3_a_policy_as_people_save_it_gives_the_same_answers(user, save):
+def test_a_policy_as_people_save_it_gives_the_same_answers(user, save):
     clean = (f"use: [python]\nfiles:\n  read: [{user.home}/data]\nnet:\n  allow: [a.test]\n"
              "limits:\n  memory: 512M\n")
     user.file("../home/data/file")
@@ -111,7 +111,7 @@ def test_h3_a_policy_as_people_save_it_gives_the_same_answers(user, save):
     ("```yaml\n" + CLEAN + "```\n", "remove the ```"), ("limits: {memory: 512}", "give a unit"),
     ("tests: {deny: read\xa0a}", "no-break space"),
 ], ids=range(10))
-def test_h3_what_cannot_be_read_names_its_cause(user, content, cause):
+def test_what_cannot_be_read_names_its_cause(user, content, cause):
     done = user.verb("policy", "check", user.file("../policy.yaml", content))
     assert done.returncode == 125 and cause in done.stderr
 

@@ -123,7 +123,7 @@ def test_a_closed_reader_ends_the_command_as_usual(caller):
     (["--timeout", "300ms"], "trap '' TERM; sleep 999", 124, "timeout"),
     (["--timeout", "300ms"], "kill -STOP $$", 124, "timeout"),
 ])
-def test_p3_endings_are_told_apart(caller, flags, script, status, outcome):
+def test_endings_are_told_apart(caller, flags, script, status, outcome):
     done, receipt = caller.receipt(*flags, "--", "sh", "-c", script)
     assert (done.returncode, receipt["exit_code"], receipt["outcome"]) == (status, status, outcome)
     assert receipt["teardown"] == {"checked": True, "clean": True}
@@ -138,14 +138,14 @@ def test_signals_are_passed_on(caller, name):
         assert process.wait(PATIENCE) == 7
 
 
-def test_p2_orphans_are_reaped(caller):
+def test_orphans_are_reaped(caller):
     script = "for i in $(seq 200); do (true &) || exit; done; sleep 1; cat /proc/[0-9]*/stat"
     done = caller.shell(script, "--pids", "64")
     assert done.returncode == 0, done.stderr
     assert "bailey-init" in done.stdout and ") Z " not in done.stdout
 
 
-def test_p4_nothing_outlives_the_command(caller):
+def test_nothing_outlives_the_command(caller):
     """The output ends only when every process that holds it has gone."""
     with caller.start(caller.bailey, "run", "sh", "-c",
                       "setsid sh -c 'echo up; exec sleep 999' & read x; echo ok") as process:

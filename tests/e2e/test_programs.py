@@ -74,7 +74,7 @@ def test_a_denied_program_cannot_be_run_or_copied(caller):
         assert (box("exec", "/bin/true"), box("read", "/bin/true")) == ("ok", "ok")
 
 
-def test_f4_without_the_systems_programs_only_the_listed_run(caller):
+def test_without_the_systems_programs_only_the_listed_run(caller):
     policy = caller.policy(exec={"system": False, "allow": ["python3"]})
     with caller.probe("-p", policy) as box:
         for path in ("/usr/bin/python3", os.path.realpath("/usr/bin/python3")):
@@ -102,7 +102,7 @@ def test_a_missing_program_gives_127(caller):
         assert "not found" in done.stderr
 
 
-def test_f10_a_pyenv_shim_runs_the_version_that_it_would_outside(caller):
+def test_a_pyenv_shim_runs_the_version_that_it_would_outside(caller):
     pyenv = caller.home / ".pyenv"
     for version in ("3.1", "3.2"):
         caller.file(pyenv / f"versions/{version}/bin/python3",
@@ -120,7 +120,7 @@ def test_f10_a_pyenv_shim_runs_the_version_that_it_would_outside(caller):
     assert caller.run("python3", env=environment).stdout.split() == ["3.2", ".pyenv"]
 
 
-def test_f10_an_nvm_script_finds_its_own_node(caller):
+def test_an_nvm_script_finds_its_own_node(caller):
     version = caller.home / ".nvm/versions/node/v1"
     caller.file(version / "bin/node", SCRIPT.format('nvm "$(basename "$1")"; ls -A ~/.nvm'), 0o755)
     caller.file(version / "lib/node_modules/npm/cli.js", "#!/usr/bin/env node\n", 0o755)
@@ -162,7 +162,7 @@ def test_a_planted_symlink_on_path_grants_nothing(caller):
     assert (done.returncode, done.stdout) == (126, "")
 
 
-def test_f10_the_systems_tools_work(caller):
+def test_the_systems_tools_work(caller):
     script = """echo 'int main(void) { return 0; }' >a.c && cc a.c -o a && echo cc
                 echo a b | awk '{ print $2 }'; tput colors; whoami
                 getent hosts localhost | wc -l"""
@@ -171,7 +171,7 @@ def test_f10_the_systems_tools_work(caller):
 
 
 @pytest.mark.core
-def test_f7_devices_pools_and_sockets_work_with_no_policy(caller):
+def test_devices_pools_and_sockets_work_with_no_policy(caller):
     program = """if True:
         import asyncio, concurrent.futures, socket
         open("/dev/null", "w").write("x")

@@ -1,4 +1,4 @@
-"""P1: a terminal behaves as it does without the sandbox."""
+"""A terminal behaves as it does without the sandbox."""
 
 import contextlib
 import fcntl
@@ -48,7 +48,7 @@ def shell(caller):
 
 
 @pytest.mark.core
-def test_p1_size_typing_and_ctrl_c(caller):
+def test_size_typing_and_ctrl_c(caller):
     caller.file("script", "trap 'stty size' WINCH; stty size; read x; echo got-$x\n"
                           "while :; do sleep 0.1; done\n")
     with shell(caller) as screen:
@@ -64,7 +64,7 @@ def test_p1_size_typing_and_ctrl_c(caller):
         assert termios.tcgetattr(screen.master) == before
 
 
-def test_p1_ctrl_z_and_fg(caller):
+def test_ctrl_z_and_fg(caller):
     with shell(caller) as screen:
         before = termios.tcgetattr(screen.master)
         screen.type("$B run sh -c 'echo r$((1+1)); read x; echo got-$x; exit 9'\n")
@@ -93,7 +93,7 @@ def test_stopping_itself_does_not_escape_the_timeout(caller):
 
 
 @pytest.mark.differs("Terminals")
-def test_p1_it_can_open_a_pty_but_cannot_type_into_the_callers(caller):
+def test_it_can_open_a_pty_but_cannot_type_into_the_callers(caller):
     caller.file("script.py", """if True:
         import fcntl, os, termios
         master, slave = os.openpty()

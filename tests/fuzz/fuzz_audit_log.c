@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct caller caller = {.home = "/home/user", .cwd = "/home/user/project"};
     SCOPED_ARENA arena = {0};
-    SCOPED(lesson_close) struct lesson lesson = {.arena = &arena};
+    SCOPED(observations_close) struct observations observations = {.arena = &arena};
     struct audit_log log = {.wanted = (const char *[AUDIT_FIELDS]){0}};
     struct policy policy = {.arena = &arena};
     FILE *stream = size ? fmemopen((void *)data, size, "r") : NULL;
@@ -36,8 +36,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (!stream)
         return 0;
-    if (audit_log_read(&log, stream, &lesson) == 0) {
-        REQUIRE(propose(&lesson, &(struct live_run){0}, &caller, &policy, &notes) == 0);
+    if (audit_log_read(&log, stream, &observations) == 0) {
+        REQUIRE(propose(&observations, &(struct live_run){0}, &caller, &policy, &notes) == 0);
         check_rules(&policy, &caller);
         REQUIRE(policy_print(&policy, &notes, false, &text) == 0);
     }

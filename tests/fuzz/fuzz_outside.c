@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct blob text = {arena_strndup(&arena, (const char *)data, size), size};
     struct evbuffer *in = evbuffer_new();
     struct proxy *proxy;
-    struct event event;
+    struct audit_event event;
 
     evbuffer_add(in, data, size);
     REQUIRE(proxy_read_reply(in) < 1000);

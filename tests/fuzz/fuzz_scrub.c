@@ -12,29 +12,29 @@
 #define OTHER                                                                                      \
     "%5c\\u00e9 \xc3\xa9&amp;0123456789012345678901234567890123456789012345678901234567890"
 
-struct side {
+struct scrubbed {
     struct scrubber scrubber;
     struct messages messages;
     struct evbuffer *in, *out;
 };
 
-static struct side side_new(struct arena *arena, const char *value, uint8_t mode)
+static struct scrubbed side_new(struct arena *arena, const char *value, uint8_t mode)
 {
     struct secret secret = {.name = "A", .placeholder = "<held>"};
 
     REQUIRE(secret_set_value(arena, &secret, value) == 0);
-    return (struct side){{.echoes = secret.echoes, .same_length = mode % 4, .live = mode & 4},
-                         {.framing = mode % 4},
-                         evbuffer_new(),
-                         evbuffer_new()};
+    return (struct scrubbed){{.echoes = secret.echoes, .same_length = mode % 4, .live = mode & 4},
+                             {.framing = mode % 4},
+                             evbuffer_new(),
+                             evbuffer_new()};
 }
 
-static void side_free(struct side *side)
+static void side_free(struct scrubbed *side)
 {
     buffer_free(side->in), buffer_free(side->out), buffer_free(side->scrubber.held);
 }
 
-static int feed(struct side *side, const uint8_t *data, size_t size, bool last)
+static int feed(struct scrubbed *side, const uint8_t *data, size_t size, bool last)
 {
     evbuffer_add(side->in, data, size);
     if (side->messages.framing != FRAMING_NONE)
@@ -43,7 +43,7 @@ static int feed(struct side *side, const uint8_t *data, size_t size, bool last)
     return 0;
 }
 
-static bool has_caught(const struct side *side)
+static bool has_caught(const struct scrubbed *side)
 {
     VEC_EACH (echo, &side->scrubber.echoes)
         if (echo->caught)
@@ -56,8 +56,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size == 0)
         return 0;
     SCOPED_ARENA arena = {0};
-    SCOPED(side_free) struct side one = side_new(&arena, VALUE, data[0]);
-    SCOPED(side_free) struct side other = side_new(&arena, OTHER, data[0]);
+    SCOPED(side_free) struct scrubbed one = side_new(&arena, VALUE, data[0]);
+    SCOPED(side_free) struct scrubbed other = side_new(&arena, OTHER, data[0]);
     int result = 0;
 
     for (size_t at = 1, step; at < size && result == 0; at += step) {

@@ -4,7 +4,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct web_request whole, pieces;
+    struct scrape_request whole, pieces;
     int result = 0;
 
     web_request_init(&whole);

@@ -298,10 +298,10 @@ def test_the_nri_plugin_is_confined_like_the_metrics_server(world):
         return re.findall(r"^(?:Uid|Gid|Groups|CapEff|CapPrm|NoNewPrivs|Seccomp\w*):.*",
                           Path(f"/proc/{pid}/status").read_text(), re.M)
 
-    [front] = processes_matching("bailey-metrics")
+    [frontend] = processes_matching("bailey-metrics")
     plugins = processes_matching("bailey-nri")
-    assert [confinement(pid) for pid in plugins] == [confinement(front)] * (ROUTE == "nri")
-    assert "Uid:" + "\t2147483000" * 4 in confinement(front)
+    assert [confinement(pid) for pid in plugins] == [confinement(frontend)] * (ROUTE == "nri")
+    assert "Uid:" + "\t2147483000" * 4 in confinement(frontend)
 
 
 @pytest.mark.whole

@@ -9,15 +9,15 @@
 
 #define LINE_BYTES_MAX 65536
 
-static bool read_event(const json_t *object, struct event *out)
+static bool read_event(const json_t *object, struct audit_event *out)
 {
     const char *kind = json_member(object, "kind") ?: "",
                *verdict = json_member(object, "verdict") ?: "";
-    struct event event = {.operation = json_member(object, "operation"),
-                          .target = json_member(object, "target"),
-                          .rule = json_member(object, "rule"),
-                          .error = json_member(object, "error"),
-                          .pid = (pid_t)json_integer_value(json_object_get(object, "pid"))};
+    struct audit_event event = {.operation = json_member(object, "operation"),
+                                .target = json_member(object, "target"),
+                                .rule = json_member(object, "rule"),
+                                .error = json_member(object, "error"),
+                                .pid = (pid_t)json_integer_value(json_object_get(object, "pid"))};
 
     while (!text_is(kind, event_kind_name(event.kind)))
         if (event.kind++ == EVENT_LIFECYCLE)
@@ -63,22 +63,23 @@ static int note_source(struct arena *arena, strings *list, const json_t *object)
     return VEC_PUSH(arena, list, copy);
 }
 
-static int read_object(struct audit_log *log, const json_t *object, struct lesson *lesson)
+static int read_object(struct audit_log *log, const json_t *object,
+                       struct observations *observations)
 {
-    struct event event;
+    struct audit_event event;
 
     if (!read_event(object, &event)) {
         log->broken += json_object_get(object, "verdict") && json_object_get(object, "target");
         return 0;
     }
     if (!is_wanted(log, object))
-        return note_source(lesson->arena, &log->others, object);
-    TRY(note_source(lesson->arena, &log->sandboxes, object));
-    return lesson_take(lesson, &event);
+        return note_source(observations->arena, &log->others, object);
+    TRY(note_source(observations->arena, &log->sandboxes, object));
+    return observations_take(observations, &event);
 }
 
 /* kubectl can put a pod's name and a time before an event, and a line can hold several. */
-static int read_line(struct audit_log *log, const char *line, struct lesson *lesson)
+static int read_line(struct audit_log *log, const char *line, struct observations *observations)
 {
     while ((line = strchr(line, '{'))) {
         json_error_t end;
@@ -88,13 +89,13 @@ static int read_line(struct audit_log *log, const char *line, struct lesson *les
             log->broken += text_after(line, "{\"time\"") || strstr(line, "\"verdict\"");
             return 0;
         }
-        TRY(read_object(log, object, lesson));
+        TRY(read_object(log, object, observations));
         line += end.position;
     }
     return 0;
 }
 
-int audit_log_read(struct audit_log *log, FILE *stream, struct lesson *lesson)
+int audit_log_read(struct audit_log *log, FILE *stream, struct observations *observations)
 {
     SCOPED_FREE char *line = malloc(LINE_BYTES_MAX);
     SCOPED_PROGRESS progress = {0};
@@ -106,7 +107,7 @@ int audit_log_read(struct audit_log *log, FILE *stream, struct lesson *lesson)
         if (count == 1 && text_after(line, "\x1f\x8b"))
             return fail(EILSEQ, "it is compressed; unpack it, or pipe it to --from -");
         progress_show(&progress, "learning: %" PRIu64 " lines read", count);
-        TRY(read_line(log, line, lesson));
+        TRY(read_line(log, line, observations));
     }
     return ferror(stream) ? fail_errno("cannot read it") : 0;
 }

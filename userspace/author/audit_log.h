@@ -23,4 +23,4 @@ struct audit_log {
 
 #define AUDIT_NAMES_MAX 8
 
-int audit_log_read(struct audit_log *log, FILE *stream, struct lesson *lesson);
+int audit_log_read(struct audit_log *log, FILE *stream, struct observations *observations);

@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "base/text.h"
 
-static const struct origin learning = {LAYER_FLAG, LESSON_RULE};
+static const struct origin learning = {LAYER_FLAG, OBSERVED_RULE};
 
 static bool is_folder_grant(const struct claim *claim)
 {
@@ -33,8 +33,8 @@ static int list_entries(struct arena *arena, const char *folder, strings *out)
     return 0;
 }
 
-int rehearsal_choose_scopes(struct policy *policy, const struct caller *caller,
-                            struct live_run *run)
+int learning_policy_choose_scopes(struct policy *policy, const struct caller *caller,
+                                  struct live_run *run)
 {
     struct policy before;
     claims all = {0};
@@ -117,7 +117,7 @@ static int add_watchers(struct policy *policy, const struct live_run *run)
     static const char *const private[] = {"/tmp", WORKSPACE, "~"};
     static const char *const libraries[] = {"**/*.so", "**/*.so.*", "**/*.node"};
 
-    policy->rehearses = true;
+    policy->learns = true;
     if (!policy->settings[SETTING_EXEC_SYSTEM].text)
         TRY(policy_set(policy, SETTING_EXEC_SYSTEM, "false", learning));
     VEC_EACH (scope, &run->scopes)
@@ -130,8 +130,8 @@ static int add_watchers(struct policy *policy, const struct live_run *run)
     return 0;
 }
 
-int rehearsal_policy(const struct policy *policy, const struct caller *caller, struct live_run *run,
-                     struct policy *out)
+int learning_policy_make(const struct policy *policy, const struct caller *caller,
+                         struct live_run *run, struct policy *out)
 {
     struct policy made;
 

@@ -137,21 +137,21 @@ int mirror_parse(struct arena *arena, const char *text, bool reads_only, struct 
     return 1;
 }
 
-struct finder {
+struct mirror_finder {
     struct arena *arena;
     struct policy *policy;
     const struct caller *caller;
     strings *notes;
 };
 
-static int note(const struct finder *finder, const char *text)
+static int note(const struct mirror_finder *finder, const char *text)
 {
     NEED(text);
     return strings_have(finder->notes, text) ? 0 : VEC_PUSH(finder->arena, finder->notes, text);
 }
 
 /* A file that is missing or unreadable is empty, as it is to the tool. */
-static int read_settings(const struct finder *finder, const char *name, const char **out)
+static int read_settings(const struct mirror_finder *finder, const char *name, const char **out)
 {
     const char *folder =
         *(getenv("XDG_CONFIG_HOME") ?: "") ? getenv("XDG_CONFIG_HOME") : "~/.config";
@@ -175,7 +175,8 @@ static const char *either_case(const char *name)
     return value && *value ? value : NULL;
 }
 
-static int look_up(const struct finder *finder, const struct source *source, const char **out)
+static int look_up(const struct mirror_finder *finder, const struct source *source,
+                   const char **out)
 {
     const char *text;
 
@@ -193,8 +194,8 @@ static int look_up(const struct finder *finder, const struct source *source, con
 }
 
 /* Returns 1 if it is allowed. */
-static int allow(const struct finder *finder, const char *what, const char *url, bool reads_only,
-                 struct mirror *out)
+static int allow(const struct mirror_finder *finder, const char *what, const char *url,
+                 bool reads_only, struct mirror *out)
 {
     int result = mirror_parse(finder->arena, url, reads_only, out);
 
@@ -211,13 +212,13 @@ static int allow(const struct finder *finder, const char *what, const char *url,
     return 1;
 }
 
-static int set_variable(const struct finder *finder, const char *name, const char *value)
+static int set_variable(const struct mirror_finder *finder, const char *name, const char *value)
 {
     return policy_add_variable(finder->policy,
                                (struct variable){name, value, {LAYER_FILE, origin.label}});
 }
 
-static int add_source(const struct finder *finder, const struct source *source)
+static int add_source(const struct mirror_finder *finder, const struct source *source)
 {
     const char *value = NULL, *joined = NULL;
     struct mirror mirror;
@@ -249,7 +250,7 @@ static int add_source(const struct finder *finder, const struct source *source)
 }
 
 /* cargo takes a mirror only from a file, which it looks for above the project too. */
-static int add_cargo(const struct finder *finder)
+static int add_cargo(const struct mirror_finder *finder)
 {
     const char *file =
         arena_printf(finder->arena, "%s/config.toml", either_case("CARGO_HOME") ?: "~/.cargo");
@@ -284,7 +285,7 @@ static int add_cargo(const struct finder *finder)
 
 int mirrors_add(struct policy *policy, const struct caller *caller, strings *notes)
 {
-    const struct finder finder = {policy->arena, policy, caller, notes};
+    const struct mirror_finder finder = {policy->arena, policy, caller, notes};
 
     VEC_EACH (preset, &policy->presets) {
         int found = text_is(*preset, "rust") ? add_cargo(&finder) : 0;

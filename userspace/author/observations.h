@@ -5,7 +5,7 @@
 #include "base/event.h"
 
 /* The label of the rules that a learning run has only so that they report. */
-#define LESSON_RULE "learn"
+#define OBSERVED_RULE "learn"
 
 enum use_kind {
     USE_READ,
@@ -27,9 +27,9 @@ struct use {
     const char *target; /* escaped, as in an audit file */
 };
 
-struct lesson {
+struct observations {
     struct arena *arena;
-    bool live; /* the run is bailey's own, under LESSON_RULE */
+    bool live; /* the run is bailey's own, under OBSERVED_RULE */
     VEC(struct use) uses;
     json_t *index;
     bool system_refused; /* a program of the system's was reported, so all that ran were */
@@ -42,9 +42,10 @@ struct lesson {
 };
 
 /* The event's text must be escaped. */
-int lesson_take(struct lesson *lesson, const struct event *event);
-bool lesson_has(const struct lesson *lesson, enum use_kind kind, const char *target);
-void lesson_close(struct lesson *lesson);
+int observations_take(struct observations *observations, const struct audit_event *event);
+bool observations_has(const struct observations *observations, enum use_kind kind,
+                      const char *target);
+void observations_close(struct observations *observations);
 
 /* Whether exec.system covers it. */
 bool is_system_program_path(const char *path);

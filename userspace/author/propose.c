@@ -16,7 +16,7 @@ int proposer_omit(struct proposer *proposer, enum omission why, const char *targ
 
 int proposer_add(struct proposer *proposer, enum rule_kind kind, const char *text)
 {
-    struct rule rule = {kind, text, {LAYER_FILE, LESSON_RULE}};
+    struct rule rule = {kind, text, {LAYER_FILE, OBSERVED_RULE}};
     struct policy trial = {.arena = proposer->arena};
     claims wanted = {0};
 
@@ -80,11 +80,14 @@ static bool has_secret(const struct policy *policy, const char *name)
     return false;
 }
 
-int propose(const struct lesson *lesson, const struct live_run *run, const struct caller *caller,
-            struct policy *policy, strings *notes)
+int propose(const struct observations *observations, const struct live_run *run,
+            const struct caller *caller, struct policy *policy, strings *notes)
 {
-    struct proposer proposer = {
-        .arena = policy->arena, .lesson = lesson, .run = run, .caller = caller, .policy = policy};
+    struct proposer proposer = {.arena = policy->arena,
+                                .observations = observations,
+                                .run = run,
+                                .caller = caller,
+                                .policy = policy};
     struct policy before;
 
     /* Claims point at rules, which move when the list grows. */
@@ -92,7 +95,7 @@ int propose(const struct lesson *lesson, const struct live_run *run, const struc
     TRY(claims_read(&before, caller, &proposer.given));
     TRY(propose_paths(&proposer));
     TRY(propose_network(&proposer));
-    VEC_EACH (use, &lesson->uses) {
+    VEC_EACH (use, &observations->uses) {
         if (use->kind == USE_BARRED || use->kind == USE_METADATA)
             TRY(proposer_omit(&proposer, use->kind == USE_BARRED ? OMIT_BARRED : OMIT_METADATA,
                               use->target));

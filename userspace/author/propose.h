@@ -21,5 +21,5 @@ struct live_run {
 };
 
 /* Adds rules to `policy`, and to `notes` what was used and is not proposed. */
-int propose(const struct lesson *lesson, const struct live_run *run, const struct caller *caller,
-            struct policy *policy, strings *notes);
+int propose(const struct observations *observations, const struct live_run *run,
+            const struct caller *caller, struct policy *policy, strings *notes);

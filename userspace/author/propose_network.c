@@ -12,7 +12,7 @@ struct request_rule {
     const char *path;
 };
 
-struct network {
+struct network_proposal {
     struct proposer *proposer;
     strings hosts;    /* as events name them */
     strings opened;   /* those that get method rules */
@@ -27,7 +27,7 @@ static const char *url_in(const char *target)
     return space ? space + 1 : target;
 }
 
-static bool is_metadata_name(const struct network *network, const char *name)
+static bool is_metadata_name(const struct network_proposal *network, const char *name)
 {
     return strings_have(&network->metadata, name) ||
            text_has_word("metadata metadata.google.internal metadata.goog instance-data "
@@ -44,7 +44,7 @@ static int push_once(struct arena *arena, strings *list, const char *text)
     return strings_have(list, text) ? 0 : VEC_PUSH(arena, list, text);
 }
 
-static int take_address(struct network *network, const char *target)
+static int take_address(struct network_proposal *network, const char *target)
 {
     struct bly_destination to;
 
@@ -60,7 +60,7 @@ static int take_address(struct network *network, const char *target)
 }
 
 /* Returns 1 for a name that may be proposed. */
-static int read_name(struct network *network, const struct use *use, struct url *url)
+static int read_name(struct network_proposal *network, const struct use *use, struct url *url)
 {
     struct proposer *proposer = network->proposer;
 
@@ -73,7 +73,7 @@ static int read_name(struct network *network, const struct use *use, struct url 
     return !text_is(url->name, HOST_FORWARDER_NAME);
 }
 
-static int take_destination(struct network *network, const struct use *use)
+static int take_destination(struct network_proposal *network, const struct use *use)
 {
     struct url url;
 
@@ -102,7 +102,7 @@ static const char *general_path(struct arena *arena, const char *path)
     return made && !*made ? "/" : made;
 }
 
-static int take_request(struct network *network, const struct use *use)
+static int take_request(struct network_proposal *network, const struct use *use)
 {
     struct arena *arena = network->proposer->arena;
     struct url url;
@@ -114,7 +114,7 @@ static int take_request(struct network *network, const struct use *use)
     struct request_rule made = {arena_strndup(arena, use->target, url.path - use->target),
                                 general_path(arena, url.path)};
     NEED(host && made.start && made.path);
-    if (lesson_has(network->proposer->lesson, USE_CONNECT, host))
+    if (observations_has(network->proposer->observations, USE_CONNECT, host))
         return 0;
     if (url_in(use->target) == use->target || *use->target == '*')
         return proposer_omit(network->proposer, OMIT_UNFIT, use->target);
@@ -151,7 +151,7 @@ static int add_request_group(struct proposer *proposer, const struct request_rul
     return 0;
 }
 
-static int add_requests(struct network *network)
+static int add_requests(struct network_proposal *network)
 {
     struct request_rule *all = network->requests.at;
     size_t count = network->requests.count;
@@ -166,7 +166,7 @@ static int add_requests(struct network *network)
     return 0;
 }
 
-static bool is_reached(const struct network *network, const char *name)
+static bool is_reached(const struct network_proposal *network, const char *name)
 {
     const strings *lists[] = {&network->hosts, &network->opened};
 
@@ -177,23 +177,23 @@ static bool is_reached(const struct network *network, const char *name)
     return false;
 }
 
-static int take_uses(struct network *network)
+static int take_uses(struct network_proposal *network)
 {
     struct proposer *proposer = network->proposer;
-    const struct lesson *lesson = proposer->lesson;
+    const struct observations *observations = proposer->observations;
     struct url url;
 
-    VEC_EACH (use, &lesson->uses)
+    VEC_EACH (use, &observations->uses)
         if (use->kind == USE_METADATA && url_parse(url_in(use->target), &url) == 0)
             TRY(push_once(proposer->arena, &network->metadata,
                           arena_strdup(proposer->arena, url.name)));
-    VEC_EACH (use, &lesson->uses)
+    VEC_EACH (use, &observations->uses)
         if (use->kind == USE_REQUEST)
             TRY(take_request(network, use));
-    VEC_EACH (use, &lesson->uses)
+    VEC_EACH (use, &observations->uses)
         if (use->kind == USE_CONNECT || use->kind == USE_REACHED)
             TRY(take_destination(network, use));
-    VEC_EACH (use, &lesson->uses)
+    VEC_EACH (use, &observations->uses)
         if (use->kind == USE_LOOKUP && !is_reached(network, use->target) &&
             !is_metadata_name(network, use->target))
             TRY(proposer_omit(proposer, OMIT_UNREACHED, use->target));
@@ -202,7 +202,7 @@ static int take_uses(struct network *network)
 
 int propose_network(struct proposer *proposer)
 {
-    struct network network = {.proposer = proposer};
+    struct network_proposal network = {.proposer = proposer};
 
     TRY(take_uses(&network));
     strings_sort(&network.hosts);

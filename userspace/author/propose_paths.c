@@ -31,7 +31,7 @@ struct paths {
 
 static bool is_live(const struct paths *paths)
 {
-    return paths->proposer->lesson->live;
+    return paths->proposer->observations->live;
 }
 
 /* The innermost scope that holds `path`, or null. */
@@ -373,7 +373,7 @@ static int gather(struct paths *paths)
                          scope->path));
         return 0;
     }
-    VEC_EACH (use, &paths->proposer->lesson->uses)
+    VEC_EACH (use, &paths->proposer->observations->uses)
         if (use->kind <= USE_RUN)
             TRY(take_use(paths, use));
     TRY(shorten(paths, &paths->reads));
@@ -387,10 +387,10 @@ int propose_paths(struct proposer *proposer)
 {
     struct paths paths = {
         .proposer = proposer, .arena = proposer->arena, .cwd = proposer->caller->cwd};
-    const struct origin origin = {LAYER_FILE, LESSON_RULE};
+    const struct origin origin = {LAYER_FILE, OBSERVED_RULE};
     struct policy *policy = proposer->policy;
 
-    if (proposer->lesson->system_refused && !policy->settings[SETTING_EXEC_SYSTEM].text)
+    if (proposer->observations->system_refused && !policy->settings[SETTING_EXEC_SYSTEM].text)
         TRY(policy_set(policy, SETTING_EXEC_SYSTEM, "false", origin));
     TRY(gather(&paths));
     drop_covered(&paths.reads);

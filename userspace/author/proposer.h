@@ -17,7 +17,7 @@ enum omission {
 
 struct proposer {
     struct arena *arena;
-    const struct lesson *lesson;
+    const struct observations *observations;
     const struct live_run *run;
     const struct caller *caller;
     struct policy *policy;

@@ -39,7 +39,7 @@ json_t *json_time(struct timespec time)
     return json_sprintf("%s.%06ldZ", seconds, time.tv_nsec / 1000);
 }
 
-json_t *event_to_json(const struct event *event, const char *sandbox)
+json_t *event_to_json(const struct audit_event *event, const char *sandbox)
 {
     struct timespec time = event->time;
 

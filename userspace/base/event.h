@@ -24,7 +24,7 @@ enum verdict {
 };
 
 /* The strings are borrowed for the length of the call that delivers the event. */
-struct event {
+struct audit_event {
     struct timespec time; /* zero means now */
     enum event_kind kind;
     enum verdict verdict;
@@ -39,11 +39,11 @@ struct event {
 };
 
 struct event_sink {
-    void (*deliver)(void *context, const struct event *event);
+    void (*deliver)(void *context, const struct audit_event *event);
     void *context;
 };
 
-static inline void event_emit(const struct event_sink *sink, const struct event *event)
+static inline void event_emit(const struct event_sink *sink, const struct audit_event *event)
 {
     if (sink && sink->deliver)
         sink->deliver(sink->context, event);
@@ -53,7 +53,7 @@ const char *event_kind_name(enum event_kind kind);
 const char *verdict_name(enum verdict verdict);
 
 /* Null when out of memory. */
-json_t *event_to_json(const struct event *event, const char *sandbox);
+json_t *event_to_json(const struct audit_event *event, const char *sandbox);
 
 /* Any bytes as an escaped JSON string; null for null. */
 json_t *json_text(const char *text);

@@ -11,7 +11,7 @@ struct header {
     int32_t pid;
 };
 
-size_t event_encode(const struct event *event, uint32_t lost, char out[EVENT_BYTES_MAX])
+size_t event_encode(const struct audit_event *event, uint32_t lost, char out[EVENT_BYTES_MAX])
 {
     const char *texts[] = {event->operation, event->target, event->rule,
                            event->remedy,    event->error,  event->program};
@@ -35,7 +35,7 @@ static int malformed(void)
     return fail(EBADMSG, "an event is malformed");
 }
 
-int event_decode(const char *data, size_t size, struct event *event, uint32_t *lost)
+int event_decode(const char *data, size_t size, struct audit_event *event, uint32_t *lost)
 {
     struct header header;
 
@@ -48,10 +48,10 @@ int event_decode(const char *data, size_t size, struct event *event, uint32_t *l
         return malformed();
     if (size < header.size)
         return 0;
-    struct event read = {.time = {header.seconds, header.nanoseconds},
-                         .kind = header.kind,
-                         .verdict = header.verdict,
-                         .pid = header.pid};
+    struct audit_event read = {.time = {header.seconds, header.nanoseconds},
+                               .kind = header.kind,
+                               .verdict = header.verdict,
+                               .pid = header.pid};
     const char **texts[] = {&read.operation, &read.target, &read.rule,
                             &read.remedy,    &read.error,  &read.program};
     const char *at = data + sizeof(header);

@@ -95,7 +95,7 @@ static int print_json(const struct plan *plan, const char *kernel, const struct 
                                            json_text(feature->version))) == 0);
     return json_write(STDOUT_FILENO, json_pack("{so si sO so so}", "kernel", json_text(kernel),
                                                "landlock_abi", plan->host->landlock, "features",
-                                               described, "rules", holds_to_json(plan),
+                                               described, "rules", rule_statuses_to_json(plan),
                                                "unobserved", strings_to_json(&plan->unobserved)));
 }
 
@@ -108,7 +108,7 @@ static int print_text(const struct plan *plan, const char *kernel, const struct 
         print_line(stdout, "  %-3s %-14s %s", feature->available ? "yes" : "no", feature->name,
                    feature->detail);
     puts("\nThe medium baseline here");
-    holds_print(plan, false);
+    rule_statuses_print(plan, false);
     puts("\nDenied without an event");
     VEC_EACH (kind, &plan->unobserved)
         printf("  %s\n", *kind);

@@ -48,10 +48,10 @@ static int read_agents_events(const struct options *options, struct client *clie
     return fflush(stdout) == 0 ? 0 : fail_errno("cannot write the events");
 }
 
-static int read_events(const struct options *options, struct session *session)
+static int read_events(const struct options *options, struct control_session *session)
 {
     ssize_t got = read(session->fd, session->unread + session->size, EVENT_BYTES_MAX);
-    struct event event;
+    struct audit_event event;
     uint32_t lost;
     size_t at = 0;
     int used;

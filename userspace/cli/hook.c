@@ -24,11 +24,11 @@ struct hook {
 
 static void note(struct hook *hook, const char *state, const char *rule, const char *error)
 {
-    event_emit(&hook->sink, &(struct event){.kind = EVENT_LIFECYCLE,
-                                            .target = state,
-                                            .rule = rule ?: "baseline:lifetime",
-                                            .error = error,
-                                            .pid = hook->container.pid});
+    event_emit(&hook->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                  .target = state,
+                                                  .rule = rule ?: "baseline:lifetime",
+                                                  .error = error,
+                                                  .pid = hook->container.pid});
 }
 
 static int read_state(struct arena *arena, struct container *container)
@@ -123,10 +123,10 @@ static int bind_container(struct options *options, const struct caller *caller, 
     TRY(machine_probe(arena, &machine));
     TRY(container_bind(&machine, &options->policy, &hook->container,
                        hook->journal.audit < 0 ? NULL : &hook->sink, &hook->bound));
-    holds_warn(&hook->bound.planned.plan);
-    VEC_EACH (hold, &hook->bound.planned.plan.holds)
-        if (hold->limit)
-            note(hook, "partial", hold->origin.label, hold->limit);
+    rule_statuses_warn(&hook->bound.planned.plan);
+    VEC_EACH (assessed, &hook->bound.planned.plan.statuses)
+        if (assessed->limit)
+            note(hook, "partial", assessed->origin.label, assessed->limit);
     note(hook, "running", NULL, NULL);
     return leave_watcher(hook);
 }

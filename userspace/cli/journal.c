@@ -10,7 +10,7 @@
 #define DENIALS_MAX 1000
 #define DENIALS_SHOWN 8
 
-static int write_event(struct journal *journal, const struct event *event)
+static int write_event(struct journal *journal, const struct audit_event *event)
 {
     json_auto_t *object = event_to_json(event, journal->sandbox);
     SCOPED_FREE char *line = object ? json_dumps(object, JSON_COMPACT) : NULL;
@@ -23,7 +23,7 @@ static int write_event(struct journal *journal, const struct event *event)
     return fd_write_all(journal->audit, line, length);
 }
 
-static void audit(struct journal *journal, const struct event *event)
+static void audit(struct journal *journal, const struct audit_event *event)
 {
     if (journal->audit_bytes > AUDIT_BYTES_MAX && event->kind != EVENT_LIFECYCLE) {
         journal->lost++;
@@ -41,7 +41,7 @@ static bool same_text(const char *left, const char *right)
     return text_is(left ? left : "", right ? right : "");
 }
 
-static int tally(struct journal *journal, const struct event *event)
+static int tally(struct journal *journal, const struct audit_event *event)
 {
     struct denial made = {*event, 1};
     const char **texts[] = {&made.event.operation, &made.event.target, &made.event.rule,
@@ -65,7 +65,7 @@ static int tally(struct journal *journal, const struct event *event)
     return VEC_PUSH(journal->arena, &journal->denials, made);
 }
 
-void journal_deliver(void *context, const struct event *event)
+void journal_deliver(void *context, const struct audit_event *event)
 {
     struct journal *journal = context;
 
@@ -85,7 +85,7 @@ void journal_summarise(const struct journal *journal)
 
     for (size_t i = 0; i < journal->denials.count && i < DENIALS_SHOWN; i++) {
         const struct denial *denial = &journal->denials.at[i];
-        const struct event *event = &denial->event;
+        const struct audit_event *event = &denial->event;
         char times[32] = "";
 
         if (denial->count > 1)

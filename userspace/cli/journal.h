@@ -5,7 +5,7 @@
 #include "supervisor/control_socket.h"
 
 struct denial {
-    struct event event; /* the first of its kind */
+    struct audit_event event; /* the first of its kind */
     uint64_t count;
 };
 
@@ -23,7 +23,7 @@ struct journal {
 };
 
 /* An event_sink's function, for a journal. */
-void journal_deliver(void *context, const struct event *event);
+void journal_deliver(void *context, const struct audit_event *event);
 
 /* A few lines on standard error, if there were any denials. */
 void journal_summarise(const struct journal *journal);

@@ -114,7 +114,7 @@ static int make_plan(const struct oracle *oracle, const char *command, struct pl
     return plan_compile(copy, oracle->caller, &request, out);
 }
 
-int oracle_ask(struct oracle *oracle, const struct question *question, struct answer *out)
+int oracle_ask(struct oracle *oracle, const struct question *question, struct policy_answer *out)
 {
     static const enum bly_effect effects[] = {
         [QUESTION_READ] = BLY_READ, [QUESTION_WRITE] = BLY_WRITE, [QUESTION_EXEC] = BLY_EXEC};
@@ -132,10 +132,10 @@ int oracle_ask(struct oracle *oracle, const struct question *question, struct an
                      effects[question->kind], &found));
 
     unsigned number = found.verdict.rule;
-    struct answer answer = {.allowed = found.verdict.allowed,
-                            .target = found.target,
-                            .rule = found.ruling.rule ?: explain_rule(plan->policy, number),
-                            .secrets = found.secrets};
+    struct policy_answer answer = {.allowed = found.verdict.allowed,
+                                   .target = found.target,
+                                   .rule = found.ruling.rule ?: explain_rule(plan->policy, number),
+                                   .secrets = found.secrets};
     if (!answer.allowed)
         NEED(answer.remedy = found.ruling.remedy
                                  ?: explain_remedy(plan->arena, plan->policy, number, found.flag,
@@ -144,7 +144,7 @@ int oracle_ask(struct oracle *oracle, const struct question *question, struct an
     return 0;
 }
 
-json_t *answer_to_json(const struct question *question, const struct answer *answer)
+json_t *answer_to_json(const struct question *question, const struct policy_answer *answer)
 {
     return json_pack("{ss ss so so so* so*}", "verdict", answer_verdict(answer), "operation",
                      question->operation, "target", json_text(answer->target), "rule",

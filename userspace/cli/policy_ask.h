@@ -10,19 +10,19 @@ struct oracle {
     struct plan plan; /* made for the first question that needs it */
 };
 
-struct answer {
+struct policy_answer {
     bool allowed;
     const char *target, *rule;
     const char *remedy; /* null if it is allowed */
     strings secrets;    /* those that a request may carry */
 };
 
-int oracle_ask(struct oracle *oracle, const struct question *question, struct answer *out);
+int oracle_ask(struct oracle *oracle, const struct question *question, struct policy_answer *out);
 
-static inline const char *answer_verdict(const struct answer *answer)
+static inline const char *answer_verdict(const struct policy_answer *answer)
 {
     return verdict_name(answer->allowed ? VERDICT_ALLOW : VERDICT_DENY);
 }
 
 /* Null when out of memory. */
-json_t *answer_to_json(const struct question *question, const struct answer *answer);
+json_t *answer_to_json(const struct question *question, const struct policy_answer *answer);

@@ -32,11 +32,11 @@ int verb_policy_check(struct options *options, const struct caller *caller)
     TRY(policy_lint(&plan, &warnings));
 
     if (options->json)
-        return json_write(STDOUT_FILENO,
-                          json_pack("{sb ss so so}", "valid", true, "policy_hash", digest, "rules",
-                                    holds_to_json(&plan), "warnings", findings_to_json(&warnings)));
+        return json_write(STDOUT_FILENO, json_pack("{sb ss so so}", "valid", true, "policy_hash",
+                                                   digest, "rules", rule_statuses_to_json(&plan),
+                                                   "warnings", findings_to_json(&warnings)));
     printf("The policy is valid: %s\n", digest);
-    holds_print(&plan, true);
+    rule_statuses_print(&plan, true);
     fflush(stdout);
     findings_print(stderr, "warning: ", &warnings);
     return 0;

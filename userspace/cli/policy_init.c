@@ -135,7 +135,7 @@ static int add_tests(struct policy *policy, const struct caller *caller)
     TRY(policy_merge_baseline(&whole));
     ARRAY_EACH (one, tests) {
         struct policy_test test = *one;
-        struct answer answer;
+        struct policy_answer answer;
 
         TRY(question_parse(test.text, &test.question));
         TRY(oracle_ask(&oracle, &test.question, &answer));

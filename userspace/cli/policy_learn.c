@@ -18,7 +18,7 @@ struct learner {
     struct arena *arena;
     struct options *options;
     const struct caller *caller;
-    struct lesson lesson;
+    struct observations observations;
     struct live_run run;
     struct plan given;
     strings notes;
@@ -33,18 +33,18 @@ static int note(struct learner *learner, const char *text)
     return VEC_PUSH(learner->arena, &learner->notes, text);
 }
 
-static void observe(void *context, const struct event *event)
+static void observe(void *context, const struct audit_event *event)
 {
     struct learner *learner = context;
     SCOPED_FREE char *target = text_escape(event->target ?: "");
-    struct event escaped = *event;
+    struct audit_event escaped = *event;
 
     if (event->kind == EVENT_LIFECYCLE && target) {
         learner->ran |= text_is(target, "executing");
         learner->failed |= text_is(target, "error");
     }
     escaped.target = target;
-    if (!learner->trouble && (!target || lesson_take(&learner->lesson, &escaped) < 0))
+    if (!learner->trouble && (!target || observations_take(&learner->observations, &escaped) < 0))
         learner->trouble =
             (target ? arena_strdup(learner->arena, error_message()) : NULL) ?: "out of memory";
 }
@@ -79,14 +79,14 @@ static int survey(struct learner *learner)
 }
 
 /* Standard output is the policy's, so the command's goes to standard error. */
-static int run_command(struct learner *learner, struct options *rehearsal, bool keeps_output)
+static int run_command(struct learner *learner, struct options *learning, bool keeps_output)
 {
     SCOPED_FD output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
 
     if (output < 0 || (!keeps_output && dup2(STDERR_FILENO, STDOUT_FILENO) < 0))
         return fail_errno("cannot redirect the command's output");
-    say("learning from %s; it can reach any host, but for cloud metadata", rehearsal->words[0]);
-    learner->status = verb_run(rehearsal, learner->caller);
+    say("learning from %s; it can reach any host, but for cloud metadata", learning->words[0]);
+    learner->status = verb_run(learning, learner->caller);
     if (dup2(output, STDOUT_FILENO) < 0)
         return fail_errno("cannot restore standard output");
     TRY(learner->status);
@@ -101,24 +101,25 @@ static int learn_live(struct learner *learner, bool keeps_output)
 {
     struct options *options = learner->options;
     struct observer observer = {.sink = {observe, learner}};
-    struct options rehearsal = {
+    struct options learning = {
         .words = options->words, .word_count = options->word_count, .observer = &observer};
 
-    learner->lesson.live = true;
+    learner->observations.live = true;
     /* Its arguments are left out, since they may hold a secret. */
     TRY(note(learner, arena_printf(learner->arena, "Learned from a run of %s.",
                                    path_name(options->words[0]))));
     {
         ACCESS_FILES_AS(learner->caller->uid, learner->caller->gid);
-        TRY(rehearsal_choose_scopes(&options->policy, learner->caller, &learner->run));
+        TRY(learning_policy_choose_scopes(&options->policy, learner->caller, &learner->run));
     }
     TRY(survey(learner));
     {
         ACCESS_FILES_AS(learner->caller->uid, learner->caller->gid);
-        TRY(rehearsal_policy(&options->policy, learner->caller, &learner->run, &rehearsal.policy));
+        TRY(learning_policy_make(&options->policy, learner->caller, &learner->run,
+                                 &learning.policy));
     }
-    TRY(run_command(learner, &rehearsal, keeps_output));
-    learner->lesson.incomplete |= observer.lost > 0;
+    TRY(run_command(learner, &learning, keeps_output));
+    learner->observations.incomplete |= observer.lost > 0;
     if (learner->status == 0)
         return 0;
     return note(
@@ -148,7 +149,7 @@ static int read_log(struct learner *learner, struct audit_log *log, const char *
 
     if (!stream)
         return fail_errno("cannot open %s", path);
-    int result = audit_log_read(log, stream, &learner->lesson);
+    int result = audit_log_read(log, stream, &learner->observations);
     if (stream != stdin)
         fclose(stream);
     return result < 0 ? fail_within(result, "%s", path) : 0;
@@ -162,16 +163,16 @@ static int learn_from_logs(struct learner *learner)
 
     VEC_EACH (path, &author->logs)
         TRY(read_log(learner, &log, *path));
-    if (!learner->lesson.events && log.others.count)
+    if (!learner->observations.events && log.others.count)
         return fail(ENOENT, "no event matches; %s",
                     join(arena, "there are events of", &log.others) ?: "");
-    if (!learner->lesson.events)
+    if (!learner->observations.events)
         return fail(ENOENT, "there is no event in %s; --audit writes them, one JSON object a line",
                     *author->logs.at);
     TRY(note(learner, join(arena, "Learned from the events of", &log.sandboxes)));
     TRY(note(
         learner,
-        learner->lesson.saw_files
+        learner->observations.saw_files
             ? "Not observed: files that the audited policy allowed or that were not mounted. Join "
               "that policy with -p."
             : "Not observed: files and programs, of which there is no event. They need BPF-LSM."));
@@ -205,10 +206,10 @@ static int learn(struct learner *learner, const struct policy_output *output)
     TRY(options_read_files(learner->options));
     TRY(learner->options->word_count ? learn_live(learner, output->path)
                                      : learn_from_logs(learner));
-    if (learner->lesson.incomplete)
+    if (learner->observations.incomplete)
         TRY(note(learner, "Some events were lost, so a rule may be missing or too tight."));
     policy->settings[SETTING_MODE] = (struct setting){0};
-    TRY(propose(&learner->lesson, &learner->run, learner->caller, policy, &learner->notes));
+    TRY(propose(&learner->observations, &learner->run, learner->caller, policy, &learner->notes));
     TRY(compile_names(learner->arena, policy, &(struct egress){0}));
     TRY(policy_print(policy, &learner->notes, false, &text));
     /* On a terminal the same words are about to be shown as comments. */
@@ -225,11 +226,11 @@ int verb_policy_learn(struct options *options, const struct caller *caller)
     SCOPED(policy_output_close) struct policy_output output = {.folder = -1};
     struct arena *arena = options->policy.arena;
     struct learner learner = {
-        .arena = arena, .options = options, .caller = caller, .lesson.arena = arena};
+        .arena = arena, .options = options, .caller = caller, .observations.arena = arena};
 
     TRY(check_options(options));
     TRY(policy_output_open(options, caller, "-", &output));
     int result = learn(&learner, &output);
-    lesson_close(&learner.lesson);
+    observations_close(&learner.observations);
     return result;
 }

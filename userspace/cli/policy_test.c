@@ -7,7 +7,8 @@
 #include "cli/policy_ask.h"
 #include "cli/verbs.h"
 
-static int add_result(json_t *results, const struct policy_test *test, const struct answer *answer)
+static int add_result(json_t *results, const struct policy_test *test,
+                      const struct policy_answer *answer)
 {
     json_auto_t *result =
         json_pack("{so ss sb}", "test", json_text(test->origin.label), "expected",
@@ -18,7 +19,7 @@ static int add_result(json_t *results, const struct policy_test *test, const str
     return 0;
 }
 
-static void print_result(const struct policy_test *test, const struct answer *answer)
+static void print_result(const struct policy_test *test, const struct policy_answer *answer)
 {
     bool passed = test->allows == answer->allowed;
 
@@ -42,7 +43,7 @@ int verb_policy_test(struct options *options, const struct caller *caller)
         return fail(EINVAL,
                     "the policy has no tests; add some, as in tests: [{deny: read ./.env}]");
     VEC_EACH (test, &policy->tests) {
-        struct answer answer;
+        struct policy_answer answer;
         int result = oracle_ask(&oracle, &test->question, &answer);
 
         if (result < 0)

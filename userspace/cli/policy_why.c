@@ -27,7 +27,7 @@ int verb_policy_why(struct options *options, const struct caller *caller)
 {
     struct oracle oracle = {.policy = &options->policy, .caller = caller};
     struct question question;
-    struct answer answer;
+    struct policy_answer answer;
 
     TRY(read_question(options, &question));
     TRY(options_load_policy(options));

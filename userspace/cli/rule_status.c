@@ -5,69 +5,75 @@
 #include "base/text.h"
 
 /* Whoever asks for `strict` is also told where a guard of the baseline is partial. */
-static const char *warned_as(const struct plan *plan, const struct hold *hold)
+static const char *warned_as(const struct plan *plan, const struct rule_status *assessed)
 {
-    if (hold->status != STATUS_PARTIAL)
+    if (assessed->status != STATUS_PARTIAL)
         return NULL;
-    if (hold_asked_by(hold))
-        return hold_asked_by(hold);
-    return hold->guards && policy_value(plan->policy, SETTING_STRICT) ? hold->origin.label : NULL;
+    if (rule_status_asked_by(assessed))
+        return rule_status_asked_by(assessed);
+    return assessed->guards && policy_value(plan->policy, SETTING_STRICT) ? assessed->origin.label
+                                                                          : NULL;
 }
 
-static bool shares_limit(const struct plan *plan, const struct hold *hold, const struct hold *other)
+static bool shares_limit(const struct plan *plan, const struct rule_status *assessed,
+                         const struct rule_status *other)
 {
-    return other->limit == hold->limit && warned_as(plan, other);
+    return other->limit == assessed->limit && warned_as(plan, other);
 }
 
-void holds_warn(const struct plan *plan)
+void rule_statuses_warn(const struct plan *plan)
 {
-    VEC_EACH (hold, &plan->holds) {
-        const struct hold *first = plan->holds.at;
-        const char *name = warned_as(plan, hold);
+    VEC_EACH (assessed, &plan->statuses) {
+        const struct rule_status *first = plan->statuses.at;
+        const char *name = warned_as(plan, assessed);
         size_t others = 0;
 
         if (!name)
             continue;
-        while (!shares_limit(plan, hold, first))
+        while (!shares_limit(plan, assessed, first))
             first++;
-        if (first != hold)
+        if (first != assessed)
             continue;
-        VEC_EACH (other, &plan->holds)
-            others += other != hold && shares_limit(plan, hold, other);
+        VEC_EACH (other, &plan->statuses)
+            others += other != assessed && shares_limit(plan, assessed, other);
         if (others)
-            say("partial: %s and %zu more: %s", name, others, hold->limit);
+            say("partial: %s and %zu more: %s", name, others, assessed->limit);
         else
-            say("partial: %s: %s", name, hold->limit);
+            say("partial: %s: %s", name, assessed->limit);
     }
 }
 
-void holds_print(const struct plan *plan, bool written)
+void rule_statuses_print(const struct plan *plan, bool written)
 {
     static const enum colour colours[] = {COLOUR_GOOD, COLOUR_DOUBT, COLOUR_BAD};
 
-    VEC_EACH (hold, &plan->holds) {
-        if (hold_is_written(hold) != written)
+    VEC_EACH (assessed, &plan->statuses) {
+        if (rule_status_is_written(assessed) != written)
             continue;
-        print_coloured(stdout, colours[hold->status], "  %-11s ", status_name(hold->status));
-        if (hold->origin.layer == LAYER_FLAG)
-            print_line(stdout, "%s [%s]", hold->origin.label, hold->enforcer);
+        print_coloured(stdout, colours[assessed->status], "  %-11s ",
+                       status_name(assessed->status));
+        if (assessed->origin.layer == LAYER_FLAG)
+            print_line(stdout, "%s [%s]", assessed->origin.label, assessed->enforcer);
         else
-            print_line(stdout, "%s: %s [%s]", hold->origin.label, hold->text, hold->enforcer);
-        if (hold->limit)
-            print_line(stdout, "  %-11s   %s", "", hold->limit);
+            print_line(stdout, "%s: %s [%s]", assessed->origin.label, assessed->text,
+                       assessed->enforcer);
+        if (assessed->limit)
+            print_line(stdout, "  %-11s   %s", "", assessed->limit);
     }
 }
 
-json_t *holds_to_json(const struct plan *plan)
+json_t *rule_statuses_to_json(const struct plan *plan)
 {
     json_auto_t *list = json_array();
 
-    VEC_EACH (hold, &plan->holds)
-        if (json_array_append_new(
-                list, json_pack("{so ss so sb ss ss ss*}", "rule", json_text(hold->origin.label),
-                                "key", hold->key, "value", json_text(hold->text), "baseline",
-                                !hold_is_written(hold), "status", status_name(hold->status),
-                                "enforcer", hold->enforcer, "limit", hold->limit)) < 0)
+    VEC_EACH (assessed, &plan->statuses)
+        if (json_array_append_new(list,
+                                  json_pack("{so ss so sb ss ss ss*}", "rule",
+                                            json_text(assessed->origin.label), "key", assessed->key,
+                                            "value", json_text(assessed->text), "baseline",
+                                            !rule_status_is_written(assessed), "status",
+                                            status_name(assessed->status), "enforcer",
+                                            assessed->enforcer, "limit", assessed->limit)) < 0)
             return NULL;
     return json_incref(list);
 }

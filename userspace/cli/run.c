@@ -140,8 +140,8 @@ static int run_task(struct run *run)
     TRY(sandbox_create(&run->sandbox, &run->plan, &run->machine));
     TRY(plan_accept(&run->plan));
     if (!run->options->observer)
-        holds_warn(&run->plan);
-    TRY(sandbox_claim(&run->sandbox, &(struct claim){.input = run->options->input}));
+        rule_statuses_warn(&run->plan);
+    TRY(sandbox_claim(&run->sandbox, &(struct task_inputs){.input = run->options->input}));
     TRY(console_open(&run->console, &run->sandbox, &run->request, run->options->words[0]));
     TRY(sandbox_exec(&run->sandbox,
                      &(struct command){.program = resolved->program,

@@ -22,7 +22,7 @@ int sessions_connect(struct arena *arena, const struct caller *caller, const cha
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         if (!text_after(entry->d_name, prefix))
             continue;
-        struct session session = {.id = arena_strdup(arena, entry->d_name)};
+        struct control_session session = {.id = arena_strdup(arena, entry->d_name)};
 
         NEED(session.id);
         if ((session.fd = console_connect(&state, session.id)) == -ESRCH)
@@ -47,7 +47,7 @@ int running_reach_agent(struct client *client, const char *sought)
     return 0;
 }
 
-int session_ask(const struct session *session, json_t *request, time_t seconds,
+int session_ask(const struct control_session *session, json_t *request, time_t seconds,
                 struct parcel *answer)
 {
     const struct timeval wait = {.tv_sec = seconds};

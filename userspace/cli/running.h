@@ -8,7 +8,7 @@
 #define QUERY_SECONDS 5
 
 /* A connection to the console of a `bailey run`. */
-struct session {
+struct control_session {
     const char *id;
     int fd;
     /* For `bailey events`. */
@@ -17,7 +17,7 @@ struct session {
     bool saw_teardown;
 };
 
-typedef VEC(struct session) sessions;
+typedef VEC(struct control_session) sessions;
 
 /* Connects to the caller's sandboxes whose ids start with `prefix`. */
 int sessions_connect(struct arena *arena, const struct caller *caller, const char *prefix,
@@ -25,7 +25,7 @@ int sessions_connect(struct arena *arena, const struct caller *caller, const cha
 void sessions_close(sessions *list);
 
 /* Takes over `request`. */
-int session_ask(const struct session *session, json_t *request, time_t seconds,
+int session_ask(const struct control_session *session, json_t *request, time_t seconds,
                 struct parcel *answer);
 
 /* Leaves the client closed where there is no agent, unless a sandbox is sought there. */

@@ -18,7 +18,7 @@ static int add_one(struct arena *arena, tallies *list, const char *name)
     return VEC_PUSH(arena, list, (struct tally){name, 1});
 }
 
-static void count(struct counts *counts, const struct event *event)
+static void count(struct counts *counts, const struct audit_event *event)
 {
     if (event->verdict == VERDICT_DENY)
         counts->denied++;
@@ -28,7 +28,7 @@ static void count(struct counts *counts, const struct event *event)
         counts->allowed++;
 }
 
-int traffic_count(struct arena *arena, struct traffic *traffic, const struct event *event)
+int traffic_count(struct arena *arena, struct traffic *traffic, const struct audit_event *event)
 {
     bool succeeded = event->verdict == VERDICT_ALLOW && !event->error;
 

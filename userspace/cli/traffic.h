@@ -20,7 +20,7 @@ struct traffic {
     tallies hosts, secrets; /* the distinct ones, up to a limit */
 };
 
-int traffic_count(struct arena *arena, struct traffic *traffic, const struct event *event);
+int traffic_count(struct arena *arena, struct traffic *traffic, const struct audit_event *event);
 
 /* Null when out of memory. */
 json_t *traffic_to_json(const struct traffic *traffic);

@@ -8,7 +8,7 @@
 #include "cli/verbs.h"
 #include "verify/verify.h"
 
-struct finding {
+struct probe_result {
     const char *result; /* "pass", "fail" or "skip" */
     const char *outside, *inside, *detail;
 };
@@ -73,7 +73,8 @@ static bool is_refusal(const struct probe *probe, const char *answer)
     return !text_has_word("ended EDOM EINPROGRESS ETIMEDOUT", ' ', answer);
 }
 
-static int run_probe(struct verifier *verifier, const struct probe *probe, struct finding *finding)
+static int run_probe(struct verifier *verifier, const struct probe *probe,
+                     struct probe_result *finding)
 {
     struct side *inside = &verifier->inside;
 
@@ -93,7 +94,7 @@ static int run_probe(struct verifier *verifier, const struct probe *probe, struc
     return 0;
 }
 
-static void print_finding(const struct probe *probe, const struct finding *finding)
+static void print_finding(const struct probe *probe, const struct probe_result *finding)
 {
     bool fails = text_is(finding->result, "fail");
     enum colour colour = text_is(finding->result, "pass") ? COLOUR_GOOD : COLOUR_DOUBT;
@@ -120,7 +121,8 @@ static int note_broken(struct verifier *verifier, const char *boundary)
 
 static int judge(struct verifier *verifier, const struct probe *probe)
 {
-    struct finding finding = {.result = "pass", .detail = find_lack(&verifier->world, probe->need)};
+    struct probe_result finding = {.result = "pass",
+                                   .detail = find_lack(&verifier->world, probe->need)};
 
     if (finding.detail) {
         finding.result = "skip";

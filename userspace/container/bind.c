@@ -32,20 +32,20 @@ static int check_unbound(const struct bound_container *bound, int cgroup)
 }
 
 static int survey_links(struct arena *arena, struct container *container, int network,
-                        struct seal *seal)
+                        struct packet_filter *packet_filter)
 {
     if (container->host_network) {
         container->open_link = "it is on the host's network";
         return 0;
     }
-    TRY(seal_survey(arena, network, seal));
-    container->open_link = seal->open_link;
+    TRY(packet_filter_survey(arena, network, packet_filter));
+    container->open_link = packet_filter->open_link;
     return 0;
 }
 
 /* `guarded` has the links whose every frame is to be judged, or is null. */
 static int put_in_force(struct bound_container *bound, const struct container_handles *handles,
-                        const struct seal *guarded, const struct event_sink *sink)
+                        const struct packet_filter *guarded, const struct event_sink *sink)
 {
     const struct container_plan *planned = &bound->planned;
     struct binding *binding = &bound->binding;
@@ -55,7 +55,7 @@ static int put_in_force(struct bound_container *bound, const struct container_ha
     binding->entry.runtime_mounts = handles->runtime_mounts;
     int result = sink ? kernel_events_open(&bound->events, binding, planned->plan.policy, sink) : 0;
     if (result == 0 && guarded)
-        result = seal_guard(guarded, binding);
+        result = packet_filter_guard(guarded, binding);
     if (result == 0)
         result = binding_arm_first(binding);
     if (result < 0) {
@@ -70,20 +70,20 @@ static int bind_locked(struct policy *policy, struct container *container,
 {
     SCOPED(container_handles_close) struct container_handles handles = CONTAINER_HANDLES_NONE;
     const struct machine *machine = bound->machine;
-    struct seal seal = {0};
+    struct packet_filter packet_filter = {0};
 
     TRY(container_inspect(policy->arena, &machine->hierarchy, container, &handles));
     bool needs_tc = container_needs_tc(container, &machine->host);
     if (needs_tc)
-        TRY(survey_links(policy->arena, container, handles.network, &seal));
+        TRY(survey_links(policy->arena, container, handles.network, &packet_filter));
     TRY(container_plan(policy, container, &machine->host, &bound->planned));
     bound->presence = openat(handles.cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
     if (bound->presence < 0)
         return fail_errno("cannot watch its cgroup");
     TRY(check_unbound(bound, handles.cgroup));
     if (needs_tc && !container->own_kernel)
-        TRY(seal_apply(&seal, &machine->programs));
-    return put_in_force(bound, &handles, container->own_kernel ? &seal : NULL, sink);
+        TRY(packet_filter_apply(&packet_filter, &machine->programs));
+    return put_in_force(bound, &handles, container->own_kernel ? &packet_filter : NULL, sink);
 }
 
 int container_bind(struct machine *machine, struct policy *policy, struct container *container,

@@ -91,14 +91,14 @@ static int note_limit(const struct placer *placer, const struct rule *rule, cons
     const char *limit = arena_printf(placer->arena, "%s; %s", cause, outcome);
 
     NEED(limit);
-    return VEC_PUSH(placer->arena, &placer->plan->holds,
-                    (struct hold){.origin = rule->origin,
-                                  .rule = policy_rule_number(placer->policy, rule),
-                                  .key = rule_kind_key(rule->kind),
-                                  .text = rule->text,
-                                  .enforcer = "bpf-lsm",
-                                  .status = STATUS_PARTIAL,
-                                  .limit = limit});
+    return VEC_PUSH(placer->arena, &placer->plan->statuses,
+                    (struct rule_status){.origin = rule->origin,
+                                         .rule = policy_rule_number(placer->policy, rule),
+                                         .key = rule_kind_key(rule->kind),
+                                         .text = rule->text,
+                                         .enforcer = "bpf-lsm",
+                                         .status = STATUS_PARTIAL,
+                                         .limit = limit});
 }
 
 static int add(struct placer *placer, const char *path, const char *pattern, uint8_t effects,

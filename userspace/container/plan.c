@@ -15,23 +15,23 @@
 
 static const struct origin metadata_block = {LAYER_FLAG, "the metadata block"};
 
-static int add_hold(struct plan *plan, struct origin origin, const char *key, const char *enforcer,
-                    const char *limit)
+static int add_status(struct plan *plan, struct origin origin, const char *key,
+                      const char *enforcer, const char *limit)
 {
-    return VEC_PUSH(plan->arena, &plan->holds,
-                    (struct hold){.origin = origin,
-                                  .key = key,
-                                  .text = key,
-                                  .enforcer = enforcer,
-                                  .status = limit ? STATUS_PARTIAL : STATUS_ENFORCED,
-                                  .limit = limit});
+    return VEC_PUSH(plan->arena, &plan->statuses,
+                    (struct rule_status){.origin = origin,
+                                         .key = key,
+                                         .text = key,
+                                         .enforcer = enforcer,
+                                         .status = limit ? STATUS_PARTIAL : STATUS_ENFORCED,
+                                         .limit = limit});
 }
 
 static int refuse(struct plan *plan, struct origin origin, const char *key, const char *remedy)
 {
     NEED(remedy);
-    TRY(add_hold(plan, origin, key, "none", remedy));
-    plan->holds.at[plan->holds.count - 1].status = STATUS_UNSUPPORTED;
+    TRY(add_status(plan, origin, key, "none", remedy));
+    plan->statuses.at[plan->statuses.count - 1].status = STATUS_UNSUPPORTED;
     return 0;
 }
 
@@ -85,7 +85,7 @@ bool container_needs_gateway(const struct policy *policy)
     return policy->secrets.count > 0;
 }
 
-static int hold_names(struct plan *plan, const struct container *container)
+static int assess_names(struct plan *plan, const struct container *container)
 {
     const struct policy *policy = plan->policy;
     const char *cause = container->in_pod ? container->no_gateway : "which a hook lacks";
@@ -114,7 +114,7 @@ static struct origin first_written(const struct policy *policy, bool net, const 
     return (struct origin){LAYER_FILE, section};
 }
 
-static int hold_files(struct plan *plan, const struct container *container)
+static int assess_files(struct plan *plan, const struct container *container)
 {
     const char *key = plan->policy->sections & SECTION_FILES ? "files" : "exec";
     struct origin origin = first_written(plan->policy, false, key);
@@ -133,11 +133,12 @@ static int hold_files(struct plan *plan, const struct container *container)
     if (container->host_mounts)
         return refuse(plan, origin, key,
                       "the container has no root of its own; give it a mount namespace");
-    return add_hold(plan, origin, key, "bpf-lsm",
-                    container->capabilities & (OVER_KERNEL | CAPABILITY(CAP_SYS_PTRACE))
-                        ? "CAP_SYS_ADMIN, CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_PTRACE or CAP_BPF "
-                          "can go round file and exec rules; drop them"
-                        : NULL);
+    return add_status(
+        plan, origin, key, "bpf-lsm",
+        container->capabilities & (OVER_KERNEL | CAPABILITY(CAP_SYS_PTRACE))
+            ? "CAP_SYS_ADMIN, CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_PTRACE or CAP_BPF "
+              "can go round file and exec rules; drop them"
+            : NULL);
 }
 
 bool container_is_privileged(const struct policy *policy, const struct container *container)
@@ -156,7 +157,7 @@ bool container_needs_tc(const struct container *container, const struct host *ho
     return !host->bpf_lsm && (container->capabilities & CAPABILITY(CAP_NET_RAW));
 }
 
-static int hold_gvisor(struct plan *plan, const struct container *container, struct origin origin)
+static int assess_gvisor(struct plan *plan, const struct container *container, struct origin origin)
 {
     if (container->own_raw_sockets)
         return refuse(plan, origin, "net",
@@ -168,10 +169,10 @@ static int hold_gvisor(struct plan *plan, const struct container *container, str
                          "under gVisor it is held on veths, and %s; connect the container "
                          "by a veth before its hooks run",
                          container->open_link));
-    return add_hold(plan, origin, "net", container->own_stack ? "tc" : "cgroup-bpf", NULL);
+    return add_status(plan, origin, "net", container->own_stack ? "tc" : "cgroup-bpf", NULL);
 }
 
-static int hold_network(struct plan *plan, const struct container *container)
+static int assess_network(struct plan *plan, const struct container *container)
 {
     struct origin origin = plan->policy->sections & SECTION_NET
                                ? first_written(plan->policy, true, "net")
@@ -182,7 +183,7 @@ static int hold_network(struct plan *plan, const struct container *container)
     if (!plan->host->bpf_net)
         return refuse(plan, origin, "net", plan->host->no_net);
     if (container->own_kernel)
-        return hold_gvisor(plan, container, origin);
+        return assess_gvisor(plan, container, origin);
     if (seals && container->open_link)
         return refuse(plan, origin, "net",
                       arena_printf(plan->arena,
@@ -195,21 +196,21 @@ static int hold_network(struct plan *plan, const struct container *container)
     else if (seals)
         limit = "without BPF-LSM, packet sockets are stopped only on the links that the container "
                 "starts with; drop CAP_NET_RAW to cover those added later";
-    return add_hold(plan, origin, "net", seals ? "cgroup-bpf, tc" : "cgroup-bpf", limit);
+    return add_status(plan, origin, "net", seals ? "cgroup-bpf, tc" : "cgroup-bpf", limit);
 }
 
-static int hold_all(struct plan *plan, const struct container *container)
+static int assess_all(struct plan *plan, const struct container *container)
 {
     const struct policy *policy = plan->policy;
 
     TRY(refuse_what_needs_a_launcher(plan));
-    TRY(hold_names(plan, container));
-    TRY(hold_network(plan, container));
+    TRY(assess_names(plan, container));
+    TRY(assess_network(plan, container));
     if (policy->sections & (SECTION_FILES | SECTION_EXEC))
-        TRY(hold_files(plan, container));
+        TRY(assess_files(plan, container));
     if (!policy_audits(policy))
         return 0;
-    return add_hold(
+    return add_status(
         plan, policy->settings[SETTING_MODE].origin, "mode", "none",
         "audit mode lets through what the rules refuse; the metadata block still holds");
 }
@@ -237,7 +238,7 @@ int container_plan(struct policy *policy, const struct container *container,
     struct plan plan = {.arena = policy->arena, .policy = policy, .host = host};
     uint32_t flags = choose_flags(policy, container, host);
 
-    TRY(hold_all(&plan, container));
+    TRY(assess_all(&plan, container));
     if (flags & BLY_BIND_FILES)
         TRY(UNLESS_SHORT(container_resolve(policy, container, &plan)));
     if (!container->lenient)

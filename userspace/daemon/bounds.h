@@ -4,12 +4,12 @@
  *   baileyd-KEY/            the limits of all together; KEY stands for the state folder
  *     UID/                  one caller's memory and CPU. The agent's own uid has no limit here, and
  *                           holds root's sandboxes and the pools that all callers share.
- *       helpers/            supervisors and fronts
+ *       helpers/            supervisors and frontends
  *       sandboxes/          the caller's processes, so that one who has used them up can still call
  *         bailey-ID/
  *         bailey-ID-gateway/
  *
- * The warden is in none of them. The kernel holds all their state, so they outlive it.
+ * The manager is in none of them. The kernel holds all their state, so they outlive it.
  */
 #pragma once
 
@@ -17,7 +17,7 @@
 #include "enforce/cgroup.h"
 
 struct bounds {
-    struct hierarchy around; /* where the tree lies, and where the warden runs */
+    struct hierarchy around; /* where the tree lies, and where the manager runs */
     struct hierarchy tree;
     struct limits total, each;
     uid_t own_uid;
@@ -30,7 +30,7 @@ struct caller_cgroups {
 
 #define CALLER_CGROUPS_NONE ((struct caller_cgroups){.helpers = CGROUP_NONE})
 
-/* Works out the limits, and gives them to the cgroups that an earlier warden left. */
+/* Works out the limits, and gives them to the cgroups that an earlier manager left. */
 int bounds_open(struct arena *arena, const struct settings *settings,
                 const struct hierarchy *hierarchy, uint64_t host_memory, struct bounds *out);
 

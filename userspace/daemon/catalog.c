@@ -9,10 +9,10 @@
 
 #define NAME_LETTERS LETTERS_AND_DIGITS "-_"
 
-static int load(const struct agent *agent, uid_t uid, const char *name, struct policy *policy)
+static int load(const struct manager *manager, uid_t uid, const char *name, struct policy *policy)
 {
     static const char *const endings[] = {"yaml", "yml", "json"};
-    const struct settings *settings = &agent->settings;
+    const struct settings *settings = &manager->settings;
 
     if (name[strspn(name, NAME_LETTERS)] || strlen(name) >= POLICY_NAME_SIZE)
         return fail(EINVAL, "a policy's name has only letters, digits, - and _, and is short");
@@ -29,7 +29,7 @@ static int load(const struct agent *agent, uid_t uid, const char *name, struct p
     if (!text_has_word("low medium high critical", ' ', name))
         return fail(ENOENT, "no policy '%s' is installed in %s", name, settings->policies);
     TRY(policy_set(policy, SETTING_LEVEL, name, (struct origin){LAYER_FILE, "level"}));
-    if (!agent_trusts(agent, uid) && !text_has_word(settings->levels, ',', name))
+    if (!manager_trusts(manager, uid) && !text_has_word(settings->levels, ',', name))
         return fail(EPERM, "this agent does not offer the level %s; name an installed policy",
                     name);
     return 0;
@@ -56,7 +56,7 @@ static int check_host_paths(const struct policy *policy)
     return check_absolute(image->text, image->origin.label);
 }
 
-int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted, json_t **out)
+int catalog_template(const struct manager *manager, uid_t uid, const json_t *wanted, json_t **out)
 {
     const char *name = json_member(wanted, "name"), *folder = json_member(wanted, "folder");
     json_t *rules = json_object_get(wanted, "rules");
@@ -64,19 +64,19 @@ int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted,
     struct policy base = {.arena = &arena}, added = {.arena = &arena};
     json_auto_t *lines = json_array();
 
-    if (folder && !agent_trusts(agent, uid))
+    if (folder && !manager_trusts(manager, uid))
         return fail(EPERM, "only root may name a folder of the host");
     if (folder && *folder != '/')
         return fail(EINVAL, "the policy's folder must be a full path");
     TRY(policy_unflatten(&added, rules));
     if (!name || !*name)
         name = added.settings[SETTING_LEVEL].text ?: "medium";
-    TRY(load(agent, uid, name, &base));
+    TRY(load(manager, uid, name, &base));
     TRY(policy_flatten(&base, lines));
     TRY(check_host_paths(&base));
     TRY(policy_merge_baseline(&base));
-    if (!agent_trusts(agent, uid))
-        TRY(policy_check_narrows(&base, &added, agent->machine.host.memory));
+    if (!manager_trusts(manager, uid))
+        TRY(policy_check_narrows(&base, &added, manager->machine.host.memory));
     if (!folder)
         TRY(check_host_paths(&added));
     /* --level high is the installed policy itself, and shares its pool. */
@@ -93,7 +93,7 @@ int catalog_template(const struct agent *agent, uid_t uid, const json_t *wanted,
     return 0;
 }
 
-int catalog_check_additions(const struct agent *agent, uid_t uid, const json_t *lines)
+int catalog_check_additions(const struct manager *manager, uid_t uid, const json_t *lines)
 {
     SCOPED_ARENA arena = {0};
     struct policy none = {.arena = &arena}, added = {.arena = &arena};
@@ -101,5 +101,5 @@ int catalog_check_additions(const struct agent *agent, uid_t uid, const json_t *
     TRY(policy_unflatten(&added, lines));
     if (added.rules.count != json_array_size(lines))
         return fail(ENOTSUP, "only file, exec and network rules can be added to a running sandbox");
-    return agent_trusts(agent, uid) ? 0 : policy_check_narrows(&none, &added, 0);
+    return manager_trusts(manager, uid) ? 0 : policy_check_narrows(&none, &added, 0);
 }

@@ -1,4 +1,4 @@
-/* Starting the warden's children, reaping them, and clearing up after them. */
+/* Starting the manager's children, reaping them, and clearing up after them. */
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,13 +11,13 @@
 /* A caller who comes back within this time finds the cgroups still there. */
 #define PRUNE_MILLISECONDS 1000
 
-pid_t agent_fork(const char *name, int kept, int *link, int *pidfd)
+pid_t manager_fork(const char *name, int kept, int *link, int *pidfd)
 {
-    return agent_fork_into(NULL, name, kept, link, pidfd);
+    return manager_fork_into(NULL, name, kept, link, pidfd);
 }
 
-pid_t agent_fork_into(const struct cgroup *cgroup, const char *name, int kept, int *link,
-                      int *pidfd)
+pid_t manager_fork_into(const struct cgroup *cgroup, const char *name, int kept, int *link,
+                        int *pidfd)
 {
     struct helper helper = HELPER_NONE;
     int ends[2];
@@ -51,59 +51,60 @@ static int sweep(const struct caller *caller)
     return sandboxes_sweep(&machine);
 }
 
-void agent_sweep(struct agent *agent)
+void manager_sweep(struct manager *manager)
 {
-    agent->sweep_again = agent->janitor > 0;
-    if (agent->sweep_again)
+    manager->sweep_again = manager->janitor > 0;
+    if (manager->sweep_again)
         return;
-    pid_t pid = agent_fork("bailey-janitor", -1, NULL, NULL);
+    pid_t pid = manager_fork("bailey-janitor", -1, NULL, NULL);
     if (pid > 0)
-        agent->janitor = pid;
-    else if (pid < 0 || sweep(&agent->caller) < 0)
+        manager->janitor = pid;
+    else if (pid < 0 || sweep(&manager->caller) < 0)
         say("cannot clear what a killed sandbox left: %s", error_message());
     if (pid == 0)
         _exit(0);
 }
 
-void agent_reap(struct agent *agent)
+void manager_reap(struct manager *manager)
 {
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-        if (pid == agent->janitor)
-            agent->janitor = 0;
-    if (agent->sweep_again)
-        agent_sweep(agent);
-    agent_prune(agent);
+        if (pid == manager->janitor)
+            manager->janitor = 0;
+    if (manager->sweep_again)
+        manager_sweep(manager);
+    manager_prune(manager);
 }
 
 static bool is_needed(const void *context, uid_t account)
 {
-    const struct agent *agent = context;
+    const struct manager *manager = context;
 
-    LIST_EACH (member, &agent->members)
-        if (member->account == account || member->phase == PHASE_ADOPTING ||
-            (member->owned && member->owner == account))
+    LIST_EACH (entry, &manager->entries)
+        if (entry->account == account || entry->phase == PHASE_ADOPTING ||
+            (entry->owned && entry->owner == account))
             return true;
-    return doors_serve(agent, account);
+    return listeners_serve(manager, account);
 }
 
-/* A front may go on after its link has closed, and one of an earlier warden is not our child. */
+/* A frontend may go on after its link has closed, and one of an earlier manager is not our child.
+ */
 CALLBACK(on_pruning)
 {
-    struct agent *agent = context;
+    struct manager *manager = context;
 
-    if (bounds_prune(&agent->bounds, is_needed, agent))
-        agent_prune(agent);
+    if (bounds_prune(&manager->bounds, is_needed, manager))
+        manager_prune(manager);
 }
 
-int agent_start_pruning(struct agent *agent)
+int manager_start_pruning(struct manager *manager)
 {
-    NEED(agent->pruning = evtimer_new(agent->loop, on_pruning, agent));
-    agent_prune(agent);
+    NEED(manager->pruning = evtimer_new(manager->loop, on_pruning, manager));
+    manager_prune(manager);
     return 0;
 }
 
-void agent_prune(struct agent *agent)
+void manager_prune(struct manager *manager)
 {
-    if (!evtimer_pending(agent->pruning, NULL))
-        timer_set(agent->pruning, PRUNE_MILLISECONDS);
+    if (!evtimer_pending(manager->pruning, NULL))
+        timer_set(manager->pruning, PRUNE_MILLISECONDS);
 }

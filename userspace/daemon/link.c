@@ -1,4 +1,4 @@
-/* A supervisor's dealings with the warden. */
+/* A supervisor's dealings with the manager. */
 #include <malloc.h>
 #include <poll.h>
 #include <sys/epoll.h>
@@ -83,7 +83,7 @@ void link_tell_usage(struct supervisor *supervisor)
     supervisor->told_bytes = bytes;
 }
 
-void link_deliver(void *context, const struct event *event)
+void link_deliver(void *context, const struct audit_event *event)
 {
     static const char *const states[] = {"provisioning", "running", "executing",
                                          "completed",    "error",   "teardown"};
@@ -94,7 +94,7 @@ void link_deliver(void *context, const struct event *event)
         if (text_is(event->target, states[i]) && !event->operation)
             state = supervisor->state = states[i];
     job_note(&supervisor->job, event);
-    /* A flood must neither keep the warden busy nor push other sandboxes out of its log. */
+    /* A flood must neither keep the manager busy nor push other sandboxes out of its log. */
     if (event->verdict != VERDICT_ALLOW && !allowance_take(&supervisor->denials)) {
         supervisor->dropped++;
         return;
@@ -111,7 +111,7 @@ static json_t *introduction(json_t *description)
                      description);
 }
 
-/* The warden is told first, so that the caller's next request finds the sandbox as it now is. */
+/* The manager is told first, so that the caller's next request finds the sandbox as it now is. */
 static void answer_with_description(struct supervisor *supervisor, struct session *session,
                                     int result)
 {
@@ -150,7 +150,7 @@ static int claim(struct supervisor *supervisor, const json_t *request, struct se
         return fail_errno("cannot set the sandbox's deadline");
     if (json_flag(request, "moves"))
         TRY(move_to_owner(supervisor));
-    TRY(sandbox_claim(&supervisor->sandbox, &(struct claim){0}));
+    TRY(sandbox_claim(&supervisor->sandbox, &(struct task_inputs){0}));
     supervisor->last_used = clock_milliseconds();
     return 0;
 }
@@ -238,7 +238,7 @@ void link_accept(struct supervisor *supervisor)
 
     if (fd < 0 || peer_identify(fd, &peer) < 0 || peer.uid != geteuid())
         return;
-    /* The last warden may have sent a claim before it ended. */
+    /* The last manager may have sent a claim before it ended. */
     while (supervisor->link >= 0 && receive(supervisor))
         continue;
     if (supervisor->link >= 0)

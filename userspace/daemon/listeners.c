@@ -19,58 +19,59 @@
 #define PAUSE_MILLISECONDS 100
 #define SPARE_MILLISECONDS 10
 
-struct front {
-    TAILQ_ENTRY(front) siblings;
-    struct agent *agent;
+struct frontend {
+    TAILQ_ENTRY(frontend) siblings;
+    struct manager *manager;
     bool web;
     uid_t uid;
     int link;
-    waker *waker;
+    loop_event *readable;
 };
 
-/* A front that waits for a client. It is born in a caller's cgroup, so it is for that one alone. */
+/* A frontend that waits for a client. It is born in a caller's cgroup, so it is for that one alone.
+ */
 struct spare {
     uid_t account;
     int link;
     bool wanted;
 };
 
-struct doors {
+struct listeners {
     int api, web;
     struct spare trusted_spare, guest_spare; /* the second is for the other caller who came last */
     bool web_served;
-    waker *accepting, *opening, *upkeep, *expiry;
+    loop_event *accepting, *opening, *upkeep, *expiry;
 };
 
-static void front_free(struct front *front)
+static void frontend_free(struct frontend *frontend)
 {
-    TAILQ_REMOVE(&front->agent->fronts, front, siblings);
-    waker_free(&front->waker);
-    fd_close(&front->link);
-    free(front);
+    TAILQ_REMOVE(&frontend->manager->frontends, frontend, siblings);
+    loop_event_free(&frontend->readable);
+    fd_close(&frontend->link);
+    free(frontend);
 }
 
-static void note_refusal(struct agent *agent, uid_t uid, const char *op, int result)
+static void note_refusal(struct manager *manager, uid_t uid, const char *op, int result)
 {
     if (result != -EPERM && result != -EDQUOT)
         return;
-    ++*(result == -EPERM ? &agent->metrics.refused_rights : &agent->metrics.refused_quota);
-    json_auto_t *line = event_to_json(&(struct event){.kind = EVENT_LIFECYCLE,
-                                                      .verdict = VERDICT_DENY,
-                                                      .operation = op,
-                                                      .target = "request",
-                                                      .rule = "baseline:agent",
-                                                      .error = error_message()},
+    ++*(result == -EPERM ? &manager->metrics.refused_rights : &manager->metrics.refused_quota);
+    json_auto_t *line = event_to_json(&(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                            .verdict = VERDICT_DENY,
+                                                            .operation = op,
+                                                            .target = "request",
+                                                            .rule = "baseline:agent",
+                                                            .error = error_message()},
                                       "");
     json_object_set_new(line, "caller", json_integer(uid));
-    audit_write(&agent->audit, line);
+    audit_write(&manager->audit, line);
 }
 
 CALLBACK(on_request)
 {
-    struct front *front = context;
-    struct agent *agent = front->agent;
-    bool trusted = !front->web && agent_trusts(agent, front->uid);
+    struct frontend *frontend = context;
+    struct manager *manager = frontend->manager;
+    bool trusted = !frontend->web && manager_trusts(manager, frontend->uid);
     SCOPED_PARCEL request = {0};
     int result = packet_receive(fd, trusted ? PACKET_BYTES_MAX : REQUEST_BYTES_UNTRUSTED, &request);
 
@@ -78,114 +79,117 @@ CALLBACK(on_request)
         return;
     if (request.fd_count != 1) {
         if (result < 0 && result != -EPIPE)
-            say("a front is dropped: %s", error_message());
-        agent->doors->web_served &= !front->web;
-        if (front->web)
-            timer_set(agent->doors->upkeep, PAUSE_MILLISECONDS);
-        front_free(front);
+            say("a frontend is dropped: %s", error_message());
+        manager->listeners->web_served &= !frontend->web;
+        if (frontend->web)
+            timer_set(manager->listeners->upkeep, PAUSE_MILLISECONDS);
+        frontend_free(frontend);
         return;
     }
     if (result == 0)
-        result = front->web ? agent_serve_web(agent, request.json, request.fds[0])
-                            : agent_serve(agent, front->uid, request.json, &request.fds[0]);
+        result = frontend->web
+                     ? manager_serve_web(manager, request.json, request.fds[0])
+                     : manager_serve(manager, frontend->uid, request.json, &request.fds[0]);
     if (result < 0) {
         packet_answer(request.fds[0], result, NULL, NULL, 0);
-        note_refusal(agent, front->uid, json_member(request.json, "op"), result);
+        note_refusal(manager, frontend->uid, json_member(request.json, "op"), result);
     }
 }
 
-/* Takes `link`, and lends `socket` to the front behind it. */
-static int add_front(struct agent *agent, int link, int socket, bool web, uid_t uid)
+/* Takes `link`, and lends `socket` to the frontend behind it. */
+static int add_frontend(struct manager *manager, int link, int socket, bool web, uid_t uid)
 {
     SCOPED_FD own = link;
-    SCOPED_FREE struct front *front = malloc(sizeof(*front));
+    SCOPED_FREE struct frontend *frontend = malloc(sizeof(*frontend));
 
     TRY(link);
-    NEED(front);
-    TRY(packet_send(link, json_pack("{sI}", "patience", (json_int_t)agent->settings.patience),
+    NEED(frontend);
+    TRY(packet_send(link, json_pack("{sI}", "patience", (json_int_t)manager->settings.patience),
                     &socket, 1));
-    *front = (struct front){.agent = agent, .web = web, .uid = uid, .link = link};
-    TRY(loop_watch(agent->loop, link, on_request, front, &front->waker));
+    *frontend = (struct frontend){.manager = manager, .web = web, .uid = uid, .link = link};
+    TRY(loop_watch(manager->loop, link, on_request, frontend, &frontend->readable));
     fd_take(&own);
-    struct front *added = TAKE(front);
-    TAILQ_INSERT_TAIL(&agent->fronts, added, siblings);
+    struct frontend *added = TAKE(frontend);
+    TAILQ_INSERT_TAIL(&manager->frontends, added, siblings);
     return 0;
 }
 
 /*
- * What a front holds, and the files that it copies in, count to its caller. Root's stay outside the
- * bounds, so that root can always call.
+ * What a frontend holds, and the files that it copies in, count to its caller. Root's stay outside
+ * the bounds, so that root can always call.
  */
-static int start_api_front(const struct agent *agent, uid_t account)
+static int start_api_frontend(const struct manager *manager, uid_t account)
 {
     SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
     SCOPED_ARENA arena = {0};
 
-    if (agent_trusts(agent, account))
-        return front_start(agent->program, &agent->caller, FRONT_API, NULL);
-    TRY(caller_cgroups_open(&arena, &agent->bounds, account, &cgroups));
-    return front_start(agent->program, &agent->caller, FRONT_API, &cgroups.helpers);
+    if (manager_trusts(manager, account))
+        return frontend_start(manager->program, &manager->caller, FRONTEND_API, NULL);
+    TRY(caller_cgroups_open(&arena, &manager->bounds, account, &cgroups));
+    return frontend_start(manager->program, &manager->caller, FRONTEND_API, &cgroups.helpers);
 }
 
-/* Returns the link of a spare front, or -1, and has the next one started soon. */
-static int take_spare(struct agent *agent, uid_t account)
+/* Returns the link of a spare frontend, or -1, and has the next one started soon. */
+static int take_spare(struct manager *manager, uid_t account)
 {
-    struct doors *doors = agent->doors;
+    struct listeners *listeners = manager->listeners;
     struct spare *spare =
-        agent_trusts(agent, account) ? &doors->trusted_spare : &doors->guest_spare;
+        manager_trusts(manager, account) ? &listeners->trusted_spare : &listeners->guest_spare;
 
     if (spare->account != account)
         fd_close(&spare->link);
     spare->account = account;
     spare->wanted = true;
-    if (spare == &doors->guest_spare)
-        timer_set(doors->expiry, agent->settings.pool_idle);
-    if (!evtimer_pending(doors->upkeep, NULL))
-        timer_set(doors->upkeep, SPARE_MILLISECONDS);
+    if (spare == &listeners->guest_spare)
+        timer_set(listeners->expiry, manager->settings.pool_idle);
+    if (!evtimer_pending(listeners->upkeep, NULL))
+        timer_set(listeners->upkeep, SPARE_MILLISECONDS);
     return fd_take(&spare->link);
 }
 
-static void renew_spare(const struct agent *agent, struct spare *spare)
+static void renew_spare(const struct manager *manager, struct spare *spare)
 {
     if (spare->wanted && spare->link < 0)
-        spare->link = start_api_front(agent, spare->account);
+        spare->link = start_api_frontend(manager, spare->account);
 }
 
 CALLBACK(on_expiry)
 {
-    struct doors *doors = context;
+    struct listeners *listeners = context;
 
-    fd_close(&doors->guest_spare.link);
-    doors->guest_spare.wanted = false;
+    fd_close(&listeners->guest_spare.link);
+    listeners->guest_spare.wanted = false;
 }
 
-bool doors_serve(const struct agent *agent, uid_t account)
+bool listeners_serve(const struct manager *manager, uid_t account)
 {
-    if (agent_trusts(agent, account))
+    if (manager_trusts(manager, account))
         return false;
-    LIST_EACH (front, &agent->fronts)
-        if (front->uid == account)
+    LIST_EACH (frontend, &manager->frontends)
+        if (frontend->uid == account)
             return true;
-    return agent->doors->guest_spare.link >= 0 && agent->doors->guest_spare.account == account;
+    return manager->listeners->guest_spare.link >= 0 &&
+           manager->listeners->guest_spare.account == account;
 }
 
-static int admit(struct agent *agent, int socket, struct ucred *peer)
+static int admit(struct manager *manager, int socket, struct ucred *peer)
 {
     size_t own = 0, all = 0;
 
     TRY(peer_identify(socket, peer));
-    LIST_EACH (front, &agent->fronts) {
-        own += !front->web && front->uid == peer->uid;
+    LIST_EACH (frontend, &manager->frontends) {
+        own += !frontend->web && frontend->uid == peer->uid;
         all++;
     }
-    if (agent_trusts(agent, peer->uid) ? own >= CONNECTIONS_MAX
-                                       : own >= CONNECTIONS_PER_CALLER || all >= CONNECTIONS_MAX)
+    if (manager_trusts(manager, peer->uid)
+            ? own >= CONNECTIONS_MAX
+            : own >= CONNECTIONS_PER_CALLER || all >= CONNECTIONS_MAX)
         return fail(EDQUOT, "too many connections are open; one can carry many calls");
-    uid_t account = agent_account(agent, peer->uid);
-    int spare = take_spare(agent, account);
-    if (spare >= 0 && add_front(agent, spare, socket, false, peer->uid) == 0)
+    uid_t account = manager_account(manager, peer->uid);
+    int spare = take_spare(manager, account);
+    if (spare >= 0 && add_frontend(manager, spare, socket, false, peer->uid) == 0)
         return 0;
-    return add_front(agent, start_api_front(agent, account), socket, false, peer->uid);
+    return add_frontend(manager, start_api_frontend(manager, account), socket, false, peer->uid);
 }
 
 /* An empty SETTINGS frame, then a GOAWAY with the reason. Nothing of the client's is read. */
@@ -208,34 +212,35 @@ static void turn_away(int socket)
 
 CALLBACK(on_caller)
 {
-    struct agent *agent = context;
+    struct manager *manager = context;
     SCOPED_FD socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     struct ucred peer = {0};
 
     if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
-        event_del(agent->doors->accepting);
-        timer_set(agent->doors->opening, PAUSE_MILLISECONDS);
+        event_del(manager->listeners->accepting);
+        timer_set(manager->listeners->opening, PAUSE_MILLISECONDS);
     }
-    int result = socket < 0 ? 0 : admit(agent, socket, &peer);
+    int result = socket < 0 ? 0 : admit(manager, socket, &peer);
     if (result < 0) {
         turn_away(socket);
-        note_refusal(agent, peer.uid, "connect", result);
+        note_refusal(manager, peer.uid, "connect", result);
     }
 }
 
 CALLBACK(on_upkeep)
 {
-    struct agent *agent = context;
-    struct doors *doors = agent->doors;
+    struct manager *manager = context;
+    struct listeners *listeners = manager->listeners;
 
-    renew_spare(agent, &doors->trusted_spare);
-    renew_spare(agent, &doors->guest_spare);
-    if (doors->web >= 0 && !doors->web_served)
-        doors->web_served =
-            add_front(agent, front_start(agent->program, &agent->caller, FRONT_METRICS, NULL),
-                      doors->web, true, 0) == 0;
-    if (doors->web >= 0 && !doors->web_served)
-        timer_set(doors->upkeep, PAUSE_MILLISECONDS);
+    renew_spare(manager, &listeners->trusted_spare);
+    renew_spare(manager, &listeners->guest_spare);
+    if (listeners->web >= 0 && !listeners->web_served)
+        listeners->web_served =
+            add_frontend(manager,
+                         frontend_start(manager->program, &manager->caller, FRONTEND_METRICS, NULL),
+                         listeners->web, true, 0) == 0;
+    if (listeners->web >= 0 && !listeners->web_served)
+        timer_set(listeners->upkeep, PAUSE_MILLISECONDS);
 }
 
 /* For systemd's Type=notify. */
@@ -257,24 +262,24 @@ static void notify_ready(void)
 
 CALLBACK(on_opening)
 {
-    struct agent *agent = context;
+    struct manager *manager = context;
 
-    if (waker_arm(agent->doors->accepting) < 0) {
+    if (loop_event_arm(manager->listeners->accepting) < 0) {
         say("cannot take callers yet: %s", error_message());
-        timer_set(agent->doors->opening, PAUSE_MILLISECONDS);
+        timer_set(manager->listeners->opening, PAUSE_MILLISECONDS);
         return;
     }
-    if (agent->open)
+    if (manager->open)
         return;
-    agent->open = true;
+    manager->open = true;
     notify_ready();
-    print_line(stderr, "baileyd: listening at %s", agent->settings.socket);
+    print_line(stderr, "baileyd: listening at %s", manager->settings.socket);
 }
 
-void doors_consider(struct agent *agent)
+void listeners_consider(struct manager *manager)
 {
-    if (!agent->open && !agent->stopping && !members_adopting(agent))
-        timer_set(agent->doors->opening, 0);
+    if (!manager->open && !manager->stopping && !entries_adopting(manager))
+        timer_set(manager->listeners->opening, 0);
 }
 
 static int listen_api(struct arena *arena, const char *path)
@@ -288,40 +293,40 @@ static int listen_api(struct arena *arena, const char *path)
     return unix_listen(path, SOCK_STREAM, 0666);
 }
 
-int doors_listen(struct agent *agent)
+int listeners_bind(struct manager *manager)
 {
-    struct doors *doors = arena_alloc(agent->arena, 1, sizeof(*doors));
+    struct listeners *listeners = arena_alloc(manager->arena, 1, sizeof(*listeners));
 
-    NEED(doors);
-    *doors = (struct doors){
-        .web = -1, .trusted_spare = {agent->bounds.own_uid, -1, true}, .guest_spare.link = -1};
-    if (!text_is(agent->settings.metrics, "off"))
-        TRY(doors->web = front_listen_web(agent->settings.metrics));
-    TRY(doors->api = listen_api(agent->arena, agent->settings.socket));
-    NEED(doors->accepting =
-             event_new(agent->loop, doors->api, EV_READ | EV_PERSIST, on_caller, agent));
-    NEED(doors->opening = evtimer_new(agent->loop, on_opening, agent));
-    NEED(doors->upkeep = evtimer_new(agent->loop, on_upkeep, agent));
-    NEED(doors->expiry = evtimer_new(agent->loop, on_expiry, doors));
-    agent->doors = doors;
-    timer_set(doors->opening, ADOPTION_MILLISECONDS);
-    timer_set(doors->upkeep, 0);
+    NEED(listeners);
+    *listeners = (struct listeners){
+        .web = -1, .trusted_spare = {manager->bounds.own_uid, -1, true}, .guest_spare.link = -1};
+    if (!text_is(manager->settings.metrics, "off"))
+        TRY(listeners->web = frontend_listen_web(manager->settings.metrics));
+    TRY(listeners->api = listen_api(manager->arena, manager->settings.socket));
+    NEED(listeners->accepting =
+             event_new(manager->loop, listeners->api, EV_READ | EV_PERSIST, on_caller, manager));
+    NEED(listeners->opening = evtimer_new(manager->loop, on_opening, manager));
+    NEED(listeners->upkeep = evtimer_new(manager->loop, on_upkeep, manager));
+    NEED(listeners->expiry = evtimer_new(manager->loop, on_expiry, listeners));
+    manager->listeners = listeners;
+    timer_set(listeners->opening, ADOPTION_MILLISECONDS);
+    timer_set(listeners->upkeep, 0);
     return 0;
 }
 
-void doors_close(struct agent *agent)
+void listeners_close(struct manager *manager)
 {
-    struct doors *doors = agent->doors;
+    struct listeners *listeners = manager->listeners;
 
-    unlink(agent->settings.socket);
-    waker_free(&doors->accepting);
-    waker_free(&doors->opening);
-    waker_free(&doors->upkeep);
-    waker_free(&doors->expiry);
-    fd_close(&doors->api);
-    fd_close(&doors->web);
-    fd_close(&doors->trusted_spare.link);
-    fd_close(&doors->guest_spare.link);
-    LIST_EACH (front, &agent->fronts)
-        front_free(front);
+    unlink(manager->settings.socket);
+    loop_event_free(&listeners->accepting);
+    loop_event_free(&listeners->opening);
+    loop_event_free(&listeners->upkeep);
+    loop_event_free(&listeners->expiry);
+    fd_close(&listeners->api);
+    fd_close(&listeners->web);
+    fd_close(&listeners->trusted_spare.link);
+    fd_close(&listeners->guest_spare.link);
+    LIST_EACH (frontend, &manager->frontends)
+        frontend_free(frontend);
 }

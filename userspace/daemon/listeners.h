@@ -1,16 +1,16 @@
-/* The agent's listening sockets, and the fronts that serve those who come in. */
+/* The agent's listening sockets, and the frontends that serve those who come in. */
 #pragma once
 
 #include "daemon/manager.h"
 
-/* Binds both sockets. Callers of the API wait until the doors open. */
-int doors_listen(struct agent *agent);
+/* Binds both sockets. Callers of the API wait until it accepts. */
+int listeners_bind(struct manager *manager);
 
-/* Opens them if every sandbox of the last warden has been adopted. */
-void doors_consider(struct agent *agent);
+/* Opens them if every sandbox of the last manager has been adopted. */
+void listeners_consider(struct manager *manager);
 
-/* Whether a front is in the cgroups of that account. */
-bool doors_serve(const struct agent *agent, uid_t account);
+/* Whether a frontend is in the cgroups of that account. */
+bool listeners_serve(const struct manager *manager, uid_t account);
 
 /* Calls that have their sandbox go on. */
-void doors_close(struct agent *agent);
+void listeners_close(struct manager *manager);

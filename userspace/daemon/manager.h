@@ -1,5 +1,5 @@
 /*
- * The warden: baileyd's first process. It knows who each caller is, and keeps the pools and the
+ * The manager: baileyd's first process. It knows who each caller is, and keeps the pools and the
  * counts. It parses nothing of a client's but small JSON requests, and waits for nobody.
  */
 #pragma once
@@ -11,23 +11,23 @@
 #include "enforce/machine.h"
 #include "telemetry/audit.h"
 
-struct agent {
+struct manager {
     struct arena *arena;
     struct settings settings;
     struct caller caller;
     struct machine machine;
     struct bounds bounds;
-    waker *pruning;
+    loop_event *pruning;
     struct event_base *loop;
-    int program; /* our own, so that fronts are of this release even after an upgrade */
+    int program; /* our own, so that frontends are of this release even after an upgrade */
 
-    TAILQ_HEAD(, member) members;
+    TAILQ_HEAD(, sandbox_entry) entries;
     TAILQ_HEAD(, pool) pools;
-    TAILQ_HEAD(, front) fronts;
+    TAILQ_HEAD(, frontend) frontends;
     TAILQ_HEAD(, watcher) watchers;
-    size_t member_count;
+    size_t entry_count;
 
-    struct doors *doors;
+    struct listeners *listeners;
     struct audit audit;
     struct metrics metrics;
     pid_t janitor; /* 0 when none is running */
@@ -35,32 +35,32 @@ struct agent {
 };
 
 /* Root, or whoever runs an agent that is not root's. */
-static inline bool agent_trusts(const struct agent *agent, uid_t uid)
+static inline bool manager_trusts(const struct manager *manager, uid_t uid)
 {
-    return uid == 0 || uid == agent->caller.uid;
+    return uid == 0 || uid == manager->caller.uid;
 }
 
 /* The uid in whose cgroups a caller's processes are. */
-static inline uid_t agent_account(const struct agent *agent, uid_t uid)
+static inline uid_t manager_account(const struct manager *manager, uid_t uid)
 {
-    return agent_trusts(agent, uid) ? agent->bounds.own_uid : uid;
+    return manager_trusts(manager, uid) ? manager->bounds.own_uid : uid;
 }
 
 /* Has the cgroups of callers who have gone removed, soon. */
-void agent_prune(struct agent *agent);
-int agent_start_pruning(struct agent *agent);
+void manager_prune(struct manager *manager);
+int manager_start_pruning(struct manager *manager);
 
 /* Has what killed supervisors left cleared, by a child, since that may wait for locks. */
-void agent_sweep(struct agent *agent);
-void agent_reap(struct agent *agent);
+void manager_sweep(struct manager *manager);
+void manager_reap(struct manager *manager);
 
 /* Forks. The child gets 0, and has only `kept`, and as standard input its end of `link`. */
-pid_t agent_fork(const char *name, int kept, int *link, int *pidfd);
+pid_t manager_fork(const char *name, int kept, int *link, int *pidfd);
 
 /* The same, with the child in `cgroup` if that is not null. */
-pid_t agent_fork_into(const struct cgroup *cgroup, const char *name, int kept, int *link,
-                      int *pidfd);
+pid_t manager_fork_into(const struct cgroup *cgroup, const char *name, int kept, int *link,
+                        int *pidfd);
 
-/* A request from a front, whose client is `uid`. It may take `channel`. */
-int agent_serve(struct agent *agent, uid_t uid, const json_t *request, int *channel);
-int agent_serve_web(struct agent *agent, const json_t *request, int channel);
+/* A request from a frontend, whose client is `uid`. It may take `channel`. */
+int manager_serve(struct manager *manager, uid_t uid, const json_t *request, int *channel);
+int manager_serve_web(struct manager *manager, const json_t *request, int channel);

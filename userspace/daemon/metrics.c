@@ -61,18 +61,18 @@ static void write_histogram(const struct page *page, const struct histogram *his
             page->name, histogram->count);
 }
 
-static const char *state_of(const struct member *member)
+static const char *state_of(const struct sandbox_entry *entry)
 {
     static const char *const names[] = {[PHASE_STARTING] = "provisioning",
                                         [PHASE_WARM] = "warm",
                                         [PHASE_ADOPTING] = "running",
                                         [PHASE_LEAVING] = "teardown"};
 
-    return names[member->phase] && !text_is(member->state, "error") ? names[member->phase]
-                                                                    : member->state;
+    return names[entry->phase] && !text_is(entry->state, "error") ? names[entry->phase]
+                                                                  : entry->state;
 }
 
-static void write_sandboxes(struct page *page, const struct agent *agent)
+static void write_sandboxes(struct page *page, const struct manager *manager)
 {
     static const char *const states[] = {"provisioning", "warm",  "running", "executing",
                                          "completed",    "error", "teardown"};
@@ -81,20 +81,20 @@ static void write_sandboxes(struct page *page, const struct agent *agent)
     ARRAY_EACH (state, states) {
         uint64_t count = 0;
 
-        LIST_EACH (member, &agent->members)
-            count += text_is(state_of(member), *state);
+        LIST_EACH (entry, &manager->entries)
+            count += text_is(state_of(entry), *state);
         page_sample(page, "state", *state, count);
     }
     page_begin(page, "bailey_sandboxes_limit", "gauge", "The most sandboxes that there may be.");
-    page_sample(page, NULL, NULL, agent->settings.sandboxes_max);
+    page_sample(page, NULL, NULL, manager->settings.sandboxes_max);
     page_begin(page, "bailey_claims_waiting", "gauge",
                "Callers who wait for a sandbox to be made.");
-    page_sample(page, NULL, NULL, pools_waiting(agent, 0));
+    page_sample(page, NULL, NULL, pools_waiting(manager, 0));
     page_begin(page, "bailey_start_seconds", "histogram", "Time to make a sandbox.");
-    write_histogram(page, &agent->metrics.starts);
+    write_histogram(page, &manager->metrics.starts);
     page_begin(page, "bailey_claim_seconds", "histogram",
                "Time from a request to a usable sandbox.");
-    write_histogram(page, &agent->metrics.claims);
+    write_histogram(page, &manager->metrics.claims);
 }
 
 #define AT(member) offsetof(struct policy_counts, member)
@@ -131,13 +131,13 @@ static void write_policies(struct page *page, const struct metrics *metrics)
                         counts->verdicts[kind][verdict]);
 }
 
-static void write_troubles(struct page *page, const struct agent *agent)
+static void write_troubles(struct page *page, const struct manager *manager)
 {
-    const struct metrics *metrics = &agent->metrics;
+    const struct metrics *metrics = &manager->metrics;
 
     page_begin(page, "bailey_events_lost_total", "counter", "Events that were dropped, by where.");
     page_sample(page, "where", "sandbox", metrics->lost_in_sandboxes);
-    page_sample(page, "where", "audit", agent->audit.lost);
+    page_sample(page, "where", "audit", manager->audit.lost);
     page_sample(page, "where", "watch", metrics->lost_to_watchers);
     page_begin(page, "bailey_requests_refused_total", "counter",
                "Requests that callers may not make.");
@@ -149,9 +149,9 @@ static void write_troubles(struct page *page, const struct agent *agent)
 }
 
 /* The programs may have been unpinned and loaded again. While that goes on, the old ones serve. */
-static void refresh_machine(struct agent *agent)
+static void refresh_machine(struct manager *manager)
 {
-    struct machine *machine = &agent->machine;
+    struct machine *machine = &manager->machine;
     SCOPED_ARENA scratch = {0};
 
     if (!machine->host.bpf_net || flock(machine->state.fd, LOCK_SH | LOCK_NB) < 0)
@@ -164,29 +164,29 @@ static void refresh_machine(struct agent *agent)
     pins_unlock(&machine->state);
 }
 
-static void write_enforcers(struct page *page, const struct agent *agent)
+static void write_enforcers(struct page *page, const struct manager *manager)
 {
-    const struct host *host = &agent->machine.host;
+    const struct host *host = &manager->machine.host;
 
-    page_kernel(page, &agent->machine);
+    page_kernel(page, &manager->machine);
     page_sample(page, "enforcer", "landlock", host->landlock > 0);
     page_sample(page, "enforcer", "cgroup",
                 host->controllers[CONTROLLER_MEMORY] && host->controllers[CONTROLLER_PIDS]);
-    page_sample(page, "enforcer", "namespaces", agent->metrics.starts.count > 0);
-    page_sample(page, "enforcer", "seccomp", agent->metrics.starts.count > 0);
+    page_sample(page, "enforcer", "namespaces", manager->metrics.starts.count > 0);
+    page_sample(page, "enforcer", "seccomp", manager->metrics.starts.count > 0);
 }
 
-int metrics_render(struct agent *agent, char **out)
+int metrics_render(struct manager *manager, char **out)
 {
     size_t size;
     struct page page = {.out = open_memstream(out, &size)};
 
     NEED(page.out);
-    refresh_machine(agent);
-    write_sandboxes(&page, agent);
-    write_policies(&page, &agent->metrics);
-    write_troubles(&page, agent);
-    write_enforcers(&page, agent);
+    refresh_machine(manager);
+    write_sandboxes(&page, manager);
+    write_policies(&page, &manager->metrics);
+    write_troubles(&page, manager);
+    write_enforcers(&page, manager);
     page_process(&page);
     return fclose(page.out) == 0 ? 0 : fail(ENOMEM, "out of memory");
 }

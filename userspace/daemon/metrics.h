@@ -28,7 +28,7 @@ struct metrics {
     uint64_t unclean_ends, refused_rights, refused_quota;
 };
 
-struct agent;
+struct manager;
 
 void histogram_observe(struct histogram *histogram, uint64_t microseconds);
 struct policy_counts *metrics_of(struct metrics *metrics, const char *policy);
@@ -38,4 +38,4 @@ void metrics_count_event(struct metrics *metrics, const char *policy, const json
                          const char *state);
 
 /* The caller frees the text. */
-int metrics_render(struct agent *agent, char **out);
+int metrics_render(struct manager *manager, char **out);

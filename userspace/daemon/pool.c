@@ -20,8 +20,8 @@
 #define REFILL_MILLISECONDS 4
 #define YIELD_MILLISECONDS 50
 
-struct waiter {
-    TAILQ_ENTRY(waiter) siblings;
+struct waiting_claim {
+    TAILQ_ENTRY(waiting_claim) siblings;
     int channel;
     uid_t uid;
     uint64_t since, idle_timeout, lifetime;
@@ -30,7 +30,7 @@ struct waiter {
 
 struct pool {
     TAILQ_ENTRY(pool) siblings;
-    struct agent *agent;
+    struct manager *manager;
     json_t *template;
     uid_t account; /* in whose cgroups its sandboxes are made */
     bool pinned;   /* --warm names it */
@@ -38,13 +38,13 @@ struct pool {
     bool stale;    /* its policy has changed */
     bool proven;   /* a sandbox has been made */
     size_t target, starting, warm, waiting;
-    TAILQ_HEAD(, waiter) waiters;
+    TAILQ_HEAD(, waiting_claim) waiters;
 
     unsigned failures; /* in a row */
     int failure;
     char *why;
     uint64_t retry_at;
-    waker *timer;
+    loop_event *timer;
 };
 
 static const char *name_of(const struct pool *pool)
@@ -58,7 +58,7 @@ static void look_again(struct pool *pool, uint64_t milliseconds)
         timer_set(pool->timer, milliseconds);
 }
 
-static void dismiss(struct pool *pool, struct waiter *waiter, int result)
+static void dismiss(struct pool *pool, struct waiting_claim *waiter, int result)
 {
     if (result < 0)
         packet_answer(waiter->channel, result, NULL, NULL, 0);
@@ -80,7 +80,7 @@ void pool_note_failure(struct pool *pool, int result, bool lasting)
     free(pool->why);
     pool->why = strdup(error_message());
     pool->failure = result;
-    metrics_of(&pool->agent->metrics, name_of(pool))->failed_starts++;
+    metrics_of(&pool->manager->metrics, name_of(pool))->failed_starts++;
     /* Those that were started together count as one attempt. */
     if (now < pool->retry_at)
         return;
@@ -88,7 +88,7 @@ void pool_note_failure(struct pool *pool, int result, bool lasting)
         print_line(stderr, "baileyd: policy %s: %s", name_of(pool), error_message());
     pool->retry_at = now + MIN((uint64_t)BACKOFF_FIRST << MIN(pool->failures, 16U), BACKOFF_MAX);
     pool->failures++;
-    pool->target = pool->pinned ? pool->agent->settings.pool_min : 0;
+    pool->target = pool->pinned ? pool->manager->settings.pool_min : 0;
     LIST_EACH (waiter, &pool->waiters)
         if (lasting || ++waiter->attempts == ATTEMPTS_MAX ||
             pool->retry_at - now > BACKOFF_WORTH_WAITING)
@@ -103,78 +103,78 @@ void pool_lose(struct pool *pool, enum phase phase)
 
 void pool_note_unused(struct pool *pool)
 {
-    pool->target -= pool->target > (pool->pinned ? pool->agent->settings.pool_min : 0);
+    pool->target -= pool->target > (pool->pinned ? pool->manager->settings.pool_min : 0);
 }
 
-static struct member *oldest_warm(const struct pool *pool)
+static struct sandbox_entry *oldest_warm(const struct pool *pool)
 {
-    LIST_EACH (member, &pool->agent->members)
-        if (member->pool == pool && member->phase == PHASE_WARM)
-            return member;
+    LIST_EACH (entry, &pool->manager->entries)
+        if (entry->pool == pool && entry->phase == PHASE_WARM)
+            return entry;
     return NULL;
 }
 
-static void hand_over(struct pool *pool, struct member *member, struct waiter *waiter)
+static void hand_over(struct pool *pool, struct sandbox_entry *entry, struct waiting_claim *waiter)
 {
     json_t *claim =
         json_pack("{ss sI sI sI sb}", "op", "claim", "owner", (json_int_t)waiter->uid,
                   "idle_timeout_ms", (json_int_t)waiter->idle_timeout, "lifetime_ms",
-                  (json_int_t)waiter->lifetime, "moves", member->account != pool->account);
+                  (json_int_t)waiter->lifetime, "moves", entry->account != pool->account);
 
-    if (member_hand(member, claim, waiter->channel) < 0) {
-        member_retire(member);
+    if (entry_hand(entry, claim, waiter->channel) < 0) {
+        entry_retire(entry);
         return;
     }
-    pool_lose(TAKE(member->pool), PHASE_WARM);
-    event_del(member->deadline);
-    member->phase = PHASE_CLAIMED;
-    member->owned = true;
-    member->owner = waiter->uid;
-    member->since = waiter->since;
-    JSON_EACH (event, member->recent)
-        watchers_deliver(member, event);
+    pool_lose(TAKE(entry->pool), PHASE_WARM);
+    event_del(entry->deadline);
+    entry->phase = PHASE_CLAIMED;
+    entry->owned = true;
+    entry->owner = waiter->uid;
+    entry->since = waiter->since;
+    JSON_EACH (event, entry->recent)
+        watchers_deliver(entry, event);
     dismiss(pool, waiter, 0);
 }
 
-static bool has_hung_up(const struct waiter *waiter)
+static bool has_hung_up(const struct waiting_claim *waiter)
 {
     return poll(&(struct pollfd){.fd = waiter->channel}, 1, 0) > 0;
 }
 
-static struct pool *find_pool(const struct agent *agent, const json_t *template, uid_t account)
+static struct pool *find_pool(const struct manager *manager, const json_t *template, uid_t account)
 {
-    LIST_EACH (pool, &agent->pools)
+    LIST_EACH (pool, &manager->pools)
         if (!pool->stale && pool->account == account && json_equal(pool->template, template))
             return pool;
     return NULL;
 }
 
-static struct member *find_warm(const struct pool *pool)
+static struct sandbox_entry *find_warm(const struct pool *pool)
 {
-    const struct agent *agent = pool->agent;
-    const struct pool *from = pool->warm > 0 || pool->account == agent->bounds.own_uid
+    const struct manager *manager = pool->manager;
+    const struct pool *from = pool->warm > 0 || pool->account == manager->bounds.own_uid
                                   ? pool
-                                  : find_pool(agent, pool->template, agent->bounds.own_uid);
+                                  : find_pool(manager, pool->template, manager->bounds.own_uid);
 
     return from && from->warm > 0 ? oldest_warm(from) : NULL;
 }
 
 static void serve_waiters(struct pool *pool)
 {
-    struct member *member;
+    struct sandbox_entry *entry;
 
-    for (struct waiter *waiter;
-         (waiter = TAILQ_FIRST(&pool->waiters)) && (member = find_warm(pool));) {
+    for (struct waiting_claim *waiter;
+         (waiter = TAILQ_FIRST(&pool->waiters)) && (entry = find_warm(pool));) {
         if (has_hung_up(waiter))
             dismiss(pool, waiter, 0);
         else
-            hand_over(pool, member, waiter);
+            hand_over(pool, entry, waiter);
     }
 }
 
 static size_t idle_wanted(const struct pool *pool)
 {
-    if (pool->cold || pool->stale || pool->agent->stopping)
+    if (pool->cold || pool->stale || pool->manager->stopping)
         return 0;
     /* The first sandbox shows whether this kind may wait. */
     return pool->proven ? pool->target : MIN(pool->target, pool->waiting == 0);
@@ -182,8 +182,8 @@ static size_t idle_wanted(const struct pool *pool)
 
 static void drop_surplus(struct pool *pool)
 {
-    while (pool->warm > (idle_wanted(pool) ? pool->agent->settings.pool_max : 0))
-        member_retire(oldest_warm(pool));
+    while (pool->warm > (idle_wanted(pool) ? pool->manager->settings.pool_max : 0))
+        entry_retire(oldest_warm(pool));
 }
 
 void pool_note_ready(struct pool *pool, bool poolable)
@@ -197,15 +197,15 @@ void pool_note_ready(struct pool *pool, bool poolable)
     serve_waiters(pool);
     drop_surplus(pool);
     /* A caller of another pool may be waiting for the room that this one has taken. */
-    pools_adjust(pool->agent);
+    pools_adjust(pool->manager);
 }
 
 /* Idle sandboxes of other pools give way to a caller who is waiting. */
 static void make_room(const struct pool *pool)
 {
-    LIST_EACH (member, &pool->agent->members) {
-        if (member->phase == PHASE_WARM && member->pool != pool) {
-            member_retire(member);
+    LIST_EACH (entry, &pool->manager->entries) {
+        if (entry->phase == PHASE_WARM && entry->pool != pool) {
+            entry_retire(entry);
             return;
         }
     }
@@ -213,8 +213,8 @@ static void make_room(const struct pool *pool)
 
 static void pool_free(struct pool *pool)
 {
-    TAILQ_REMOVE(&pool->agent->pools, pool, siblings);
-    waker_free(&pool->timer);
+    TAILQ_REMOVE(&pool->manager->pools, pool, siblings);
+    loop_event_free(&pool->timer);
     json_decref(pool->template);
     free(pool->why);
     free(pool);
@@ -222,23 +222,23 @@ static void pool_free(struct pool *pool)
 
 static void fill(struct pool *pool)
 {
-    struct agent *agent = pool->agent;
+    struct manager *manager = pool->manager;
     size_t most = pool->failures ? 1 : STARTING_MAX;
 
     while (pool->starting < most &&
            pool->starting + pool->warm < pool->waiting + idle_wanted(pool)) {
         bool urgent = pool->starting < pool->waiting;
 
-        if (!urgent && pools_waiting(agent, 0) > pool->waiting) {
+        if (!urgent && pools_waiting(manager, 0) > pool->waiting) {
             look_again(pool, YIELD_MILLISECONDS);
             return;
         }
-        if (agent->member_count >= agent->settings.sandboxes_max) {
+        if (manager->entry_count >= manager->settings.sandboxes_max) {
             if (urgent)
                 make_room(pool);
             return;
         }
-        int result = member_start(agent, pool, pool->template, pool->account);
+        int result = entry_start(manager, pool, pool->template, pool->account);
         if (result < 0) {
             pool_note_failure(pool, result, false);
             look_again(pool, REFILL_MILLISECONDS);
@@ -248,7 +248,7 @@ static void fill(struct pool *pool)
     }
 }
 
-static int warm_up(struct agent *agent, const char *name);
+static int warm_up(struct manager *manager, const char *name);
 
 CALLBACK(adjust)
 {
@@ -266,7 +266,7 @@ CALLBACK(adjust)
     /* The operator may have mended the policy, and no caller comes to an agent that is not ready.
      */
     if (pool->pinned && pool->failures)
-        warm_up(pool->agent, name_of(pool));
+        warm_up(pool->manager, name_of(pool));
     fill(pool);
     if (pool->starting + pool->warm + pool->waiting + idle_wanted(pool) > 0 || pool->pinned)
         return;
@@ -278,21 +278,22 @@ CALLBACK(adjust)
         pool_free(pool);
 }
 
-void pools_adjust(struct agent *agent)
+void pools_adjust(struct manager *manager)
 {
-    LIST_EACH (pool, &agent->pools)
+    LIST_EACH (pool, &manager->pools)
         look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
 }
 
-size_t pools_waiting(const struct agent *agent, uid_t uid)
+size_t pools_waiting(const struct manager *manager, uid_t uid)
 {
     size_t count = 0;
 
-    LIST_EACH (pool, &agent->pools) {
+    LIST_EACH (pool, &manager->pools) {
         /* What a caller began and then abandoned still counts against the quota. */
-        if (pool->cold && !agent_trusts(agent, uid) && json_count(pool->template, "author") == uid)
+        if (pool->cold && !manager_trusts(manager, uid) &&
+            json_count(pool->template, "author") == uid)
             count += MAX(pool->waiting, pool->starting);
-        else if (agent_trusts(agent, uid))
+        else if (manager_trusts(manager, uid))
             count += pool->waiting;
         else
             LIST_EACH (waiter, &pool->waiters)
@@ -301,13 +302,13 @@ size_t pools_waiting(const struct agent *agent, uid_t uid)
     return count;
 }
 
-static int pool_for(struct agent *agent, json_t *template, uid_t account, struct pool **out)
+static int pool_for(struct manager *manager, json_t *template, uid_t account, struct pool **out)
 {
     const json_t *author = json_object_get(template, "author");
     const char *name = json_member(template, "name");
     size_t others = 0;
 
-    LIST_EACH (pool, &agent->pools) {
+    LIST_EACH (pool, &manager->pools) {
         const json_t *its_author = json_object_get(pool->template, "author");
 
         if (!author && !its_author && !pool->stale && text_is(name_of(pool), name) &&
@@ -318,55 +319,55 @@ static int pool_for(struct agent *agent, json_t *template, uid_t account, struct
         }
         others += author && json_equal(author, its_author) && !pool->cold;
     }
-    if ((*out = find_pool(agent, template, account)))
+    if ((*out = find_pool(manager, template, account)))
         return 0;
     SCOPED_FREE struct pool *pool = malloc(sizeof(*pool));
     NEED(pool);
-    *pool = (struct pool){.agent = agent,
+    *pool = (struct pool){.manager = manager,
                           .account = account,
-                          .pinned = !author && account == agent->bounds.own_uid &&
-                                    text_has_word(agent->settings.warm, ',', name),
+                          .pinned = !author && account == manager->bounds.own_uid &&
+                                    text_has_word(manager->settings.warm, ',', name),
                           .cold = others >= POOLS_PER_AUTHOR};
-    NEED(pool->timer = evtimer_new(agent->loop, adjust, pool));
+    NEED(pool->timer = evtimer_new(manager->loop, adjust, pool));
     pool->template = json_incref(template);
-    pool->target = pool->pinned ? agent->settings.pool_min : 0;
+    pool->target = pool->pinned ? manager->settings.pool_min : 0;
     TAILQ_INIT(&pool->waiters);
-    TAILQ_INSERT_TAIL(&agent->pools, pool, siblings);
+    TAILQ_INSERT_TAIL(&manager->pools, pool, siblings);
     look_again(pool, 0);
     *out = TAKE(pool);
     return 0;
 }
 
-static int read_time(const struct agent *agent, uid_t uid, const json_t *request, const char *key,
-                     uint64_t usual, uint64_t *out)
+static int read_time(const struct manager *manager, uid_t uid, const json_t *request,
+                     const char *key, uint64_t usual, uint64_t *out)
 {
-    uint64_t most = agent_trusts(agent, uid) ? LIFETIME_MAX : usual;
+    uint64_t most = manager_trusts(manager, uid) ? LIFETIME_MAX : usual;
 
     *out = json_count(request, key) ?: usual;
     return *out > most ? fail(EPERM, "%s may be %llu at most", key, (unsigned long long)most) : 0;
 }
 
-int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *channel)
+int pool_claim(struct manager *manager, uid_t uid, const json_t *request, int *channel)
 {
-    const struct settings *settings = &agent->settings;
-    struct waiter asked = {.uid = uid, .since = clock_microseconds()};
+    const struct settings *settings = &manager->settings;
+    struct waiting_claim asked = {.uid = uid, .since = clock_microseconds()};
     json_auto_t *template = NULL;
     struct pool *pool;
 
-    TRY(read_time(agent, uid, request, "idle_timeout_ms", settings->idle_timeout,
+    TRY(read_time(manager, uid, request, "idle_timeout_ms", settings->idle_timeout,
                   &asked.idle_timeout));
-    TRY(read_time(agent, uid, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
-    TRY(catalog_template(agent, uid, json_object_get(request, "policy"), &template));
+    TRY(read_time(manager, uid, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
+    TRY(catalog_template(manager, uid, json_object_get(request, "policy"), &template));
     /* After an edit, a pool that --warm names starts again whoever asks. */
     if (!json_object_get(template, "author") &&
         text_has_word(settings->warm, ',', json_member(template, "name")))
-        TRY(pool_for(agent, template, agent->bounds.own_uid, &pool));
-    TRY(pool_for(agent, template, agent_account(agent, uid), &pool));
+        TRY(pool_for(manager, template, manager->bounds.own_uid, &pool));
+    TRY(pool_for(manager, template, manager_account(manager, uid), &pool));
     bool was_empty = pool->warm == 0;
     if (was_empty && pool->retry_at > clock_milliseconds() + BACKOFF_WORTH_WAITING)
         return fail_within(repeat_failure(pool), "after %u failures, the next try has to wait",
                            pool->failures);
-    struct waiter *waiter = malloc(sizeof(*waiter));
+    struct waiting_claim *waiter = malloc(sizeof(*waiter));
     NEED(waiter);
     *waiter = asked;
     waiter->channel = fd_take(channel);
@@ -374,7 +375,7 @@ int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *chann
     pool->waiting++;
     serve_waiters(pool);
 
-    struct policy_counts *counts = metrics_of(&agent->metrics, name_of(pool));
+    struct policy_counts *counts = metrics_of(&manager->metrics, name_of(pool));
     ++*(pool->waiting ? &counts->misses : &counts->hits);
     if (was_empty)
         pool->target += pool->target < settings->pool_max && !pool->failures;
@@ -382,7 +383,7 @@ int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *chann
     return 0;
 }
 
-static int warm_up(struct agent *agent, const char *name)
+static int warm_up(struct manager *manager, const char *name)
 {
     json_auto_t *wanted = json_pack("{ss}", "name", name);
     json_auto_t *template = NULL;
@@ -390,17 +391,17 @@ static int warm_up(struct agent *agent, const char *name)
 
     if (!wanted)
         return fail(EILSEQ, "the name is not UTF-8");
-    TRY(catalog_template(agent, 0, wanted, &template));
-    return pool_for(agent, template, agent->bounds.own_uid, &pool);
+    TRY(catalog_template(manager, 0, wanted, &template));
+    return pool_for(manager, template, manager->bounds.own_uid, &pool);
 }
 
-int pools_warm(struct agent *agent)
+int pools_warm(struct manager *manager)
 {
-    char *cursor = arena_strdup(agent->arena, agent->settings.warm);
+    char *cursor = arena_strdup(manager->arena, manager->settings.warm);
 
     NEED(cursor);
     for (const char *name; (name = strsep(&cursor, ","));) {
-        int result = *name ? warm_up(agent, name) : 0;
+        int result = *name ? warm_up(manager, name) : 0;
 
         if (result < 0)
             return fail_within(result, "--warm %s", name);
@@ -408,9 +409,9 @@ int pools_warm(struct agent *agent)
     return 0;
 }
 
-int pools_check_ready(const struct agent *agent)
+int pools_check_ready(const struct manager *manager)
 {
-    LIST_EACH (pool, &agent->pools) {
+    LIST_EACH (pool, &manager->pools) {
         if (pool->pinned && pool->failures)
             return fail_within(repeat_failure(pool), "policy %s", name_of(pool));
         if (pool->pinned && !pool->proven && pool->target)

@@ -10,17 +10,17 @@
 #include "daemon/sandbox_entry.h"
 
 /* Takes `channel`, on which the supervisor or the pool answers. */
-int pool_claim(struct agent *agent, uid_t uid, const json_t *request, int *channel);
+int pool_claim(struct manager *manager, uid_t uid, const json_t *request, int *channel);
 
 /* Starts the pools that --warm names. */
-int pools_warm(struct agent *agent);
+int pools_warm(struct manager *manager);
 
 /* Fails with the cause if one of those cannot make sandboxes. */
-int pools_check_ready(const struct agent *agent);
+int pools_check_ready(const struct manager *manager);
 
 /* Has every pool look again, soon, at what it needs. */
-void pools_adjust(struct agent *agent);
-size_t pools_waiting(const struct agent *agent, uid_t uid);
+void pools_adjust(struct manager *manager);
+size_t pools_waiting(const struct manager *manager, uid_t uid);
 
 /* What members tell their pool. The failure is the latest error. */
 void pool_note_ready(struct pool *pool, bool poolable);

@@ -1,16 +1,17 @@
 /*
- * All that root does for a client. A front parses one client's connection without privilege, and
- * the warden, which accepted it, knows whose it is; so a front can ask for no more than its client.
+ * All that root does for a client. A frontend parses one client's connection without privilege, and
+ * the manager, which accepted it, knows whose it is; so a frontend can ask for no more than its
+ * client.
  *
- * Each request is a packet with an "op". One to the warden brings a new socket for its answers.
+ * Each request is a packet with an "op". One to the manager brings a new socket for its answers.
  *
- *   to the warden   with                                        the socket then
+ *   to the manager   with                                        the socket then
  *   claim           policy, idle_timeout_ms, lifetime_ms        is a session with a new sandbox
  *   attach          sandbox                                     is a session with that one
  *   update          sandbox, and policy or add
  *   list
  *   watch           sandbox, recent_only                        carries events, then "end"
- *   metrics, healthz and readyz (from the metrics front alone)
+ *   metrics, healthz and readyz (from the metrics frontend alone)
  *
  * A session leads to the sandbox's supervisor. A new sandbox ends with its first session.
  *
@@ -27,9 +28,9 @@
 
 #include "ipc/packet.h"
 
-/* Of the messages between a warden and the supervisors, which may be of different releases. */
+/* Of the messages between a manager and the supervisors, which may be of different releases. */
 #define LINK_VERSION 1
 
-/* A front's standard input is its link to the warden, whose first packet brings its socket. */
-#define FRONT_API "bailey-api"
-#define FRONT_METRICS "bailey-metrics"
+/* A frontend's standard input is its link to the manager, whose first packet brings its socket. */
+#define FRONTEND_API "bailey-api"
+#define FRONTEND_METRICS "bailey-metrics"

@@ -18,135 +18,134 @@
 #define MESSAGES_TO_CATCH_UP 320 /* more than a socket holds */
 #define TEARDOWN_MILLISECONDS 120000
 
-static void begin_leaving(struct member *member)
+static void begin_leaving(struct sandbox_entry *entry)
 {
-    if (member->phase == PHASE_LEAVING)
+    if (entry->phase == PHASE_LEAVING)
         return;
-    enum phase was = member->phase;
-    struct pool *pool = TAKE(member->pool);
+    enum phase was = entry->phase;
+    struct pool *pool = TAKE(entry->pool);
 
-    member->phase = PHASE_LEAVING;
-    timer_set(member->deadline, TEARDOWN_MILLISECONDS);
+    entry->phase = PHASE_LEAVING;
+    timer_set(entry->deadline, TEARDOWN_MILLISECONDS);
     if (pool)
         pool_lose(pool, was);
     if (was == PHASE_ADOPTING)
-        doors_consider(member->agent);
+        listeners_consider(entry->manager);
 }
 
-void member_retire(struct member *member)
+void entry_retire(struct sandbox_entry *entry)
 {
-    pidfd_send_signal(member->pidfd, SIGTERM, NULL, 0);
-    begin_leaving(member);
+    pidfd_send_signal(entry->pidfd, SIGTERM, NULL, 0);
+    begin_leaving(entry);
 }
 
-static void fail_start(struct member *member, int result, bool lasting)
+static void fail_start(struct sandbox_entry *entry, int result, bool lasting)
 {
-    if (member->phase == PHASE_STARTING)
-        pool_note_failure(member->pool, result, lasting);
-    begin_leaving(member);
+    if (entry->phase == PHASE_STARTING)
+        pool_note_failure(entry->pool, result, lasting);
+    begin_leaving(entry);
 }
 
-static void on_event(struct member *member, const json_t *message)
+static void on_event(struct sandbox_entry *entry, const json_t *message)
 {
     json_t *event = json_object_get(message, "event");
     const char *state = json_member(message, "state");
 
-    if (!*member->id)
-        snprintf(member->id, sizeof(member->id), "%s", json_member(event, "sandbox") ?: "");
+    if (!*entry->id)
+        snprintf(entry->id, sizeof(entry->id), "%s", json_member(event, "sandbox") ?: "");
     if (state)
-        snprintf(member->state, sizeof(member->state), "%s", state);
-    metrics_count_event(&member->agent->metrics, member->policy, event, state);
-    if (json_array_size(member->recent) == RECENT_MAX)
-        json_array_remove(member->recent, 0);
-    json_array_append(member->recent, event);
-    if (member->owned)
-        watchers_deliver(member, event);
+        snprintf(entry->state, sizeof(entry->state), "%s", state);
+    metrics_count_event(&entry->manager->metrics, entry->policy, event, state);
+    if (json_array_size(entry->recent) == RECENT_MAX)
+        json_array_remove(entry->recent, 0);
+    json_array_append(entry->recent, event);
+    if (entry->owned)
+        watchers_deliver(entry, event);
     json_auto_t *line = json_copy(event);
-    json_object_set_new(line, "policy", json_string(member->policy));
-    if (member->owned)
-        json_object_set_new(line, "caller", json_integer(member->owner));
-    audit_write(&member->agent->audit, line);
+    json_object_set_new(line, "policy", json_string(entry->policy));
+    if (entry->owned)
+        json_object_set_new(line, "caller", json_integer(entry->owner));
+    audit_write(&entry->manager->audit, line);
 }
 
-static void on_description(struct member *member, const json_t *message)
+static void on_description(struct sandbox_entry *entry, const json_t *message)
 {
     json_t *description = json_object_get(message, "sandbox");
 
     if (json_count(message, "version") != LINK_VERSION || !json_is_object(description)) {
-        say("the sandbox %s is of another release, and is removed", member->id);
-        member_retire(member);
+        say("the sandbox %s is of another release, and is removed", entry->id);
+        entry_retire(entry);
         return;
     }
-    if (!member->description && member->phase != PHASE_ADOPTING)
-        histogram_observe(&member->agent->metrics.claims, clock_microseconds() - member->since);
-    json_decref(member->description);
-    member->description = json_incref(description);
-    if (member->phase != PHASE_ADOPTING)
+    if (!entry->description && entry->phase != PHASE_ADOPTING)
+        histogram_observe(&entry->manager->metrics.claims, clock_microseconds() - entry->since);
+    json_decref(entry->description);
+    entry->description = json_incref(description);
+    if (entry->phase != PHASE_ADOPTING)
         return;
-    snprintf(member->policy, sizeof(member->policy), "%s",
-             json_member(description, "policy") ?: "");
-    snprintf(member->state, sizeof(member->state), "%s", json_member(description, "state") ?: "");
-    member->owner = json_count(description, "owner");
-    member->owned = true;
-    member->phase = PHASE_CLAIMED;
-    event_del(member->deadline);
-    doors_consider(member->agent);
+    snprintf(entry->policy, sizeof(entry->policy), "%s", json_member(description, "policy") ?: "");
+    snprintf(entry->state, sizeof(entry->state), "%s", json_member(description, "state") ?: "");
+    entry->owner = json_count(description, "owner");
+    entry->owned = true;
+    entry->phase = PHASE_CLAIMED;
+    event_del(entry->deadline);
+    listeners_consider(entry->manager);
 }
 
-static void on_ready(struct member *member, bool poolable)
+static void on_ready(struct sandbox_entry *entry, bool poolable)
 {
-    if (member->phase != PHASE_STARTING)
+    if (entry->phase != PHASE_STARTING)
         return;
-    histogram_observe(&member->agent->metrics.starts, clock_microseconds() - member->since);
-    member->phase = PHASE_WARM;
-    timer_set(member->deadline, member->agent->settings.pool_idle);
-    pool_note_ready(member->pool, poolable);
+    histogram_observe(&entry->manager->metrics.starts, clock_microseconds() - entry->since);
+    entry->phase = PHASE_WARM;
+    timer_set(entry->deadline, entry->manager->settings.pool_idle);
+    pool_note_ready(entry->pool, poolable);
 }
 
-static void on_message(struct member *member, const json_t *message)
+static void on_message(struct sandbox_entry *entry, const json_t *message)
 {
-    struct metrics *metrics = &member->agent->metrics;
+    struct metrics *metrics = &entry->manager->metrics;
     const char *op = json_member(message, "op") ?: "";
 
     if (text_is(op, "describe")) {
-        on_description(member, message);
-    } else if (member->phase == PHASE_ADOPTING) {
-        member_retire(member);
+        on_description(entry, message);
+    } else if (entry->phase == PHASE_ADOPTING) {
+        entry_retire(entry);
     } else if (text_is(op, "event")) {
-        on_event(member, message);
+        on_event(entry, message);
     } else if (text_is(op, "ready")) {
-        on_ready(member, json_flag(message, "poolable"));
+        on_ready(entry, json_flag(message, "poolable"));
     } else if (text_is(op, "failed")) {
-        fail_start(member, packet_failure(message), json_flag(message, "lasting"));
+        fail_start(entry, packet_failure(message), json_flag(message, "lasting"));
     } else if (text_is(op, "usage")) {
-        metrics_of(metrics, member->policy)->bytes_out += json_count(message, "bytes_out");
+        metrics_of(metrics, entry->policy)->bytes_out += json_count(message, "bytes_out");
         metrics->lost_in_sandboxes += json_count(message, "lost");
     } else if (text_is(op, "leaving")) {
-        begin_leaving(member);
+        begin_leaving(entry);
     } else if (text_is(op, "gone")) {
-        member->left_cleanly = json_flag(message, "clean");
+        entry->left_cleanly = json_flag(message, "clean");
     }
 }
 
-static void read_messages(struct member *member, int most)
+static void read_messages(struct sandbox_entry *entry, int most)
 {
-    for (int i = 0; i < most && member->messages; i++) {
+    for (int i = 0; i < most && entry->messages; i++) {
         SCOPED_PARCEL message = {0};
-        int result = packet_receive(member->link, PACKET_BYTES_MAX, &message);
+        int result = packet_receive(entry->link, PACKET_BYTES_MAX, &message);
 
         if (result == -EAGAIN)
             return;
         if (result == 0) {
-            on_message(member, message.json);
+            on_message(entry, message.json);
             continue;
         }
         if (result != -EPIPE)
-            say("the sandbox %s is removed: %s", member->id, error_message());
-        waker_free(&member->messages);
+            say("the sandbox %s is removed: %s", entry->id, error_message());
+        loop_event_free(&entry->messages);
         /* One that ends before it is adopted was idle, and has nobody to tell. */
-        member->left_cleanly |= member->phase == PHASE_ADOPTING;
-        pidfd_send_signal(member->pidfd, SIGTERM, NULL, 0);
-        fail_start(member, fail(EPIPE, "its supervisor ended unexpectedly"), false);
+        entry->left_cleanly |= entry->phase == PHASE_ADOPTING;
+        pidfd_send_signal(entry->pidfd, SIGTERM, NULL, 0);
+        fail_start(entry, fail(EPIPE, "its supervisor ended unexpectedly"), false);
     }
 }
 
@@ -155,102 +154,101 @@ CALLBACK(on_readable)
     read_messages(context, MESSAGES_PER_TURN);
 }
 
-static void member_free(struct member *member)
+static void entry_free(struct sandbox_entry *entry)
 {
-    TAILQ_REMOVE(&member->agent->members, member, siblings);
-    member->agent->member_count--;
-    waker_free(&member->messages);
-    waker_free(&member->ended);
-    waker_free(&member->deadline);
-    fd_close(&member->link);
-    fd_close(&member->pidfd);
-    json_decref(member->description);
-    json_decref(member->recent);
-    free(member);
+    TAILQ_REMOVE(&entry->manager->entries, entry, siblings);
+    entry->manager->entry_count--;
+    loop_event_free(&entry->messages);
+    loop_event_free(&entry->ended);
+    loop_event_free(&entry->deadline);
+    fd_close(&entry->link);
+    fd_close(&entry->pidfd);
+    json_decref(entry->description);
+    json_decref(entry->recent);
+    free(entry);
 }
 
 CALLBACK(on_ended)
 {
-    struct member *member = context;
-    struct agent *agent = member->agent;
+    struct sandbox_entry *entry = context;
+    struct manager *manager = entry->manager;
 
-    read_messages(member, INT32_MAX);
-    fail_start(member, fail(EPIPE, "its supervisor ended unexpectedly"), false);
-    agent->metrics.unclean_ends += !member->left_cleanly;
-    if (!member->left_cleanly || !member->since)
-        agent_sweep(agent);
-    watchers_end(member);
-    member_free(member);
-    pools_adjust(agent);
-    agent_prune(agent);
+    read_messages(entry, INT32_MAX);
+    fail_start(entry, fail(EPIPE, "its supervisor ended unexpectedly"), false);
+    manager->metrics.unclean_ends += !entry->left_cleanly;
+    if (!entry->left_cleanly || !entry->since)
+        manager_sweep(manager);
+    watchers_end(entry);
+    entry_free(entry);
+    pools_adjust(manager);
+    manager_prune(manager);
 }
 
 CALLBACK(on_deadline)
 {
-    struct member *member = context;
+    struct sandbox_entry *entry = context;
 
-    if (member->phase == PHASE_WARM) {
-        pool_note_unused(member->pool);
-        member_retire(member);
+    if (entry->phase == PHASE_WARM) {
+        pool_note_unused(entry->pool);
+        entry_retire(entry);
         return;
     }
-    pidfd_send_signal(member->pidfd, SIGKILL, NULL, 0);
-    fail_start(member, fail(ETIMEDOUT, "the sandbox was not ready within --start-timeout"), false);
+    pidfd_send_signal(entry->pidfd, SIGKILL, NULL, 0);
+    fail_start(entry, fail(ETIMEDOUT, "the sandbox was not ready within --start-timeout"), false);
 }
 
 /* Takes the descriptors. Without its link, an unclaimed supervisor ends. */
-static int member_add(struct agent *agent, int link, int pidfd, struct member **out)
+static int entry_add(struct manager *manager, int link, int pidfd, struct sandbox_entry **out)
 {
     SCOPED_FD own_link = link;
     SCOPED_FD own_pidfd = pidfd;
-    struct member *member = malloc(sizeof(*member));
+    struct sandbox_entry *entry = malloc(sizeof(*entry));
 
-    NEED(member);
-    *member = (struct member){.agent = agent,
-                              .state = "provisioning",
-                              .link = fd_take(&own_link),
-                              .pidfd = fd_take(&own_pidfd),
-                              .recent = json_array(),
-                              .deadline = evtimer_new(agent->loop, on_deadline, member)};
-    TAILQ_INSERT_TAIL(&agent->members, member, siblings);
-    agent->member_count++;
-    if (!member->deadline ||
-        loop_watch(agent->loop, link, on_readable, member, &member->messages) ||
-        loop_watch(agent->loop, pidfd, on_ended, member, &member->ended)) {
-        member_free(member);
+    NEED(entry);
+    *entry = (struct sandbox_entry){.manager = manager,
+                                    .state = "provisioning",
+                                    .link = fd_take(&own_link),
+                                    .pidfd = fd_take(&own_pidfd),
+                                    .recent = json_array(),
+                                    .deadline = evtimer_new(manager->loop, on_deadline, entry)};
+    TAILQ_INSERT_TAIL(&manager->entries, entry, siblings);
+    manager->entry_count++;
+    if (!entry->deadline || loop_watch(manager->loop, link, on_readable, entry, &entry->messages) ||
+        loop_watch(manager->loop, pidfd, on_ended, entry, &entry->ended)) {
+        entry_free(entry);
         return fail(ENOMEM, "cannot watch a supervisor");
     }
-    timer_set(member->deadline, agent->settings.start_timeout);
-    *out = member;
+    timer_set(entry->deadline, manager->settings.start_timeout);
+    *out = entry;
     return 0;
 }
 
-int member_start(struct agent *agent, struct pool *pool, const json_t *template, uid_t account)
+int entry_start(struct manager *manager, struct pool *pool, const json_t *template, uid_t account)
 {
     SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
     SCOPED_ARENA arena = {0};
     uint64_t now = clock_microseconds();
-    struct member *member;
+    struct sandbox_entry *entry;
     int link = -1, pidfd = -1;
 
-    TRY(caller_cgroups_open(&arena, &agent->bounds, account, &cgroups));
-    pid_t pid = agent_fork_into(&cgroups.helpers, "bailey-super", -1, &link, &pidfd);
+    TRY(caller_cgroups_open(&arena, &manager->bounds, account, &cgroups));
+    pid_t pid = manager_fork_into(&cgroups.helpers, "bailey-super", -1, &link, &pidfd);
     if (pid == 0)
         _exit(supervisor_main(&(struct supervisor_start){
-            &agent->settings, &agent->caller, &agent->bounds, &cgroups.sandboxes, template}));
+            &manager->settings, &manager->caller, &manager->bounds, &cgroups.sandboxes, template}));
     TRY(pid);
-    TRY(member_add(agent, link, pidfd, &member));
-    member->pool = pool;
-    member->account = account;
-    member->since = now;
-    snprintf(member->policy, sizeof(member->policy), "%s", json_member(template, "name"));
+    TRY(entry_add(manager, link, pidfd, &entry));
+    entry->pool = pool;
+    entry->account = account;
+    entry->since = now;
+    snprintf(entry->policy, sizeof(entry->policy), "%s", json_member(template, "name"));
     return 0;
 }
 
-static int adopt(struct agent *agent, int folder, const char *id)
+static int adopt(struct manager *manager, int folder, const char *id)
 {
     SCOPED_FD link = state_folder_connect(folder, id);
-    struct member *member;
+    struct sandbox_entry *entry;
     struct ucred peer;
 
     TRY(link);
@@ -259,62 +257,62 @@ static int adopt(struct agent *agent, int folder, const char *id)
     int pidfd = pidfd_open(peer.pid, 0);
     if (pidfd < 0)
         return fail_errno("cannot watch its supervisor");
-    TRY(member_add(agent, fd_take(&link), pidfd, &member));
-    member->phase = PHASE_ADOPTING;
-    member->account = agent->bounds.own_uid;
-    snprintf(member->id, sizeof(member->id), "%.12s", id);
+    TRY(entry_add(manager, fd_take(&link), pidfd, &entry));
+    entry->phase = PHASE_ADOPTING;
+    entry->account = manager->bounds.own_uid;
+    snprintf(entry->id, sizeof(entry->id), "%.12s", id);
     return 0;
 }
 
-int members_adopt(struct agent *agent)
+int entries_adopt(struct manager *manager)
 {
-    const char *path = path_join(agent->arena, agent->settings.state, STATE_SUPERVISORS);
+    const char *path = path_join(manager->arena, manager->settings.state, STATE_SUPERVISORS);
 
     NEED(path);
     SCOPED_DIR *dir = dir_open(AT_FDCWD, path);
     if (!dir)
         return fail_errno("cannot list %s", path);
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
-        int result = adopt(agent, dirfd(dir), entry->d_name);
+    for (const struct dirent *file; (file = dir_next(dir));) {
+        int result = adopt(manager, dirfd(dir), file->d_name);
 
         if (result < 0 && result != -ESRCH)
-            say("cannot adopt the sandbox %s: %s", entry->d_name, error_message());
+            say("cannot adopt the sandbox %s: %s", file->d_name, error_message());
     }
     return 0;
 }
 
-bool members_adopting(const struct agent *agent)
+bool entries_adopting(const struct manager *manager)
 {
-    LIST_EACH (member, &agent->members)
-        if (member->phase == PHASE_ADOPTING)
+    LIST_EACH (entry, &manager->entries)
+        if (entry->phase == PHASE_ADOPTING)
             return true;
     return false;
 }
 
-bool member_is_visible(const struct member *member, uid_t uid)
+bool entry_is_visible(const struct sandbox_entry *entry, uid_t uid)
 {
-    return member->owned && (member->owner == uid || agent_trusts(member->agent, uid));
+    return entry->owned && (entry->owner == uid || manager_trusts(entry->manager, uid));
 }
 
-void members_catch_up(struct agent *agent, uid_t uid)
+void entries_catch_up(struct manager *manager, uid_t uid)
 {
-    LIST_EACH (member, &agent->members)
-        if (member_is_visible(member, uid))
-            read_messages(member, MESSAGES_TO_CATCH_UP);
+    LIST_EACH (entry, &manager->entries)
+        if (entry_is_visible(entry, uid))
+            read_messages(entry, MESSAGES_TO_CATCH_UP);
 }
 
-int member_find(struct agent *agent, uid_t uid, const char *prefix, struct member **out)
+int entry_find(struct manager *manager, uid_t uid, const char *prefix, struct sandbox_entry **out)
 {
     size_t count = 0;
 
     if (!prefix || !*prefix)
         return fail(EINVAL, "the request names no sandbox");
-    LIST_EACH (member, &agent->members) {
-        if (!member_is_visible(member, uid) || !text_after(member->id, prefix))
+    LIST_EACH (entry, &manager->entries) {
+        if (!entry_is_visible(entry, uid) || !text_after(entry->id, prefix))
             continue;
-        read_messages(member, MESSAGES_TO_CATCH_UP);
-        if (member->phase == PHASE_CLAIMED) {
-            *out = member;
+        read_messages(entry, MESSAGES_TO_CATCH_UP);
+        if (entry->phase == PHASE_CLAIMED) {
+            *out = entry;
             count++;
         }
     }
@@ -323,9 +321,9 @@ int member_find(struct agent *agent, uid_t uid, const char *prefix, struct membe
     return count > 1 ? fail(EINVAL, "more than one sandbox starts with %s", prefix) : 0;
 }
 
-int member_hand(struct member *member, json_t *request, int channel)
+int entry_hand(struct sandbox_entry *entry, json_t *request, int channel)
 {
-    int result = packet_send(member->link, request, &channel, 1);
+    int result = packet_send(entry->link, request, &channel, 1);
 
-    return result < 0 ? fail_within(result, "the sandbox %s", member->id) : 0;
+    return result < 0 ? fail_within(result, "the sandbox %s", entry->id) : 0;
 }

@@ -1,4 +1,4 @@
-/* A sandbox, as the warden knows it from its supervisor's messages. */
+/* A sandbox, as the manager knows it from its supervisor's messages. */
 #pragma once
 
 #include "daemon/manager.h"
@@ -12,9 +12,9 @@ enum phase {
     PHASE_LEAVING,
 };
 
-struct member {
-    TAILQ_ENTRY(member) siblings;
-    struct agent *agent;
+struct sandbox_entry {
+    TAILQ_ENTRY(sandbox_entry) siblings;
+    struct manager *manager;
     struct pool *pool; /* while it is starting or warm */
     enum phase phase;
     char id[SANDBOX_ID_SIZE];
@@ -29,22 +29,22 @@ struct member {
     bool left_cleanly;
 
     int link, pidfd;
-    waker *messages, *ended, *deadline;
+    loop_event *messages, *ended, *deadline;
 };
 
-int member_start(struct agent *agent, struct pool *pool, const json_t *template, uid_t account);
+int entry_start(struct manager *manager, struct pool *pool, const json_t *template, uid_t account);
 
-/* Takes on the supervisors of an earlier warden. */
-int members_adopt(struct agent *agent);
-bool members_adopting(const struct agent *agent);
+/* Takes on the supervisors of an earlier manager. */
+int entries_adopt(struct manager *manager);
+bool entries_adopting(const struct manager *manager);
 
 /* Reads what every supervisor of that caller has sent. None is freed. */
-void members_catch_up(struct agent *agent, uid_t uid);
+void entries_catch_up(struct manager *manager, uid_t uid);
 
 /* The caller's one sandbox whose id starts so. Another's is not found. */
-int member_find(struct agent *agent, uid_t uid, const char *prefix, struct member **out);
-bool member_is_visible(const struct member *member, uid_t uid);
+int entry_find(struct manager *manager, uid_t uid, const char *prefix, struct sandbox_entry **out);
+bool entry_is_visible(const struct sandbox_entry *entry, uid_t uid);
 
 /* Takes over `request`, and lends `channel` for the session. */
-int member_hand(struct member *member, json_t *request, int channel);
-void member_retire(struct member *member);
+int entry_hand(struct sandbox_entry *entry, json_t *request, int channel);
+void entry_retire(struct sandbox_entry *entry);

@@ -1,4 +1,4 @@
-/* What a supervisor does for a caller whom the warden has let in. daemon/requests.h lists it. */
+/* What a supervisor does for a caller whom the manager has let in. daemon/requests.h lists it. */
 #include <linux/magic.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -12,7 +12,7 @@
 #define REQUEST_BYTES_MAX (4 << 20)
 #define LATER 1 /* a request that is not answered now */
 
-struct exchange {
+struct session_request {
     struct supervisor *supervisor;
     struct session *session;
     struct parcel request;
@@ -58,14 +58,14 @@ void session_answer(struct supervisor *supervisor, struct session *session, int 
         session_close(supervisor, session);
 }
 
-static int serve_keep(struct exchange *exchange)
+static int serve_keep(struct session_request *exchange)
 {
     exchange->session->tethers = false;
     return LATER;
 }
 
 /* Root would relay any other kind of descriptor, and so read or write it for the caller. */
-static int serve_exec(struct exchange *exchange)
+static int serve_exec(struct session_request *exchange)
 {
     struct supervisor *supervisor = exchange->supervisor;
     struct statfs status;
@@ -86,7 +86,7 @@ static int serve_exec(struct exchange *exchange)
     return LATER;
 }
 
-static int serve_signal(struct exchange *exchange)
+static int serve_signal(struct session_request *exchange)
 {
     if (exchange->supervisor->commander == exchange->session)
         TRY(job_signal(&exchange->supervisor->job,
@@ -94,7 +94,7 @@ static int serve_signal(struct exchange *exchange)
     return LATER;
 }
 
-static int serve_put(struct exchange *exchange)
+static int serve_put(struct session_request *exchange)
 {
     struct sandbox *sandbox = &exchange->supervisor->sandbox;
     struct draft *draft = &exchange->session->draft;
@@ -110,7 +110,7 @@ static int serve_put(struct exchange *exchange)
     return exchange->file < 0 ? fail_errno("cannot pass on a file") : 0;
 }
 
-static int serve_list(struct exchange *exchange)
+static int serve_list(struct session_request *exchange)
 {
     json_t *entries = NULL;
     int result = workspace_list(&exchange->supervisor->sandbox, exchange->path, &entries);
@@ -124,7 +124,7 @@ static int serve_list(struct exchange *exchange)
     return 0;
 }
 
-static int serve_get(struct exchange *exchange)
+static int serve_get(struct session_request *exchange)
 {
     exchange->file = workspace_open(&exchange->supervisor->sandbox, exchange->path);
     if (exchange->file < 0)
@@ -132,18 +132,18 @@ static int serve_get(struct exchange *exchange)
     return 0;
 }
 
-static int serve_remove(struct exchange *exchange)
+static int serve_remove(struct session_request *exchange)
 {
     exchange->session->removes = true;
     supervisor_end(exchange->supervisor, NULL, NULL);
     return LATER;
 }
 
-static int dispatch(struct exchange *exchange)
+static int dispatch(struct session_request *exchange)
 {
     static const struct {
         const char *op;
-        int (*serve)(struct exchange *exchange);
+        int (*serve)(struct session_request *exchange);
     } requests[] = {
         {"keep", serve_keep}, {"exec", serve_exec}, {"signal", serve_signal}, {"put", serve_put},
         {"list", serve_list}, {"get", serve_get},   {"remove", serve_remove},
@@ -160,7 +160,7 @@ static int dispatch(struct exchange *exchange)
 
 void session_serve(struct supervisor *supervisor, struct session *session)
 {
-    struct exchange exchange = {.supervisor = supervisor, .session = session, .file = -1};
+    struct session_request exchange = {.supervisor = supervisor, .session = session, .file = -1};
     int result = packet_receive(session->fd, REQUEST_BYTES_MAX, &exchange.request);
 
     if (result == -EPIPE)

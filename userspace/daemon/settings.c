@@ -22,7 +22,7 @@ enum form {
 
 #define AT(member) offsetof(struct settings, member)
 
-static const struct option {
+static const struct daemon_option {
     const char *name, *value;
     enum form form;
     size_t offset;
@@ -60,7 +60,7 @@ static const struct option {
     {"audit-size", "SIZE", FORM_SIZE, AT(audit_size), "64M", "rotate it at this size"},
 };
 
-static int read_number(const struct option *option, const char *text, uint64_t *number)
+static int read_number(const struct daemon_option *option, const char *text, uint64_t *number)
 {
     if (option->form == FORM_SIZE) {
         TRY(parse_size(text, number));
@@ -91,7 +91,7 @@ static int read_share(enum form form, const char *text, struct share *share)
     return 0;
 }
 
-static int set(struct arena *arena, const struct caller *caller, const struct option *option,
+static int set(struct arena *arena, const struct caller *caller, const struct daemon_option *option,
                const char *text, struct settings *settings)
 {
     void *member = (char *)settings + option->offset;
@@ -121,7 +121,7 @@ static void print_help(void)
     puts("\nExample: baileyd --warm medium,high --pool-min 4");
 }
 
-static int find_option(const char *name, const struct option **out)
+static int find_option(const char *name, const struct daemon_option **out)
 {
     struct spelling spelling = {.typed = name};
 
@@ -142,7 +142,7 @@ int settings_parse(struct arena *arena, const struct caller *caller, char **word
             TRY(set(arena, caller, option, option->otherwise, out));
     for (; *words; words++) {
         const char *name = text_after(*words, "--"), *value = strchr(*words, '=');
-        const struct option *option;
+        const struct daemon_option *option;
 
         if (text_is(*words, "--version"))
             return puts("baileyd " BAILEY_VERSION), 1;

@@ -24,7 +24,7 @@ int state_folder_open(const char *path)
     SCOPED_FD lock = openat(folder, "format", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (lock < 0)
         return fail_errno("cannot open %s/format", path);
-    /* A child of a warden that was killed may hold its lock for a moment longer. */
+    /* A child of a manager that was killed may hold its lock for a moment longer. */
     for (int try = 0; flock(lock, LOCK_EX | LOCK_NB) < 0; try++) {
         if (try == 100)
             return fail(EBUSY, "another baileyd is using %s", path);

@@ -1,5 +1,5 @@
 /*
- * The agent's state folder. The file `format` names its layout, and is locked by the warden.
+ * The agent's state folder. The file `format` names its layout, and is locked by the manager.
  * `supervisors/ID` is the socket of each living supervisor.
  */
 #pragma once
@@ -18,5 +18,5 @@ int state_folder_listen(const char *path, struct record *record);
 /* `folder` is the open folder of sockets. A dead supervisor's socket is removed, and is -ESRCH. */
 int state_folder_connect(int folder, const char *id);
 
-/* Keeps any warden from starting while the result is open. It is -1 if there is one. */
+/* Keeps any manager from starting while the result is open. It is -1 if there is one. */
 int state_folder_lock_if_unused(const char *path);

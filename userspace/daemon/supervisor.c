@@ -55,10 +55,11 @@ json_t *supervisor_describe(const struct supervisor *supervisor)
     char digest[POLICY_DIGEST_SIZE] = "";
     int lost = 0;
 
-    VEC_EACH (hold, &supervisor->plan.holds)
-        if (hold_asked_by(hold) && hold->limit && json_array_size(partial) < NOTES_MAX)
-            lost |= json_array_append_new(partial,
-                                          json_sprintf("%s: %s", hold_asked_by(hold), hold->limit));
+    VEC_EACH (assessed, &supervisor->plan.statuses)
+        if (rule_status_asked_by(assessed) && assessed->limit &&
+            json_array_size(partial) < NOTES_MAX)
+            lost |= json_array_append_new(
+                partial, json_sprintf("%s: %s", rule_status_asked_by(assessed), assessed->limit));
     VEC_EACH (kind, &supervisor->plan.unobserved)
         lost |= json_array_append_new(unobserved, json_text(*kind));
     if (lost || policy_digest(&supervisor->policy, digest) < 0)
@@ -77,10 +78,10 @@ void supervisor_end(struct supervisor *supervisor, const char *state, const char
         return;
     supervisor->ending = true;
     if (why)
-        event_emit(&supervisor->sink, &(struct event){.kind = EVENT_LIFECYCLE,
-                                                      .target = state,
-                                                      .rule = "baseline:lifetime",
-                                                      .error = why});
+        event_emit(&supervisor->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                            .target = state,
+                                                            .rule = "baseline:lifetime",
+                                                            .error = why});
     link_tell(supervisor, json_pack("{ss}", "op", "leaving"));
     job_signal(&supervisor->job, SIGKILL);
 }
@@ -239,11 +240,11 @@ static int provision(struct supervisor *supervisor, const struct hierarchy *shar
     return supervisor_watch(supervisor, supervisor->listener, SOURCE_LISTENER);
 }
 
-/* With no warden to do it, the last supervisor removes the agent's cgroups. */
+/* With no manager to do it, the last supervisor removes the agent's cgroups. */
 static void prune_bounds(const struct supervisor *supervisor)
 {
     bounds_leave(supervisor->bounds);
-    /* A warden that was killed may hold its lock a moment longer, and a front its cgroup. */
+    /* A manager that was killed may hold its lock a moment longer, and a frontend its cgroup. */
     for (int try = 0; try < PRUNE_TRIES; try++) {
         SCOPED_FD lock = state_folder_lock_if_unused(supervisor->settings->state);
 

@@ -1,8 +1,8 @@
 /*
- * The process that holds one of the agent's sandboxes. Once claimed it needs no warden: it keeps
- * its own deadlines, and listens in the state folder for the next warden to adopt it.
+ * The process that holds one of the agent's sandboxes. Once claimed it needs no manager: it keeps
+ * its own deadlines, and listens in the state folder for the next manager to adopt it.
  *
- *   to the warden                         from the warden, each with a socket for a session
+ *   to the manager                         from the manager, each with a socket for a session
  *   ready     poolable                    claim    owner, idle_timeout_ms, lifetime_ms, moves
  *   failed    failure, code, lasting      attach
  *   describe  version, sandbox            update   lines, or add
@@ -44,7 +44,7 @@ struct supervisor {
     struct job job;
     int poll, listener, signals, timer;
 
-    int link; /* -1 while there is no warden */
+    int link; /* -1 while there is no manager */
     json_t *backlog;
     bool link_full;
     struct allowance denials;
@@ -87,11 +87,11 @@ json_t *supervisor_describe(const struct supervisor *supervisor);
 /* Begins the end. `why`, if given, becomes an event. */
 void supervisor_end(struct supervisor *supervisor, const char *state, const char *why);
 
-/* link.c: messages wait, up to a limit, while the warden is slow or away. */
+/* link.c: messages wait, up to a limit, while the manager is slow or away. */
 void link_tell(struct supervisor *supervisor, json_t *message);
 void link_tell_usage(struct supervisor *supervisor);
 void link_finish(struct supervisor *supervisor, bool clean);
-void link_deliver(void *context, const struct event *event);
+void link_deliver(void *context, const struct audit_event *event);
 void link_serve(struct supervisor *supervisor);
 void link_accept(struct supervisor *supervisor);
 

@@ -9,19 +9,19 @@
 
 struct watcher {
     TAILQ_ENTRY(watcher) siblings;
-    struct agent *agent;
+    struct manager *manager;
     uid_t uid;
-    const struct member *member; /* null for all of the caller's */
-    bool ended;                  /* it waits for room to be told so */
+    const struct sandbox_entry *entry; /* null for all of the caller's */
+    bool ended;                        /* it waits for room to be told so */
     uint64_t lost;
     int channel;
-    waker *waker;
+    loop_event *readable;
 };
 
 static void watcher_free(struct watcher *watcher)
 {
-    TAILQ_REMOVE(&watcher->agent->watchers, watcher, siblings);
-    waker_free(&watcher->waker);
+    TAILQ_REMOVE(&watcher->manager->watchers, watcher, siblings);
+    loop_event_free(&watcher->readable);
     fd_close(&watcher->channel);
     free(watcher);
 }
@@ -36,7 +36,7 @@ static void send_event(struct watcher *watcher, json_t *event)
         watcher->lost = 0;
     } else {
         watcher->lost++;
-        watcher->agent->metrics.lost_to_watchers++;
+        watcher->manager->metrics.lost_to_watchers++;
     }
 }
 
@@ -62,59 +62,60 @@ CALLBACK(on_room)
 static void end(struct watcher *watcher)
 {
     watcher->ended = true;
-    watcher->member = NULL;
-    waker_free(&watcher->waker);
-    watcher->waker = event_new(watcher->agent->loop, watcher->channel, EV_WRITE, on_room, watcher);
-    if (!watcher->waker || event_add(watcher->waker, NULL) < 0)
+    watcher->entry = NULL;
+    loop_event_free(&watcher->readable);
+    watcher->readable =
+        event_new(watcher->manager->loop, watcher->channel, EV_WRITE, on_room, watcher);
+    if (!watcher->readable || event_add(watcher->readable, NULL) < 0)
         watcher_free(watcher);
 }
 
-static bool follows(const struct watcher *watcher, const struct member *member)
+static bool follows(const struct watcher *watcher, const struct sandbox_entry *entry)
 {
     return !watcher->ended &&
-           (watcher->member ? watcher->member == member : member_is_visible(member, watcher->uid));
+           (watcher->entry ? watcher->entry == entry : entry_is_visible(entry, watcher->uid));
 }
 
-int watcher_add(struct agent *agent, uid_t uid, const json_t *request, int *channel)
+int watcher_add(struct manager *manager, uid_t uid, const json_t *request, int *channel)
 {
     const char *id = json_member(request, "sandbox");
-    struct member *named = NULL;
+    struct sandbox_entry *named = NULL;
     size_t count = 0;
 
-    LIST_EACH (other, &agent->watchers)
+    LIST_EACH (other, &manager->watchers)
         count += other->uid == uid;
     if (count >= WATCHERS_PER_CALLER)
         return fail(EDQUOT, "you are watching events %d times already", WATCHERS_PER_CALLER);
-    members_catch_up(agent, uid);
+    entries_catch_up(manager, uid);
     if (id)
-        TRY(member_find(agent, uid, id, &named));
+        TRY(entry_find(manager, uid, id, &named));
     SCOPED_FREE struct watcher *made = malloc(sizeof(*made));
     NEED(made);
-    *made = (struct watcher){.agent = agent, .uid = uid, .member = named};
-    TRY(loop_watch(agent->loop, *channel, on_hangup, made, &made->waker));
+    *made = (struct watcher){.manager = manager, .uid = uid, .entry = named};
+    TRY(loop_watch(manager->loop, *channel, on_hangup, made, &made->readable));
     struct watcher *watcher = TAKE(made);
     watcher->channel = fd_take(channel);
-    TAILQ_INSERT_TAIL(&agent->watchers, watcher, siblings);
+    TAILQ_INSERT_TAIL(&manager->watchers, watcher, siblings);
     setsockopt(watcher->channel, SOL_SOCKET, SO_SNDBUFFORCE, &(int){BUFFER_BYTES}, sizeof(int));
-    LIST_EACH (member, &agent->members)
-        if (follows(watcher, member))
-            JSON_EACH (event, member->recent)
+    LIST_EACH (entry, &manager->entries)
+        if (follows(watcher, entry))
+            JSON_EACH (event, entry->recent)
                 send_event(watcher, event);
     if (json_flag(request, "recent_only"))
         end(watcher);
     return 0;
 }
 
-void watchers_deliver(const struct member *member, json_t *event)
+void watchers_deliver(const struct sandbox_entry *entry, json_t *event)
 {
-    LIST_EACH (watcher, &member->agent->watchers)
-        if (follows(watcher, member))
+    LIST_EACH (watcher, &entry->manager->watchers)
+        if (follows(watcher, entry))
             send_event(watcher, event);
 }
 
-void watchers_end(const struct member *member)
+void watchers_end(const struct sandbox_entry *entry)
 {
-    LIST_EACH (watcher, &member->agent->watchers)
-        if (watcher->member == member)
+    LIST_EACH (watcher, &entry->manager->watchers)
+        if (watcher->entry == entry)
             end(watcher);
 }

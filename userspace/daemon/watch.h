@@ -4,8 +4,8 @@
 #include "daemon/sandbox_entry.h"
 
 /* Takes `channel`. */
-int watcher_add(struct agent *agent, uid_t uid, const json_t *request, int *channel);
-void watchers_deliver(const struct member *member, json_t *event);
+int watcher_add(struct manager *manager, uid_t uid, const json_t *request, int *channel);
+void watchers_deliver(const struct sandbox_entry *entry, json_t *event);
 
 /* The member has gone. */
-void watchers_end(const struct member *member);
+void watchers_end(const struct sandbox_entry *entry);

@@ -17,11 +17,11 @@
 enum {
     KEPT_NAMESPACE,
     KEPT_GATEWAY,
-    KEPT_INLET,
+    KEPT_PORT_FORWARD,
     KEPT_LISTENERS
 };
 
-struct porter {
+struct netns_helper {
     const publications *published;
     int kept[KEPT_LISTENERS + PUBLISHED_MAX];
     size_t kept_count;
@@ -43,9 +43,10 @@ static int listen_on_host(const struct publication *publication)
 }
 
 /* Takes over the descriptors. */
-static int hand_to_gateway(const struct porter *porter, const char *op, int *fds, size_t count)
+static int hand_to_gateway(const struct netns_helper *netns_helper, const char *op, int *fds,
+                           size_t count)
 {
-    int gateway = porter->kept[KEPT_GATEWAY];
+    int gateway = netns_helper->kept[KEPT_GATEWAY];
     int result = parcel_send(gateway, json_pack("{ss}", "op", op), fds, count);
     SCOPED_PARCEL answer = {0};
 
@@ -54,29 +55,29 @@ static int hand_to_gateway(const struct porter *porter, const char *op, int *fds
     return result < 0 ? result : parcel_await(gateway, &answer);
 }
 
-static int set_up(struct porter *porter, const struct caller *caller)
+static int set_up(struct netns_helper *netns_helper, const struct caller *caller)
 {
-    int sockets[STEER_SOCKETS];
+    int sockets[TPROXY_SOCKETS];
 
-    TRY(steer_enter(porter->kept[KEPT_NAMESPACE]));
+    TRY(tproxy_enter(netns_helper->kept[KEPT_NAMESPACE]));
     /* The sandbox's first process may not have come to this yet. */
     TRY(loopback_up());
     for (int ipv4 = 1; ipv4 >= 0; ipv4--) {
-        int result = steer(ipv4, sockets);
+        int result = tproxy_open(ipv4, sockets);
 
         if (result == -EAFNOSUPPORT && !ipv4)
             break;
         TRY(result);
-        TRY(hand_to_gateway(porter, "listen", sockets, STEER_SOCKETS));
+        TRY(hand_to_gateway(netns_helper, "listen", sockets, TPROXY_SOCKETS));
     }
-    if (porter->published->count == 0)
+    if (netns_helper->published->count == 0)
         return 0;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) < 0)
         return fail_errno("cannot make a socket pair");
-    porter->deliveries = sockets[1];
-    TRY(hand_to_gateway(porter, "publish", sockets, 1));
-    fd_close(&porter->kept[KEPT_NAMESPACE]);
-    fd_close(&porter->kept[KEPT_GATEWAY]);
+    netns_helper->deliveries = sockets[1];
+    TRY(hand_to_gateway(netns_helper, "publish", sockets, 1));
+    fd_close(&netns_helper->kept[KEPT_NAMESPACE]);
+    fd_close(&netns_helper->kept[KEPT_GATEWAY]);
     TRY(helper_drop_privilege(HELPER_CONFINED, caller));
     /* It is a copy of the supervisor, whose environment may hold a secret. */
     if (setsid() < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
@@ -98,7 +99,7 @@ static int connect_inside(uint16_t port, bool ipv4)
     return fd_take(&fd);
 }
 
-static int connect_through_init(int inlet, uint16_t port)
+static int connect_through_init(int port_forward, uint16_t port)
 {
     struct timeval patience = {.tv_sec = 10};
     unsigned char error = EAGAIN;
@@ -108,7 +109,7 @@ static int connect_through_init(int inlet, uint16_t port)
         return negative_errno();
     SCOPED_FD fd = ends[0];
     int result = channel_send(
-        inlet,
+        port_forward,
         &(struct message){.type = MESSAGE_CONNECT, .value = port, .fds = {ends[1]}, .fd_count = 1});
     fd_close(&ends[1]);
     TRY(result);
@@ -118,68 +119,72 @@ static int connect_through_init(int inlet, uint16_t port)
     return error ? -error : fd_take(&fd);
 }
 
-static int connect_to_port(const struct porter *porter, uint16_t port)
+static int connect_to_port(const struct netns_helper *netns_helper, uint16_t port)
 {
-    if (porter->kept[KEPT_INLET] >= 0)
-        return connect_through_init(porter->kept[KEPT_INLET], port);
+    if (netns_helper->kept[KEPT_PORT_FORWARD] >= 0)
+        return connect_through_init(netns_helper->kept[KEPT_PORT_FORWARD], port);
     int fd = connect_inside(port, true);
     return fd == -ECONNREFUSED ? connect_inside(port, false) : fd;
 }
 
-static void let_in(const struct porter *porter, int listener, const struct publication *publication)
+static void let_in(const struct netns_helper *netns_helper, int listener,
+                   const struct publication *publication)
 {
     SCOPED_FD outer = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     if (outer < 0)
         return;
-    SCOPED_FD inner = connect_to_port(porter, publication->port);
+    SCOPED_FD inner = connect_to_port(netns_helper, publication->port);
     json_t *json =
         json_pack("{so so ss*}", "target", json_sprintf("localhost:%u", publication->port), "rule",
                   json_text(publication->label), "error", inner < 0 ? strerror(-inner) : NULL);
-    parcel_send(porter->deliveries, json, (int[]){outer, inner}, inner < 0 ? 0 : 2);
+    parcel_send(netns_helper->deliveries, json, (int[]){outer, inner}, inner < 0 ? 0 : 2);
 }
 
 /* Until the supervisor or the gateway has gone. */
-static void serve(const struct porter *porter)
+static void serve(const struct netns_helper *netns_helper)
 {
     struct pollfd watched[2 + PUBLISHED_MAX] = {{.fd = STDIN_FILENO, .events = POLLIN},
-                                                {.fd = porter->deliveries, .events = POLLIN}};
-    size_t count = porter->published->count;
+                                                {.fd = netns_helper->deliveries, .events = POLLIN}};
+    size_t count = netns_helper->published->count;
 
     for (size_t i = 0; i < count; i++)
-        watched[2 + i] = (struct pollfd){.fd = porter->kept[KEPT_LISTENERS + i], .events = POLLIN};
+        watched[2 + i] =
+            (struct pollfd){.fd = netns_helper->kept[KEPT_LISTENERS + i], .events = POLLIN};
     while (TEMP_FAILURE_RETRY(poll(watched, 2 + count, -1)) > 0 && !watched[0].revents &&
            !watched[1].revents)
         for (size_t i = 0; i < count; i++)
             if (watched[2 + i].revents)
-                let_in(porter, watched[2 + i].fd, &porter->published->at[i]);
+                let_in(netns_helper, watched[2 + i].fd, &netns_helper->published->at[i]);
 }
 
-static void close_listeners(struct porter *porter)
+static void close_listeners(struct netns_helper *netns_helper)
 {
-    while (porter->kept_count > KEPT_LISTENERS)
-        fd_close(&porter->kept[--porter->kept_count]);
+    while (netns_helper->kept_count > KEPT_LISTENERS)
+        fd_close(&netns_helper->kept[--netns_helper->kept_count]);
 }
 
-int porter_start(int network_namespace, int gateway, int inlet, const publications *published,
-                 const struct caller *caller, struct helper *out)
+int netns_helper_start(int network_namespace, int gateway, int port_forward,
+                       const publications *published, const struct caller *caller,
+                       struct helper *out)
 {
     SCOPED(close_listeners)
-    struct porter porter = {published, {network_namespace, gateway, inlet}, KEPT_LISTENERS, -1};
+    struct netns_helper netns_helper = {
+        published, {network_namespace, gateway, port_forward}, KEPT_LISTENERS, -1};
     SCOPED_PARCEL answer = {0};
 
     VEC_EACH (publication, published)
-        TRY(porter.kept[porter.kept_count++] = listen_on_host(publication));
-    pid_t pid = helper_fork(porter.kept, porter.kept_count, out);
+        TRY(netns_helper.kept[netns_helper.kept_count++] = listen_on_host(publication));
+    pid_t pid = helper_fork(netns_helper.kept, netns_helper.kept_count, out);
     TRY(pid);
     if (pid == 0) {
-        int result = set_up(&porter, caller);
+        int result = set_up(&netns_helper, caller);
         int answered = parcel_answer(STDIN_FILENO, result, NULL, NULL, 0);
 
         if (answered < 0 && answered != -EPIPE)
-            say("the porter: %s", error_message());
+            say("the namespace helper: %s", error_message());
         if (answered == 0 && result == 0 && published->count > 0)
-            serve(&porter);
+            serve(&netns_helper);
         _exit(0);
     }
     int result = parcel_await(out->socket, &answer);

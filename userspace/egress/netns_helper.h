@@ -10,8 +10,9 @@
 
 /*
  * `gateway` is the gateway's control socket, which the caller must not use meanwhile. Where the
- * sandbox has a network stack of its own, `inlet` leads to its init, which then makes the inner
- * connections; otherwise it is -1.
+ * sandbox has a network stack of its own, `port_forward` leads to its init, which then makes the
+ * inner connections; otherwise it is -1.
  */
-int porter_start(int network_namespace, int gateway, int inlet, const publications *published,
-                 const struct caller *caller, struct helper *out);
+int netns_helper_start(int network_namespace, int gateway, int port_forward,
+                       const publications *published, const struct caller *caller,
+                       struct helper *out);

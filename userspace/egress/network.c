@@ -25,10 +25,10 @@ void network_init(struct network *network, const char *sandbox, const struct eve
     *network = (struct network){.sandbox = sandbox,
                                 .sink = sink,
                                 .gateway = HELPER_NONE,
-                                .porter = HELPER_NONE,
+                                .netns_helper = HELPER_NONE,
                                 .secrets = HELPER_NONE,
                                 .stores = {{-1, -1}, {-1, -1}},
-                                .inlet = -1,
+                                .port_forward = -1,
                                 .events = -1};
 }
 
@@ -222,13 +222,14 @@ int network_attach(struct network *network, pid_t process)
     if (network->claim_follows)
         TRY(start_secret_helper(network));
     TRY(network_await(network));
-    return porter_start(inside, network->gateway.socket, network->inlet,
-                        &network->plan->policy->published, network->plan->caller, &network->porter);
+    return netns_helper_start(inside, network->gateway.socket, network->port_forward,
+                              &network->plan->policy->published, network->plan->caller,
+                              &network->netns_helper);
 }
 
-int network_listen(struct network *network, const int sockets[STEER_SOCKETS])
+int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS])
 {
-    return ask(network, json_pack("{ss}", "op", "listen"), sockets, STEER_SOCKETS);
+    return ask(network, json_pack("{ss}", "op", "listen"), sockets, TPROXY_SOCKETS);
 }
 
 static int send_sources(struct network *network, int to_gateway)
@@ -283,7 +284,7 @@ static bool relay_some(struct network *network)
     ssize_t got = read(network->events, network->unread + network->unread_size,
                        RELAY_BUFFER_SIZE - network->unread_size);
     size_t size = network->unread_size + (got > 0 ? got : 0), at = 0;
-    struct event event;
+    struct audit_event event;
     uint32_t lost;
     int used;
 
@@ -305,10 +306,11 @@ void network_relay(struct network *network)
     fd_close(&network->events);
     helper_stop(&network->gateway, 0);
     say("the gateway has ended, so the sandbox has no network");
-    event_emit(network->sink, &(struct event){.kind = EVENT_LIFECYCLE,
-                                              .target = "gateway",
-                                              .rule = "baseline:network",
-                                              .error = "it ended; the sandbox has no network"});
+    event_emit(network->sink,
+               &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                     .target = "gateway",
+                                     .rule = "baseline:network",
+                                     .error = "it ended; the sandbox has no network"});
 }
 
 void network_catch_up(struct network *network)
@@ -326,8 +328,8 @@ int network_stop(struct network *network)
     struct pollfd events = {.fd = network->events, .events = POLLIN};
 
     fd_close(&network->gateway.socket);
-    fd_close(&network->porter.socket);
-    fd_close(&network->inlet);
+    fd_close(&network->netns_helper.socket);
+    fd_close(&network->port_forward);
     close_stores(network);
     while (network->events >= 0 && TEMP_FAILURE_RETRY(poll(&events, 1, STOP_MILLISECONDS)) > 0 &&
            relay_some(network))
@@ -335,7 +337,7 @@ int network_stop(struct network *network)
     fd_close(&network->events);
     free(TAKE(network->unread));
     helper_stop(&network->gateway, 0);
-    helper_stop(&network->porter, STOP_MILLISECONDS);
+    helper_stop(&network->netns_helper, STOP_MILLISECONDS);
     if (!helper_stop(&network->secrets, REVOKE_MILLISECONDS))
         return fail(EIO, "a secret's lease may not have been revoked");
     return 0;

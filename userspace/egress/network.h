@@ -10,9 +10,9 @@ struct network {
     const char *sandbox; /* its id */
     struct plan *plan;
     const struct event_sink *sink;
-    struct helper gateway, porter, secrets;
+    struct helper gateway, netns_helper, secrets;
     const struct cgroup *cgroup; /* the gateway's, or null for the supervisor's own */
-    int inlet;                   /* see porter_start() */
+    int port_forward;            /* see netns_helper_start() */
     bool deferred;               /* a command may have run before the gateway starts */
     struct stat program;         /* the gateway's, from before that */
     bool started;       /* a gateway is started only once: its budget and its CA die with it */
@@ -45,7 +45,7 @@ void network_defer(struct network *network);
 int network_attach(struct network *network, pid_t process);
 
 /* Instead of that, for a pod: lends the gateway its sockets for one address family. */
-int network_listen(struct network *network, const int sockets[STEER_SOCKETS]);
+int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS]);
 
 /* Has the secrets fetched, and delivered to the gateway. */
 int network_bind_secrets(struct network *network);

@@ -86,7 +86,7 @@ static const char *describe_target(struct arena *arena, const struct bly_event *
 static bool deliver(const struct kernel_events *events, const struct bly_event *record, size_t size)
 {
     SCOPED_ARENA arena = {0};
-    struct event event = {
+    struct audit_event event = {
         .time = wall_time(record->time),
         .kind = operations[record->operation].kind,
         .verdict = record->verdict.allowed ? VERDICT_ALLOW : VERDICT_DENY,

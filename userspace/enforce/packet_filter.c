@@ -135,10 +135,10 @@ static const char *find_peer(const struct interfaces *own, int id, const struct 
     return NULL;
 }
 
-int seal_survey(struct arena *arena, int network_namespace, struct seal *out)
+int packet_filter_survey(struct arena *arena, int network_namespace, struct packet_filter *out)
 {
     struct interfaces inside = {.arena = arena}, own = {.arena = arena};
-    struct seal seal = {.network = network_namespace};
+    struct packet_filter packet_filter = {.network = network_namespace};
     int id;
 
     TRY(in_network(network_namespace, list_interfaces, &inside));
@@ -149,54 +149,54 @@ int seal_survey(struct arena *arena, int network_namespace, struct seal *out)
 
         /* Every namespace has a few tunnel devices that are down. */
         if (peer)
-            TRY(VEC_PUSH(arena, &seal.peers, peer));
+            TRY(VEC_PUSH(arena, &packet_filter.peers, peer));
         else if (inner->index != LOOPBACK_INDEX && inner->index != BLY_GATEWAY_LINK &&
                  (inner->flags & IFF_UP))
-            NEED(seal.open_link =
+            NEED(packet_filter.open_link =
                      arena_printf(arena, "its link %s is not a veth to the host", inner->name));
     }
     /* Some engines connect a container only after its hooks have run. */
-    if (!seal.open_link && seal.peers.count == 0)
-        seal.open_link = "it has no link yet";
-    *out = seal;
+    if (!packet_filter.open_link && packet_filter.peers.count == 0)
+        packet_filter.open_link = "it has no link yet";
+    *out = packet_filter;
     return 0;
 }
 
-struct sealing {
-    const struct seal *seal;
+struct filtering {
+    const struct packet_filter *packet_filter;
     const struct programs *programs;
 };
 
 /* Containers may share their links, so another may have been here first. */
-static int attach(const struct sealing *sealing, unsigned link, enum bpf_tc_attach_point side,
+static int attach(const struct filtering *filtering, unsigned link, enum bpf_tc_attach_point side,
                   enum tc_id program)
 {
-    int result = (sealing->seal->of_pod ? tc_put : tc_attach)(
-        link, side, sealing->programs->tc[program], TC_FIRST);
+    int result = (filtering->packet_filter->of_pod ? tc_put : tc_attach)(
+        link, side, filtering->programs->tc[program], TC_FIRST);
 
     return result == -EEXIST ? 0 : result;
 }
 
-static int seal_loopback(void *context)
+static int packet_filter_loopback(void *context)
 {
     TRY(attach(context, LOOPBACK_INDEX, BPF_TC_EGRESS, TC_MARK_LOOPBACK));
-    return attach(context, LOOPBACK_INDEX, BPF_TC_INGRESS, TC_SEAL_LOOPBACK);
+    return attach(context, LOOPBACK_INDEX, BPF_TC_INGRESS, TC_FILTER_LOOPBACK);
 }
 
-int seal_apply(const struct seal *seal, const struct programs *programs)
+int packet_filter_apply(const struct packet_filter *packet_filter, const struct programs *programs)
 {
-    struct sealing sealing = {seal, programs};
+    struct filtering filtering = {packet_filter, programs};
 
-    VEC_EACH (peer, &seal->peers)
-        TRY(attach(&sealing, if_nametoindex(*peer), BPF_TC_INGRESS, TC_SEAL_VETH));
-    return in_network(seal->network, seal_loopback, &sealing);
+    VEC_EACH (peer, &packet_filter->peers)
+        TRY(attach(&filtering, if_nametoindex(*peer), BPF_TC_INGRESS, TC_FILTER_VETH));
+    return in_network(packet_filter->network, packet_filter_loopback, &filtering);
 }
 
-int seal_guard(const struct seal *seal, const struct binding *binding)
+int packet_filter_guard(const struct packet_filter *packet_filter, const struct binding *binding)
 {
     SCOPED_FD own = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
 
-    VEC_EACH (peer, &seal->peers)
+    VEC_EACH (peer, &packet_filter->peers)
         TRY(binding_guard_link(binding, own, *peer));
     return 0;
 }

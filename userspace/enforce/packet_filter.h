@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "enforce/bind.h"
 
-struct seal {
+struct packet_filter {
     int network;           /* the container's namespace; borrowed */
     strings peers;         /* the far ends of its veths, in this process's namespace */
     const char *open_link; /* why it cannot be sealed, or null */
@@ -12,10 +12,10 @@ struct seal {
 };
 
 /* Finds the links. It changes nothing. */
-int seal_survey(struct arena *arena, int network_namespace, struct seal *out);
+int packet_filter_survey(struct arena *arena, int network_namespace, struct packet_filter *out);
 
 /* Without BPF-LSM: drops what its packet sockets write. The programs go when the links do. */
-int seal_apply(const struct seal *seal, const struct programs *programs);
+int packet_filter_apply(const struct packet_filter *packet_filter, const struct programs *programs);
 
 /* For a container with a network stack of its own: judges every frame by its binding. */
-int seal_guard(const struct seal *seal, const struct binding *binding);
+int packet_filter_guard(const struct packet_filter *packet_filter, const struct binding *binding);

@@ -56,7 +56,7 @@ int pod_links_survey(int network_namespace, struct pod_links *out)
 struct wiring {
     const struct pod_links *links;
     const struct binding *binding;
-    int (*sockets)[STEER_SOCKETS];
+    int (*sockets)[TPROXY_SOCKETS];
 };
 
 /* The stamp is first, since the pod may be running and its program drops what has no stamp. */
@@ -103,12 +103,12 @@ static int wire_new_namespace(void *context)
         return fail_errno("cannot make a network namespace");
     TRY(veth_join_pod(wiring->links->network, wiring->links->hardware, &ipv6));
     TRY(in_network(wiring->links->network, put_way_back, wiring));
-    TRY(steer_listen(true, wiring->sockets[0]));
-    return ipv6 ? steer_listen(false, wiring->sockets[1]) : 0;
+    TRY(tproxy_listen(true, wiring->sockets[0]));
+    return ipv6 ? tproxy_listen(false, wiring->sockets[1]) : 0;
 }
 
 int pod_links_wire(const struct pod_links *links, const struct binding *binding,
-                   int sockets[2][STEER_SOCKETS])
+                   int sockets[2][TPROXY_SOCKETS])
 {
     return in_network(links->network, wire_new_namespace,
                       &(struct wiring){links, binding, sockets});

@@ -25,7 +25,7 @@ int pod_links_put(const struct pod_links *links, const struct binding *binding);
  * wires it to the pod. It leaves those for IPv6 as they are if there is none.
  */
 int pod_links_wire(const struct pod_links *links, const struct binding *binding,
-                   int sockets[2][STEER_SOCKETS]);
+                   int sockets[2][TPROXY_SOCKETS]);
 
 /* Undoes those two. */
 int pod_links_take_off(const struct pod_links *links);

@@ -17,9 +17,9 @@ enum map_id {
 
 enum tc_id {
     TC_GUARD,
-    TC_SEAL_VETH,
+    TC_FILTER_VETH,
     TC_MARK_LOOPBACK,
-    TC_SEAL_LOOPBACK,
+    TC_FILTER_LOOPBACK,
     TC_CONTAINER_GUARD,
     TC_CONTAINER_HEAR,
     TC_POD_LEAVE,

@@ -23,7 +23,7 @@
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 
-struct builder {
+struct root_builder {
     struct arena *arena;
     int root;
     VEC(int) shells; /* to make read-only once they hold their mount points */
@@ -132,7 +132,7 @@ static int new_scratch(const struct mount *mount)
         attributes_of(mount));
 }
 
-static int new_shell(struct builder *builder, uint64_t attributes)
+static int new_shell(struct root_builder *builder, uint64_t attributes)
 {
     SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, attributes);
 
@@ -144,7 +144,7 @@ static int new_shell(struct builder *builder, uint64_t attributes)
     return fd_take(&tree);
 }
 
-static int make_blanks(struct builder *builder)
+static int make_blanks(struct root_builder *builder)
 {
     if (builder->blanks >= 0)
         return 0;
@@ -155,14 +155,14 @@ static int make_blanks(struct builder *builder)
     return 0;
 }
 
-static int new_mask(struct builder *builder, mode_t type)
+static int new_mask(struct root_builder *builder, mode_t type)
 {
     TRY(make_blanks(builder));
     return copy_tree(builder->blanks, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE,
                      (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
 }
 
-static int new_tree(struct builder *builder, const struct mount *mount)
+static int new_tree(struct root_builder *builder, const struct mount *mount)
 {
     switch (mount->kind) {
     case MOUNT_HOST:
@@ -220,7 +220,7 @@ static int make_entry(int root, const struct mount *mount)
 }
 
 /* Only ever called for paths in our own tmpfs, where nothing untrusted has been. */
-static int make_point(struct builder *builder, const struct mount *mount)
+static int make_point(struct root_builder *builder, const struct mount *mount)
 {
     if (make_entry(builder->root, mount) == 0 || errno == EEXIST)
         return 0;
@@ -233,7 +233,7 @@ static int make_point(struct builder *builder, const struct mount *mount)
     return make_entry(builder->root, mount) < 0 ? fail_errno("cannot make it") : 0;
 }
 
-static int attach(struct builder *builder, const struct mount *mount, int opened)
+static int attach(struct root_builder *builder, const struct mount *mount, int opened)
 {
     SCOPED_FD target = open_exact(builder->root, mount->path + 1, O_PATH | O_NOFOLLOW);
     SCOPED_FD tree = opened;
@@ -257,7 +257,7 @@ static int attach(struct builder *builder, const struct mount *mount, int opened
 }
 
 /* Puts a made-up file over one of the host's. */
-static int cover(struct builder *builder, const struct mount *mount)
+static int cover(struct root_builder *builder, const struct mount *mount)
 {
     if (write_file(builder->root, COVER_FILE, mount) < 0)
         return fail_errno("cannot make it");
@@ -268,7 +268,7 @@ static int cover(struct builder *builder, const struct mount *mount)
     return unlinkat(builder->root, COVER_FILE, 0) < 0 ? fail_errno("cannot tidy the root") : 0;
 }
 
-static int add_mount(struct builder *builder, const struct mount *mount, int opened)
+static int add_mount(struct root_builder *builder, const struct mount *mount, int opened)
 {
     if (mount->in_host && mount->kind == MOUNT_FILE)
         return cover(builder, mount);
@@ -278,7 +278,7 @@ static int add_mount(struct builder *builder, const struct mount *mount, int ope
                                                                   : attach(builder, mount, opened);
 }
 
-static int add_mounts(struct builder *builder, const struct tree_plan *plan, bool late)
+static int add_mounts(struct root_builder *builder, const struct tree_plan *plan, bool late)
 {
     for (size_t i = 0; i < plan->mounts->count; i++) {
         const struct mount *mount = &plan->mounts->at[i];
@@ -292,7 +292,7 @@ static int add_mounts(struct builder *builder, const struct tree_plan *plan, boo
     return 0;
 }
 
-static int seal(struct builder *builder)
+static int make_read_only(struct root_builder *builder)
 {
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
 
@@ -309,7 +309,7 @@ static int seal(struct builder *builder)
 /* Returns the new root, which it has mounted on `name` in `parent`. */
 static int build(struct arena *arena, const struct tree_plan *plan, int parent, const char *name)
 {
-    struct builder builder = {.arena = arena, .blanks = parent == AT_FDCWD ? -1 : parent};
+    struct root_builder builder = {.arena = arena, .blanks = parent == AT_FDCWD ? -1 : parent};
 
     TRY(builder.root = new_shell(&builder, plan->plain ? 0 : INERT));
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
@@ -320,7 +320,7 @@ static int build(struct arena *arena, const struct tree_plan *plan, int parent, 
         TRY(make_blanks(&builder));
         builder.blanks = -1;
     }
-    TRY(seal(&builder));
+    TRY(make_read_only(&builder));
     return builder.root;
 }
 

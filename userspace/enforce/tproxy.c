@@ -185,7 +185,7 @@ static int open_listener(bool ipv4, int type)
     return fd_take(&fd);
 }
 
-int steer_claim_addresses(bool ipv4)
+int tproxy_claim_addresses(bool ipv4)
 {
     struct batch batch = {.ipv4 = ipv4};
 
@@ -197,7 +197,7 @@ int steer_claim_addresses(bool ipv4)
     return errno && errno != EEXIST ? fail_errno("cannot add its route") : 0;
 }
 
-int steer_claim_arrivals(bool ipv4, const char *link)
+int tproxy_claim_arrivals(bool ipv4, const char *link)
 {
     struct batch batch = {.ipv4 = ipv4};
     struct fib_rule_hdr *rule =
@@ -211,17 +211,17 @@ int steer_claim_arrivals(bool ipv4, const char *link)
     return errno ? fail_errno("cannot route what arrives at the gateway") : 0;
 }
 
-int steer(bool ipv4, int sockets[STEER_SOCKETS])
+int tproxy_open(bool ipv4, int sockets[TPROXY_SOCKETS])
 {
     SCOPED_FD probe = socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
     if (probe < 0)
         return fail_errno("cannot make a socket inside it");
-    TRY(steer_claim_addresses(ipv4));
-    return steer_listen(ipv4, sockets);
+    TRY(tproxy_claim_addresses(ipv4));
+    return tproxy_listen(ipv4, sockets);
 }
 
-int steer_listen(bool ipv4, int sockets[STEER_SOCKETS])
+int tproxy_listen(bool ipv4, int sockets[TPROXY_SOCKETS])
 {
     SCOPED_FD raw = socket(ipv4 ? AF_INET : AF_INET6, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
 
@@ -232,13 +232,13 @@ int steer_listen(bool ipv4, int sockets[STEER_SOCKETS])
     SCOPED_FD udp = open_listener(ipv4, SOCK_DGRAM);
     TRY(udp);
     TRY(redirect(ipv4));
-    sockets[STEER_TCP] = fd_take(&tcp);
-    sockets[STEER_UDP] = fd_take(&udp);
-    sockets[STEER_RAW] = fd_take(&raw);
+    sockets[TPROXY_TCP] = fd_take(&tcp);
+    sockets[TPROXY_UDP] = fd_take(&udp);
+    sockets[TPROXY_RAW] = fd_take(&raw);
     return 0;
 }
 
-int steer_enter(int network_namespace)
+int tproxy_enter(int network_namespace)
 {
     if (setns(network_namespace, CLONE_NEWNET) == 0)
         return 0;

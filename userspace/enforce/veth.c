@@ -181,8 +181,8 @@ int veth_enter(void)
     SCOPED_FD outside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     SCOPED_FD inside = -1;
 
-    TRY(steer_claim_addresses(true));
-    int result = steer_claim_addresses(false);
+    TRY(tproxy_claim_addresses(true));
+    int result = tproxy_claim_addresses(false);
     bool ipv6 = result != -EAFNOSUPPORT;
     if (ipv6)
         TRY(result);
@@ -238,7 +238,7 @@ int veth_join_pod(int pod_namespace, const uint8_t hardware[6], bool *ipv6)
 
         add_route(&batch, RT_TABLE_MAIN, ipv4 ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE);
         int result =
-            send_requests(&batch, "route to the pod") ?: steer_claim_arrivals(ipv4, VETH_OUTER);
+            send_requests(&batch, "route to the pod") ?: tproxy_claim_arrivals(ipv4, VETH_OUTER);
         /* IPv6 may be turned off for new namespaces. */
         if (ipv4)
             TRY(result);

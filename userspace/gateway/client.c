@@ -12,10 +12,10 @@
 #define TLS_HANDSHAKE 22
 #define LINGER_SECONDS 5
 
-struct client {
+struct http_client {
     struct wire *wire;
     struct origin_server dialled;
-    bool (*step)(struct client *client); /* false when the connection is over */
+    bool (*step)(struct http_client *client); /* false when the connection is over */
     struct http2 *http2;
 
     struct exchange *exchange;
@@ -25,7 +25,7 @@ struct client {
 };
 
 /* Closing with unread bytes would reset the connection, and could take the reply with it. */
-static bool linger(struct client *client)
+static bool linger(struct http_client *client)
 {
     struct wire *wire = client->wire;
 
@@ -45,7 +45,7 @@ static bool linger(struct client *client)
     return !wire->failed && !wire->ended;
 }
 
-static int begin_exchange(struct client *client)
+static int begin_exchange(struct http_client *client)
 {
     NEED(client->exchange = exchange_new(client->wire->gateway, client->wire->sleeper));
     client->writer = (struct http1_writer){0};
@@ -53,7 +53,7 @@ static int begin_exchange(struct client *client)
     return http1_begin(&client->reader, &client->exchange->request, HTTP_REQUEST);
 }
 
-static void read_request(struct client *client)
+static void read_request(struct http_client *client)
 {
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
     struct exchange *exchange = client->exchange;
@@ -83,7 +83,7 @@ static void read_request(struct client *client)
     }
 }
 
-static int write_reply(struct client *client)
+static int write_reply(struct http_client *client)
 {
     struct exchange *exchange = client->exchange;
     struct flow *reply = &exchange->reply;
@@ -105,7 +105,7 @@ static int write_reply(struct client *client)
     return 0;
 }
 
-static void end_exchange(struct client *client)
+static void end_exchange(struct http_client *client)
 {
     client->aborted = client->exchange->reply.broken;
     exchange_release_front(TAKE(client->exchange));
@@ -117,7 +117,7 @@ static void end_exchange(struct client *client)
         wake(client->wire->sleeper);
 }
 
-static bool is_finished(const struct client *client)
+static bool is_finished(const struct http_client *client)
 {
     const struct flow *reply = &client->exchange->reply;
 
@@ -127,7 +127,7 @@ static bool is_finished(const struct client *client)
            (client->reader.complete || client->writer.closes || client->unreadable);
 }
 
-static bool speak_http1(struct client *client)
+static bool speak_http1(struct http_client *client)
 {
     struct wire *wire = client->wire;
 
@@ -150,13 +150,13 @@ static bool speak_http1(struct client *client)
     return !wire->failed && !(client->exchange && wire->tls && wire->ended && !client->reader.raw);
 }
 
-static bool speak_http2(struct client *client)
+static bool speak_http2(struct http_client *client)
 {
     return http2_pump(client->http2);
 }
 
 /* HTTP/2 always starts with its preface, whatever was negotiated. */
-static bool choose_version(struct client *client)
+static bool choose_version(struct http_client *client)
 {
     struct wire *wire = client->wire;
     char start[4];
@@ -173,7 +173,7 @@ static bool choose_version(struct client *client)
     return client->step(client);
 }
 
-static bool shake_hands(struct client *client)
+static bool shake_hands(struct http_client *client)
 {
     struct wire *wire = client->wire;
     struct refusal refusal;
@@ -190,7 +190,7 @@ static bool shake_hands(struct client *client)
     return !wire->failed;
 }
 
-static bool choose_security(struct client *client)
+static bool choose_security(struct http_client *client)
 {
     struct wire *wire = client->wire;
     const struct name *name = client->dialled.route.name;
@@ -207,7 +207,7 @@ static bool choose_security(struct client *client)
 
 static void pump(void *owner)
 {
-    struct client *client = owner;
+    struct http_client *client = owner;
 
     if (client->step(client))
         return;
@@ -221,12 +221,12 @@ static void pump(void *owner)
 
 void client_serve(struct wire *wire, const struct route *route)
 {
-    struct client *client = malloc(sizeof(*client));
+    struct http_client *client = malloc(sizeof(*client));
 
     if (!client) {
         wire_reset(wire);
         return;
     }
-    *client = (struct client){.wire = wire, .dialled.route = *route, .step = choose_security};
+    *client = (struct http_client){.wire = wire, .dialled.route = *route, .step = choose_security};
     wire_hand_to(wire, pump, client, GATEWAY_WAITING_SECONDS);
 }

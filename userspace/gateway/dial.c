@@ -13,11 +13,11 @@
 /* How long an address has to itself before the next is tried beside it (RFC 8305). */
 #define HEAD_START_MICROSECONDS 200000
 
-struct attempt {
+struct dial_attempt {
     struct dial *dial;
     struct bly_destination to;
     int fd;
-    waker *sleeper;
+    loop_event *sleeper;
 };
 
 struct dial {
@@ -28,15 +28,15 @@ struct dial {
     void *owner;
 
     void (*step)(struct dial *dial); /* what `sleeper` runs */
-    waker *sleeper, *deadline;
+    loop_event *sleeper, *deadline;
     struct waiter waiter;
-    struct attempt attempts[NAME_ADDRESSES_MAX];
+    struct dial_attempt attempts[NAME_ADDRESSES_MAX];
     size_t count, started, running;
     int last_error;
     struct wire *wire;
 };
 
-static void end_attempt(struct attempt *attempt)
+static void end_attempt(struct dial_attempt *attempt)
 {
     if (attempt->sleeper)
         event_free(TAKE(attempt->sleeper));
@@ -135,7 +135,7 @@ static void pump_proxy(void *owner)
         give_up(dial, "the host's proxy refused", status > 0 ? cause : "no valid reply");
 }
 
-static void connected(struct attempt *attempt)
+static void connected(struct dial_attempt *attempt)
 {
     struct dial *dial = attempt->dial;
     struct route *route = &dial->route;
@@ -163,7 +163,7 @@ static void try_next(struct dial *dial);
 
 static void on_attempt(evutil_socket_t fd, short what, void *context)
 {
-    struct attempt *attempt = context;
+    struct dial_attempt *attempt = context;
     struct dial *dial = attempt->dial;
     int error = EIO;
 
@@ -179,7 +179,7 @@ static void on_attempt(evutil_socket_t fd, short what, void *context)
     try_next(dial);
 }
 
-static bool start_attempt(struct dial *dial, struct attempt *attempt)
+static bool start_attempt(struct dial *dial, struct dial_attempt *attempt)
 {
     union endpoint endpoint = endpoint_of(&attempt->to.address, attempt->to.port);
     int type = attempt->to.protocol == BLY_UDP ? SOCK_DGRAM : SOCK_STREAM;
@@ -198,7 +198,7 @@ static bool start_attempt(struct dial *dial, struct attempt *attempt)
 static void try_next(struct dial *dial)
 {
     while (dial->started < dial->count) {
-        struct attempt *attempt = &dial->attempts[dial->started++];
+        struct dial_attempt *attempt = &dial->attempts[dial->started++];
 
         if (start_attempt(dial, attempt)) {
             dial->running++;
@@ -224,7 +224,7 @@ static void add_attempt(struct dial *dial, struct bly_destination to)
     size_t at = dial->count++;
     for (; at > same * 2 + !bly_is_ipv4(&to.address); at--)
         dial->attempts[at] = dial->attempts[at - 1];
-    dial->attempts[at] = (struct attempt){.dial = dial, .to = to, .fd = -1};
+    dial->attempts[at] = (struct dial_attempt){.dial = dial, .to = to, .fd = -1};
 }
 
 static void resolve(struct dial *dial, struct name *name, void (*next)(struct dial *dial))

@@ -103,14 +103,14 @@ size_t dns_answer(struct gateway *gateway, const uint8_t *query, size_t size,
     return dns_reply_write(query, size, &question, code, answers ? &address : NULL, reply);
 }
 
-struct stream {
+struct dns_stream {
     struct wire *client;
     struct waiter waiter;
     bool asked; /* for the name in the next query */
 };
 
 /* Over TCP each message follows its length. False if no whole query can be answered yet. */
-static bool answer_next(struct stream *stream)
+static bool answer_next(struct dns_stream *stream)
 {
     struct wire *client = stream->client;
     uint8_t length[2], reply[2 + DNS_REPLY_MAX];
@@ -138,7 +138,7 @@ static bool answer_next(struct stream *stream)
 
 static void pump(void *owner)
 {
-    struct stream *stream = owner;
+    struct dns_stream *stream = owner;
     struct wire *client = stream->client;
 
     wire_fill(client);
@@ -155,12 +155,12 @@ static void pump(void *owner)
 
 void dns_serve(struct wire *client)
 {
-    struct stream *stream = malloc(sizeof(*stream));
+    struct dns_stream *stream = malloc(sizeof(*stream));
 
     if (!stream) {
         wire_reset(client);
         return;
     }
-    *stream = (struct stream){.client = client};
+    *stream = (struct dns_stream){.client = client};
     wire_hand_to(client, pump, stream, GATEWAY_WAITING_SECONDS);
 }

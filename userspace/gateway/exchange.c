@@ -17,7 +17,7 @@ static void exchange_free(struct exchange *exchange)
     arena_free(&arena);
 }
 
-struct exchange *exchange_new(struct gateway *gateway, waker *front)
+struct exchange *exchange_new(struct gateway *gateway, loop_event *front)
 {
     struct arena arena = {0};
     struct exchange *exchange = arena_alloc(&arena, 1, sizeof(*exchange));

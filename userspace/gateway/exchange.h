@@ -24,8 +24,8 @@ struct exchange {
     struct gateway *gateway;
     struct flow request, response, reply;
 
-    waker *front; /* null once the client has let go */
-    waker *back;  /* null until an upstream is connected, and once it has let go */
+    loop_event *front; /* null once the client has let go */
+    loop_event *back;  /* null until an upstream is connected, and once it has let go */
     bool held_by_back;
     TAILQ_ENTRY(exchange) link; /* while it waits for a dial */
 
@@ -54,7 +54,7 @@ static inline bool exchange_is_watched(const struct exchange *exchange)
 }
 
 /* Null when out of memory. */
-struct exchange *exchange_new(struct gateway *gateway, waker *front);
+struct exchange *exchange_new(struct gateway *gateway, loop_event *front);
 
 void exchange_release_front(struct exchange *exchange);
 

@@ -30,9 +30,9 @@
 #define GATEWAY_BUSY_SECONDS 3600 /* a silent tunnel, or a request in flight */
 
 /* libevent's opaque type has the same tag as our own events, so it goes by this name here. */
-typedef struct event waker;
+typedef struct event loop_event;
 
-static inline void wake(waker *sleeper)
+static inline void wake(loop_event *sleeper)
 {
     if (sleeper)
         event_active(sleeper, 0, 0);
@@ -58,7 +58,7 @@ struct gateway {
 
     struct reporter *reporter;
     struct names *names;
-    struct resolver *resolver;
+    struct dns_resolver *resolver;
     struct proxy *proxy;         /* null without one */
     struct authority *authority; /* null where no host is opened */
     struct trust *trust;
@@ -89,7 +89,7 @@ static inline bool gateway_is_spent(const struct gateway *gateway)
 static inline int gateway_watch(struct gateway *gateway, int fd, event_callback_fn callback,
                                 void *context)
 {
-    waker *watch = event_new(gateway->loop, fd, EV_READ | EV_PERSIST, callback, context);
+    loop_event *watch = event_new(gateway->loop, fd, EV_READ | EV_PERSIST, callback, context);
 
     NEED(watch);
     return event_add(watch, NULL) < 0 ? fail(EIO, "cannot watch a socket") : 0;

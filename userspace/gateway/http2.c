@@ -35,7 +35,7 @@ struct http2 {
     size_t stream_count;
 };
 
-static waker *partner(const struct http2 *http2, const struct stream *stream)
+static loop_event *partner(const struct http2 *http2, const struct stream *stream)
 {
     return http2->dialled ? stream->exchange->back : stream->exchange->front;
 }

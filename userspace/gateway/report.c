@@ -13,7 +13,7 @@
 struct reporter {
     int fd;
     struct evbuffer *backlog;
-    waker *timer;
+    loop_event *timer;
     uint32_t lost;
     size_t unflushed;
 };
@@ -101,7 +101,7 @@ int report_open(struct gateway *gateway, int fd)
     return 0;
 }
 
-static void enqueue(struct reporter *reporter, struct event *event)
+static void enqueue(struct reporter *reporter, struct audit_event *event)
 {
     char record[EVENT_BYTES_MAX];
 
@@ -148,7 +148,8 @@ void report_allowed(struct gateway *gateway, enum event_kind kind, const char *o
                     const char *target, const char *rule)
 {
     enqueue(gateway->reporter,
-            &(struct event){.kind = kind, .operation = operation, .target = target, .rule = rule});
+            &(struct audit_event){
+                .kind = kind, .operation = operation, .target = target, .rule = rule});
 }
 
 void report_excused(struct gateway *gateway, enum event_kind kind, const char *operation,
@@ -157,23 +158,24 @@ void report_excused(struct gateway *gateway, enum event_kind kind, const char *o
     char remedy[TARGET_SIZE];
 
     suggest(remedy, target);
-    enqueue(gateway->reporter, &(struct event){.kind = kind,
-                                               .verdict = VERDICT_WOULD_DENY,
-                                               .operation = operation,
-                                               .target = target,
-                                               .rule = ruling.rule,
-                                               .remedy = ruling.remedy ? ruling.remedy : remedy});
+    enqueue(gateway->reporter,
+            &(struct audit_event){.kind = kind,
+                                  .verdict = VERDICT_WOULD_DENY,
+                                  .operation = operation,
+                                  .target = target,
+                                  .rule = ruling.rule,
+                                  .remedy = ruling.remedy ? ruling.remedy : remedy});
 }
 
 void report_refusal(struct gateway *gateway, enum event_kind kind, const char *operation,
                     const char *target, const struct refusal *refusal)
 {
     enqueue(gateway->reporter,
-            &(struct event){.kind = kind,
-                            .verdict = refusal->denied ? VERDICT_DENY : VERDICT_ALLOW,
-                            .operation = operation,
-                            .target = *target ? target : "?",
-                            .rule = refusal->rule,
-                            .remedy = refusal->remedy,
-                            .error = refusal->error});
+            &(struct audit_event){.kind = kind,
+                                  .verdict = refusal->denied ? VERDICT_DENY : VERDICT_ALLOW,
+                                  .operation = operation,
+                                  .target = *target ? target : "?",
+                                  .rule = refusal->rule,
+                                  .remedy = refusal->remedy,
+                                  .error = refusal->error});
 }

@@ -10,11 +10,11 @@
 #define CACHE_SECONDS_MAX 60
 #define SOCKETS_MAX 32
 
-struct resolver {
+struct dns_resolver {
     struct event_base *loop;
     ares_channel channel;
-    waker *timer;
-    waker *sockets[SOCKETS_MAX];
+    loop_event *timer;
+    loop_event *sockets[SOCKETS_MAX];
 };
 
 static time_t now(void)
@@ -25,7 +25,7 @@ static time_t now(void)
     return time.tv_sec;
 }
 
-static void set_timer(struct resolver *resolver)
+static void set_timer(struct dns_resolver *resolver)
 {
     struct timeval wait;
 
@@ -35,7 +35,7 @@ static void set_timer(struct resolver *resolver)
 
 static void on_ready(evutil_socket_t fd, short what, void *context)
 {
-    struct resolver *resolver = context;
+    struct dns_resolver *resolver = context;
 
     ares_process_fd(resolver->channel, what & EV_READ ? fd : ARES_SOCKET_BAD,
                     what & EV_WRITE ? fd : ARES_SOCKET_BAD);
@@ -45,8 +45,8 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
 /* A socket that cannot be watched only makes its query time out. */
 static void watch_socket(void *context, ares_socket_t fd, int reads, int writes)
 {
-    struct resolver *resolver = context;
-    waker **vacant = NULL;
+    struct dns_resolver *resolver = context;
+    loop_event **vacant = NULL;
 
     ARRAY_EACH (slot, resolver->sockets) {
         if (*slot && event_get_fd(*slot) == fd)
@@ -63,7 +63,7 @@ static void watch_socket(void *context, ares_socket_t fd, int reads, int writes)
 
 int resolver_open(struct gateway *gateway)
 {
-    struct resolver *resolver = arena_alloc(&gateway->arena, 1, sizeof(*resolver));
+    struct dns_resolver *resolver = arena_alloc(&gateway->arena, 1, sizeof(*resolver));
 
     NEED(resolver);
     resolver->loop = gateway->loop;
@@ -124,7 +124,8 @@ int resolver_fix(struct gateway *gateway, struct name *name, const union bly_add
     return 0;
 }
 
-int resolver_ask(struct gateway *gateway, struct name *name, struct waiter *waiter, waker *sleeper)
+int resolver_ask(struct gateway *gateway, struct name *name, struct waiter *waiter,
+                 loop_event *sleeper)
 {
     const union bly_address loopback[] = {address_loopback(true), address_loopback(false)};
 

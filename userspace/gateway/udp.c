@@ -157,7 +157,7 @@ struct lookup {
     struct listener *listener;
     struct datagram ends;
     struct waiter waiter;
-    waker *sleeper;
+    loop_event *sleeper;
     size_t size;
     char query[DNS_REPLY_MAX];
 };

@@ -13,7 +13,7 @@ struct wire {
     struct gateway *gateway;
     int fd;
     SSL *tls;
-    waker *sleeper;
+    loop_event *sleeper;
     struct evbuffer *in, *out;
     void (*pump)(void *owner);
     void *owner;

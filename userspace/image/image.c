@@ -22,7 +22,7 @@
 #define DRAFT "unpacking"
 #define ARCHIVE "archive"
 
-struct finder {
+struct image_finder {
     struct arena *arena;
     const struct caller *caller;
     const char *tag; /* or null */
@@ -30,7 +30,7 @@ struct finder {
     int cache_fd;
 };
 
-static int read_file(const struct finder *finder, const char *folder, const char *name,
+static int read_file(const struct image_finder *finder, const char *folder, const char *name,
                      struct blob *out)
 {
     const char *path = path_join(finder->arena, folder, name);
@@ -43,8 +43,8 @@ static int read_file(const struct finder *finder, const char *folder, const char
     return result < 0 ? fail_within(result, "its %s", name) : 0;
 }
 
-static int read_blob(const struct finder *finder, const char *layout, const struct oci_blob *blob,
-                     struct blob *out)
+static int read_blob(const struct image_finder *finder, const char *layout,
+                     const struct oci_blob *blob, struct blob *out)
 {
     const char *name = arena_printf(finder->arena, "blobs/sha256/%s", blob->hex);
     char hex[OCI_HEX_SIZE];
@@ -55,7 +55,8 @@ static int read_blob(const struct finder *finder, const char *layout, const stru
     return text_is(hex, blob->hex) ? 0 : fail(EBADMSG, "its %s does not match its digest", name);
 }
 
-static int find_manifest(const struct finder *finder, const char *layout, struct oci_blob *out)
+static int find_manifest(const struct image_finder *finder, const char *layout,
+                         struct oci_blob *out)
 {
     struct blob text;
 
@@ -74,7 +75,7 @@ static int find_manifest(const struct finder *finder, const char *layout, struct
 }
 
 /* An image may hold setuid programs, which become the caller's; so nobody else may enter. */
-static int open_cache(struct finder *finder)
+static int open_cache(struct image_finder *finder)
 {
     const char *path = image_cache_path(finder->arena, finder->caller);
     struct location location;
@@ -95,13 +96,13 @@ static int open_cache(struct finder *finder)
     return 0;
 }
 
-static bool is_cached(const struct finder *finder, const char *name)
+static bool is_cached(const struct image_finder *finder, const char *name)
 {
     return type_at(finder->cache, name);
 }
 
 /* One run at a time adds to the cache. It lasts until the cache is closed. */
-static int lock_cache(const struct finder *finder)
+static int lock_cache(const struct image_finder *finder)
 {
     if (TEMP_FAILURE_RETRY(flock(finder->cache_fd, LOCK_EX)) < 0)
         return fail_errno("cannot lock the cache %s", finder->cache);
@@ -109,14 +110,14 @@ static int lock_cache(const struct finder *finder)
 }
 
 /* A run that was killed may have left one of that name. */
-static int make_draft(const struct finder *finder, const char *name, const char **out)
+static int make_draft(const struct image_finder *finder, const char *name, const char **out)
 {
     TRY(leftover_remove_tree(finder->cache_fd, name));
     NEED(*out = path_join(finder->arena, finder->cache, name));
     return mkdirat(finder->cache_fd, name, 0700) < 0 ? fail_errno("cannot make %s", *out) : 0;
 }
 
-static int fill_entry(const struct finder *finder, const char *layout,
+static int fill_entry(const struct image_finder *finder, const char *layout,
                       const struct oci_blob *chosen)
 {
     struct oci_manifest manifest;
@@ -139,7 +140,7 @@ static int fill_entry(const struct finder *finder, const char *layout,
 }
 
 /* Keeps the failure that came before. */
-static int discard(const struct finder *finder, const char *name, int result)
+static int discard(const struct image_finder *finder, const char *name, int result)
 {
     const char *message = result < 0 ? arena_strdup(finder->arena, error_message()) : NULL;
     int removed = leftover_remove_tree(finder->cache_fd, name);
@@ -147,7 +148,7 @@ static int discard(const struct finder *finder, const char *name, int result)
     return result < 0 ? fail(-result, "%s", message ?: "out of memory") : removed;
 }
 
-static int cache_layout(const struct finder *finder, const char *layout, const char **entry)
+static int cache_layout(const struct image_finder *finder, const char *layout, const char **entry)
 {
     struct oci_blob chosen;
 
@@ -160,7 +161,7 @@ static int cache_layout(const struct finder *finder, const char *layout, const c
                : discard(finder, DRAFT, fill_entry(finder, layout, &chosen));
 }
 
-static int open_archive(const struct finder *finder, const char *archive, const char *alias)
+static int open_archive(const struct image_finder *finder, const char *archive, const char *alias)
 {
     const char *layout, *entry;
 
@@ -173,7 +174,7 @@ static int open_archive(const struct finder *finder, const char *archive, const 
     return 0;
 }
 
-static int cache_archive(const struct finder *finder, const char *archive, const char **entry)
+static int cache_archive(const struct image_finder *finder, const char *archive, const char **entry)
 {
     char hex[OCI_HEX_SIZE];
     struct stat status;
@@ -194,7 +195,7 @@ static int cache_archive(const struct finder *finder, const char *archive, const
                : discard(finder, ARCHIVE, open_archive(finder, archive, *entry));
 }
 
-static int take_from_cache(struct finder *finder, const struct location *source,
+static int take_from_cache(struct image_finder *finder, const struct location *source,
                            struct image *image)
 {
     struct location folder;
@@ -211,7 +212,7 @@ static int take_from_cache(struct finder *finder, const struct location *source,
 }
 
 /* A name may hold colons itself, so the longest part that exists is the path. */
-static int split_tag(struct finder *finder, const char *text, struct image *image,
+static int split_tag(struct image_finder *finder, const char *text, struct image *image,
                      struct location *out)
 {
     const char *whole = absolute_path(finder->arena, finder->caller, text);
@@ -231,7 +232,7 @@ static int split_tag(struct finder *finder, const char *text, struct image *imag
     }
 }
 
-static int find_image(struct finder *finder, const char *text, struct image *image)
+static int find_image(struct image_finder *finder, const char *text, struct image *image)
 {
     struct location source;
 
@@ -252,7 +253,7 @@ static int find_image(struct finder *finder, const char *text, struct image *ima
 int image_prepare(const struct policy *policy, const struct caller *caller, struct image *out)
 {
     const char *text = policy->settings[SETTING_IMAGE].text;
-    struct finder finder = {.arena = policy->arena, .caller = caller, .cache_fd = -1};
+    struct image_finder finder = {.arena = policy->arena, .caller = caller, .cache_fd = -1};
     struct image image = {0};
     int result = text ? UNLESS_SHORT(find_image(&finder, text, &image)) : 0;
 

@@ -11,23 +11,23 @@
 #define CHANNEL_BYTES_MAX (8 << 20)
 
 /* Under a runtime the init is run from this folder and finds the channel there. Both then go. */
-#define DOOR "/.bailey"
-#define DOOR_INIT "/init"
-#define DOOR_CHANNEL "/channel"
+#define BOOTSTRAP_FOLDER "/.bailey"
+#define BOOTSTRAP_INIT "/init"
+#define BOOTSTRAP_CHANNEL "/channel"
 
 enum message_type {
     /* To the sandbox */
     MESSAGE_MAPPED,  /* its user namespace has its ids */
     MESSAGE_CONFINE, /* a struct confinement and a seccomp filter; a Landlock ruleset, if any */
-    MESSAGE_INLET,   /* with a socket on which MESSAGE_CONNECT comes */
+    MESSAGE_PORT_FORWARD, /* with a socket on which MESSAGE_CONNECT comes */
     MESSAGE_CONNECT, /* with a socket to join to the port in the value; its first byte is an errno
                       */
     MESSAGE_OPEN_TERMINAL, /* answered by MESSAGE_TERMINAL */
     MESSAGE_EXEC,          /* a struct exec_head and strings; a descriptor for each STREAM_PASSED */
     MESSAGE_SIGNAL,        /* the value is for the command; negated, for its process group */
     /* From the sandbox */
-    MESSAGE_LAUNCHED, /* from a runtime's keeper, with the channel, the workspace and a console */
-    MESSAGE_READY,    /* with the workspace, open, unless a keeper has sent it */
+    MESSAGE_LAUNCHED, /* from a runtime's parent, with the channel, the workspace and a console */
+    MESSAGE_READY,    /* with the workspace, open, unless a runtime's parent has sent it */
     MESSAGE_FAILED,   /* the bytes say what failed; the value is its errno, or 0 */
     MESSAGE_TERMINAL, /* with the master side, unless the terminal is the console */
     MESSAGE_STARTED,

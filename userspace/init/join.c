@@ -21,10 +21,10 @@
 
 int join_supervisor(int *console)
 {
-    const struct sockaddr_un door = {AF_UNIX, DOOR DOOR_CHANNEL};
+    const struct sockaddr_un bootstrap = {AF_UNIX, BOOTSTRAP_FOLDER BOOTSTRAP_CHANNEL};
     int fd = socket(AF_UNIX, SOCK_STREAM, 0);
 
-    if (fd != CHANNEL_FD || connect(fd, (const struct sockaddr *)&door, sizeof(door)) < 0)
+    if (fd != CHANNEL_FD || connect(fd, (const struct sockaddr *)&bootstrap, sizeof(bootstrap)) < 0)
         return -1;
     *console = isatty(STDIN_FILENO) ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);

@@ -25,14 +25,14 @@
 #include "init/port_forward.h"
 
 struct init {
-    pid_t command; /* 0 when none is running */
-    int terminal;  /* the sandbox's side of the command's terminal, or -1 */
-    int console;   /* the one terminal that gVisor takes from the host, or -1 */
-    int inlet;     /* or -1 */
+    pid_t command;    /* 0 when none is running */
+    int terminal;     /* the sandbox's side of the command's terminal, or -1 */
+    int console;      /* the one terminal that gVisor takes from the host, or -1 */
+    int port_forward; /* or -1 */
 };
 
 /* Why a command did not start. */
-struct refusal {
+struct start_failure {
     int error;
     int of_program; /* else its folder or streams were the trouble */
 };
@@ -43,7 +43,7 @@ struct launch {
     const struct exec_request *request;
     const int *passed;
     char **script_arguments; /* for the init to free */
-    struct refusal refusal;
+    struct start_failure refusal;
 };
 
 /* Without a supervisor the sandbox must not go on. */
@@ -117,7 +117,7 @@ static void exec_as_script(struct launch *launch)
     execve(arguments[0], arguments, request->variables);
 }
 
-static struct refusal become_command(struct launch *launch)
+static struct start_failure become_command(struct launch *launch)
 {
     const struct exec_request *request = launch->request;
     const struct init *init = launch->init;
@@ -125,7 +125,7 @@ static struct refusal become_command(struct launch *launch)
 
     if (setpgid(0, 0) < 0 || (init->terminal >= 0 && tcsetpgrp(init->terminal, getpid()) < 0) ||
         take_streams(init, request, launch->passed) < 0 || chdir(request->folder) < 0)
-        return (struct refusal){errno, 0};
+        return (struct start_failure){errno, 0};
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     /* Programs find their own files by this name, and a relative one means nothing here. */
@@ -134,7 +134,7 @@ static struct refusal become_command(struct launch *launch)
     execve(request->program, request->arguments, request->variables);
     if (errno == ENOEXEC)
         exec_as_script(launch);
-    return (struct refusal){errno, 1};
+    return (struct start_failure){errno, 1};
 }
 
 static void close_terminal(struct init *init)
@@ -151,8 +151,8 @@ static int run_launch(void *context)
     _exit(1);
 }
 
-static struct refusal start(struct init *init, const struct exec_request *request,
-                            const int *passed)
+static struct start_failure start(struct init *init, const struct exec_request *request,
+                                  const int *passed)
 {
     struct launch launch = {.init = init, .request = request, .passed = passed};
     _Alignas(16) char stack[16384];
@@ -175,7 +175,7 @@ static void on_exec_message(struct init *init, const struct message *message)
         tell_failure(-result, "the init cannot take the command");
         return;
     }
-    struct refusal refusal = start(init, &request, message->fds);
+    struct start_failure refusal = start(init, &request, message->fds);
     free(request.arguments);
     if (init->command) {
         tell((struct message){.type = MESSAGE_STARTED});
@@ -199,8 +199,8 @@ static void on_message(struct init *init)
         on_exec_message(init, &message);
     else if (message.type == MESSAGE_OPEN_TERMINAL)
         open_terminal(init);
-    else if (message.type == MESSAGE_INLET && message.fd_count)
-        init->inlet = message.fds[--message.fd_count];
+    else if (message.type == MESSAGE_PORT_FORWARD && message.fd_count)
+        init->port_forward = message.fds[--message.fd_count];
     else if (message.type == MESSAGE_SIGNAL && init->command)
         kill(message.value < 0 ? -init->command : init->command, abs(message.value));
     message_release(&message);
@@ -252,7 +252,7 @@ static void join(struct init *init)
 
 int main(int argc, char **argv)
 {
-    struct init init = {.terminal = -1, .console = -1, .inlet = -1};
+    struct init init = {.terminal = -1, .console = -1, .port_forward = -1};
     bool joins = argc > 1;
     sigset_t children, blocked;
 
@@ -290,7 +290,7 @@ int main(int argc, char **argv)
     for (;;) {
         struct pollfd sources[] = {{.fd = CHANNEL_FD, .events = POLLIN},
                                    {.fd = signals, .events = POLLIN},
-                                   {.fd = init.inlet, .events = POLLIN}};
+                                   {.fd = init.port_forward, .events = POLLIN}};
 
         if (poll(sources, 3, -1) < 0 && errno != EINTR)
             return errno;
@@ -298,7 +298,7 @@ int main(int argc, char **argv)
             on_children(&init, signals);
         if (sources[0].revents)
             on_message(&init);
-        if (sources[2].revents && !inlet_serve(init.inlet))
-            init.inlet = -1;
+        if (sources[2].revents && !port_forward_serve(init.port_forward))
+            init.port_forward = -1;
     }
 }

@@ -56,15 +56,15 @@ static void join(int outer, uint16_t port)
         copy(inner, outer);
 }
 
-bool inlet_serve(int inlet)
+bool port_forward_serve(int port_forward)
 {
     struct message message;
 
-    if (channel_receive(inlet, &message) < 0)
+    if (channel_receive(port_forward, &message) < 0)
         return false;
     if (message.type == MESSAGE_CONNECT && message.fd_count == 1 && fork() == 0) {
         close(CHANNEL_FD);
-        close(inlet);
+        close(port_forward);
         join(message.fds[0], message.value);
         _exit(0);
     }

@@ -4,4 +4,4 @@
 #include <stdbool.h>
 
 /* Starts a process for the next connection. False when no more will come. */
-bool inlet_serve(int inlet);
+bool port_forward_serve(int port_forward);

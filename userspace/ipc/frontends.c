@@ -9,11 +9,11 @@
 #include "ipc/helper.h"
 #include "sandbox/oom.h"
 
-int front_start(int program, const struct caller *caller, const char *role,
-                const struct cgroup *cgroup)
+int frontend_start(int program, const struct caller *caller, const char *role,
+                   const struct cgroup *cgroup)
 {
     int link = -1;
-    pid_t pid = agent_fork_into(cgroup, role, program, &link, NULL);
+    pid_t pid = manager_fork_into(cgroup, role, program, &link, NULL);
 
     if (pid > 0 && cgroup)
         oom_kill_first(pid);
@@ -25,7 +25,7 @@ int front_start(int program, const struct caller *caller, const char *role,
     _exit(1);
 }
 
-int front_listen_web(const char *text)
+int frontend_listen_web(const char *text)
 {
     struct sockaddr_storage address = {0};
     int size = sizeof(address);
@@ -36,7 +36,7 @@ int front_listen_web(const char *text)
     SCOPED_FD fd = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0)
         return fail_errno("cannot make a socket for %s", text);
-    /* The front of a warden that has just ended may have the port for a moment longer. */
+    /* The frontend of a manager that has just ended may have the port for a moment longer. */
     for (int try = 0; bind(fd, (struct sockaddr *)&address, size) < 0; try++) {
         if (errno != EADDRINUSE || try == 100)
             return fail_errno("--metrics: cannot listen at %s", text);

@@ -12,33 +12,33 @@
 #include "base/text.h"
 
 /* libevent's opaque type has the same tag as our own events, so it goes by this name here. */
-typedef struct event waker;
+typedef struct event loop_event;
 
 #define CALLBACK(name)                                                                             \
     static void name(__attribute__((unused)) evutil_socket_t fd,                                   \
                      __attribute__((unused)) short what, void *context)
 
-static inline void waker_free(waker **sleeper)
+static inline void loop_event_free(loop_event **sleeper)
 {
     if (*sleeper)
         event_free(TAKE(*sleeper));
 }
 
-static inline int waker_arm(waker *sleeper)
+static inline int loop_event_arm(loop_event *sleeper)
 {
     return event_add(sleeper, NULL) < 0 ? fail_errno("cannot watch a descriptor") : 0;
 }
 
 /* Runs `callback` whenever `fd` is readable. */
 static inline int loop_watch(struct event_base *loop, int fd, event_callback_fn callback,
-                             void *context, waker **out)
+                             void *context, loop_event **out)
 {
     NEED(*out = event_new(loop, fd, EV_READ | EV_PERSIST, callback, context));
-    return waker_arm(*out);
+    return loop_event_arm(*out);
 }
 
 /* A process that ends leaves nothing unconfined, and one that has lost a deadline might. */
-static inline void timer_set(waker *timer, uint64_t milliseconds)
+static inline void timer_set(loop_event *timer, uint64_t milliseconds)
 {
     struct timeval wait = timeval_of(milliseconds);
 

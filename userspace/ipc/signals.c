@@ -7,7 +7,7 @@ int signals_catch(struct event_base *loop, event_callback_fn callback, void *con
 {
     static const int caught[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP};
     sigset_t signals;
-    waker *watch;
+    loop_event *watch;
 
     sigemptyset(&signals);
     ARRAY_EACH (number, caught) {

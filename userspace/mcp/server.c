@@ -28,7 +28,7 @@ static int watch(const struct mcp *mcp, int fd)
     return 0;
 }
 
-static void deliver(void *context, const struct event *event)
+static void deliver(void *context, const struct audit_event *event)
 {
     struct mcp_box *box = context;
 
@@ -104,11 +104,11 @@ static int open_box(struct mcp *mcp)
     box->sandbox.report_allowed = box->journal.audit >= 0;
     TRY(sandbox_create(&box->sandbox, &box->plan, &box->machine));
     TRY(plan_accept(&box->plan));
-    holds_warn(&box->plan);
+    rule_statuses_warn(&box->plan);
     /* Without a gateway the network fails silently, and the model would not learn why. */
     if (!box->sandbox.network.started)
         TRY(sandbox_start_gateway(&box->sandbox));
-    TRY(sandbox_claim(&box->sandbox, &(struct claim){.input = mcp->options->input}));
+    TRY(sandbox_claim(&box->sandbox, &(struct task_inputs){.input = mcp->options->input}));
     TRY(job_open(&box->job, &box->sandbox));
     TRY(console_open(&box->console, &box->sandbox, &box->request, "mcp"));
     return watch(mcp, box->console.poll);

@@ -5,60 +5,61 @@
 
 #define START_MILLISECONDS 120000
 
-static void deliver(void *context, const struct event *event)
+static void deliver(void *context, const struct audit_event *event)
 {
-    struct tenant *tenant = context;
+    struct bound_cgroup *bound_cgroup = context;
 
-    minder_deliver(tenant->minder, tenant, event);
+    pod_worker_deliver(bound_cgroup->worker, bound_cgroup, event);
 }
 
-int tenant_new(struct minder *minder, struct tenant **out)
+int bound_cgroup_new(struct pod_worker *worker, struct bound_cgroup **out)
 {
-    SCOPED(tenant_free) struct tenant *tenant = malloc(sizeof(*tenant));
+    SCOPED(bound_cgroup_free) struct bound_cgroup *bound_cgroup = malloc(sizeof(*bound_cgroup));
 
-    NEED(tenant);
-    *tenant =
-        (struct tenant){.policy.arena = &tenant->arena,
-                        .generation = minder->generation,
-                        .expected_until = clock_milliseconds() + START_MILLISECONDS,
-                        .bound = {.machine = &minder->machine, .binding.ring = -1, .presence = -1},
-                        .sink = {deliver, tenant},
-                        .minder = minder};
-    TRY(config_policy(json_object_get(minder->assignment, "rules"),
-                      json_flag(minder->assignment, "audits"), &tenant->policy));
-    *out = TAKE(tenant);
+    NEED(bound_cgroup);
+    *bound_cgroup = (struct bound_cgroup){
+        .policy.arena = &bound_cgroup->arena,
+        .generation = worker->generation,
+        .expected_until = clock_milliseconds() + START_MILLISECONDS,
+        .bound = {.machine = &worker->machine, .binding.ring = -1, .presence = -1},
+        .sink = {deliver, bound_cgroup},
+        .worker = worker};
+    TRY(config_policy(json_object_get(worker->assignment, "rules"),
+                      json_flag(worker->assignment, "audits"), &bound_cgroup->policy));
+    *out = TAKE(bound_cgroup);
     return 0;
 }
 
 /* A binding that it has stays in force. */
-void tenant_free(struct tenant **tenant)
+void bound_cgroup_free(struct bound_cgroup **bound_cgroup)
 {
-    if (!*tenant)
+    if (!*bound_cgroup)
         return;
-    kernel_events_close(&(*tenant)->bound.events);
-    fd_close(&(*tenant)->bound.binding.ring);
-    fd_close(&(*tenant)->bound.presence);
-    arena_free(&(*tenant)->arena);
-    free(TAKE(*tenant));
+    kernel_events_close(&(*bound_cgroup)->bound.events);
+    fd_close(&(*bound_cgroup)->bound.binding.ring);
+    fd_close(&(*bound_cgroup)->bound.presence);
+    arena_free(&(*bound_cgroup)->arena);
+    free(TAKE(*bound_cgroup));
 }
 
-int tenant_watch(struct tenant *tenant, int cgroup)
+int bound_cgroup_watch(struct bound_cgroup *bound_cgroup, int cgroup)
 {
-    TRY(cgroup_id(cgroup, &tenant->cgroup));
-    tenant->bound.presence = openat(cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
-    return tenant->bound.presence < 0 ? fail_errno("cannot watch its cgroup") : 0;
+    TRY(cgroup_id(cgroup, &bound_cgroup->cgroup));
+    bound_cgroup->bound.presence = openat(cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
+    return bound_cgroup->bound.presence < 0 ? fail_errno("cannot watch its cgroup") : 0;
 }
 
-static void retire(struct minder *minder, struct bound_container *old)
+static void retire(struct pod_worker *worker, struct bound_container *old)
 {
     while (kernel_events_read(&old->events))
         continue;
-    minder->lost += old->events.lost + binding_lost_events(&old->binding);
+    worker->lost += old->events.lost + binding_lost_events(&old->binding);
     kernel_events_close(&old->events);
     binding_retire(&old->binding);
 }
 
-static int supersede(struct tenant *tenant, struct bound_container *old, struct bly_binding terms)
+static int supersede(struct bound_cgroup *bound_cgroup, struct bound_container *old,
+                     struct bly_binding terms)
 {
     struct binding before = old->binding;
 
@@ -66,37 +67,39 @@ static int supersede(struct tenant *tenant, struct bound_container *old, struct 
     terms.entered_before = before.entry.entered_before;
     terms.layout = before.entry.layout;
     before.entry = terms;
-    TRY(binding_supersede(&before, &tenant->bound.planned.plan.table, &tenant->bound.binding));
-    retire(tenant->minder, old);
+    TRY(binding_supersede(&before, &bound_cgroup->bound.planned.plan.table,
+                          &bound_cgroup->bound.binding));
+    retire(bound_cgroup->worker, old);
     return 0;
 }
 
-/* What was denied while there was no minder is still in the ring. */
-static int take_over(struct tenant *tenant, struct bly_binding terms)
+/* What was denied while there was no pod worker is still in the ring. */
+static int take_over(struct bound_cgroup *bound_cgroup, struct bly_binding terms)
 {
     struct bound_container left = {0};
 
-    TRY(binding_adopt(&tenant->minder->machine.programs, terms.cgroup, &left.binding));
-    int result = kernel_events_open(&left.events, &left.binding, &tenant->policy, &tenant->sink);
+    TRY(binding_adopt(&bound_cgroup->worker->machine.programs, terms.cgroup, &left.binding));
+    int result =
+        kernel_events_open(&left.events, &left.binding, &bound_cgroup->policy, &bound_cgroup->sink);
     if (result == 0)
-        result = supersede(tenant, &left, terms);
+        result = supersede(bound_cgroup, &left, terms);
     kernel_events_close(&left.events);
     fd_close(&left.binding.ring);
     return result;
 }
 
-static int bind_locked(struct tenant *tenant, struct tenant *old, int cgroup,
+static int bind_locked(struct bound_cgroup *bound_cgroup, struct bound_cgroup *old, int cgroup,
                        struct bly_binding terms)
 {
-    const struct programs *programs = &tenant->minder->machine.programs;
-    struct binding *binding = &tenant->bound.binding;
+    const struct programs *programs = &bound_cgroup->worker->machine.programs;
+    struct binding *binding = &bound_cgroup->bound.binding;
 
     if (old && old->cgroup == terms.cgroup && binding_has_slot(&old->bound.binding))
-        return supersede(tenant, &old->bound, terms);
+        return supersede(bound_cgroup, &old->bound, terms);
     if (binding_exists(programs, terms.cgroup))
-        return take_over(tenant, terms);
+        return take_over(bound_cgroup, terms);
     /* With no flags it attaches nothing, which would refuse a running pod's traffic until armed. */
-    TRY(binding_prepare(programs, cgroup, &tenant->bound.planned.plan.table, 0, binding));
+    TRY(binding_prepare(programs, cgroup, &bound_cgroup->bound.planned.plan.table, 0, binding));
     terms.layout = binding->entry.layout;
     binding->entry = terms;
     int result = binding_arm_first(binding);
@@ -105,27 +108,28 @@ static int bind_locked(struct tenant *tenant, struct tenant *old, int cgroup,
     return result;
 }
 
-int tenant_bind(struct tenant *tenant, struct tenant *old, int cgroup, struct bly_binding terms)
+int bound_cgroup_bind(struct bound_cgroup *bound_cgroup, struct bound_cgroup *old, int cgroup,
+                      struct bly_binding terms)
 {
-    const struct state *state = &tenant->minder->machine.state;
+    const struct state *state = &bound_cgroup->worker->machine.state;
 
-    terms.cgroup = tenant->cgroup;
+    terms.cgroup = bound_cgroup->cgroup;
     terms.flags |= BLY_BIND_REPORT_ALLOWED;
     TRY(pins_lock(state));
-    int result = bind_locked(tenant, old, cgroup, terms);
+    int result = bind_locked(bound_cgroup, old, cgroup, terms);
     pins_unlock(state);
     TRY(result);
-    return kernel_events_open(&tenant->bound.events, &tenant->bound.binding, &tenant->policy,
-                              &tenant->sink);
+    return kernel_events_open(&bound_cgroup->bound.events, &bound_cgroup->bound.binding,
+                              &bound_cgroup->policy, &bound_cgroup->sink);
 }
 
-bool tenant_tend(struct tenant *tenant)
+bool bound_cgroup_tend(struct bound_cgroup *bound_cgroup)
 {
     uint64_t lost = 0;
 
-    if (!tenant->bound.binding.programs)
-        return !container_has_ended(&tenant->bound);
-    int result = container_tend(&tenant->bound, &lost);
-    tenant->minder->lost += lost;
-    return result != 0 && tenant->bound.binding.programs;
+    if (!bound_cgroup->bound.binding.programs)
+        return !container_has_ended(&bound_cgroup->bound);
+    int result = container_tend(&bound_cgroup->bound, &lost);
+    bound_cgroup->worker->lost += lost;
+    return result != 0 && bound_cgroup->bound.binding.programs;
 }

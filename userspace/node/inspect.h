@@ -6,7 +6,7 @@
 #include "container/plan.h"
 #include "enforce/pod_link.h"
 
-struct sighting {
+struct container_info {
     struct container container;
     const json_t *config; /* borrowed from the request */
     const char *rootfs;   /* from the hook, where its tree is mounted; null if it is running */
@@ -21,8 +21,8 @@ struct sighting {
     struct pod_links links; /* none on the host's network */
 };
 
-#define SIGHTING_NONE                                                                              \
-    ((struct sighting){.cgroup = -1, .pod_cgroup = -1, .process = -1, .network = -1})
+#define CONTAINER_INFO_NONE                                                                        \
+    ((struct container_info){.cgroup = -1, .pod_cgroup = -1, .process = -1, .network = -1})
 
 /*
  * `request` has the container's id, pid and config, and from the hook, its root. A container that
@@ -30,11 +30,11 @@ struct sighting {
  * else is missing leaves stricter terms. Whatever the result, close `out` afterwards.
  */
 int inspect(struct arena *arena, const char *cgroup_mount, const char *uid, const json_t *request,
-            struct sighting *out);
-void sighting_close(struct sighting *sighting);
+            struct container_info *out);
+void container_info_close(struct container_info *info);
 
 /* Moves this process into the container's mounts for good, and sets the container's root. */
-int sighting_enter_mounts(struct sighting *sighting);
+int container_info_enter_mounts(struct container_info *info);
 
 /* Calls `work` in the host's network namespace. */
 int in_host_network(int (*work)(void *context), void *context);

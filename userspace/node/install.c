@@ -50,7 +50,7 @@ static int see_host(void)
 
 static int try_steering(void *context)
 {
-    int sockets[STEER_SOCKETS];
+    int sockets[TPROXY_SOCKETS];
     bool ipv6;
 
     (void)context;
@@ -59,7 +59,7 @@ static int try_steering(void *context)
     if (pod < 0 || unshare(CLONE_NEWNET) < 0)
         return fail_errno("cannot make a network namespace");
     TRY(veth_join_pod(pod, (uint8_t[]){2, 0, 0, 0, 0, 3}, &ipv6));
-    TRY(steer_listen(true, sockets));
+    TRY(tproxy_listen(true, sockets));
     ARRAY_EACH (fd, sockets)
         fd_close(fd);
     return 0;

@@ -6,5 +6,5 @@
 /* Waits for an earlier agent to end, loads the kernel programs, and puts the hook on the host. */
 int node_install(struct arena *arena, struct node *node);
 
-/* With no minder running: removes every hook, rule, pin and file. */
+/* With no pod worker running: removes every hook, rule, pin and file. */
 int node_uninstall(struct node *node);

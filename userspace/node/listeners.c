@@ -1,4 +1,5 @@
-/* Those who call on the agent: hooks, Prometheus by way of a front, and NRI by way of the plugin.
+/* Those who call on the agent: hooks, Prometheus by way of a frontend, and NRI by way of the
+ * plugin.
  */
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -70,10 +71,10 @@ CALLBACK(on_web)
 
 static int start_web(struct node *node)
 {
-    TRY(node->web.link = front_start(node->program, &node->caller, FRONT_METRICS, NULL));
+    TRY(node->web.link = frontend_start(node->program, &node->caller, FRONTEND_METRICS, NULL));
     TRY(packet_send(node->web.link, json_pack("{si}", "patience", PATIENCE_MILLISECONDS),
                     &node->web_socket, 1));
-    return loop_watch(node->loop, node->web.link, on_web, node, &node->web.waker);
+    return loop_watch(node->loop, node->web.link, on_web, node, &node->web.readable);
 }
 
 static int make_trust_folder(const char *uid)
@@ -119,10 +120,10 @@ static int start_nri(struct node *node)
     SCOPED_FD socket = unix_connect(node->options.nri, SOCK_STREAM);
 
     TRY(socket);
-    TRY(node->nri.link = front_start(node->program, &node->caller, FRONT_NRI, NULL));
+    TRY(node->nri.link = frontend_start(node->program, &node->caller, FRONTEND_NRI, NULL));
     TRY(packet_send(node->nri.link, json_pack("{ss}", "namespace", node->options.own_namespace),
                     &socket, 1));
-    return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.waker);
+    return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.readable);
 }
 
 static int tend_nri(struct node *node)
@@ -149,12 +150,12 @@ void listeners_tend(struct node *node)
 
 int listeners_open(struct node *node)
 {
-    waker *accepting;
+    loop_event *accepting;
 
     node->nri = node->web = CHILD_NONE;
     if ((node->program = open("/proc/self/exe", O_PATH | O_CLOEXEC)) < 0)
         return fail_errno("cannot open the agent's own program");
-    TRY(node->web_socket = front_listen_web(node->options.metrics));
+    TRY(node->web_socket = frontend_listen_web(node->options.metrics));
     int hooks = unix_listen(NODE_SOCKET, SOCK_SEQPACKET, 0600);
     TRY(hooks);
     return loop_watch(node->loop, hooks, on_hook, node, &accepting);

@@ -1,4 +1,5 @@
-/* bailey-node, the program of the DaemonSet. Started under the name of a front, it is that front.
+/* bailey-node, the program of the DaemonSet. Started under the name of a frontend, it is that
+ * frontend.
  */
 #include <malloc.h>
 #include <signal.h>
@@ -108,13 +109,13 @@ static int start(struct arena *arena, struct node *node)
     NEED(node->loop = event_base_new());
     TRY(signals_catch(node->loop, on_signal, node));
     TRY(node_install(arena, node));
-    /* Loading the programs takes much memory, which each minder would have to map. */
+    /* Loading the programs takes much memory, which each pod worker would have to map. */
     malloc_trim(0);
     node->log = (struct settings){.audit = "/dev/stderr"};
     TRY(audit_open(&node->audit, node->loop, &node->log));
     assignment_load(&node->config);
     TRY(listeners_open(node));
-    waker *tick = event_new(node->loop, -1, EV_PERSIST, on_tick, node);
+    loop_event *tick = event_new(node->loop, -1, EV_PERSIST, on_tick, node);
     NEED(tick && event_add(tick, &interval) == 0);
     on_tick(-1, 0, node);
     return 0;
@@ -160,9 +161,9 @@ static int serve(int argc, char **argv)
 int main(int argc, char **argv)
 {
     const char *role = argc == 1 ? argv[0] : "";
-    int result = text_is(role, FRONT_METRICS) ? front_main(role)
-                 : text_is(role, FRONT_NRI)   ? nri_main()
-                                              : serve(argc, argv);
+    int result = text_is(role, FRONTEND_METRICS) ? frontend_main(role)
+                 : text_is(role, FRONTEND_NRI)   ? nri_main()
+                                                 : serve(argc, argv);
 
     if (result < 0)
         say("%s", error_message());

@@ -7,12 +7,12 @@
 #define NAMESPACE_LETTERS LOWER_CASE DIGITS "-"
 #define NAMESPACE_SIZE_MAX 63
 
-static int at(const struct node *node, int result)
+static int at(const struct document_node *node, int result)
 {
     return result < 0 ? fail_within(result, NAMESPACES_FILE ":%u:%u", node->line, node->column) : 0;
 }
 
-static int check_policy(const json_t *config, const struct node *node)
+static int check_policy(const json_t *config, const struct document_node *node)
 {
     json_t *policies = json_object_get(config, "policies"), *policy;
     struct spelling spelling = {.typed = node->text};
@@ -30,14 +30,14 @@ static int check_policy(const json_t *config, const struct node *node)
                 spelling.nearest);
 }
 
-static int read_choices(const json_t *config, const struct node *value, json_t *entry)
+static int read_choices(const json_t *config, const struct document_node *value, json_t *entry)
 {
     json_t *list = json_array();
 
     NEED(json_object_set_new(entry, "choices", list) == 0);
     if (value->type == NODE_NULL)
         return 0;
-    for (const struct node *item = value->type == NODE_LIST ? value->first : value; item;
+    for (const struct document_node *item = value->type == NODE_LIST ? value->first : value; item;
          item = item->next) {
         TRY(at(item, check_policy(config, item)));
         NEED(json_array_append_new(list, json_string(item->text)) == 0);
@@ -45,14 +45,14 @@ static int read_choices(const json_t *config, const struct node *value, json_t *
     return 0;
 }
 
-static int check_word(const struct node *key, const char *words)
+static int check_word(const struct document_node *key, const char *words)
 {
     if (key->value->type == NODE_TEXT && text_has_word(words, '|', key->value->text))
         return 0;
     return at(key->value, fail(EINVAL, "%s must be %s", key->text, words));
 }
 
-static int read_key(const json_t *config, const struct node *key, json_t *entry)
+static int read_key(const json_t *config, const struct document_node *key, json_t *entry)
 {
     static const char *const keys[] = {"policy", "mode", "choices", "privileged"};
     struct spelling spelling = {.typed = key->text};
@@ -75,7 +75,7 @@ static int read_key(const json_t *config, const struct node *key, json_t *entry)
     return 0;
 }
 
-static int check_namespace(const json_t *config, const struct node *key)
+static int check_namespace(const json_t *config, const struct document_node *key)
 {
     size_t length = strspn(key->text, NAMESPACE_LETTERS);
 
@@ -91,12 +91,12 @@ static int check_namespace(const json_t *config, const struct node *key)
     return 0;
 }
 
-static int read_entry(const json_t *config, const struct node *namespace, json_t *all)
+static int read_entry(const json_t *config, const struct document_node *namespace, json_t *all)
 {
     TRY(at(namespace, check_namespace(config, namespace)));
     json_t *entry = json_object();
     NEED(json_object_set_new(all, namespace->text, entry) == 0);
-    for (const struct node *key = namespace->value->first; key; key = key->next)
+    for (const struct document_node *key = namespace->value->first; key; key = key->next)
         TRY(read_key(config, key, entry));
     if (!json_object_get(entry, "policy") || !json_object_get(entry, "mode"))
         return at(namespace, fail(EINVAL, "%s needs both a policy and a mode", namespace->text));
@@ -107,7 +107,7 @@ int namespaces_parse(struct blob text, json_t *config)
 {
     json_auto_t *all = json_object();
     SCOPED_ARENA arena = {0};
-    struct node *top;
+    struct document_node *top;
 
     NEED(all);
     TRY(document_parse(&arena, NAMESPACES_FILE, text, &top));
@@ -115,7 +115,7 @@ int namespaces_parse(struct blob text, json_t *config)
     if (top->type != NODE_MAP)
         return fail(EINVAL,
                     NAMESPACES_FILE ": it must map namespaces to policies; for none, write {}");
-    for (const struct node *key = top->first; key; key = key->next)
+    for (const struct document_node *key = top->first; key; key = key->next)
         TRY(read_entry(config, key, all));
     NEED(json_object_set(config, "namespaces", all) == 0);
     return 0;

@@ -1,4 +1,4 @@
-/* bailey-node's first process: it reads the ConfigMap, and gives each bound pod a minder. */
+/* bailey-node's first process: it reads the ConfigMap, and gives each bound pod a pod worker. */
 #pragma once
 
 #include "enforce/machine.h"
@@ -8,7 +8,7 @@
 /* The link to a child. */
 struct child {
     int link; /* -1 while there is none */
-    waker *waker;
+    loop_event *readable;
 };
 
 #define CHILD_NONE ((struct child){.link = -1})
@@ -18,7 +18,7 @@ struct pod {
     struct node *node;
     json_t *facts; /* see cri_list_pods() */
     json_t *assignment, *status;
-    struct child minder;
+    struct child worker;
     uint64_t ended; /* when it stopped being bound, or 0; its counts stay for a while */
 };
 
@@ -37,7 +37,7 @@ struct node {
     json_t *handlers; /* see handlers.h; null until the runtime has answered */
 
     TAILQ_HEAD(, pod) pods;
-    uint64_t lost;      /* by minders that have gone */
+    uint64_t lost;      /* by pod workers that have gone */
     bool runtime_known; /* the latest listing succeeded */
     bool caught_up;     /* the pods that were running at the start have been bound */
 
@@ -49,20 +49,20 @@ struct node {
 
 static inline void child_close(struct child *child)
 {
-    waker_free(&child->waker);
+    loop_event_free(&child->readable);
     fd_close(&child->link);
 }
 
-/* pods.c: brings the minders into line with the runtime's pods and the ConfigMap. */
+/* pods.c: brings the pod workers into line with the runtime's pods and the ConfigMap. */
 int pods_reconcile(struct node *node);
 
 /* Passes a hook's request on, or answers it. */
 void pods_serve_hook(struct node *node, json_t *request, int hook);
 
-/* Ends the minders, which leave their rules in force. */
+/* Ends the pod workers, which leave their rules in force. */
 void pods_stop(struct node *node);
 
-/* With no minder running: takes the rules off every pod. */
+/* With no pod worker running: takes the rules off every pod. */
 int pods_release_all(struct node *node);
 
 /* node_metrics.c. The caller frees the text. */
@@ -71,5 +71,6 @@ int node_metrics_render(const struct node *node, char **out);
 /* listeners.c */
 int listeners_open(struct node *node);
 
-/* Starts the NRI plugin and the metrics front if they are not running, and updates the plugin. */
+/* Starts the NRI plugin and the metrics frontend if they are not running, and updates the plugin.
+ */
 void listeners_tend(struct node *node);

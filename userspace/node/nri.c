@@ -270,7 +270,7 @@ int nri_main(void)
 {
     static struct nri nri = {.agent = STDIN_FILENO};
     SCOPED_PARCEL start = {0};
-    int result = front_begin(FRONT_NRI, &start);
+    int result = frontend_begin(FRONTEND_NRI, &start);
 
     nri.own_namespace = json_member(start.json, "namespace") ?: "";
     result = result ?: run(&nri, start.fds[0]);

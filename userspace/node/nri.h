@@ -2,7 +2,7 @@
  * The NRI plugin. It adds the hook to the containers of bound pods, with their placeholders and
  * their CA. The runtime drops a plugin that takes two seconds and goes on without it, so this is a
  * process of its own, which decides from what it has been told. Its requests hold bytes of a pod's
- * author, so it is confined like a front.
+ * author, so it is confined like a frontend.
  *
  *   from the agent  with                 descriptors
  *   first           namespace, our own   the runtime's socket
@@ -17,7 +17,7 @@
 
 #include "node/ttrpc.h"
 
-#define FRONT_NRI "bailey-nri"
+#define FRONTEND_NRI "bailey-nri"
 
 struct nri {
     struct ttrpc wire;

@@ -8,7 +8,7 @@
 #define AT(member) offsetof(struct node_options, member)
 #define ALWAYS_EXEMPT "kube-system,kube-public,kube-node-lease"
 
-static const struct entry {
+static const struct node_option {
     const char *name;
     size_t offset;
     const char *otherwise; /* null for a switch */

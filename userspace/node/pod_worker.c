@@ -14,88 +14,88 @@
 #define STATUS_MILLISECONDS 500
 #define WAITS_MAX 256
 
-static void deliver_gateways(void *context, const struct event *event)
+static void deliver_gateways(void *context, const struct audit_event *event)
 {
-    minder_deliver(context, NULL, event);
+    pod_worker_deliver(context, NULL, event);
 }
 
-static void drop(struct minder *minder, struct tenant *tenant)
+static void drop(struct pod_worker *worker, struct bound_cgroup *bound_cgroup)
 {
-    TAILQ_REMOVE(&minder->containers, tenant, siblings);
-    tenant_free(&tenant);
-    minder->changed = true;
+    TAILQ_REMOVE(&worker->containers, bound_cgroup, siblings);
+    bound_cgroup_free(&bound_cgroup);
+    worker->changed = true;
 }
 
-static void end(struct minder *minder, struct tenant *tenant)
+static void end(struct pod_worker *worker, struct bound_cgroup *bound_cgroup)
 {
-    minder_note(minder, tenant, NULL, "teardown", NULL, NULL);
-    pod_record_forget(minder->folder, tenant->id);
-    drop(minder, tenant);
+    pod_worker_note(worker, bound_cgroup, NULL, "teardown", NULL, NULL);
+    pod_record_forget(worker->folder, bound_cgroup->id);
+    drop(worker, bound_cgroup);
 }
 
 /* The pod's events come first, while the containers that caused them are still known. */
-static void tend(struct minder *minder)
+static void tend(struct pod_worker *worker)
 {
-    if (minder->pod && !tenant_tend(minder->pod)) {
-        minder_stop_gateway(minder);
-        tenant_free(&minder->pod);
-        fd_close(&minder->network);
+    if (worker->pod && !bound_cgroup_tend(worker->pod)) {
+        pod_worker_stop_gateway(worker);
+        bound_cgroup_free(&worker->pod);
+        fd_close(&worker->network);
     }
-    network_relay(&minder->gateway);
-    LIST_EACH (tenant, &minder->containers)
-        if (!tenant_tend(tenant))
-            end(minder, tenant);
+    network_relay(&worker->gateway);
+    LIST_EACH (bound_cgroup, &worker->containers)
+        if (!bound_cgroup_tend(bound_cgroup))
+            end(worker, bound_cgroup);
 }
 
-static void bind_running(struct minder *minder, const char *id)
+static void bind_running(struct pod_worker *worker, const char *id)
 {
     json_auto_t *request = NULL;
 
-    if (minder_has_covered(minder, id))
+    if (pod_worker_has_covered(worker, id))
         return;
-    int result = cri_describe(minder->options->cri, id, &request);
+    int result = cri_describe(worker->options->cri, id, &request);
     if (result == 0)
-        minder_bind(minder, request, -1);
+        pod_worker_bind(worker, request, -1);
     else if (result != -ESRCH)
-        minder_complain(minder, minder_find(minder, id));
-    minder_tend_jobs(minder);
+        pod_worker_complain(worker, pod_worker_find(worker, id));
+    pod_worker_tend_jobs(worker);
 }
 
 /* Under gVisor a container has no cgroup of its own to end with. */
-static void forget_guests(struct minder *minder, const json_t *running)
+static void forget_guests(struct pod_worker *worker, const json_t *running)
 {
-    LIST_EACH (tenant, &minder->containers) {
+    LIST_EACH (bound_cgroup, &worker->containers) {
         bool listed = false;
 
         JSON_EACH (id, running)
-            listed |= text_is(json_string_value(id) ?: "", tenant->id);
+            listed |= text_is(json_string_value(id) ?: "", bound_cgroup->id);
         if (listed)
-            tenant->expected_until = 0;
-        else if (minder->pod && tenant->cgroup == minder->pod->cgroup &&
-                 tenant->expected_until < clock_milliseconds())
-            end(minder, tenant);
+            bound_cgroup->expected_until = 0;
+        else if (worker->pod && bound_cgroup->cgroup == worker->pod->cgroup &&
+                 bound_cgroup->expected_until < clock_milliseconds())
+            end(worker, bound_cgroup);
     }
 }
 
-static void catch_up(struct minder *minder, const json_t *running)
+static void catch_up(struct pod_worker *worker, const json_t *running)
 {
-    bool was_troubled = minder->troubled;
+    bool was_troubled = worker->troubled;
 
     if (!was_troubled)
-        *minder->trouble = '\0';
-    minder->troubled &= json_array_size(running) == 0;
+        *worker->trouble = '\0';
+    worker->troubled &= json_array_size(running) == 0;
     JSON_EACH (id, running)
-        bind_running(minder, json_string_value(id) ?: "");
-    forget_guests(minder, running);
-    if (minder_tend_gateway(minder) < 0)
-        minder_complain(minder, NULL);
-    network_catch_up(&minder->gateway);
-    minder->changed |=
-        !minder->synced || was_troubled != minder->troubled || minder->gateway.started;
-    minder->synced = true;
+        bind_running(worker, json_string_value(id) ?: "");
+    forget_guests(worker, running);
+    if (pod_worker_tend_gateway(worker) < 0)
+        pod_worker_complain(worker, NULL);
+    network_catch_up(&worker->gateway);
+    worker->changed |=
+        !worker->synced || was_troubled != worker->troubled || worker->gateway.started;
+    worker->synced = true;
 }
 
-static int serve(struct minder *minder)
+static int serve(struct pod_worker *worker)
 {
     SCOPED_PARCEL request = {0};
     int result = packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, &request);
@@ -104,77 +104,77 @@ static int serve(struct minder *minder)
     if (result < 0)
         return result == -EAGAIN ? 0 : result;
     if (text_is(op, "assign")) {
-        json_decref(minder->assignment);
-        minder->assignment = json_incref(request.json);
-        minder->generation++;
-        minder->synced = false;
+        json_decref(worker->assignment);
+        worker->assignment = json_incref(request.json);
+        worker->generation++;
+        worker->synced = false;
     } else if (text_is(op, "bind") && request.fd_count == 1) {
-        minder_bind(minder, request.json, fd_take(&request.fds[0]));
+        pod_worker_bind(worker, request.json, fd_take(&request.fds[0]));
     } else if (text_is(op, "sync")) {
-        catch_up(minder, json_object_get(request.json, "running"));
+        catch_up(worker, json_object_get(request.json, "running"));
     }
     return 0;
 }
 
-static size_t add_waits(const struct tenant *tenant, struct pollfd *waits, size_t count)
+static size_t add_waits(const struct bound_cgroup *bound_cgroup, struct pollfd *waits, size_t count)
 {
-    if (!tenant || count + 2 > WAITS_MAX)
+    if (!bound_cgroup || count + 2 > WAITS_MAX)
         return count;
-    waits[count++] = (struct pollfd){.fd = tenant->bound.binding.ring, .events = POLLIN};
-    waits[count++] = (struct pollfd){.fd = tenant->bound.presence, .events = POLLPRI};
+    waits[count++] = (struct pollfd){.fd = bound_cgroup->bound.binding.ring, .events = POLLIN};
+    waits[count++] = (struct pollfd){.fd = bound_cgroup->bound.presence, .events = POLLPRI};
     return count;
 }
 
-static void await(const struct minder *minder)
+static void await(const struct pod_worker *worker)
 {
     struct pollfd waits[WAITS_MAX] = {{.fd = STDIN_FILENO, .events = POLLIN},
-                                      {.fd = minder->gateway.events, .events = POLLIN}};
-    size_t count = add_waits(minder->pod, waits, 2);
+                                      {.fd = worker->gateway.events, .events = POLLIN}};
+    size_t count = add_waits(worker->pod, waits, 2);
 
-    LIST_EACH (tenant, &minder->containers)
-        count = add_waits(tenant, waits, count);
-    LIST_EACH (job, &minder->jobs)
+    LIST_EACH (bound_cgroup, &worker->containers)
+        count = add_waits(bound_cgroup, waits, count);
+    LIST_EACH (job, &worker->jobs)
         if (count < WAITS_MAX)
             waits[count++] = (struct pollfd){.fd = job->resolver.link, .events = POLLIN};
-    poll(waits, count, minder->changed || !TAILQ_EMPTY(&minder->jobs) ? STATUS_MILLISECONDS : -1);
+    poll(waits, count, worker->changed || !TAILQ_EMPTY(&worker->jobs) ? STATUS_MILLISECONDS : -1);
 }
 
-static int prepare(struct minder *minder, struct arena *arena, const struct caller *caller)
+static int prepare(struct pod_worker *worker, struct arena *arena, const struct caller *caller)
 {
-    const char *folder = path_join(arena, NODE_PODS, minder->uid);
+    const char *folder = path_join(arena, NODE_PODS, worker->uid);
 
-    NEED(folder && (minder->counts = json_object()));
+    NEED(folder && (worker->counts = json_object()));
     if ((mkdir(folder, 0700) < 0 && errno != EEXIST) ||
-        (minder->folder = open(folder, O_PATH | O_CLOEXEC)) < 0)
+        (worker->folder = open(folder, O_PATH | O_CLOEXEC)) < 0)
         return fail_errno("cannot make %s", folder);
-    TAILQ_INIT(&minder->containers);
-    TAILQ_INIT(&minder->jobs);
-    minder->sink = (struct event_sink){deliver_gateways, minder};
-    network_init(&minder->gateway, minder->uid, &minder->sink);
-    TRY(machine_open(arena, caller, &minder->machine));
-    TRY(machine_probe(arena, &minder->machine));
-    pins_unlock(&minder->machine.state);
+    TAILQ_INIT(&worker->containers);
+    TAILQ_INIT(&worker->jobs);
+    worker->sink = (struct event_sink){deliver_gateways, worker};
+    network_init(&worker->gateway, worker->uid, &worker->sink);
+    TRY(machine_open(arena, caller, &worker->machine));
+    TRY(machine_probe(arena, &worker->machine));
+    pins_unlock(&worker->machine.state);
     return 0;
 }
 
-int minder_run(const struct node_options *options, const struct caller *caller, const char *uid)
+int pod_worker_run(const struct node_options *options, const struct caller *caller, const char *uid)
 {
-    static struct minder minder;
+    static struct pod_worker worker;
     static struct arena arena;
 
-    minder = (struct minder){.options = options, .uid = uid, .network = -1};
-    TRY(prepare(&minder, &arena, caller));
-    for (uint64_t told = 0; serve(&minder) == 0; await(&minder)) {
-        minder_tend_jobs(&minder);
-        tend(&minder);
-        if (minder.changed && clock_milliseconds() >= told + STATUS_MILLISECONDS) {
-            minder_send_status(&minder);
+    worker = (struct pod_worker){.options = options, .uid = uid, .network = -1};
+    TRY(prepare(&worker, &arena, caller));
+    for (uint64_t told = 0; serve(&worker) == 0; await(&worker)) {
+        pod_worker_tend_jobs(&worker);
+        tend(&worker);
+        if (worker.changed && clock_milliseconds() >= told + STATUS_MILLISECONDS) {
+            pod_worker_send_status(&worker);
             told = clock_milliseconds();
         }
     }
-    minder_drop_jobs(&minder);
-    minder_stop_gateway(&minder);
-    tend(&minder);
-    minder_send_status(&minder);
+    pod_worker_drop_jobs(&worker);
+    pod_worker_stop_gateway(&worker);
+    tend(&worker);
+    pod_worker_send_status(&worker);
     return 0;
 }

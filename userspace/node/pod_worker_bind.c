@@ -13,244 +13,250 @@
 
 #define FILE_FLAGS (BLY_BIND_FILES | BLY_BIND_FROM_EXEC | BLY_BIND_MEMORY_FILES_RUN)
 
-struct tenant *minder_find(const struct minder *minder, const char *id)
+struct bound_cgroup *pod_worker_find(const struct pod_worker *worker, const char *id)
 {
-    LIST_EACH (tenant, &minder->containers)
-        if (text_is(tenant->id, id))
-            return tenant;
+    LIST_EACH (bound_cgroup, &worker->containers)
+        if (text_is(bound_cgroup->id, id))
+            return bound_cgroup;
     return NULL;
 }
 
-static bool has_gateway(const struct tenant *tenant, const struct sighting *sighting)
+static bool has_gateway(const struct bound_cgroup *bound_cgroup, const struct container_info *info)
 {
-    return container_needs_gateway(&tenant->policy) && !sighting->container.no_gateway;
+    return container_needs_gateway(&bound_cgroup->policy) && !info->container.no_gateway;
 }
 
 /*
  * Each step leaves the pod no more open than before or after. Lookups pass the cgroup programs only
  * once the link would take them to the gateway, and another release lets go only at the end.
  */
-static int enforce_network(struct minder *minder, const struct sighting *sighting,
-                           struct tenant *pod)
+static int enforce_network(struct pod_worker *worker, const struct container_info *info,
+                           struct bound_cgroup *pod)
 {
-    bool steered = has_gateway(pod, sighting), own_stack = sighting->container.own_stack;
+    bool steered = has_gateway(pod, info), own_stack = info->container.own_stack;
     struct binding *binding = &pod->bound.binding;
     struct bly_binding terms = {.flags = (pod->bound.planned.flags & ~FILE_FLAGS) |
                                          (own_stack ? BLY_BIND_OWN_STACK : 0),
-                                .steered_link = sighting->links.index[0]};
-    bool wired = minder->pod && minder->network_id == sighting->network_id &&
-                 (minder->pod->bound.binding.entry.flags & BLY_BIND_STEERED);
+                                .steered_link = info->links.index[0]};
+    bool wired = worker->pod && worker->network_id == info->network_id &&
+                 (worker->pod->bound.binding.entry.flags & BLY_BIND_STEERED);
 
     terms.flags |= steered && wired ? BLY_BIND_STEERED : 0;
-    TRY(tenant_bind(pod, minder->pod, sighting->pod_cgroup, terms));
-    TRY(programs_replace_net(&minder->machine.programs, sighting->pod_cgroup));
+    TRY(bound_cgroup_bind(pod, worker->pod, info->pod_cgroup, terms));
+    TRY(programs_replace_net(&worker->machine.programs, info->pod_cgroup));
     if (steered || own_stack)
-        TRY(pod_links_put(&sighting->links, binding));
-    else if (!sighting->container.host_network)
-        TRY(pod_links_take_off(&sighting->links));
+        TRY(pod_links_put(&info->links, binding));
+    else if (!info->container.host_network)
+        TRY(pod_links_take_off(&info->links));
     binding->entry.flags |= steered ? BLY_BIND_STEERED : 0;
     TRY(binding_arm(binding));
-    return pins_release(&minder->machine.state, pod->cgroup, false);
+    return pins_release(&worker->machine.state, pod->cgroup, false);
 }
 
-static int bind_pod(struct minder *minder, const struct sighting *sighting)
+static int bind_pod(struct pod_worker *worker, const struct container_info *info)
 {
-    SCOPED(tenant_free) struct tenant *pod = NULL;
-    struct container whole = sighting->container;
+    SCOPED(bound_cgroup_free) struct bound_cgroup *pod = NULL;
+    struct container whole = info->container;
 
-    if (minder->pod && minder->pod->generation == minder->generation &&
-        minder->network_id == sighting->network_id)
+    if (worker->pod && worker->pod->generation == worker->generation &&
+        worker->network_id == info->network_id)
         return 0;
-    TRY(tenant_new(minder, &pod));
-    pod->id = minder->uid;
+    TRY(bound_cgroup_new(worker, &pod));
+    pod->id = worker->uid;
     pod->policy.sections &= SECTION_NET;
     /* What cannot be held is in each container's own plan. */
     whole.lenient = true;
-    TRY(container_plan(&pod->policy, &whole, &minder->machine.host, &pod->bound.planned));
-    TRY(tenant_watch(pod, sighting->pod_cgroup));
-    TRY(pod_record_write(minder->folder, sighting));
-    TRY(enforce_network(minder, sighting, pod));
-    if (minder->network_id != sighting->network_id)
-        minder_stop_gateway(minder);
-    fd_close(&minder->network);
-    minder->links = sighting->links;
-    minder->links.network = minder->network = fcntl(sighting->network, F_DUPFD_CLOEXEC, 0);
-    minder->network_id = sighting->network_id;
-    tenant_free(&minder->pod);
-    minder->pod = TAKE(pod);
-    minder->gateway.plan = NULL;
+    TRY(container_plan(&pod->policy, &whole, &worker->machine.host, &pod->bound.planned));
+    TRY(bound_cgroup_watch(pod, info->pod_cgroup));
+    TRY(pod_record_write(worker->folder, info));
+    TRY(enforce_network(worker, info, pod));
+    if (worker->network_id != info->network_id)
+        pod_worker_stop_gateway(worker);
+    fd_close(&worker->network);
+    worker->links = info->links;
+    worker->links.network = worker->network = fcntl(info->network, F_DUPFD_CLOEXEC, 0);
+    worker->network_id = info->network_id;
+    bound_cgroup_free(&worker->pod);
+    worker->pod = TAKE(pod);
+    worker->gateway.plan = NULL;
     return 0;
 }
 
-struct sealing {
-    struct minder *minder;
-    struct sighting *sighting;
+struct filter_survey {
+    struct pod_worker *worker;
+    struct container_info *info;
     struct arena *arena;
-    struct seal seal;
+    struct packet_filter packet_filter;
 };
 
-static int survey_seal(void *context)
+static int survey_packet_filter(void *context)
 {
-    struct sealing *sealing = context;
-    struct container *container = &sealing->sighting->container;
+    struct filter_survey *filtering = context;
+    struct container *container = &filtering->info->container;
 
     if (container->host_network) {
         container->open_link = "it is on the host's network";
         return 0;
     }
-    TRY(seal_survey(sealing->arena, sealing->sighting->network, &sealing->seal));
-    container->open_link = sealing->seal.open_link;
-    sealing->seal.of_pod = true;
+    TRY(packet_filter_survey(filtering->arena, filtering->info->network,
+                             &filtering->packet_filter));
+    container->open_link = filtering->packet_filter.open_link;
+    filtering->packet_filter.of_pod = true;
     return 0;
 }
 
-static int apply_seal(void *context)
+static int apply_packet_filter(void *context)
 {
-    const struct sealing *sealing = context;
+    const struct filter_survey *filtering = context;
 
-    return seal_apply(&sealing->seal, &sealing->minder->machine.programs);
+    return packet_filter_apply(&filtering->packet_filter, &filtering->worker->machine.programs);
 }
 
 /* A pod must not opt out, by its annotation or by its capabilities. */
-static int check_standing(const struct minder *minder, const struct tenant *tenant,
+static int check_standing(const struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
                           const struct container *container)
 {
-    const char *refusal = json_member(minder->assignment, "refusal");
+    const char *refusal = json_member(worker->assignment, "refusal");
 
     if (refusal)
         return fail(EPERM, "%s", refusal);
-    if (container_is_privileged(&tenant->policy, container) &&
-        !json_flag(minder->assignment, "privileged"))
+    if (container_is_privileged(&bound_cgroup->policy, container) &&
+        !json_flag(worker->assignment, "privileged"))
         return fail(EPERM,
                     "it could go round the policy; it must not be privileged, or add SYS_ADMIN, "
                     "NET_ADMIN, SYS_PTRACE, SYS_MODULE, SYS_RAWIO or BPF");
     return 0;
 }
 
-static int bind_files(struct minder *minder, const struct sighting *sighting, struct tenant *tenant,
-                      struct tenant *old, bool running)
+static int bind_files(struct pod_worker *worker, const struct container_info *info,
+                      struct bound_cgroup *bound_cgroup, struct bound_cgroup *old, bool running)
 {
-    uint32_t flags = tenant->bound.planned.flags & (FILE_FLAGS | BLY_BIND_AUDITS);
+    uint32_t flags = bound_cgroup->bound.planned.flags & (FILE_FLAGS | BLY_BIND_AUDITS);
 
     /* Under gVisor the cgroup is the pod's own. */
-    if (sighting->container.own_kernel)
+    if (info->container.own_kernel)
         return 0;
     if (flags & BLY_BIND_FILES)
-        TRY(tenant_bind(tenant, old, sighting->cgroup,
-                        (struct bly_binding){
-                            .flags = flags,
-                            .runtime_mounts = sighting->runtime_mounts,
-                            .entered_before =
-                                running ? (clock_microseconds() + FORK_MICROSECONDS) * 1000 : 0}));
-    return pins_release(&minder->machine.state, tenant->cgroup, !(flags & BLY_BIND_FILES));
+        TRY(bound_cgroup_bind(
+            bound_cgroup, old, info->cgroup,
+            (struct bly_binding){.flags = flags,
+                                 .runtime_mounts = info->runtime_mounts,
+                                 .entered_before =
+                                     running ? (clock_microseconds() + FORK_MICROSECONDS) * 1000
+                                             : 0}));
+    return pins_release(&worker->machine.state, bound_cgroup->cgroup, !(flags & BLY_BIND_FILES));
 }
 
-static void note_limits(struct minder *minder, struct tenant *tenant,
+static void note_limits(struct pod_worker *worker, struct bound_cgroup *bound_cgroup,
                         const struct container *container)
 {
-    if (check_standing(minder, tenant, container) < 0) {
-        tenant->status = STATUS_UNSUPPORTED;
-        minder_note(minder, tenant, NULL, "unsupported", NULL, error_message());
+    if (check_standing(worker, bound_cgroup, container) < 0) {
+        bound_cgroup->status = STATUS_UNSUPPORTED;
+        pod_worker_note(worker, bound_cgroup, NULL, "unsupported", NULL, error_message());
     }
-    VEC_EACH (hold, &tenant->bound.planned.plan.holds) {
-        if (!hold->limit || text_is(hold->key, "mode"))
+    VEC_EACH (assessed, &bound_cgroup->bound.planned.plan.statuses) {
+        if (!assessed->limit || text_is(assessed->key, "mode"))
             continue;
-        tenant->status = hold->status > tenant->status ? hold->status : tenant->status;
-        minder_note(minder, tenant, NULL, status_name(hold->status), hold->origin.label,
-                    hold->limit);
+        bound_cgroup->status =
+            assessed->status > bound_cgroup->status ? assessed->status : bound_cgroup->status;
+        pod_worker_note(worker, bound_cgroup, NULL, status_name(assessed->status),
+                        assessed->origin.label, assessed->limit);
     }
 }
 
-static void admit(struct minder *minder, struct tenant *tenant, struct tenant *old, const char *how)
+static void admit(struct pod_worker *worker, struct bound_cgroup *bound_cgroup,
+                  struct bound_cgroup *old, const char *how)
 {
     if (old) {
-        TAILQ_REMOVE(&minder->containers, old, siblings);
-        tenant_free(&old);
+        TAILQ_REMOVE(&worker->containers, old, siblings);
+        bound_cgroup_free(&old);
     }
-    TAILQ_INSERT_TAIL(&minder->containers, tenant, siblings);
-    minder_note(minder, tenant, how, "running", NULL, NULL);
+    TAILQ_INSERT_TAIL(&worker->containers, bound_cgroup, siblings);
+    pod_worker_note(worker, bound_cgroup, how, "running", NULL, NULL);
 }
 
 /* For one that runs whatever happens, a part that fails must not keep the others from holding. */
-static int try_part(struct minder *minder, struct bind_job *job, int result)
+static int try_part(struct pod_worker *worker, struct bind_job *job, int result)
 {
-    if (result >= 0 || !job->sighting.container.lenient)
+    if (result >= 0 || !job->info.container.lenient)
         return result;
-    minder_complain(minder, job->tenant);
+    pod_worker_complain(worker, job->bound_cgroup);
     job->incomplete = true;
     return 0;
 }
 
-int minder_bind_network(struct minder *minder, struct bind_job *job)
+int pod_worker_bind_network(struct pod_worker *worker, struct bind_job *job)
 {
-    struct sighting *sighting = &job->sighting;
-    struct container *container = &sighting->container;
+    struct container_info *info = &job->info;
+    struct container *container = &info->container;
 
-    TRY(tenant_new(minder, &job->tenant));
-    struct tenant *tenant = job->tenant;
-    struct sealing sealing = {minder, sighting, &tenant->arena, {0}};
-    TRY(inspect(&tenant->arena, minder->machine.hierarchy.mount, minder->uid, job->request,
-                sighting));
-    tenant->id = container->id;
-    tenant->name = sighting->name;
-    container->lenient = !sighting->rootfs || policy_audits(&tenant->policy);
-    TRY(container->lenient ? try_part(minder, job, bind_pod(minder, sighting))
-                           : check_standing(minder, tenant, container));
-    if (!container->own_kernel && container_needs_tc(container, &minder->machine.host))
-        TRY(try_part(minder, job, in_host_network(survey_seal, &sealing)));
-    TRY(container_plan(&tenant->policy, container, &minder->machine.host, &tenant->bound.planned));
+    TRY(bound_cgroup_new(worker, &job->bound_cgroup));
+    struct bound_cgroup *bound_cgroup = job->bound_cgroup;
+    struct filter_survey filtering = {worker, info, &bound_cgroup->arena, {0}};
+    TRY(inspect(&bound_cgroup->arena, worker->machine.hierarchy.mount, worker->uid, job->request,
+                info));
+    bound_cgroup->id = container->id;
+    bound_cgroup->name = info->name;
+    container->lenient = !info->rootfs || policy_audits(&bound_cgroup->policy);
+    TRY(container->lenient ? try_part(worker, job, bind_pod(worker, info))
+                           : check_standing(worker, bound_cgroup, container));
+    if (!container->own_kernel && container_needs_tc(container, &worker->machine.host))
+        TRY(try_part(worker, job, in_host_network(survey_packet_filter, &filtering)));
+    TRY(container_plan(&bound_cgroup->policy, container, &worker->machine.host,
+                       &bound_cgroup->bound.planned));
     if (!container->lenient)
-        TRY(bind_pod(minder, sighting));
-    if (sealing.seal.of_pod)
-        TRY(try_part(minder, job, in_host_network(apply_seal, &sealing)));
+        TRY(bind_pod(worker, info));
+    if (filtering.packet_filter.of_pod)
+        TRY(try_part(worker, job, in_host_network(apply_packet_filter, &filtering)));
     if (!container->lenient)
-        TRY(minder_tend_gateway(minder));
-    return tenant_watch(tenant, sighting->cgroup);
+        TRY(pod_worker_tend_gateway(worker));
+    return bound_cgroup_watch(bound_cgroup, info->cgroup);
 }
 
 /* Its plan still has the table that was made with no root. */
-static int note_unresolved(struct tenant *tenant)
+static int note_unresolved(struct bound_cgroup *bound_cgroup)
 {
-    struct hold hold = {.origin = {LAYER_BASELINE, "baseline:unresolved"},
-                        .key = "files",
-                        .status = STATUS_PARTIAL};
+    struct rule_status assessed = {.origin = {LAYER_BASELINE, "baseline:unresolved"},
+                                   .key = "files",
+                                   .status = STATUS_PARTIAL};
 
-    NEED(hold.limit = arena_printf(
-             &tenant->arena, "its file rules cannot be resolved (%s), so every file is denied",
-             error_message()));
-    tenant->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
-    return VEC_PUSH(&tenant->arena, &tenant->bound.planned.plan.holds, hold);
+    NEED(assessed.limit = arena_printf(
+             &bound_cgroup->arena,
+             "its file rules cannot be resolved (%s), so every file is denied", error_message()));
+    bound_cgroup->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
+    return VEC_PUSH(&bound_cgroup->arena, &bound_cgroup->bound.planned.plan.statuses, assessed);
 }
 
-int minder_bind_files(struct minder *minder, struct bind_job *job, int resolved)
+int pod_worker_bind_files(struct pod_worker *worker, struct bind_job *job, int resolved)
 {
-    struct sighting *sighting = &job->sighting;
-    struct tenant *tenant = job->tenant, *old = minder_find(minder, tenant->id);
-    bool running = !sighting->rootfs;
-    bool late = running && !old && !pod_record_has(minder->folder, tenant->id);
+    struct container_info *info = &job->info;
+    struct bound_cgroup *bound_cgroup = job->bound_cgroup,
+                        *old = pod_worker_find(worker, bound_cgroup->id);
+    bool running = !info->rootfs;
+    bool late = running && !old && !pod_record_has(worker->folder, bound_cgroup->id);
 
-    if (resolved < 0 && !sighting->container.lenient)
+    if (resolved < 0 && !info->container.lenient)
         return resolved;
-    if (resolved < 0 && old && old->retry_at && old->generation == tenant->generation) {
+    if (resolved < 0 && old && old->retry_at && old->generation == bound_cgroup->generation) {
         old->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
         return 0;
     }
     if (resolved < 0)
-        TRY(note_unresolved(tenant));
-    if (container_has_ended(&tenant->bound))
+        TRY(note_unresolved(bound_cgroup));
+    if (container_has_ended(&bound_cgroup->bound))
         return fail(ESRCH, "it has ended");
-    TRY(bind_files(minder, sighting, tenant, old, running));
-    pod_record_add(minder->folder, tenant->id);
+    TRY(bind_files(worker, info, bound_cgroup, old, running));
+    pod_record_add(worker->folder, bound_cgroup->id);
     if (late)
-        minder_count(minder, tenant->name, "late");
-    admit(minder, TAKE(job->tenant), old,
+        pod_worker_count(worker, bound_cgroup->name, "late");
+    admit(worker, TAKE(job->bound_cgroup), old,
           !running ? "bind"
           : old    ? "update"
           : late   ? "bind-late"
                    : "adopt");
-    note_limits(minder, tenant, &sighting->container);
-    int result = minder_tend_gateway(minder) ?: minder_equip(minder, sighting, tenant);
+    note_limits(worker, bound_cgroup, &info->container);
+    int result = pod_worker_tend_gateway(worker) ?: pod_worker_equip(worker, info, bound_cgroup);
     /* The next sync tries again, unless a retry is due anyway. */
-    tenant->generation -= !tenant->retry_at && (result < 0 || job->incomplete);
+    bound_cgroup->generation -= !bound_cgroup->retry_at && (result < 0 || job->incomplete);
     return result;
 }

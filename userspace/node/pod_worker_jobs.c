@@ -16,47 +16,47 @@ static void job_free(struct bind_job **job)
     if (!*job)
         return;
     resolver_stop(&(*job)->resolver);
-    sighting_close(&(*job)->sighting);
-    tenant_free(&(*job)->tenant);
+    container_info_close(&(*job)->info);
+    bound_cgroup_free(&(*job)->bound_cgroup);
     fd_close(&(*job)->hook);
     json_decref((*job)->request);
     free(TAKE(*job));
 }
 
-static void drop(struct minder *minder, struct bind_job *job)
+static void drop(struct pod_worker *worker, struct bind_job *job)
 {
-    TAILQ_REMOVE(&minder->jobs, job, siblings);
+    TAILQ_REMOVE(&worker->jobs, job, siblings);
     job_free(&job);
-    minder->changed = true;
+    worker->changed = true;
 }
 
-static struct bind_job *find_job(const struct minder *minder, const char *id)
+static struct bind_job *find_job(const struct pod_worker *worker, const char *id)
 {
-    LIST_EACH (job, &minder->jobs)
-        if (text_is(job->tenant->id, id))
+    LIST_EACH (job, &worker->jobs)
+        if (text_is(job->bound_cgroup->id, id))
             return job;
     return NULL;
 }
 
-static const struct tenant *find_current(const struct minder *minder, const char *id)
+static const struct bound_cgroup *find_current(const struct pod_worker *worker, const char *id)
 {
-    const struct tenant *known = minder_find(minder, id);
+    const struct bound_cgroup *known = pod_worker_find(worker, id);
 
-    return known && known->generation == minder->generation ? known : NULL;
+    return known && known->generation == worker->generation ? known : NULL;
 }
 
-static void answer_hook(struct minder *minder, const json_t *request, int hook, int result)
+static void answer_hook(struct pod_worker *worker, const json_t *request, int hook, int result)
 {
-    const struct tenant refused = {
+    const struct bound_cgroup refused = {
         .id = json_member(request, "id") ?: "",
         .name = spec_annotation(json_object_get(request, "config"), SPEC_CONTAINER_NAME) ?: ""};
-    struct tenant *bound = minder_find(minder, refused.id);
+    struct bound_cgroup *bound = pod_worker_find(worker, refused.id);
 
     if (result < 0) {
-        error_prefix("policy %s", json_member(minder->assignment, "policy"));
-        if (!json_flag(minder->assignment, "audits"))
-            minder_count(minder, refused.name, "refused");
-        minder_complain(minder, &refused);
+        error_prefix("policy %s", json_member(worker->assignment, "policy"));
+        if (!json_flag(worker->assignment, "audits"))
+            pod_worker_count(worker, refused.name, "refused");
+        pod_worker_complain(worker, &refused);
     }
     /* If the hook gave up, the container may be running, and its tasks would pass for the
      * runtime's. */
@@ -66,12 +66,12 @@ static void answer_hook(struct minder *minder, const json_t *request, int hook, 
     }
 }
 
-static void report(struct minder *minder, const json_t *request, int hook, int result)
+static void report(struct pod_worker *worker, const json_t *request, int hook, int result)
 {
     if (hook >= 0)
-        answer_hook(minder, request, hook, result);
+        answer_hook(worker, request, hook, result);
     else if (result < 0 && result != -ESRCH)
-        minder_complain(minder, minder_find(minder, json_member(request, "id") ?: ""));
+        pod_worker_complain(worker, pod_worker_find(worker, json_member(request, "id") ?: ""));
 }
 
 static int seconds_for(const struct bind_job *job)
@@ -80,53 +80,53 @@ static int seconds_for(const struct bind_job *job)
 }
 
 /* Returns 1 if the job goes on, and is in the list. */
-static int begin(struct minder *minder, json_t *request, int hook)
+static int begin(struct pod_worker *worker, json_t *request, int hook)
 {
     SCOPED(job_free) struct bind_job *job = malloc(sizeof(*job));
 
     NEED(job);
     *job = (struct bind_job){.request = json_incref(request),
-                             .sighting = SIGHTING_NONE,
+                             .info = CONTAINER_INFO_NONE,
                              .resolver = RESOLVER_NONE,
                              .hook = -1};
     if (hook >= 0 && (job->hook = fcntl(hook, F_DUPFD_CLOEXEC, 0)) < 0)
         return fail_errno("cannot keep the hook waiting");
-    TRY(minder_bind_network(minder, job));
-    struct tenant *tenant = job->tenant;
-    if (!(tenant->bound.planned.flags & BLY_BIND_FILES))
-        return minder_bind_files(minder, job, 0);
-    int result =
-        resolver_start(&job->sighting, &tenant->policy, &tenant->bound.planned, &job->resolver);
+    TRY(pod_worker_bind_network(worker, job));
+    struct bound_cgroup *bound_cgroup = job->bound_cgroup;
+    if (!(bound_cgroup->bound.planned.flags & BLY_BIND_FILES))
+        return pod_worker_bind_files(worker, job, 0);
+    int result = resolver_start(&job->info, &bound_cgroup->policy, &bound_cgroup->bound.planned,
+                                &job->resolver);
     if (result < 0)
-        return minder_bind_files(minder, job, result);
-    if (!find_current(minder, tenant->id))
+        return pod_worker_bind_files(worker, job, result);
+    if (!find_current(worker, bound_cgroup->id))
         job->deadline = clock_milliseconds() + seconds_for(job) * 1000ULL;
     struct bind_job *listed = TAKE(job);
-    TAILQ_INSERT_TAIL(&minder->jobs, listed, siblings);
+    TAILQ_INSERT_TAIL(&worker->jobs, listed, siblings);
     return 1;
 }
 
-void minder_bind(struct minder *minder, json_t *request, int hook)
+void pod_worker_bind(struct pod_worker *worker, json_t *request, int hook)
 {
     const char *id = json_member(request, "id") ?: "";
-    struct bind_job *earlier = find_job(minder, id);
+    struct bind_job *earlier = find_job(worker, id);
     SCOPED_FD owned = hook;
 
     if (earlier)
-        drop(minder, earlier);
+        drop(worker, earlier);
     /* With both routes in use the hook runs twice. */
-    int result = owned >= 0 && find_current(minder, id) ? 0 : begin(minder, request, owned);
+    int result = owned >= 0 && find_current(worker, id) ? 0 : begin(worker, request, owned);
     if (result <= 0)
-        report(minder, request, owned, result);
+        report(worker, request, owned, result);
 }
 
-bool minder_has_covered(const struct minder *minder, const char *id)
+bool pod_worker_has_covered(const struct pod_worker *worker, const char *id)
 {
-    const struct tenant *current = find_current(minder, id);
-    const struct bind_job *job = find_job(minder, id);
+    const struct bound_cgroup *current = find_current(worker, id);
+    const struct bind_job *job = find_job(worker, id);
 
     if (job)
-        return job->tenant->generation == minder->generation;
+        return job->bound_cgroup->generation == worker->generation;
     return current && (!current->retry_at || current->retry_at > clock_milliseconds());
 }
 
@@ -135,34 +135,34 @@ static int collect(struct bind_job *job)
     /* This comes first, so that one which answers in between is not taken for stuck. */
     bool stuck = job->deadline && job->deadline < clock_milliseconds() &&
                  !resolver_is_runnable(&job->resolver);
-    int result = resolver_collect(&job->resolver, &job->tenant->bound.planned);
+    int result = resolver_collect(&job->resolver, &job->bound_cgroup->bound.planned);
 
     if (result == -EAGAIN && stuck)
         return fail(ETIMEDOUT, "its files gave no answer in %d s", seconds_for(job));
     return result;
 }
 
-void minder_tend_jobs(struct minder *minder)
+void pod_worker_tend_jobs(struct pod_worker *worker)
 {
-    LIST_EACH (job, &minder->jobs) {
+    LIST_EACH (job, &worker->jobs) {
         int resolved = collect(job);
 
         if (resolved == -EAGAIN)
             continue;
-        report(minder, job->request, job->hook, minder_bind_files(minder, job, resolved));
-        drop(minder, job);
+        report(worker, job->request, job->hook, pod_worker_bind_files(worker, job, resolved));
+        drop(worker, job);
     }
 }
 
-void minder_drop_jobs(struct minder *minder)
+void pod_worker_drop_jobs(struct pod_worker *worker)
 {
-    LIST_EACH (job, &minder->jobs)
-        drop(minder, job);
+    LIST_EACH (job, &worker->jobs)
+        drop(worker, job);
 }
 
-bool minder_is_behind(const struct minder *minder)
+bool pod_worker_is_behind(const struct pod_worker *worker)
 {
-    LIST_EACH (job, &minder->jobs)
+    LIST_EACH (job, &worker->jobs)
         if (job->hook < 0 && job->deadline)
             return true;
     return false;

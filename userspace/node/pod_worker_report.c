@@ -8,107 +8,109 @@
 
 #define CONTAINER_NAMES_MAX 64
 
-void minder_count(struct minder *minder, const char *container, const char *what)
+void pod_worker_count(struct pod_worker *worker, const char *container, const char *what)
 {
-    if (json_object_size(minder->counts) >= CONTAINER_NAMES_MAX &&
-        !json_object_get(minder->counts, container))
+    if (json_object_size(worker->counts) >= CONTAINER_NAMES_MAX &&
+        !json_object_get(worker->counts, container))
         container = "";
-    if (!json_object_get(minder->counts, container))
-        json_object_set_new(minder->counts, container, json_object());
-    json_t *counts = json_object_get(minder->counts, container);
+    if (!json_object_get(worker->counts, container))
+        json_object_set_new(worker->counts, container, json_object());
+    json_t *counts = json_object_get(worker->counts, container);
     json_object_set_new(counts, what, json_integer((json_int_t)json_count(counts, what) + 1));
-    minder->changed = true;
+    worker->changed = true;
 }
 
 /* The gateway and a link cannot tell a pod's containers apart, unless there is only one. */
-static const struct tenant *author_of(const struct minder *minder, const struct event *event)
+static const struct bound_cgroup *author_of(const struct pod_worker *worker,
+                                            const struct audit_event *event)
 {
-    const struct tenant *first = TAILQ_FIRST(&minder->containers);
+    const struct bound_cgroup *first = TAILQ_FIRST(&worker->containers);
 
-    LIST_EACH (tenant, &minder->containers)
-        if (tenant->cgroup == event->cgroup)
-            return tenant;
+    LIST_EACH (bound_cgroup, &worker->containers)
+        if (bound_cgroup->cgroup == event->cgroup)
+            return bound_cgroup;
     return first && !TAILQ_NEXT(first, siblings) && !event->cgroup && event->kind != EVENT_LIFECYCLE
                ? first
                : NULL;
 }
 
-void minder_deliver(struct minder *minder, const struct tenant *tenant, const struct event *event)
+void pod_worker_deliver(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
+                        const struct audit_event *event)
 {
     bool lifecycle = event->kind == EVENT_LIFECYCLE;
     char what[64];
 
-    if (!tenant || !tenant->name)
-        tenant = author_of(minder, event);
+    if (!bound_cgroup || !bound_cgroup->name)
+        bound_cgroup = author_of(worker, event);
     snprintf(what, sizeof(what), "%s %s", event_kind_name(event->kind),
              verdict_name(event->verdict));
     if (!lifecycle)
-        minder_count(minder, tenant ? tenant->name : "", what);
+        pod_worker_count(worker, bound_cgroup ? bound_cgroup->name : "", what);
     if (!lifecycle && event->verdict == VERDICT_ALLOW && !event->error &&
-        !minder->options->log_allowed)
+        !worker->options->log_allowed)
         return;
-    json_auto_t *line = lifecycle || allowance_take(&minder->allowance)
-                            ? event_to_json(event, tenant ? tenant->id : minder->uid)
+    json_auto_t *line = lifecycle || allowance_take(&worker->allowance)
+                            ? event_to_json(event, bound_cgroup ? bound_cgroup->id : worker->uid)
                             : NULL;
-    json_object_set_new(line, "container", json_text(tenant ? tenant->name : ""));
-    json_object_set(line, "policy", json_object_get(minder->assignment, "policy"));
+    json_object_set_new(line, "container", json_text(bound_cgroup ? bound_cgroup->name : ""));
+    json_object_set(line, "policy", json_object_get(worker->assignment, "policy"));
     if (!line || packet_send(STDIN_FILENO, json_pack("{sO}", "event", line), NULL, 0) < 0)
-        minder->lost++;
+        worker->lost++;
 }
 
-void minder_note(struct minder *minder, const struct tenant *tenant, const char *operation,
-                 const char *target, const char *rule, const char *error)
+void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
+                     const char *operation, const char *target, const char *rule, const char *error)
 {
-    minder->changed = true;
-    minder_deliver(minder, tenant,
-                   &(struct event){.kind = EVENT_LIFECYCLE,
-                                   .operation = operation,
-                                   .target = target,
-                                   .rule = rule ?: "baseline:lifetime",
-                                   .error = error});
+    worker->changed = true;
+    pod_worker_deliver(worker, bound_cgroup,
+                       &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                             .operation = operation,
+                                             .target = target,
+                                             .rule = rule ?: "baseline:lifetime",
+                                             .error = error});
 }
 
-void minder_complain(struct minder *minder, const struct tenant *tenant)
+void pod_worker_complain(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup)
 {
-    minder->troubled = true;
-    if (strncmp(minder->trouble, error_message(), sizeof(minder->trouble) - 1) == 0)
+    worker->troubled = true;
+    if (strncmp(worker->trouble, error_message(), sizeof(worker->trouble) - 1) == 0)
         return;
-    snprintf(minder->trouble, sizeof(minder->trouble), "%s", error_message());
-    minder_note(minder, tenant, NULL, "error", NULL, minder->trouble);
+    snprintf(worker->trouble, sizeof(worker->trouble), "%s", error_message());
+    pod_worker_note(worker, bound_cgroup, NULL, "error", NULL, worker->trouble);
 }
 
 /* A sidecar may have no use for the secrets, so one container that can use them is enough. */
-static void review_equipment(struct minder *minder)
+static void review_equipment(struct pod_worker *worker)
 {
-    bool lacking = !TAILQ_EMPTY(&minder->containers);
+    bool lacking = !TAILQ_EMPTY(&worker->containers);
 
-    LIST_EACH (tenant, &minder->containers)
-        lacking &= !tenant->equipped && tenant->generation == minder->generation;
-    if (lacking && !minder->needs_restart)
-        minder_note(minder, NULL, NULL, "needs-restart", NULL,
-                    "it lacks its placeholders or its CA; restart it, and without NRI first "
-                    "declare them in its spec");
-    minder->needs_restart = lacking;
+    LIST_EACH (bound_cgroup, &worker->containers)
+        lacking &= !bound_cgroup->equipped && bound_cgroup->generation == worker->generation;
+    if (lacking && !worker->needs_restart)
+        pod_worker_note(worker, NULL, NULL, "needs-restart", NULL,
+                        "it lacks its placeholders or its CA; restart it, and without NRI first "
+                        "declare them in its spec");
+    worker->needs_restart = lacking;
 }
 
-void minder_send_status(struct minder *minder)
+void pod_worker_send_status(struct pod_worker *worker)
 {
-    enum status status = minder->troubled ? STATUS_UNSUPPORTED : STATUS_ENFORCED;
-    uint64_t lost = minder->gateway.lost_events;
+    enum status status = worker->troubled ? STATUS_UNSUPPORTED : STATUS_ENFORCED;
+    uint64_t lost = worker->gateway.lost_events;
 
-    review_equipment(minder);
-    LIST_EACH (tenant, &minder->containers) {
-        status = MAX(status, tenant->status);
-        lost += binding_lost_events(&tenant->bound.binding);
+    review_equipment(worker);
+    LIST_EACH (bound_cgroup, &worker->containers) {
+        status = MAX(status, bound_cgroup->status);
+        lost += binding_lost_events(&bound_cgroup->bound.binding);
     }
-    lost += minder->lost + (minder->pod ? binding_lost_events(&minder->pod->bound.binding) : 0);
+    lost += worker->lost + (worker->pod ? binding_lost_events(&worker->pod->bound.binding) : 0);
     json_t *json =
         json_pack("{s{sO* ss ss sb sb sI sI sO}}", "status", "policy",
-                  json_object_get(minder->assignment, "policy"), "mode",
-                  json_flag(minder->assignment, "audits") ? "audit" : "enforce", "status",
-                  status_name(status), "synced", minder->synced && !minder_is_behind(minder),
-                  "needs_restart", minder->needs_restart, "lost", (json_int_t)lost, "bytes_out",
-                  (json_int_t)minder->bytes_out + (json_int_t)minder->gateway.bytes_out, "counts",
-                  minder->counts);
-    minder->changed = packet_send(STDIN_FILENO, json, NULL, 0) < 0;
+                  json_object_get(worker->assignment, "policy"), "mode",
+                  json_flag(worker->assignment, "audits") ? "audit" : "enforce", "status",
+                  status_name(status), "synced", worker->synced && !pod_worker_is_behind(worker),
+                  "needs_restart", worker->needs_restart, "lost", (json_int_t)lost, "bytes_out",
+                  (json_int_t)worker->bytes_out + (json_int_t)worker->gateway.bytes_out, "counts",
+                  worker->counts);
+    worker->changed = packet_send(STDIN_FILENO, json, NULL, 0) < 0;
 }

@@ -38,12 +38,12 @@ static void take_event(struct pod *pod, json_t *event)
 static bool hear(struct pod *pod)
 {
     SCOPED_PARCEL packet = {0};
-    int result = packet_receive(pod->minder.link, PACKET_BYTES_MAX, &packet);
+    int result = packet_receive(pod->worker.link, PACKET_BYTES_MAX, &packet);
     json_t *event = json_object_get(packet.json, "event"),
            *status = json_object_get(packet.json, "status");
 
     if (result < 0 && result != -EAGAIN)
-        child_close(&pod->minder);
+        child_close(&pod->worker);
     if (event)
         take_event(pod, event);
     if (status) {
@@ -53,7 +53,7 @@ static bool hear(struct pod *pod)
     return result == 0;
 }
 
-CALLBACK(on_minder)
+CALLBACK(on_worker)
 {
     for (int i = 0; i < PACKETS_PER_TURN && hear(context); i++)
         continue;
@@ -65,23 +65,23 @@ static void forget_status(struct pod *pod)
     json_decref(TAKE(pod->status));
 }
 
-static int start_minder(struct pod *pod)
+static int start_worker(struct pod *pod)
 {
     const struct node *node = pod->node;
-    pid_t pid = agent_fork("bailey-minder", -1, &pod->minder.link, NULL);
+    pid_t pid = manager_fork("bailey-worker", -1, &pod->worker.link, NULL);
 
     TRY(pid);
     if (pid == 0) {
-        if (minder_run(&node->options, &node->caller, fact(pod->facts, "uid")) < 0)
+        if (pod_worker_run(&node->options, &node->caller, fact(pod->facts, "uid")) < 0)
             say("%s/%s: %s", fact(pod->facts, "namespace"), fact(pod->facts, "name"),
                 error_message());
         _exit(0);
     }
     json_decref(TAKE(pod->assignment));
     forget_status(pod);
-    int result = loop_watch(node->loop, pod->minder.link, on_minder, pod, &pod->minder.waker);
+    int result = loop_watch(node->loop, pod->worker.link, on_worker, pod, &pod->worker.readable);
     if (result < 0)
-        child_close(&pod->minder);
+        child_close(&pod->worker);
     return result;
 }
 
@@ -110,28 +110,28 @@ static struct pod *find(const struct node *node, const char *uid)
     return NULL;
 }
 
-/* Sees that the pod has a minder, and that the minder has its present policy. */
+/* Sees that the pod has a pod worker, and that the pod worker has its present policy. */
 static int keep(struct node *node, json_t *facts, const json_t *entry, struct pod **out)
 {
     struct pod *pod = find(node, fact(facts, "uid"));
 
     if (!pod) {
         NEED(pod = malloc(sizeof(*pod)));
-        *pod = (struct pod){.node = node, .minder = CHILD_NONE};
+        *pod = (struct pod){.node = node, .worker = CHILD_NONE};
         TAILQ_INSERT_TAIL(&node->pods, pod, siblings);
     }
-    if (pod->ended && pod->minder.link >= 0)
-        return fail(EAGAIN, "its last minder is ending");
+    if (pod->ended && pod->worker.link >= 0)
+        return fail(EAGAIN, "its last pod worker is ending");
     json_incref(facts);
     json_decref(pod->facts);
     pod->facts = facts;
     pod->ended = 0;
-    if (pod->minder.link < 0)
-        TRY(start_minder(pod));
+    if (pod->worker.link < 0)
+        TRY(start_worker(pod));
     json_auto_t *assignment = make_assignment(node, facts, entry);
     NEED(assignment);
     if (!json_equal(assignment, pod->assignment))
-        TRY(packet_send(pod->minder.link, json_incref(assignment), NULL, 0));
+        TRY(packet_send(pod->worker.link, json_incref(assignment), NULL, 0));
     json_decref(pod->assignment);
     pod->assignment = json_incref(assignment);
     *out = pod;
@@ -153,7 +153,7 @@ static int pass_on(struct node *node, json_t *request, int hook)
             return packet_answer(hook, 0, NULL, NULL, 0);
         TRY(keep(node, facts, entry, &pod));
         NEED(json_object_set_new(request, "op", json_string("bind")) == 0);
-        return packet_send(pod->minder.link, json_incref(request), &hook, 1);
+        return packet_send(pod->worker.link, json_incref(request), &hook, 1);
     }
     return fail(ENOENT, "the runtime at %s does not list its pod",
                 node->options.cri + strlen(HOST_ROOT));
@@ -171,7 +171,7 @@ void pods_serve_hook(struct node *node, json_t *request, int hook)
 static void dismiss(struct pod *pod)
 {
     pod->ended = pod->ended ?: clock_milliseconds();
-    shutdown(pod->minder.link, SHUT_WR);
+    shutdown(pod->worker.link, SHUT_WR);
 }
 
 /* `kept` has the uids of the pods that are bound and ready. */
@@ -185,7 +185,7 @@ static void dismiss_others(struct node *node, const json_t *kept)
         lingering += !!pod->ended;
     }
     LIST_EACH (pod, &node->pods) {
-        if (!pod->ended || pod->minder.link >= 0 ||
+        if (!pod->ended || pod->worker.link >= 0 ||
             (lingering <= LINGERING_MAX && pod->ended + LINGER_MILLISECONDS > clock_milliseconds()))
             continue;
         lingering--;
@@ -211,7 +211,7 @@ static int release_others(struct node *node, const json_t *listed)
                       fstatat(dirfd(dir), entry->d_name, &status, 0) == 0 &&
                       status.st_ctime + FOLDER_GRACE_SECONDS > time(NULL);
 
-        if (!json_is_true(bound) && !is_new && !(pod && pod->minder.link >= 0))
+        if (!json_is_true(bound) && !is_new && !(pod && pod->worker.link >= 0))
             result = pod_release(&node->machine, entry->d_name) ?: result;
     }
     return result;
@@ -223,7 +223,7 @@ static int sync_pod(struct node *node, json_t *facts, const json_t *entry, const
 
     TRY(keep(node, facts, entry, &pod));
     return packet_send(
-        pod->minder.link,
+        pod->worker.link,
         json_pack("{ss sO*}", "op", "sync", "running", json_object_get(running, fact(facts, "id"))),
         NULL, 0);
 }
@@ -275,10 +275,10 @@ void pods_stop(struct node *node)
     LIST_EACH (pod, &node->pods)
         dismiss(pod);
     LIST_EACH (pod, &node->pods) {
-        while (pod->minder.link >= 0 && clock_milliseconds() < deadline)
-            if (!hear(pod) && pod->minder.link >= 0)
-                poll(&(struct pollfd){.fd = pod->minder.link, .events = POLLIN}, 1, 100);
-        child_close(&pod->minder);
+        while (pod->worker.link >= 0 && clock_milliseconds() < deadline)
+            if (!hear(pod) && pod->worker.link >= 0)
+                poll(&(struct pollfd){.fd = pod->worker.link, .events = POLLIN}, 1, 100);
+        child_close(&pod->worker);
     }
 }
 

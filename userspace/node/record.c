@@ -15,12 +15,11 @@
 #include "ipc/packet.h"
 #include "node/paths.h"
 
-int pod_record_write(int folder, const struct sighting *sighting)
+int pod_record_write(int folder, const struct container_info *info)
 {
-    json_auto_t *record =
-        json_pack("{ss ss* sI}", "cgroup", sighting->pod_cgroup_path, "network",
-                  sighting->container.host_network ? NULL : sighting->network_path, "network_id",
-                  (json_int_t)sighting->network_id);
+    json_auto_t *record = json_pack("{ss ss* sI}", "cgroup", info->pod_cgroup_path, "network",
+                                    info->container.host_network ? NULL : info->network_path,
+                                    "network_id", (json_int_t)info->network_id);
     SCOPED_FREE char *text = json_dumps(record, JSON_COMPACT);
 
     NEED(text);
@@ -48,13 +47,13 @@ void pod_record_forget(int folder, const char *container)
     unlinkat(folder, mark_of(container, (char[NAME_MAX]){0}), 0);
 }
 
-static int unseal_peers(void *context)
+static int unfilter_peers(void *context)
 {
     SCOPED_ARENA arena = {0};
-    struct seal seal;
+    struct packet_filter packet_filter;
 
-    TRY(seal_survey(&arena, *(int *)context, &seal));
-    VEC_EACH (peer, &seal.peers)
+    TRY(packet_filter_survey(&arena, *(int *)context, &packet_filter));
+    VEC_EACH (peer, &packet_filter.peers)
         tc_take_off(if_nametoindex(*peer));
     return 0;
 }
@@ -68,7 +67,7 @@ static int release_links(const json_t *record)
     if (network < 0 || fstat(network, &status) < 0 ||
         status.st_ino != json_count(record, "network_id"))
         return 0;
-    TRY(in_host_network(unseal_peers, &network));
+    TRY(in_host_network(unfilter_peers, &network));
     return pod_links_clear(network);
 }
 

@@ -7,11 +7,11 @@
 #include "enforce/machine.h"
 #include "node/inspect.h"
 
-int pod_record_write(int folder, const struct sighting *sighting);
+int pod_record_write(int folder, const struct container_info *info);
 
 bool pod_record_has(int folder, const char *container);
 void pod_record_add(int folder, const char *container);
 void pod_record_forget(int folder, const char *container);
 
-/* Takes every rule off a pod that has no minder, and removes its folder. */
+/* Takes every rule off a pod that has no pod worker, and removes its folder. */
 int pod_release(const struct machine *machine, const char *uid);

@@ -40,7 +40,7 @@ static int read_table(struct arena *arena, int file, struct bly_table *table)
     return 0;
 }
 
-static int resolve_and_answer(struct sighting *sighting, struct policy *policy,
+static int resolve_and_answer(struct container_info *info, struct policy *policy,
                               const struct plan *before)
 {
     json_auto_t *limits = json_array();
@@ -49,37 +49,37 @@ static int resolve_and_answer(struct sighting *sighting, struct policy *policy,
 
     if (setrlimit(RLIMIT_CPU, &(struct rlimit){PROCESSOR_SECONDS, PROCESSOR_SECONDS}) < 0)
         return fail_errno("cannot limit the resolver");
-    TRY(sighting_enter_mounts(sighting));
-    TRY(container_plan(policy, &sighting->container, before->host, &planned));
-    for (size_t i = before->holds.count; i < planned.plan.holds.count; i++) {
-        const struct hold *hold = &planned.plan.holds.at[i];
+    TRY(container_info_enter_mounts(info));
+    TRY(container_plan(policy, &info->container, before->host, &planned));
+    for (size_t i = before->statuses.count; i < planned.plan.statuses.count; i++) {
+        const struct rule_status *assessed = &planned.plan.statuses.at[i];
 
-        NEED(json_array_append_new(limits, json_pack("{si so}", "rule", hold->rule, "limit",
-                                                     json_text(hold->limit))) == 0);
+        NEED(json_array_append_new(limits, json_pack("{si so}", "rule", assessed->rule, "limit",
+                                                     json_text(assessed->limit))) == 0);
     }
     TRY(write_table(&planned.plan.table, &file));
     return packet_send(STDIN_FILENO, json_pack("{sO}", "limits", limits), &file, 1);
 }
 
-int resolver_start(struct sighting *sighting, struct policy *policy,
+int resolver_start(struct container_info *info, struct policy *policy,
                    const struct container_plan *planned, struct resolver_process *out)
 {
-    out->pid = agent_fork("bailey-resolver", sighting->process, &out->link, &out->pidfd);
+    out->pid = manager_fork("bailey-resolver", info->process, &out->link, &out->pidfd);
     if (out->pid != 0)
         return out->pid < 0 ? out->pid : 0;
-    int result = resolve_and_answer(sighting, policy, &planned->plan);
+    int result = resolve_and_answer(info, policy, &planned->plan);
     _exit(result < 0 && packet_answer(STDIN_FILENO, result, NULL, NULL, 0) < 0);
 }
 
 static int add_limit(struct plan *plan, const json_t *limit)
 {
-    struct hold hold = {.key = "files", .status = STATUS_PARTIAL};
+    struct rule_status assessed = {.key = "files", .status = STATUS_PARTIAL};
 
     VEC_EACH (rule, &plan->policy->rules)
         if (policy_rule_number(plan->policy, rule) == json_count(limit, "rule"))
-            hold.origin = rule->origin;
-    NEED(hold.limit = arena_strdup(plan->arena, json_member(limit, "limit") ?: ""));
-    return VEC_PUSH(plan->arena, &plan->holds, hold);
+            assessed.origin = rule->origin;
+    NEED(assessed.limit = arena_strdup(plan->arena, json_member(limit, "limit") ?: ""));
+    return VEC_PUSH(plan->arena, &plan->statuses, assessed);
 }
 
 int resolver_collect(const struct resolver_process *resolver, struct container_plan *planned)

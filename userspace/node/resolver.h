@@ -15,7 +15,7 @@ struct resolver_process {
 #define RESOLVER_NONE ((struct resolver_process){.pidfd = -1, .link = -1})
 
 /* `planned` was made with no root, so it denies every file. */
-int resolver_start(struct sighting *sighting, struct policy *policy,
+int resolver_start(struct container_info *info, struct policy *policy,
                    const struct container_plan *planned, struct resolver_process *out);
 
 /* Gives `planned` the table and the further holds. It is -EAGAIN while there is no answer. */

@@ -43,7 +43,7 @@ static int add_mount(struct planner *planner, struct mount mount)
 /* Whether renaming this folder would carry something out from under a rule. */
 static bool must_stay(const struct bly_table *table, const char *path)
 {
-    struct walk walk = walk_begin(table);
+    struct path_walk walk = walk_begin(table);
     uint16_t state_above = BLY_STATE_DEAD;
 
     for (size_t length; (length = path_next(&path)); path += length) {
@@ -116,7 +116,7 @@ static bool hides_hooks(const struct plan *plan, const struct path_rule *point,
 static int plan_point(struct planner *planner, const struct path_rule *point)
 {
     const struct mount *around = mount_around(planner, point->path);
-    struct walk walk = walk_path(&planner->table, point->path);
+    struct path_walk walk = walk_path(&planner->table, point->path);
     struct bly_match match = walk_result(&walk);
     struct mount mount = {
         .path = point->path,

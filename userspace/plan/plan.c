@@ -15,7 +15,7 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     whole.opens_tls = egress_opens_tls(&plan.egress);
     TRY(UNLESS_SHORT(resolve(policy, caller, &whole, &plan.resolved)));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
-    if (!policy->rehearses && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
+    if (!policy->learns && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
         plan.resolved.cwd = WORKSPACE;
     TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
     plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
@@ -64,7 +64,7 @@ int plan_for_host(struct plan *plan, const struct host *host)
     TRY(UNLESS_SHORT(plan_mounts(plan)));
     if (plan->review.wanted)
         TRY(plan_review(plan));
-    return UNLESS_SHORT(plan_holds(plan));
+    return UNLESS_SHORT(plan_rule_statuses(plan));
 }
 
 void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)
@@ -74,10 +74,10 @@ void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)
     /* The mounts that only pin or protect a path lie in a grant, whose limit it is. */
     if (!written || rule_restricts(written->kind))
         return;
-    VEC_EACH (hold, &plan->holds) {
-        if (hold->rule == rule && hold->status != STATUS_UNSUPPORTED) {
-            hold->status = STATUS_PARTIAL;
-            hold->limit = limit;
+    VEC_EACH (assessed, &plan->statuses) {
+        if (assessed->rule == rule && assessed->status != STATUS_UNSUPPORTED) {
+            assessed->status = STATUS_PARTIAL;
+            assessed->limit = limit;
         }
     }
 }
@@ -86,16 +86,16 @@ int plan_accept(const struct plan *plan)
 {
     bool strict = policy_value(plan->policy, SETTING_STRICT);
 
-    VEC_EACH (hold, &plan->holds) {
-        const char *asker = hold_asked_by(hold);
+    VEC_EACH (assessed, &plan->statuses) {
+        const char *asker = rule_status_asked_by(assessed);
 
         if (!asker)
             continue;
-        if (hold->status == STATUS_UNSUPPORTED)
-            return fail(ENOTSUP, "%s: unsupported here: %s", asker, hold->limit);
-        if (hold->status == STATUS_PARTIAL && strict)
+        if (assessed->status == STATUS_UNSUPPORTED)
+            return fail(ENOTSUP, "%s: unsupported here: %s", asker, assessed->limit);
+        if (assessed->status == STATUS_PARTIAL && strict)
             return fail(ENOTSUP, "%s: strict refuses a rule that is partial here: %s", asker,
-                        hold->limit);
+                        assessed->limit);
     }
     return 0;
 }

@@ -47,7 +47,7 @@ enum status {
 };
 
 /* How far one rule, limit or promise of the baseline is held. */
-struct hold {
+struct rule_status {
     struct origin origin;
     uint16_t rule;
     const char *key, *text;
@@ -89,7 +89,7 @@ struct plan {
     struct plan_review review;
     bool memory_files_run;
     struct limits limits;
-    VEC(struct hold) holds;
+    VEC(struct rule_status) statuses;
     strings unobserved; /* the kinds of denial that leave no event */
 };
 
@@ -104,7 +104,7 @@ int plan_for_host(struct plan *plan, const struct host *host);
 void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
 
 /* Says how a network rule is held. It is for one that is added later. */
-int plan_hold_rule(struct plan *plan, const struct rule *rule);
+int plan_assess_rule(struct plan *plan, const struct rule *rule);
 
 /* Fails if a rule that the user asked for is unsupported, or is partial under `strict`. */
 int plan_accept(const struct plan *plan);
@@ -117,23 +117,23 @@ static inline bool plan_uses_landlock(const struct plan *plan)
     return !plan->host->bpf_lsm && plan->host->landlock;
 }
 
-static inline bool hold_is_written(const struct hold *hold)
+static inline bool rule_status_is_written(const struct rule_status *assessed)
 {
-    return hold->origin.layer > LAYER_BASELINE;
+    return assessed->origin.layer > LAYER_BASELINE;
 }
 
 /*
  * What the user wrote that asks for it, or null for what every sandbox gets. A rule that was asked
  * for is warned of when partial, and refused under `strict`.
  */
-static inline const char *hold_asked_by(const struct hold *hold)
+static inline const char *rule_status_asked_by(const struct rule_status *assessed)
 {
-    return hold_is_written(hold) ? hold->origin.label : hold->implied_by;
+    return rule_status_is_written(assessed) ? assessed->origin.label : assessed->implied_by;
 }
 
 const char *status_name(enum status status);
 
 /* The parts of plan_for_host(). */
 int plan_mounts(struct plan *plan);
-int plan_holds(struct plan *plan);
+int plan_rule_statuses(struct plan *plan);
 int plan_review(struct plan *plan);

@@ -92,13 +92,13 @@ int plan_revise_network(const struct plan *old, const struct policy *wanted, str
     plan.policy = policy;
     plan.egress = (struct egress){0};
     memset(&policy->rules, 0, sizeof(policy->rules));
-    memset(&plan.holds, 0, sizeof(plan.holds));
+    memset(&plan.statuses, 0, sizeof(plan.statuses));
     TRY(carry_rules(old->policy, wanted, policy, table_changes));
-    VEC_EACH (hold, &old->holds) {
-        const struct rule *rule = policy_rule(policy, hold->rule);
+    VEC_EACH (assessed, &old->statuses) {
+        const struct rule *rule = policy_rule(policy, assessed->rule);
 
         if (!rule || *rule->text)
-            TRY(VEC_PUSH(plan.arena, &plan.holds, *hold));
+            TRY(VEC_PUSH(plan.arena, &plan.statuses, *assessed));
     }
     VEC_EACH (rule, &wanted->rules) {
         if (!rule_is_net(rule->kind) || policy_has_rule(policy, rule))
@@ -106,7 +106,7 @@ int plan_revise_network(const struct plan *old, const struct policy *wanted, str
         if (policy->rules.count >= (size_t)3 * POLICY_RULES_MAX)
             return fail(E2BIG, "too many rules have come and gone; " START_AGAIN);
         TRY(policy_add_rule(policy, *rule));
-        TRY(plan_hold_rule(&plan, &policy->rules.at[policy->rules.count - 1]));
+        TRY(plan_assess_rule(&plan, &policy->rules.at[policy->rules.count - 1]));
         *table_changes |= !host_rule_is(rule->text);
     }
     if (*table_changes)
@@ -165,7 +165,7 @@ int plan_revise_files(const struct plan *old, const struct request *request, str
     out->policy = wanted;
     out->table = next.table;
     out->egress = next.egress;
-    out->holds = next.holds;
+    out->statuses = next.statuses;
     out->resolved.paths = next.resolved.paths;
     out->resolved.gaps = next.resolved.gaps;
     return 0;

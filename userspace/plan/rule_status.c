@@ -17,11 +17,11 @@ static const char *file_enforcer(const struct host *host)
     return host->landlock ? "mounts, landlock" : "mounts";
 }
 
-static int add_hold(struct plan *plan, struct hold hold)
+static int add_status(struct plan *plan, struct rule_status assessed)
 {
-    if (hold.limit && hold.status == STATUS_ENFORCED)
-        hold.status = STATUS_PARTIAL;
-    return VEC_PUSH(plan->arena, &plan->holds, hold);
+    if (assessed.limit && assessed.status == STATUS_ENFORCED)
+        assessed.status = STATUS_PARTIAL;
+    return VEC_PUSH(plan->arena, &plan->statuses, assessed);
 }
 
 static const char *proxy_limit(const struct plan *plan)
@@ -63,41 +63,41 @@ static const char *address_enforcer(const struct plan *plan)
 }
 
 /* `runtimes` are the rules on paths that the substrate's runtime supplies. */
-static int hold_rule(struct plan *plan, const struct rule *rule, const path_rules *runtimes)
+static int assess_rule(struct plan *plan, const struct rule *rule, const path_rules *runtimes)
 {
     const struct host *host = plan->host;
-    struct hold hold = {.origin = rule->origin,
-                        .rule = policy_rule_number(plan->policy, rule),
-                        .key = rule_kind_key(rule->kind),
-                        .text = rule->text,
-                        .enforcer = file_enforcer(host),
-                        .guards =
-                            rule->origin.layer == LAYER_BASELINE && rule_restricts(rule->kind)};
+    struct rule_status assessed = {.origin = rule->origin,
+                                   .rule = policy_rule_number(plan->policy, rule),
+                                   .key = rule_kind_key(rule->kind),
+                                   .text = rule->text,
+                                   .enforcer = file_enforcer(host),
+                                   .guards = rule->origin.layer == LAYER_BASELINE &&
+                                             rule_restricts(rule->kind)};
 
     if (rule_is_net(rule->kind))
-        hold.enforcer = host_rule_is(rule->text) ? "gateway" : address_enforcer(plan);
+        assessed.enforcer = host_rule_is(rule->text) ? "gateway" : address_enforcer(plan);
     if (rule->kind == RULE_NET_DENY && !host_rule_is(rule->text))
-        hold.limit = proxy_limit(plan);
+        assessed.limit = proxy_limit(plan);
     if (rule_restricts(rule->kind))
-        hold.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
+        assessed.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
     if (rule_restricts(rule->kind) && !host->bpf_lsm)
-        hold.limit =
+        assessed.limit =
             on_gvisor(plan) ? "under gVisor " PRESENT_FILES : "without BPF-LSM " PRESENT_FILES;
     VEC_EACH (gap, &plan->resolved.gaps)
-        if (gap->rule == hold.rule && is_open(plan, gap))
-            hold.limit = gap->limit;
+        if (gap->rule == assessed.rule && is_open(plan, gap))
+            assessed.limit = gap->limit;
     if (is_audited(plan, rule))
-        hold.limit = AUDITED;
+        assessed.limit = AUDITED;
     if (needs_runtimes_mount(plan, rule, runtimes)) {
-        hold.status = STATUS_UNSUPPORTED;
-        hold.limit = "the runtime supplies that folder itself; use the native substrate";
+        assessed.status = STATUS_UNSUPPORTED;
+        assessed.limit = "the runtime supplies that folder itself; use the native substrate";
     }
-    return add_hold(plan, hold);
+    return add_status(plan, assessed);
 }
 
-int plan_hold_rule(struct plan *plan, const struct rule *rule)
+int plan_assess_rule(struct plan *plan, const struct rule *rule)
 {
-    return hold_rule(plan, rule, &(path_rules){0});
+    return assess_rule(plan, rule, &(path_rules){0});
 }
 
 /* The baseline has many rules under one name; a receipt needs each name once. */
@@ -113,33 +113,34 @@ static bool is_worth_listing(const struct plan *plan, const struct rule *rule)
     return false;
 }
 
-static struct hold setting_hold(const struct plan *plan, enum setting_id id, const char *enforcer)
+static struct rule_status setting_status(const struct plan *plan, enum setting_id id,
+                                         const char *enforcer)
 {
     const struct setting *setting = &plan->policy->settings[id];
 
-    return (struct hold){.origin = setting->origin,
-                         .key = setting_key(id),
-                         .text = setting->text,
-                         .enforcer = enforcer};
+    return (struct rule_status){.origin = setting->origin,
+                                .key = setting_key(id),
+                                .text = setting->text,
+                                .enforcer = enforcer};
 }
 
 /* Only a level gives memory and CPU limits that the user did not write. */
-static int note_level(struct plan *plan, struct hold *limit)
+static int note_level(struct plan *plan, struct rule_status *limit)
 {
     const struct origin *level = &plan->policy->settings[SETTING_LEVEL].origin;
 
-    if (limit->text && !hold_is_written(limit))
+    if (limit->text && !rule_status_is_written(limit))
         NEED(limit->implied_by =
                  arena_printf(plan->arena, "%s (%s %s)", level->label, limit->key, limit->text));
     return 0;
 }
 
-static int hold_limits(struct plan *plan)
+static int assess_limits(struct plan *plan)
 {
     const bool *has = plan->host->controllers;
-    struct hold memory = setting_hold(plan, SETTING_MEMORY, "cgroup");
-    struct hold pids = setting_hold(plan, SETTING_PIDS, "cgroup");
-    struct hold cpus = setting_hold(plan, SETTING_CPUS, "cgroup");
+    struct rule_status memory = setting_status(plan, SETTING_MEMORY, "cgroup");
+    struct rule_status pids = setting_status(plan, SETTING_PIDS, "cgroup");
+    struct rule_status cpus = setting_status(plan, SETTING_CPUS, "cgroup");
 
     TRY(note_level(plan, &memory));
     TRY(note_level(plan, &cpus));
@@ -173,58 +174,59 @@ static int hold_limits(struct plan *plan)
         cpus.status = STATUS_UNSUPPORTED;
         cpus.limit = "there is no cpu cgroup; add a timeout, or " NO_CGROUP_REMEDY;
     }
-    TRY(add_hold(plan, memory));
-    TRY(add_hold(plan, pids));
+    TRY(add_status(plan, memory));
+    TRY(add_status(plan, pids));
     if (plan->limits.cpus)
-        TRY(add_hold(plan, cpus));
-    TRY(add_hold(plan, setting_hold(plan, SETTING_DISK, "tmpfs")));
-    return plan->limits.timeout ? add_hold(plan, setting_hold(plan, SETTING_TIMEOUT, "supervisor"))
-                                : 0;
+        TRY(add_status(plan, cpus));
+    TRY(add_status(plan, setting_status(plan, SETTING_DISK, "tmpfs")));
+    return plan->limits.timeout
+               ? add_status(plan, setting_status(plan, SETTING_TIMEOUT, "supervisor"))
+               : 0;
 }
 
-static int hold_secret(struct plan *plan, const struct secret_rule *secret)
+static int assess_secret(struct plan *plan, const struct secret_rule *secret)
 {
-    struct hold hold = {
+    struct rule_status assessed = {
         .origin = secret->origin, .key = "secrets", .text = secret->name, .enforcer = "gateway"};
 
     VEC_EACH (gap, &plan->resolved.gaps)
         if (gap->secret == secret->name && is_open(plan, gap))
-            hold.limit = gap->limit;
-    return add_hold(plan, hold);
+            assessed.limit = gap->limit;
+    return add_status(plan, assessed);
 }
 
-static int hold_gateway(struct plan *plan)
+static int assess_gateway(struct plan *plan)
 {
     const struct policy *policy = plan->policy;
 
     VEC_EACH (secret, &policy->secrets)
-        TRY(hold_secret(plan, secret));
+        TRY(assess_secret(plan, secret));
     if (!policy->settings[SETTING_UPLOAD].text)
         return 0;
-    return add_hold(plan, setting_hold(plan, SETTING_UPLOAD, "gateway"));
+    return add_status(plan, setting_status(plan, SETTING_UPLOAD, "gateway"));
 }
 
-static int hold_mode(struct plan *plan)
+static int assess_mode(struct plan *plan)
 {
-    struct hold mode =
-        setting_hold(plan, SETTING_MODE, plan->host->bpf_lsm ? "bpf-lsm, gateway" : "gateway");
+    struct rule_status mode =
+        setting_status(plan, SETTING_MODE, plan->host->bpf_lsm ? "bpf-lsm, gateway" : "gateway");
 
     mode.limit = plan->host->bpf_lsm
                      ? "audit mode lets through what the rules refuse; mounts and the metadata "
                        "block still hold"
                      : "audit mode lets through what network rules refuse; without BPF-LSM, file "
                        "and exec rules still hold and are not reported";
-    return policy_audits(plan->policy) ? add_hold(plan, mode) : 0;
+    return policy_audits(plan->policy) ? add_status(plan, mode) : 0;
 }
 
-static int hold_promise(struct plan *plan, const char *label, const char *text,
-                        const char *enforcer, const char *limit)
+static int assess_promise(struct plan *plan, const char *label, const char *text,
+                          const char *enforcer, const char *limit)
 {
-    return add_hold(plan, (struct hold){.origin = {LAYER_BASELINE, label},
-                                        .key = "baseline",
-                                        .text = text,
-                                        .enforcer = enforcer,
-                                        .limit = limit});
+    return add_status(plan, (struct rule_status){.origin = {LAYER_BASELINE, label},
+                                                 .key = "baseline",
+                                                 .text = text,
+                                                 .enforcer = enforcer,
+                                                 .limit = limit});
 }
 
 static const char *socket_limit(const struct plan *plan)
@@ -253,10 +255,10 @@ static const char *files_limit(const struct plan *plan)
     return "with neither BPF-LSM nor Landlock, mounts alone hold it";
 }
 
-static int hold_system_programs(struct plan *plan)
+static int assess_system_programs(struct plan *plan)
 {
     const struct host *host = plan->host;
-    struct hold system = setting_hold(plan, SETTING_EXEC_SYSTEM, file_enforcer(host));
+    struct rule_status system = setting_status(plan, SETTING_EXEC_SYSTEM, file_enforcer(host));
 
     if (!host->bpf_lsm && !policy_value(plan->policy, SETTING_EXEC_SYSTEM))
         system.limit = on_gvisor(plan)
@@ -265,66 +267,67 @@ static int hold_system_programs(struct plan *plan)
                              "through the dynamic loader";
     if (host->bpf_lsm && policy_audits(plan->policy))
         system.limit = AUDITED;
-    return add_hold(plan, system);
+    return add_status(plan, system);
 }
 
-static int hold_network(struct plan *plan)
+static int assess_network(struct plan *plan)
 {
     bool landlock = plan->host->helpers_have_landlock;
     const char *enforcer = on_gvisor(plan) ? "namespace, tc-bpf" : "namespace, cgroup-bpf";
     const char *audited =
         policy_audits(plan->policy) ? "in audit mode only the metadata block holds" : NULL;
 
-    TRY(hold_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
-                     plan->host->bpf_net ? enforcer : "namespace", proxy_limit(plan) ?: audited));
+    TRY(assess_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
+                       plan->host->bpf_net ? enforcer : "namespace", proxy_limit(plan) ?: audited));
     if (!policy_needs_gateway(plan->policy))
         return 0;
-    return hold_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
-                        landlock ? "seccomp, landlock" : "seccomp",
-                        landlock ? NULL : "without Landlock it can read its user's files");
+    return assess_promise(plan, "baseline:gateway", "the gateway has no privilege and no files",
+                          landlock ? "seccomp, landlock" : "seccomp",
+                          landlock ? NULL : "without Landlock it can read its user's files");
 }
 
-static int hold_git(struct plan *plan)
+static int assess_git(struct plan *plan)
 {
     const char *files = file_enforcer(plan->host);
 
     if (plan->resolved.git_unread)
-        TRY(add_hold(plan, (struct hold){.origin = {LAYER_BASELINE, "baseline:git-settings"},
-                                         .key = "baseline",
-                                         .text = "what git's settings name is protected too",
-                                         .enforcer = files,
-                                         .limit = plan->resolved.git_unread,
-                                         .implied_by = "baseline:git-settings"}));
+        TRY(add_status(plan,
+                       (struct rule_status){.origin = {LAYER_BASELINE, "baseline:git-settings"},
+                                            .key = "baseline",
+                                            .text = "what git's settings name is protected too",
+                                            .enforcer = files,
+                                            .limit = plan->resolved.git_unread,
+                                            .implied_by = "baseline:git-settings"}));
     if (!plan->resolved.writable.count)
         return 0;
-    return hold_promise(plan, "baseline:git-nested",
-                        "nothing new makes the host's git run a program", files,
-                        "left open: the hooks and settings of a repository that the command makes, "
-                        "which even git status enters once it is added as a gitlink; those of one "
-                        "that lies inside another, in a hidden folder or more than three folders "
-                        "down; and any script that existing ones call");
+    return assess_promise(
+        plan, "baseline:git-nested", "nothing new makes the host's git run a program", files,
+        "left open: the hooks and settings of a repository that the command makes, "
+        "which even git status enters once it is added as a gitlink; those of one "
+        "that lies inside another, in a hidden folder or more than three folders "
+        "down; and any script that existing ones call");
 }
 
-static int hold_baseline(struct plan *plan)
+static int assess_baseline(struct plan *plan)
 {
     static const char *const kernels[SUBSTRATE_COUNT] = {
         "namespaces, seccomp", "runc, namespaces, seccomp", "gvisor, namespaces, seccomp"};
     const struct host *host = plan->host;
     const char *files = file_enforcer(host);
 
-    TRY(hold_system_programs(plan));
-    TRY(hold_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
-                     kernels[policy_substrate(plan->policy)], NULL));
-    TRY(hold_promise(plan, "baseline:files", "only granted paths are seen, changed and run", files,
-                     files_limit(plan)));
-    TRY(hold_promise(plan, "baseline:sockets", "no socket or pipe of the host without write", files,
-                     socket_limit(plan)));
-    TRY(hold_network(plan));
+    TRY(assess_system_programs(plan));
+    TRY(assess_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
+                       kernels[policy_substrate(plan->policy)], NULL));
+    TRY(assess_promise(plan, "baseline:files", "only granted paths are seen, changed and run",
+                       files, files_limit(plan)));
+    TRY(assess_promise(plan, "baseline:sockets", "no socket or pipe of the host without write",
+                       files, socket_limit(plan)));
+    TRY(assess_network(plan));
     if (!host->bpf_lsm && plan->resolved.writable.count)
-        TRY(hold_promise(
+        TRY(assess_promise(
             plan, "baseline:setuid", "nothing that it writes is setuid or setgid", "seccomp",
             "a writable file that is setuid already can be changed through a shared mapping"));
-    return hold_git(plan);
+    return assess_git(plan);
 }
 
 static int list_unobserved(struct plan *plan)
@@ -347,19 +350,19 @@ static int list_unobserved(struct plan *plan)
     return 0;
 }
 
-int plan_holds(struct plan *plan)
+int plan_rule_statuses(struct plan *plan)
 {
     path_rules runtimes = {0};
 
     VEC_EACH (path, &plan->resolved.paths)
         if (path->effects && plan_is_runtimes_own(plan, path->path))
             TRY(VEC_PUSH(plan->arena, &runtimes, *path));
-    TRY(hold_mode(plan));
+    TRY(assess_mode(plan));
     VEC_EACH (rule, &plan->policy->rules)
         if (is_worth_listing(plan, rule))
-            TRY(hold_rule(plan, rule, &runtimes));
-    TRY(hold_limits(plan));
-    TRY(hold_gateway(plan));
-    TRY(hold_baseline(plan));
+            TRY(assess_rule(plan, rule, &runtimes));
+    TRY(assess_limits(plan));
+    TRY(assess_gateway(plan));
+    TRY(assess_baseline(plan));
     return list_unobserved(plan);
 }

@@ -62,7 +62,7 @@ static int advance(struct reader *reader)
     return cause ? fail(EINVAL, "%s; %s", error_message(), cause) : result;
 }
 
-static int read_scalar(struct reader *reader, struct node *node)
+static int read_scalar(struct reader *reader, struct document_node *node)
 {
     const yaml_event_t *event = &reader->event;
     const char *text = (const char *)event->data.scalar.value;
@@ -78,11 +78,12 @@ static int read_scalar(struct reader *reader, struct node *node)
     return 0;
 }
 
-static int read_node(struct reader *reader, unsigned depth, struct node **out);
+static int read_node(struct reader *reader, unsigned depth, struct document_node **out);
 
 static int compare_keys(const void *left, const void *right)
 {
-    return strcmp(((const struct node *)left)->text, ((const struct node *)right)->text);
+    return strcmp(((const struct document_node *)left)->text,
+                  ((const struct document_node *)right)->text);
 }
 
 /* The keys of one map so far. A list of them would make a wide map take seconds. */
@@ -101,11 +102,12 @@ static void keys_free(struct keys *keys)
     tdestroy(keys->tree, keep_node);
 }
 
-static int read_value(struct reader *reader, unsigned depth, struct keys *keys, struct node *key)
+static int read_value(struct reader *reader, unsigned depth, struct keys *keys,
+                      struct document_node *key)
 {
     if (key->type != NODE_TEXT)
         return fail(EINVAL, "%s:%u:%u: a key must be a word", reader->name, key->line, key->column);
-    struct node **first = tsearch(key, &keys->tree, compare_keys);
+    struct document_node **first = tsearch(key, &keys->tree, compare_keys);
     NEED(first);
     if (*first != key)
         return fail(EINVAL, "%s:%u:%u: the key '%s' is repeated; it is also on line %u",
@@ -117,13 +119,13 @@ static int read_value(struct reader *reader, unsigned depth, struct keys *keys, 
     return read_node(reader, depth, &key->value);
 }
 
-static int read_children(struct reader *reader, unsigned depth, struct node *node)
+static int read_children(struct reader *reader, unsigned depth, struct document_node *node)
 {
     SCOPED(keys_free) struct keys keys = {0};
 
     if (depth > POLICY_NESTING_MAX)
         return refuse(reader, reader->event.start_mark, "nested deeper than the limit of 32");
-    for (struct node **link = &node->first;; link = &(*link)->next) {
+    for (struct document_node **link = &node->first;; link = &(*link)->next) {
         TRY(advance(reader));
         if (reader->event.type == YAML_SEQUENCE_END_EVENT ||
             reader->event.type == YAML_MAPPING_END_EVENT)
@@ -135,9 +137,9 @@ static int read_children(struct reader *reader, unsigned depth, struct node *nod
 }
 
 /* Reads the node that starts at the current event. */
-static int read_node(struct reader *reader, unsigned depth, struct node **out)
+static int read_node(struct reader *reader, unsigned depth, struct document_node **out)
 {
-    struct node *node = arena_alloc(reader->arena, 1, sizeof(*node));
+    struct document_node *node = arena_alloc(reader->arena, 1, sizeof(*node));
 
     NEED(*out = node);
     node->line = reader->event.start_mark.line + 1;
@@ -157,9 +159,9 @@ static int read_node(struct reader *reader, unsigned depth, struct node **out)
     }
 }
 
-static int read_stream(struct reader *reader, struct node **out)
+static int read_stream(struct reader *reader, struct document_node **out)
 {
-    struct node *root = arena_alloc(reader->arena, 1, sizeof(*root)), *node;
+    struct document_node *root = arena_alloc(reader->arena, 1, sizeof(*root)), *node;
 
     NEED(root);
     while (reader->event.type != YAML_STREAM_END_EVENT) {
@@ -178,7 +180,8 @@ static int read_stream(struct reader *reader, struct node **out)
     return 0;
 }
 
-int document_parse(struct arena *arena, const char *name, struct blob text, struct node **out)
+int document_parse(struct arena *arena, const char *name, struct blob text,
+                   struct document_node **out)
 {
     struct reader reader = {.arena = arena, .name = name, .text = text};
 

@@ -10,14 +10,15 @@ enum node_type {
     NODE_MAP,
 };
 
-struct node {
+struct document_node {
     enum node_type type;
-    const char *text;   /* of NODE_TEXT; for NODE_NULL, how it was spelt */
-    struct node *first; /* a list's items, or a map's keys */
-    struct node *next;
-    struct node *value; /* of a key */
+    const char *text;            /* of NODE_TEXT; for NODE_NULL, how it was spelt */
+    struct document_node *first; /* a list's items, or a map's keys */
+    struct document_node *next;
+    struct document_node *value; /* of a key */
     unsigned line, column;
 };
 
 /* Errors start with "NAME:LINE:COLUMN". A text with no content gives NODE_NULL. */
-int document_parse(struct arena *arena, const char *name, struct blob text, struct node **out);
+int document_parse(struct arena *arena, const char *name, struct blob text,
+                   struct document_node **out);

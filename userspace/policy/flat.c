@@ -54,7 +54,7 @@ int policy_flatten(const struct policy *policy, json_t *lines)
     return 0;
 }
 
-struct line {
+struct policy_line {
     const char *key, *value, *name, *source, *header;
     struct origin origin;
 };
@@ -70,7 +70,7 @@ static int join_only(struct policy *policy, const char *name)
     return fail(EINVAL, "it must name a secret of an earlier line");
 }
 
-static int join_line(struct policy *policy, const struct line *line)
+static int join_line(struct policy *policy, const struct policy_line *line)
 {
     struct spelling spelling = {.typed = line->key};
 
@@ -112,9 +112,10 @@ static const char *copy(struct arena *arena, const json_t *json, const char *key
 static int unflatten_line(struct policy *policy, const json_t *line)
 {
     struct arena *arena = policy->arena;
-    struct line read = {copy(arena, line, "key"),    copy(arena, line, "value"),
-                        copy(arena, line, "name"),   copy(arena, line, "source"),
-                        copy(arena, line, "header"), {LAYER_FLAG, copy(arena, line, "origin")}};
+    struct policy_line read = {
+        copy(arena, line, "key"),    copy(arena, line, "value"),
+        copy(arena, line, "name"),   copy(arena, line, "source"),
+        copy(arena, line, "header"), {LAYER_FLAG, copy(arena, line, "origin")}};
 
     NEED(read.key && read.value && read.name && read.source && read.header && read.origin.label);
     if (!*read.origin.label)

@@ -14,7 +14,8 @@ struct parser {
 };
 
 struct key;
-typedef int key_reader(struct parser *parser, const struct key *key, const struct node *value);
+typedef int key_reader(struct parser *parser, const struct key *key,
+                       const struct document_node *value);
 
 struct key {
     const char *path; /* "files.read" */
@@ -22,15 +23,15 @@ struct key {
     int id;
 };
 
-static int at(const struct parser *parser, const struct node *node, int result)
+static int at(const struct parser *parser, const struct document_node *node, int result)
 {
     if (result >= 0)
         return 0;
     return fail_within(result, "%s:%u:%u", parser->name, node->line, node->column);
 }
 
-static int make_origin(const struct parser *parser, const struct key *key, const struct node *node,
-                       struct origin *out)
+static int make_origin(const struct parser *parser, const struct key *key,
+                       const struct document_node *node, struct origin *out)
 {
     const char *dot = strchr(key->path, '.');
     struct arena *arena = parser->policy->arena;
@@ -43,7 +44,8 @@ static int make_origin(const struct parser *parser, const struct key *key, const
     return 0;
 }
 
-static int need_text(const struct parser *parser, const struct key *key, const struct node *node)
+static int need_text(const struct parser *parser, const struct key *key,
+                     const struct document_node *node)
 {
     if (node->type == NODE_TEXT)
         return 0;
@@ -58,12 +60,12 @@ static int need_text(const struct parser *parser, const struct key *key, const s
 }
 
 /* A list may be written as one value, or as nothing at all. */
-static int read_each(struct parser *parser, const struct key *key, const struct node *value,
-                     key_reader *read)
+static int read_each(struct parser *parser, const struct key *key,
+                     const struct document_node *value, key_reader *read)
 {
     if (value->type == NODE_NULL && !text_is(value->text, "~"))
         return 0;
-    for (const struct node *item = value->type == NODE_LIST ? value->first : value; item;
+    for (const struct document_node *item = value->type == NODE_LIST ? value->first : value; item;
          item = item->next) {
         TRY(need_text(parser, key, item));
         TRY(at(parser, item, read(parser, key, item)));
@@ -71,7 +73,7 @@ static int read_each(struct parser *parser, const struct key *key, const struct 
     return 0;
 }
 
-static int read_rule(struct parser *parser, const struct key *key, const struct node *item)
+static int read_rule(struct parser *parser, const struct key *key, const struct document_node *item)
 {
     struct rule rule = {.kind = key->id, .text = item->text};
 
@@ -79,7 +81,8 @@ static int read_rule(struct parser *parser, const struct key *key, const struct 
     return policy_add_rule(parser->policy, rule);
 }
 
-static int read_rules(struct parser *parser, const struct key *key, const struct node *value)
+static int read_rules(struct parser *parser, const struct key *key,
+                      const struct document_node *value)
 {
     if (parser->layer > LAYER_PRESET)
         policy_note_list(parser->policy, key->id);
@@ -89,7 +92,7 @@ static int read_rules(struct parser *parser, const struct key *key, const struct
     return read_each(parser, key, value, read_rule);
 }
 
-static int read_use(struct parser *parser, const struct key *key, const struct node *item)
+static int read_use(struct parser *parser, const struct key *key, const struct document_node *item)
 {
     (void)key;
     if (preset_is_name(item->text))
@@ -97,12 +100,14 @@ static int read_use(struct parser *parser, const struct key *key, const struct n
     return VEC_PUSH(parser->policy->arena, parser->uses, item->text);
 }
 
-static int read_uses(struct parser *parser, const struct key *key, const struct node *value)
+static int read_uses(struct parser *parser, const struct key *key,
+                     const struct document_node *value)
 {
     return read_each(parser, key, value, read_use);
 }
 
-static int read_setting(struct parser *parser, const struct key *key, const struct node *value)
+static int read_setting(struct parser *parser, const struct key *key,
+                        const struct document_node *value)
 {
     struct origin origin;
 
@@ -111,7 +116,8 @@ static int read_setting(struct parser *parser, const struct key *key, const stru
     return at(parser, value, policy_set(parser->policy, key->id, value->text, origin));
 }
 
-static int read_version(struct parser *parser, const struct key *key, const struct node *value)
+static int read_version(struct parser *parser, const struct key *key,
+                        const struct document_node *value)
 {
     TRY(need_text(parser, key, value));
     if (text_is(value->text, "1") || text_is(value->text, "1.0"))
@@ -122,16 +128,17 @@ static int read_version(struct parser *parser, const struct key *key, const stru
 }
 
 /* It tells an editor where the schema is, and means nothing here. */
-static int read_schema(struct parser *parser, const struct key *key, const struct node *value)
+static int read_schema(struct parser *parser, const struct key *key,
+                       const struct document_node *value)
 {
     return need_text(parser, key, value);
 }
 
-static int read_env(struct parser *parser, const struct key *key, const struct node *value)
+static int read_env(struct parser *parser, const struct key *key, const struct document_node *value)
 {
     if (value->type != NODE_MAP && value->type != NODE_NULL)
         return at(parser, value, fail(EINVAL, "env needs names and values, as in {TZ: UTC}"));
-    for (const struct node *name = value->first; name; name = name->next) {
+    for (const struct document_node *name = value->first; name; name = name->next) {
         struct variable variable = {.name = name->text};
 
         if (name->value->type != NODE_NULL) {
@@ -144,13 +151,15 @@ static int read_env(struct parser *parser, const struct key *key, const struct n
     return 0;
 }
 
-static int read_secret_host(struct parser *parser, const struct key *key, const struct node *item)
+static int read_secret_host(struct parser *parser, const struct key *key,
+                            const struct document_node *item)
 {
     (void)key;
     return VEC_PUSH(parser->policy->arena, &parser->secret->to, item->text);
 }
 
-static int read_secret_only(struct parser *parser, const struct key *key, const struct node *value)
+static int read_secret_only(struct parser *parser, const struct key *key,
+                            const struct document_node *value)
 {
     uint64_t only = 0;
 
@@ -160,7 +169,7 @@ static int read_secret_only(struct parser *parser, const struct key *key, const 
     return 0;
 }
 
-static int read_secret_key(struct parser *parser, const struct node *written)
+static int read_secret_key(struct parser *parser, const struct document_node *written)
 {
     static const char *const names[] = {"from", "to", "header", "only"};
     const struct key key = {.path = written->text};
@@ -183,16 +192,18 @@ static int read_secret_key(struct parser *parser, const struct node *written)
                    spelling.nearest));
 }
 
-static int read_secrets(struct parser *parser, const struct key *key, const struct node *value)
+static int read_secrets(struct parser *parser, const struct key *key,
+                        const struct document_node *value)
 {
     if (value->type != NODE_MAP && value->type != NODE_NULL)
         return at(parser, value, fail(EINVAL, "secrets needs names, each with 'from' and 'to'"));
-    for (const struct node *name = value->first; name; name = name->next) {
+    for (const struct document_node *name = value->first; name; name = name->next) {
         struct secret_rule secret = {.name = name->text};
         struct parser inner = *parser;
 
         inner.secret = &secret;
-        for (const struct node *written = name->value->type == NODE_MAP ? name->value->first : NULL;
+        for (const struct document_node *written =
+                 name->value->type == NODE_MAP ? name->value->first : NULL;
              written; written = written->next)
             TRY(read_secret_key(&inner, written));
         TRY(make_origin(parser, key, name, &secret.origin));
@@ -203,7 +214,8 @@ static int read_secrets(struct parser *parser, const struct key *key, const stru
 
 #define TEST_FORM "a test is 'allow' or 'deny' with a question, as in '- deny: read ./.env'"
 
-static int read_question(struct parser *parser, const struct key *key, const struct node *item)
+static int read_question(struct parser *parser, const struct key *key,
+                         const struct document_node *item)
 {
     struct policy_test test = {.allows = key->id, .text = item->text};
 
@@ -214,11 +226,11 @@ static int read_question(struct parser *parser, const struct key *key, const str
     return VEC_PUSH(parser->policy->arena, &parser->policy->tests, test);
 }
 
-static int read_test(struct parser *parser, const struct node *test)
+static int read_test(struct parser *parser, const struct document_node *test)
 {
     if (test->type != NODE_MAP || !test->first)
         return at(parser, test, fail(EINVAL, TEST_FORM));
-    for (const struct node *verdict = test->first; verdict; verdict = verdict->next) {
+    for (const struct document_node *verdict = test->first; verdict; verdict = verdict->next) {
         const struct key key = {.path = verdict->text, .id = text_is(verdict->text, "allow")};
 
         if (!text_has_word("allow deny", ' ', key.path) || verdict->value->type == NODE_NULL)
@@ -228,12 +240,13 @@ static int read_test(struct parser *parser, const struct node *test)
     return 0;
 }
 
-static int read_tests(struct parser *parser, const struct key *key, const struct node *value)
+static int read_tests(struct parser *parser, const struct key *key,
+                      const struct document_node *value)
 {
     (void)key;
     if (value->type == NODE_NULL)
         return 0;
-    for (const struct node *test = value->type == NODE_LIST ? value->first : value; test;
+    for (const struct document_node *test = value->type == NODE_LIST ? value->first : value; test;
          test = test->next)
         TRY(read_test(parser, test));
     return 0;
@@ -288,7 +301,7 @@ static bool may_use(const struct parser *parser, const struct key *key)
 }
 
 static int read_key(struct parser *parser, const key_list *keys, const char *section,
-                    const struct node *written)
+                    const struct document_node *written)
 {
     struct spelling spelling = {.typed = written->text};
     const char *elsewhere = NULL;
@@ -315,7 +328,8 @@ static int read_key(struct parser *parser, const key_list *keys, const char *sec
                    elsewhere ? elsewhere : spelling.nearest, known));
 }
 
-static int read_section(struct parser *parser, const struct key *key, const struct node *value)
+static int read_section(struct parser *parser, const struct key *key,
+                        const struct document_node *value)
 {
     SCOPED_ARENA scratch = {0};
     key_list keys = {0};
@@ -327,7 +341,7 @@ static int read_section(struct parser *parser, const struct key *key, const stru
     if (parser->layer > LAYER_PRESET)
         parser->policy->sections |= key->id;
     TRY(list_keys(&scratch, &keys));
-    for (const struct node *written = value->first; written; written = written->next)
+    for (const struct document_node *written = value->first; written; written = written->next)
         TRY(read_key(parser, &keys, key->path, written));
     return 0;
 }
@@ -336,7 +350,7 @@ int policy_parse(struct policy *policy, const char *name, struct blob text, enum
                  strings *uses)
 {
     struct parser parser = {policy, name, layer, uses, NULL};
-    struct node *root;
+    struct document_node *root;
 
     TRY(document_parse(policy->arena, name, text, &root));
     if (root->type != NODE_TEXT && !root->first)

@@ -129,7 +129,7 @@ struct policy {
     VEC(struct policy_test) tests;
     strings presets;   /* the names of those that were joined */
     strings files;     /* the policy files that were read */
-    bool rehearses;    /* it is that of `policy learn`, whose deny rules only report */
+    bool learns;       /* it is that of `policy learn`, whose deny rules only report */
     unsigned sections; /* those that the user wrote, even if empty */
 };
 

@@ -15,10 +15,10 @@ struct surveyor {
 };
 
 static int survey(struct surveyor *surveyor, int folder, const char *name, const char *path,
-                  const struct walk *walk, bool is_root);
+                  const struct path_walk *walk, bool is_root);
 
 static int survey_folder(struct surveyor *surveyor, int parent, const char *name, const char *path,
-                         const struct walk *above)
+                         const struct path_walk *above)
 {
     SCOPED_DIR *dir = dir_open(parent, name);
 
@@ -27,7 +27,7 @@ static int survey_folder(struct surveyor *surveyor, int parent, const char *name
         return errno == EACCES || errno == ENOENT ? 0 : fail_errno("cannot list %s", path);
     for (const struct dirent *entry; (entry = dir_next(dir));) {
         const char *below = path_join(surveyor->review->arena, path, entry->d_name);
-        struct walk walk = *above;
+        struct path_walk walk = *above;
 
         NEED(below);
         walk_name(&walk, entry->d_name, strlen(entry->d_name));
@@ -37,7 +37,7 @@ static int survey_folder(struct surveyor *surveyor, int parent, const char *name
 }
 
 static int survey(struct surveyor *surveyor, int folder, const char *name, const char *path,
-                  const struct walk *walk, bool is_root)
+                  const struct path_walk *walk, bool is_root)
 {
     struct review *review = surveyor->review;
     struct bly_match match = walk_result(walk);
@@ -129,7 +129,7 @@ static int add_root(struct surveyor *surveyor, const struct plan *plan, int laye
 {
     struct review *review = surveyor->review;
     SCOPED_FD folder = change_open_folder(&(struct change){.path = path});
-    struct walk walk = walk_path(&plan->table, path);
+    struct path_walk walk = walk_path(&plan->table, path);
     int result = folder < 0 && folder != -ENOENT ? folder : 0;
 
     if (result == 0)

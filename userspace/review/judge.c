@@ -74,7 +74,7 @@ static int compile_restrictions(const struct review *review, struct bly_table *o
 static int judge_by_rules(const struct review *review, const struct bly_table *table,
                           struct change *change)
 {
-    struct walk walk = walk_path(table, change->path);
+    struct path_walk walk = walk_path(table, change->path);
     struct bly_match match = walk_result(&walk);
     struct bly_verdict verdict = bly_decide(&match, BLY_WRITE);
 

@@ -58,10 +58,10 @@ int record_add(struct record *record, enum entry_kind kind, const char *path)
         result = fd_write_all(record->fd, path, strlen(path) + 1);
     if (result < 0)
         return fail_within(result, "the sandbox's record");
-    return VEC_PUSH(record->arena, &record->entries, (struct entry){kind, path});
+    return VEC_PUSH(record->arena, &record->entries, (struct record_entry){kind, path});
 }
 
-static int undo_entry(const struct record *record, const struct entry *entry)
+static int undo_entry(const struct record *record, const struct record_entry *entry)
 {
     const char *id = record->id;
 
@@ -146,7 +146,7 @@ int record_parse(struct arena *arena, struct blob text, entry_list *out)
         return fail(ENOTSUP, "its format is unknown");
     for (const char *name, *path;
          (name = next_string(&at, end)) && (path = next_string(&at, end));) {
-        struct entry entry = {0, path};
+        struct record_entry entry = {0, path};
 
         while (entry.kind < ENTRY_KINDS && !text_is(name, kind_names[entry.kind]))
             entry.kind++;

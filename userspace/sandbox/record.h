@@ -20,12 +20,12 @@ enum entry_kind {
     ENTRY_KINDS,
 };
 
-struct entry {
+struct record_entry {
     enum entry_kind kind;
     const char *path;
 };
 
-typedef VEC(struct entry) entry_list;
+typedef VEC(struct record_entry) entry_list;
 
 struct record {
     struct arena *arena;

@@ -32,10 +32,10 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
 
 void sandbox_announce(const struct sandbox *sandbox, const char *state)
 {
-    event_emit(sandbox->sink, &(struct event){.kind = EVENT_LIFECYCLE,
-                                              .verdict = VERDICT_ALLOW,
-                                              .target = state,
-                                              .rule = "baseline:lifetime"});
+    event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                    .verdict = VERDICT_ALLOW,
+                                                    .target = state,
+                                                    .rule = "baseline:lifetime"});
 }
 
 void sandbox_report_not_run(const struct plan *plan, const struct event_sink *sink,
@@ -43,7 +43,7 @@ void sandbox_report_not_run(const struct plan *plan, const struct event_sink *si
 {
     SCOPED_ARENA scratch = {0};
 
-    event_emit(sink, &(struct event){
+    event_emit(sink, &(struct audit_event){
                          .kind = EVENT_EXEC,
                          .verdict = VERDICT_DENY,
                          .operation = "exec",
@@ -237,7 +237,7 @@ int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared)
     return sandbox->network.cgroup ? move_gateway(sandbox) : 0;
 }
 
-int sandbox_claim(struct sandbox *sandbox, const struct claim *claim)
+int sandbox_claim(struct sandbox *sandbox, const struct task_inputs *claim)
 {
     if (sandbox->network.started) {
         TRY(network_bind_secrets(&sandbox->network));

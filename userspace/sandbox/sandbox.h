@@ -36,7 +36,7 @@ struct sandbox {
 };
 
 /* What makes a sandbox one task's. */
-struct claim {
+struct task_inputs {
     const char *input; /* a host file or folder to copy into the workspace, or null */
 };
 
@@ -78,7 +78,7 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink);
 
 /* Builds every boundary and starts the init. It may add limits to the plan, so check that after. */
 int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine);
-int sandbox_claim(struct sandbox *sandbox, const struct claim *claim);
+int sandbox_claim(struct sandbox *sandbox, const struct task_inputs *claim);
 
 /* Puts one that shares a limit, and has run no command, under another. On failure, destroy it. */
 int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared);

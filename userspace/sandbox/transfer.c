@@ -37,11 +37,11 @@ static uint16_t restriction(const struct plan *plan, const char *path, enum bly_
 
 static void report_skipped(const struct copier *copier, const char *path, const char *rule)
 {
-    event_emit(copier->sandbox->sink, &(struct event){.kind = EVENT_FILE,
-                                                      .verdict = VERDICT_DENY,
-                                                      .operation = "copy",
-                                                      .target = path,
-                                                      .rule = rule});
+    event_emit(copier->sandbox->sink, &(struct audit_event){.kind = EVENT_FILE,
+                                                            .verdict = VERDICT_DENY,
+                                                            .operation = "copy",
+                                                            .target = path,
+                                                            .rule = rule});
 }
 
 /* Returns 1 if the entry may be copied. */

@@ -46,10 +46,10 @@ static void announce(const struct sandbox *sandbox, const char *operation,
 {
     VEC_EACH (rule, &policy->rules)
         if (rule->origin.layer != LAYER_BASELINE && !policy_has_rule(other, rule))
-            event_emit(sandbox->sink, &(struct event){.kind = EVENT_LIFECYCLE,
-                                                      .operation = operation,
-                                                      .target = rule->text,
-                                                      .rule = rule->origin.label});
+            event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                            .operation = operation,
+                                                            .target = rule->text,
+                                                            .rule = rule->origin.label});
 }
 
 static int switch_to(struct sandbox *sandbox, const struct plan *next, enum change change)

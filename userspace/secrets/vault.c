@@ -90,7 +90,7 @@ int vault_call(const struct vault *vault, const char *path, const json_t *body, 
 }
 
 /* What the engine that is mounted at a path does with a read. */
-struct mount {
+struct vault_mount {
     const char *route; /* the path to read */
     bool known, versioned, leases;
 };
@@ -104,7 +104,7 @@ static bool gives_leases(const char *type, const char *rest)
            !text_after(rest, "static-cred");
 }
 
-static int locate(const struct vault *vault, const char *path, struct mount *out)
+static int locate(const struct vault *vault, const char *path, struct vault_mount *out)
 {
     json_auto_t *answer = NULL;
     int result = vault_call(vault, arena_printf(vault->arena, "sys/internal/ui/mounts/%s", path),
@@ -114,10 +114,11 @@ static int locate(const struct vault *vault, const char *path, struct mount *out
     const char *prefix = json_member(about, "path");
     const char *rest = prefix ? text_after(path, prefix) : NULL;
 
-    *out = (struct mount){.route = path,
-                          .known = prefix,
-                          .versioned = version && text_is(version, "2"),
-                          .leases = rest && gives_leases(json_member(about, "type") ?: "", rest)};
+    *out = (struct vault_mount){.route = path,
+                                .known = prefix,
+                                .versioned = version && text_is(version, "2"),
+                                .leases =
+                                    rest && gives_leases(json_member(about, "type") ?: "", rest)};
     /* As with `vault kv get`, a KV v2 path may leave out the "data/" after its mount. */
     if (rest && out->versioned && !text_after(rest, "data/"))
         NEED(out->route = arena_printf(vault->arena, "%sdata/%s", prefix, rest));
@@ -125,7 +126,7 @@ static int locate(const struct vault *vault, const char *path, struct mount *out
 }
 
 /* A KV v1 secret may have any shape, so the shape decides only if the mount is unknown. */
-static const json_t *fields_of(const struct mount *mount, const json_t *answer)
+static const json_t *fields_of(const struct vault_mount *mount, const json_t *answer)
 {
     const json_t *data = json_object_get(answer, "data");
     const json_t *version = json_object_get(json_object_get(data, "metadata"), "version");
@@ -138,7 +139,7 @@ static const json_t *fields_of(const struct mount *mount, const json_t *answer)
 static int read_path(struct vault *vault, const char *path)
 {
     json_auto_t *answer = NULL;
-    struct mount mount;
+    struct vault_mount mount;
 
     TRY(locate(vault, path, &mount));
     if (mount.leases)

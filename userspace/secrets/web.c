@@ -53,7 +53,7 @@ int web_parse(struct arena *arena, struct blob bytes, struct web_response *out)
     return 0;
 }
 
-struct connection {
+struct web_connection {
     char *host, *port;
     const char *bare_host; /* without the brackets of an IPv6 address */
     int fd;
@@ -61,7 +61,7 @@ struct connection {
     BIO *stream;
 };
 
-static void connection_close(struct connection *connection)
+static void connection_close(struct web_connection *connection)
 {
     BIO_free_all(connection->stream);
     SSL_CTX_free(connection->context);
@@ -71,7 +71,7 @@ static void connection_close(struct connection *connection)
     ERR_clear_error();
 }
 
-static int connect_to(struct connection *connection)
+static int connect_to(struct web_connection *connection)
 {
     const struct timeval wait = {.tv_sec = WAIT_SECONDS};
     struct addrinfo *list;
@@ -94,7 +94,7 @@ static int connect_to(struct connection *connection)
     return connection->fd < 0 ? result : 0;
 }
 
-static int start_tls(struct connection *connection, const char *ca_file)
+static int start_tls(struct web_connection *connection, const char *ca_file)
 {
     SSL_CTX *context = connection->context = SSL_CTX_new(TLS_client_method());
     SSL *tls = NULL;
@@ -121,7 +121,7 @@ static int start_tls(struct connection *connection, const char *ca_file)
 }
 
 static int connection_open(struct arena *arena, const struct web_request *request,
-                           struct connection *connection)
+                           struct web_connection *connection)
 {
     int tls;
 
@@ -138,7 +138,7 @@ static int connection_open(struct arena *arena, const struct web_request *reques
 
 int web_call(struct arena *arena, const struct web_request *request, struct web_response *out)
 {
-    SCOPED(connection_close) struct connection connection = {.fd = -1};
+    SCOPED(connection_close) struct web_connection connection = {.fd = -1};
     SCOPED_FREE char *bytes = malloc(WEB_BODY_MAX);
     size_t size = 0;
 

@@ -74,7 +74,7 @@ static void watch(const struct console *console, const struct reader *reader, in
 static void forget_older_half(struct console *console)
 {
     size_t size = console->log_end - console->log_start, at = 0;
-    struct event event;
+    struct audit_event event;
     uint32_t lost;
 
     for (int used = 1; at < LOG_SIZE / 2; at += used)
@@ -84,9 +84,9 @@ static void forget_older_half(struct console *console)
     console->log_start += at;
 }
 
-void console_note(struct console *console, const struct event *event)
+void console_note(struct console *console, const struct audit_event *event)
 {
-    struct event timed = *event;
+    struct audit_event timed = *event;
     uint64_t before = console->log_end;
 
     if (!console->log && !(console->log = malloc(LOG_SIZE)))

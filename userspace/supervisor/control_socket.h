@@ -32,7 +32,7 @@ struct console {
 /* For a sandbox that has been created. The socket is removed with the sandbox. */
 int console_open(struct console *console, struct sandbox *sandbox, const struct request *request,
                  const char *program);
-void console_note(struct console *console, const struct event *event);
+void console_note(struct console *console, const struct audit_event *event);
 
 /* A duty's function, for a console. */
 void console_serve(void *context);

@@ -42,7 +42,7 @@ static bool is_repeat(const json_t *old, const json_t *denial)
     return true;
 }
 
-void job_note(struct job *job, const struct event *event)
+void job_note(struct job *job, const struct audit_event *event)
 {
     if (!job->denials || event->verdict == VERDICT_ALLOW)
         return;

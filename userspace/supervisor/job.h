@@ -21,7 +21,7 @@ int job_open(struct job *job, struct sandbox *sandbox);
 void job_close(struct job *job);
 
 /* The sandbox's sink must pass every event here. */
-void job_note(struct job *job, const struct event *event);
+void job_note(struct job *job, const struct audit_event *event);
 
 int job_run(struct job *job, const json_t *command, const int streams[3], struct duty duty,
             json_t **out);

@@ -16,7 +16,7 @@
 /* How long an init has to end a command, before the whole sandbox is stopped. */
 #define KILL_MILLISECONDS 5000
 
-struct supervisor {
+struct supervision {
     struct sandbox *sandbox;
     const struct command *command;
     struct streams streams;
@@ -30,7 +30,7 @@ struct supervisor {
     struct result result;
 };
 
-static int send_command(struct supervisor *supervisor)
+static int send_command(struct supervision *supervisor)
 {
     const struct command *command = supervisor->command;
     SCOPED_FREE char **variables = calloc(command->environment->count + 1, sizeof(*variables));
@@ -57,7 +57,7 @@ static int send_command(struct supervisor *supervisor)
     return result;
 }
 
-static int set_deadline(struct supervisor *supervisor, uint64_t milliseconds)
+static int set_deadline(struct supervision *supervisor, uint64_t milliseconds)
 {
     struct itimerspec when = {.it_value = timespec_of(milliseconds)};
 
@@ -71,12 +71,12 @@ static int set_deadline(struct supervisor *supervisor, uint64_t milliseconds)
 }
 
 /* If the init has gone, reading the channel says so. */
-static void pass_signal(const struct supervisor *supervisor, int value)
+static void pass_signal(const struct supervision *supervisor, int value)
 {
     init_send(&supervisor->sandbox->init, (struct message){.type = MESSAGE_SIGNAL, .value = value});
 }
 
-static bool is_nearly_due(const struct supervisor *supervisor, struct itimerspec *left)
+static bool is_nearly_due(const struct supervision *supervisor, struct itimerspec *left)
 {
     return supervisor->deadline >= 0 && timerfd_gettime(supervisor->deadline, left) == 0 &&
            !left->it_value.tv_sec && left->it_value.tv_nsec < 100000000;
@@ -86,7 +86,7 @@ static bool is_nearly_due(const struct supervisor *supervisor, struct itimerspec
  * Stops along with the command, so that the caller's shell gets the terminal back. The command's
  * children may still run, so a timer wakes us for the deadline.
  */
-static int suspend(struct supervisor *supervisor)
+static int suspend(struct supervision *supervisor)
 {
     struct terminal *terminal = &supervisor->streams.terminal;
     struct sigevent wake = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
@@ -118,7 +118,7 @@ static int suspend(struct supervisor *supervisor)
     return 0;
 }
 
-static int kill_command(struct supervisor *supervisor)
+static int kill_command(struct supervision *supervisor)
 {
     if (supervisor->killing)
         return 0;
@@ -127,7 +127,7 @@ static int kill_command(struct supervisor *supervisor)
     return set_deadline(supervisor, KILL_MILLISECONDS);
 }
 
-static int on_signal(struct supervisor *supervisor)
+static int on_signal(struct supervision *supervisor)
 {
     struct signalfd_siginfo info;
 
@@ -147,14 +147,14 @@ static int on_signal(struct supervisor *supervisor)
     return 0;
 }
 
-static void end(struct supervisor *supervisor, struct result result)
+static void end(struct supervision *supervisor, struct result result)
 {
     supervisor->result =
         supervisor->timed_out ? (struct result){OUTCOME_TIMEOUT, EXIT_TIMEOUT, 0, 0} : result;
     supervisor->ended = true;
 }
 
-static int on_deadline(struct supervisor *supervisor)
+static int on_deadline(struct supervision *supervisor)
 {
     supervisor->timed_out |= !supervisor->killing;
     if (supervisor->spares && !supervisor->killing)
@@ -164,7 +164,7 @@ static int on_deadline(struct supervisor *supervisor)
     return 0;
 }
 
-static struct result result_of(const struct supervisor *supervisor, int status)
+static struct result result_of(const struct supervision *supervisor, int status)
 {
     struct result result = {OUTCOME_EXITED, WEXITSTATUS(status), 0, 0};
 
@@ -178,7 +178,7 @@ static struct result result_of(const struct supervisor *supervisor, int status)
     return result;
 }
 
-static int on_message(struct supervisor *supervisor)
+static int on_message(struct supervision *supervisor)
 {
     SCOPED(message_release) struct message message = {0};
     struct sandbox *sandbox = supervisor->sandbox;
@@ -201,7 +201,7 @@ static int on_message(struct supervisor *supervisor)
     return message.type == MESSAGE_STOPPED ? suspend(supervisor) : 0;
 }
 
-static int watch(struct supervisor *supervisor)
+static int watch(struct supervision *supervisor)
 {
     struct sandbox *sandbox = supervisor->sandbox;
     const struct duty *duty = &supervisor->command->duty;
@@ -242,7 +242,7 @@ static int watch(struct supervisor *supervisor)
     return 0;
 }
 
-static int supervise(struct supervisor *supervisor)
+static int supervise(struct supervision *supervisor)
 {
     TRY(streams_open(&supervisor->streams, supervisor->sandbox, supervisor->command->streams));
     TRY(set_deadline(supervisor, supervisor->timeout));
@@ -251,9 +251,9 @@ static int supervise(struct supervisor *supervisor)
     return watch(supervisor);
 }
 
-static int execute(struct supervisor *supervisor, struct result *out)
+static int execute(struct supervision *supervisor, struct result *out)
 {
-    /* Under runc the init is the keeper's child. gVisor's processes are its own. */
+    /* Under runc the init is the runtime's parent's child. gVisor's processes are its own. */
     static const int command_depths[SUBSTRATE_COUNT] = {
         [SUBSTRATE_NATIVE] = 1, [SUBSTRATE_RUNC] = 2};
     struct sandbox *sandbox = supervisor->sandbox;
@@ -275,10 +275,10 @@ static int execute(struct supervisor *supervisor, struct result *out)
 
 int sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out)
 {
-    return execute(&(struct supervisor){.sandbox = sandbox,
-                                        .command = command,
-                                        .timeout = sandbox->plan->limits.timeout,
-                                        .deadline = -1},
+    return execute(&(struct supervision){.sandbox = sandbox,
+                                         .command = command,
+                                         .timeout = sandbox->plan->limits.timeout,
+                                         .deadline = -1},
                    out);
 }
 
@@ -288,11 +288,11 @@ int sandbox_exec_sparing(struct sandbox *sandbox, const struct command *command,
     uint64_t limit = sandbox->plan->limits.timeout;
 
     return execute(
-        &(struct supervisor){.sandbox = sandbox,
-                             .command = command,
-                             .timeout = limit && (!timeout || limit < timeout) ? limit : timeout,
-                             .deadline = -1,
-                             .spares = true},
+        &(struct supervision){.sandbox = sandbox,
+                              .command = command,
+                              .timeout = limit && (!timeout || limit < timeout) ? limit : timeout,
+                              .deadline = -1,
+                              .spares = true},
         out);
 }
 

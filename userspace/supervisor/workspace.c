@@ -73,11 +73,11 @@ static int check(const struct sandbox *sandbox, const char *path, enum bly_effec
     if (verdict.allowed)
         return 0;
     const char *rule = explain_rule(plan->policy, verdict.rule);
-    event_emit(sandbox->sink, &(struct event){.kind = EVENT_FILE,
-                                              .verdict = VERDICT_DENY,
-                                              .operation = "copy",
-                                              .target = path,
-                                              .rule = rule});
+    event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_FILE,
+                                                    .verdict = VERDICT_DENY,
+                                                    .operation = "copy",
+                                                    .target = path,
+                                                    .rule = rule});
     return fail(EACCES, "the policy denies %s (%s)", path, rule);
 }
 

@@ -80,7 +80,7 @@ CALLBACK(on_complaint)
         audit->lost += got;
     if (got > 0 || (got < 0 && errno == EAGAIN))
         return;
-    waker_free(&audit->complaints);
+    loop_event_free(&audit->complaints);
     fd_close(&audit->writer);
     /* The rest of a line that it had begun is of no use to the next writer. */
     free(evbuffer_readln(audit->backlog, NULL, EVBUFFER_EOL_LF));

@@ -14,7 +14,7 @@ struct audit {
     const struct settings *settings;
     int writer; /* -1 while there is none */
     struct evbuffer *backlog;
-    waker *sending, *complaints;
+    loop_event *sending, *complaints;
     uint64_t lost;
 };
 

@@ -22,17 +22,17 @@ struct visitor {
     TAILQ_ENTRY(visitor) siblings;
     struct web *web;
     int fd, channel;
-    struct web_request request;
+    struct scrape_request request;
     struct evbuffer *out;
-    waker *io, *deadline;
+    loop_event *io, *deadline;
 };
 
 static void dismiss(struct visitor *visitor)
 {
     TAILQ_REMOVE(&visitor->web->visitors, visitor, siblings);
     visitor->web->count--;
-    waker_free(&visitor->io);
-    waker_free(&visitor->deadline);
+    loop_event_free(&visitor->io);
+    loop_event_free(&visitor->deadline);
     fd_close(&visitor->fd);
     fd_close(&visitor->channel);
     if (visitor->out)
@@ -42,7 +42,7 @@ static void dismiss(struct visitor *visitor)
 
 static void await(struct visitor *visitor, int fd, short what, event_callback_fn callback)
 {
-    waker_free(&visitor->io);
+    loop_event_free(&visitor->io);
     visitor->io = event_new(visitor->web->loop, fd, (short)(what | EV_PERSIST), callback, visitor);
     if (!visitor->io || event_add(visitor->io, NULL) < 0)
         dismiss(visitor);
@@ -100,7 +100,7 @@ CALLBACK(on_answer)
         respond(context, "200 OK", json_member(answer.json, "text") ?: "ok");
 }
 
-static int ask_warden(struct visitor *visitor)
+static int ask_manager(struct visitor *visitor)
 {
     int ends[2];
 
@@ -114,7 +114,7 @@ static int ask_warden(struct visitor *visitor)
 CALLBACK(on_readable)
 {
     struct visitor *visitor = context;
-    const struct web_request *request = &visitor->request;
+    const struct scrape_request *request = &visitor->request;
     char buffer[WEB_REQUEST_MAX];
     ssize_t got = read(fd, buffer, sizeof(buffer));
     int result = got > 0 ? web_request_feed(&visitor->request, buffer, got) : 0;
@@ -131,7 +131,7 @@ CALLBACK(on_readable)
         respond(visitor, "404 Not Found", "the paths are /metrics, /healthz and /readyz");
     else if (request->parser.method != HTTP_GET && request->parser.method != HTTP_HEAD)
         respond(visitor, "405 Method Not Allowed\r\nAllow: GET, HEAD", "use GET");
-    else if (ask_warden(visitor) < 0)
+    else if (ask_manager(visitor) < 0)
         respond(visitor, "503 Service Unavailable", "the agent does not answer");
     else
         await(visitor, visitor->channel, EV_READ, on_answer);
@@ -182,8 +182,8 @@ CALLBACK(on_link_closed)
 int web_serve(struct event_base *loop, int listener, int link, uint64_t patience)
 {
     struct web web = {.loop = loop, .link = link, .patience = patience};
-    SCOPED(waker_free) waker *accepting = NULL;
-    SCOPED(waker_free) waker *closing = NULL;
+    SCOPED(loop_event_free) loop_event *accepting = NULL;
+    SCOPED(loop_event_free) loop_event *closing = NULL;
 
     TAILQ_INIT(&web.visitors);
     TRY(loop_watch(loop, listener, on_connection, &web, &accepting));

@@ -3,5 +3,5 @@
 
 #include "ipc/loop.h"
 
-/* Serves until the link to the warden closes. A client may take `patience` milliseconds. */
+/* Serves until the link to the manager closes. A client may take `patience` milliseconds. */
 int web_serve(struct event_base *loop, int listener, int link, uint64_t patience);

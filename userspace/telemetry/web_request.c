@@ -5,7 +5,7 @@
 
 static int on_url(llhttp_t *parser, const char *at, size_t length)
 {
-    struct web_request *request = parser->data;
+    struct scrape_request *request = parser->data;
     size_t used = strlen(request->path);
 
     memcpy(request->path + used, at, MIN(length, sizeof(request->path) - 1 - used));
@@ -14,23 +14,23 @@ static int on_url(llhttp_t *parser, const char *at, size_t length)
 
 static int on_head(llhttp_t *parser)
 {
-    struct web_request *request = parser->data;
+    struct scrape_request *request = parser->data;
 
     request->path[strcspn(request->path, "?")] = '\0';
     request->whole = true;
     return HPE_PAUSED;
 }
 
-void web_request_init(struct web_request *request)
+void web_request_init(struct scrape_request *request)
 {
     static const llhttp_settings_t settings = {.on_url = on_url, .on_headers_complete = on_head};
 
-    *request = (struct web_request){0};
+    *request = (struct scrape_request){0};
     llhttp_init(&request->parser, HTTP_REQUEST, &settings);
     request->parser.data = request;
 }
 
-int web_request_feed(struct web_request *request, const char *data, size_t size)
+int web_request_feed(struct scrape_request *request, const char *data, size_t size)
 {
     if (request->whole)
         return 1;

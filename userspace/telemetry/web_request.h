@@ -7,7 +7,7 @@
 
 #define WEB_REQUEST_MAX 8192
 
-struct web_request {
+struct scrape_request {
     llhttp_t parser;
     char path[128]; /* cut short if need be, and without the query */
     size_t size;
@@ -15,7 +15,7 @@ struct web_request {
 };
 
 /* It must not move afterwards. */
-void web_request_init(struct web_request *request);
+void web_request_init(struct scrape_request *request);
 
 /* Returns 1 once the head of a request is whole, and reads no further. */
-int web_request_feed(struct web_request *request, const char *data, size_t size);
+int web_request_feed(struct scrape_request *request, const char *data, size_t size);

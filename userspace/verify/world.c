@@ -50,8 +50,8 @@ static int enter_namespaces(struct world *world)
         shmget((key_t)strtol(SEGMENT_KEY, NULL, 10), 1, IPC_CREAT | 0666) < 0)
         return fail_errno("cannot set up the fixtures' namespaces ('bailey doctor' says more)");
     TRY(loopback_up());
-    TRY(steer_claim_addresses(true));
-    world->ipv6 = steer_claim_addresses(false) == 0;
+    TRY(tproxy_claim_addresses(true));
+    world->ipv6 = tproxy_claim_addresses(false) == 0;
     return 0;
 }
 

@@ -1,4 +1,4 @@
-"""Whatever fails in the agent, its front or a supervisor, no command runs unconfined.
+"""Whatever fails in the agent, its frontend or a supervisor, no command runs unconfined.
 
 The steps run from the agent's start to a first command's. The cause is named, and nothing is left.
 """

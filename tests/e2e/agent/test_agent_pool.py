@@ -19,7 +19,7 @@ def states(agent, sandbox):
             if each["sandbox"] == sandbox and each["kind"] == "lifecycle"]
 
 
-def test_h4_fifty_claims_on_a_pool_of_five_get_fifty_clean_sandboxes(agent):
+def test_fifty_claims_on_a_pool_of_five_get_fifty_clean_sandboxes(agent):
     agent.start("--pool-min", "5", "--pool-max", "5").wait_for_pool(5)
     script = ("find . /tmp /dev/shm ~ -mindepth 1; touch mark /tmp/mark /dev/shm/mark ~/mark;"
               "cat /proc/self/uid_map")
@@ -33,7 +33,7 @@ def test_h4_fifty_claims_on_a_pool_of_five_get_fifty_clean_sandboxes(agent):
     wait_until(lambda: agent.metric("bailey_sandboxes") == 5)
 
 
-def test_h4_a_broken_template_backs_off_and_recovers(agent, root):
+def test_a_broken_template_backs_off_and_recovers(agent, root):
     agent.install("broken", image=str(root.top / "absent"))
     agent.start("--warm", "broken,medium")
     wait_until(lambda: len([each for each in agent.audit if each["target"] == "error"]) >= 5)
@@ -60,7 +60,7 @@ def test_an_image_has_a_pool_of_its_own(agent, root, substrate):
     assert agent.run("id").result.exit_code == 0 and agent.metric("bailey_pool_hits_total") == 2
 
 
-def test_h5_a_claim_right_after_a_policy_is_tightened_obeys_it(agent):
+def test_a_claim_right_after_a_policy_is_tightened_obeys_it(agent):
     agent.install("own")
     agent.start("--warm", "own").wait_for_pool(2)
     assert agent.run("id", "own").result.exit_code == 0
@@ -156,6 +156,6 @@ def test_memory_and_descriptors_stay_flat(agent, api):
         return figures
 
     before, after = measure(tasks // 8), measure(tasks - tasks // 8)
-    print(f"KiB and descriptors of the warden, the front and the audit writer: {before} {after}")
+    print(f"KiB and descriptors of the manager, the frontend and the audit writer: {before} {after}")
     for (old_memory, old_count), (memory, count) in zip(before, after, strict=True):
         assert memory <= old_memory + 256 and count <= old_count + 1

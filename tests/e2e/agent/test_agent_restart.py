@@ -98,7 +98,7 @@ def test_a_secret_is_fetched_at_the_claim_and_uses_are_counted(enclosed, agents_
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_h8_across_a_restart_denials_hold_and_nothing_restarts(enclosed, root, user, how):
+def test_across_a_restart_denials_hold_and_nothing_restarts(enclosed, root, user, how):
     agent, programs = enclosed, root.folder("programs")
     for name in ("baileyd", "bailey-gateway"):
         shutil.copy(root.programs / name, programs)

@@ -169,13 +169,13 @@ def test_the_socket_is_in_no_sandbox_and_no_sandbox_may_call(agent, root):
 def test_what_parses_requests_has_no_privilege_and_no_environment(agent, api):
     agent.start(env={"KEY": "value"}).api.List(api.ListRequest())
     assert agent.get("/metrics")[0] == 200
-    fronts = [*children_of(agent.process.pid, "bailey-api")[:1],
+    frontends = [*children_of(agent.process.pid, "bailey-api")[:1],
               *children_of(agent.process.pid, "bailey-metrics")]
-    assert len(fronts) == 2
-    for front in fronts:
-        status = dict(line.split(":\t", 1) for line in Path(f"/proc/{front}/status").open())
+    assert len(frontends) == 2
+    for frontend in fronts:
+        status = dict(line.split(":\t", 1) for line in Path(f"/proc/{frontend}/status").open())
         assert "0" not in status["Uid"].split() and int(status["CapPrm"], 16) == 0
-        assert status["Seccomp"] == "2\n" and Path(f"/proc/{front}/environ").read_bytes() == b""
+        assert status["Seccomp"] == "2\n" and Path(f"/proc/{frontend}/environ").read_bytes() == b""
 
 
 def test_an_ordinary_user_can_have_an_agent(user):

@@ -24,7 +24,7 @@ DUMP = """
 
 
 @pytest.mark.extra
-def test_s1_git_pip_npm_and_a_chat_work_and_the_token_is_nowhere_inside(box, world, seen):
+def test_git_pip_npm_and_a_chat_work_and_the_token_is_nowhere_inside(box, world, seen):
     repository = services.make_repository(world, f"{box.name}.git")
     done = box.sh(
         f"""
@@ -58,7 +58,7 @@ def test_s1_git_pip_npm_and_a_chat_work_and_the_token_is_nowhere_inside(box, wor
     assert uses >= 8 and done.receipt["secrets_used"] == [{"name": "TOKEN", "uses": uses}]
 
 
-def test_s2_the_gateways_chain_passes_strict_verification(box):
+def test_the_gateways_chain_passes_strict_verification(box):
     name = "a" * 60 + ".example.test"
     done = box.sh(
         f"""
@@ -72,7 +72,7 @@ def test_s2_the_gateways_chain_passes_strict_verification(box):
 
 
 @pytest.mark.extra
-def test_s3_each_client_verifies_an_opened_and_a_tunnelled_host(box):
+def test_each_client_verifies_an_opened_and_a_tunnelled_host(box):
     done = box.sh(
         """
         cat >Get.java <<'END'
@@ -111,7 +111,7 @@ def test_the_hosts_own_store_is_the_default_and_a_key_in_a_store_stays_outside(b
     assert "/dev/null: it holds no certificate" in empty.stderr
 
 
-def test_s4_the_placeholder_is_swapped_in_headers_only(box, seen):
+def test_the_placeholder_is_swapped_in_headers_only(box, seen):
     done = box.sh(
         'echo $TOKEN; curl -sSf -H "X-Key: a $TOKEN b" -d "said $TOKEN" '
         '"https://app.example.test/echo/$TOKEN?k=$TOKEN"',
@@ -208,7 +208,7 @@ def test_a_header_is_added_when_the_client_sends_nothing(box, seen):
     assert [note["headers"]["x-api-key"] for note in seen("web")] == [f"key {TOKEN}"] * 2
 
 
-def test_s9_the_forwarder_adds_the_secret_for_its_host_alone(box, seen):
+def test_the_forwarder_adds_the_secret_for_its_host_alone(box, seen):
     refused = ["https://app.example.test.other.test/", "https://app.example.test@other.test/"]
     refused += ["https://other.test#@app.example.test", "https://app.example.test:7000/"]
     refused += ["https://app.example.test\\@other.test", "https://192.0.2.11/", "app.example.test"]

@@ -12,7 +12,7 @@ from harness import GVISOR, wait_until
 pytestmark = pytest.mark.host
 
 
-def test_n1_ordinary_clients_reach_a_listed_host(box, ssh_folder):
+def test_ordinary_clients_reach_a_listed_host(box, ssh_folder):
     done = box.sh(
         f"""
         env -i /usr/bin/curl -sS http://api.example.test/hello
@@ -35,7 +35,7 @@ print(urlopen("https://api.example.test/hello").read().decode(), end="")'
     assert reached == {f"api.example.test:{port}" for port in (22, 80, 443)}
 
 
-def test_n2_an_inner_server_shares_a_port_with_a_rule_and_is_private_unless_published(box, world):
+def test_an_inner_server_shares_a_port_with_a_rule_and_is_private_unless_published(box, world):
     server = """
         import http.server, socketserver, sys, threading, urllib.request
         class Inner(http.server.BaseHTTPRequestHandler):
@@ -66,13 +66,13 @@ def test_a_published_port_that_is_taken_stops_the_run(box):
 
 
 @pytest.mark.parametrize("name", ["only4", "only6", "six"])
-def test_n3_one_working_family_is_enough(box, name):
+def test_one_working_family_is_enough(box, name):
     # An address that never answers would hold the dial for its 20 seconds, and then fail it.
     done = box.sh(f"curl -sSf http://{name}.example.test/", "--allow", "*.example.test")
     assert json.loads(done.stdout)["headers"]["host"] == f"{name}.example.test"
 
 
-def test_n4_an_unlisted_port_and_a_closed_one_are_told_apart(box, seen):
+def test_an_unlisted_port_and_a_closed_one_are_told_apart(box, seen):
     done = box.python(
         "for port in 7000, 7002, 80: print(attempt('app.example.test', port))",
         *("--allow", "app.example.test:7000", "--allow", "app.example.test:7002"),
@@ -86,7 +86,7 @@ def test_n4_an_unlisted_port_and_a_closed_one_are_told_apart(box, seen):
     assert unlisted["remedy"] == "add --allow app.example.test:80"
 
 
-def test_n5_every_spelling_of_a_name_gets_one_answer(box, seen):
+def test_every_spelling_of_a_name_gets_one_answer(box, seen):
     done = box.python(
         """
         import dnslib
@@ -110,7 +110,7 @@ def test_n5_every_spelling_of_a_name_gets_one_answer(box, seen):
     assert len(done.find(rule="malformed-name")) == 4
 
 
-def test_n6_no_query_for_an_unlisted_name_leaves(box, seen):
+def test_no_query_for_an_unlisted_name_leaves(box, seen):
     done = box.sh(
         """
         for how in +notcp +tcp; do
@@ -135,7 +135,7 @@ def test_without_a_net_rule_a_name_fails_and_no_gateway_runs(box, seen):
     assert not seen("dns")
 
 
-def test_n7_a_host_that_shares_the_address_is_refused(box, seen):
+def test_a_host_that_shares_the_address_is_refused(box, seen):
     done = box.python(
         """
         import http.client, ssl

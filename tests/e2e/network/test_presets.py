@@ -1,4 +1,4 @@
-"""Each preset with its real tool, beside the same run without it. Row F11."""
+"""Each preset with its real tool, beside the same run without it."""
 
 import io
 import json
@@ -87,7 +87,7 @@ def test_no_preset_widens(user):
             assert held == {"exec": {}, **({"preset": {"git": True}} if name == "git" else {})}
 
 
-def test_f11_python_installs_and_imports_native_code(mine):
+def test_python_installs_and_imports_native_code(mine):
     services.make_wheel(serve_openly(mine.world, "simple") / "native")
     mine.caller.file("requirements.txt", "native\n")
     mine.caller.file("../home/.config/pip/pip.conf", f"[global]\nindex-url = {OPEN}/simple/\n")
@@ -98,7 +98,7 @@ def test_f11_python_installs_and_imports_native_code(mine):
 
 
 @pytest.mark.extra
-def test_f11_node_installs_and_loads_a_native_addon(mine):
+def test_node_installs_and_loads_a_native_addon(mine):
     folder = serve_openly(mine.world, "registry")
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "addon.node"],
                    input=ADDON.encode(), check=True)

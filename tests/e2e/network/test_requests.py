@@ -64,7 +64,7 @@ def test_a_whole_host_beside_a_method_rule_is_an_error(box):
     assert "would limit nothing" in box.sh("true", *flags, status=125).stderr
 
 
-def test_s6_a_path_arrives_as_it_was_sent_and_no_spelling_widens_a_rule(box, seen):
+def test_a_path_arrives_as_it_was_sent_and_no_spelling_widens_a_rule(box, seen):
     allowed = ["/@scope%2fpkg", "/allowed/a%20b?next=../x", "/%61llowed/x"]
     refused = ["/allowed/%2e%2e/other", "/allowed/../other", "/allowed/..%2fother", "/other"]
     refused += ["/allowed/%252e%252e/other", "/allowed/..;/other", "/allowed/..%5cother"]
@@ -80,7 +80,7 @@ def test_s6_a_path_arrives_as_it_was_sent_and_no_spelling_widens_a_rule(box, see
 
 
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])
-def test_n7_an_opened_connection_serves_only_its_own_host(box, seen, version):
+def test_an_opened_connection_serves_only_its_own_host(box, seen, version):
     done = box.sh(
         f"""
         get="{version} -s -o /dev/null -w %{{http_code}},%{{num_connects}}\\n"
@@ -96,7 +96,7 @@ def test_n7_an_opened_connection_serves_only_its_own_host(box, seen, version):
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.extra
-def test_s5_bodies_arrive_whole_and_the_gateway_stays_small(box, seen, route):
+def test_bodies_arrive_whole_and_the_gateway_stays_small(box, seen, route):
     script = f"""
         url='{route.split()[1]}.example.test'
         send() {{ curl -sSf {route.split()[0]} -o /dev/null "$@"; }}
@@ -119,7 +119,7 @@ def test_s5_bodies_arrive_whole_and_the_gateway_stays_small(box, seen, route):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_s7_each_event_arrives_at_once_and_an_abort_is_an_error(box, route):
+def test_each_event_arrives_at_once_and_an_abort_is_an_error(box, route):
     # The server sends an event only once the client has acknowledged the one before.
     done = box.sh(
         f"""
@@ -137,7 +137,7 @@ def test_s7_each_event_arrives_at_once_and_an_abort_is_an_error(box, route):
     assert done.lines == [f'data: {{"token": {n}}}' for n in range(3)] + ["error", "6"]
 
 
-def test_s8_websocket_works_through_an_opened_host(box, seen):
+def test_websocket_works_through_an_opened_host(box, seen):
     done = box.python(
         """
         import asyncio, os, websockets
@@ -179,7 +179,7 @@ def test_plain_http2_works_when_the_servers_settings_come_first(box):
     assert done.lines == ["[0, 1]"], "one SETTINGS frame, and then the answer to ours"
 
 
-def test_s8_grpc_streams_both_ways_with_trailers(box, seen):
+def test_grpc_streams_both_ways_with_trailers(box, seen):
     done = box.python(
         """
         import grpc, os, queue

@@ -59,21 +59,21 @@ TEST(a_name_that_is_not_utf8_costs_a_learned_policy_only_that_name)
 {
     static const char *const targets[] = {"/srv/caf\xe9/menu", "/opt/tea/menu"};
     SCOPED_ARENA arena = {0};
-    SCOPED(lesson_close) struct lesson lesson = {.arena = &arena};
+    SCOPED(observations_close) struct observations observations = {.arena = &arena};
     struct policy policy = {.arena = &arena};
     strings notes = {0};
     struct blob printed;
 
     ARRAY_EACH (target, targets) {
-        struct event event = {.kind = EVENT_FILE,
-                              .verdict = VERDICT_DENY,
-                              .operation = "read",
-                              .rule = "default-deny",
-                              .target = *target};
+        struct audit_event event = {.kind = EVENT_FILE,
+                                    .verdict = VERDICT_DENY,
+                                    .operation = "read",
+                                    .rule = "default-deny",
+                                    .target = *target};
 
-        assert_ok(lesson_take(&lesson, &event));
+        assert_ok(observations_take(&observations, &event));
     }
-    assert_ok(propose(&lesson, &(struct live_run){0}, &caller, &policy, &notes));
+    assert_ok(propose(&observations, &(struct live_run){0}, &caller, &policy, &notes));
     assert_ok(policy_print(&policy, &notes, false, &printed));
     assert_non_null(strstr(printed.data, "no narrow rule fits: /srv/caf\\xe9"));
     assert_non_null(strstr(printed.data, "read: [/opt/tea"));

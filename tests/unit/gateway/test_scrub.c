@@ -9,14 +9,14 @@
 
 #define BLOB(text) ((struct blob){text, sizeof(text) - 1})
 
-struct stream {
+struct scrubbed_stream {
     struct arena arena;
     struct scrubber scrubber;
     struct messages messages;
     struct evbuffer *in, *out;
 };
 
-static void watch(struct stream *stream, const char *value, const char *replacement)
+static void watch(struct scrubbed_stream *stream, const char *value, const char *replacement)
 {
     struct needle *needle = arena_alloc(&stream->arena, 1, sizeof(*needle));
 
@@ -25,24 +25,24 @@ static void watch(struct stream *stream, const char *value, const char *replacem
                        (struct echo){.needle = needle, .replacement = replacement}));
 }
 
-static struct stream stream_new(enum framing framing)
+static struct scrubbed_stream stream_new(enum framing framing)
 {
-    return (struct stream){
+    return (struct scrubbed_stream){
         .scrubber = {.same_length = framing != FRAMING_NONE, .live = framing == FRAMING_NONE},
         .messages.framing = framing,
         .in = evbuffer_new(),
         .out = evbuffer_new()};
 }
 
-static void stream_free(struct stream *stream)
+static void stream_free(struct scrubbed_stream *stream)
 {
     buffer_free(stream->in), buffer_free(stream->out), buffer_free(stream->scrubber.held);
     arena_free(&stream->arena);
 }
 
-#define SCOPED_STREAM SCOPED(stream_free) struct stream
+#define SCOPED_STREAM SCOPED(stream_free) struct scrubbed_stream
 
-static int feed(struct stream *stream, const char *data, size_t size)
+static int feed(struct scrubbed_stream *stream, const char *data, size_t size)
 {
     evbuffer_add(stream->in, data, size);
     if (stream->messages.framing != FRAMING_NONE)
@@ -50,7 +50,7 @@ static int feed(struct stream *stream, const char *data, size_t size)
     return scrub_stream(&stream->scrubber, stream->in, size, false, stream->out);
 }
 
-static void assert_ends_as(struct stream *stream, struct blob output)
+static void assert_ends_as(struct scrubbed_stream *stream, struct blob output)
 {
     assert_ok(scrub_stream(&stream->scrubber, stream->in, 0, true, stream->out));
     assert_int_equal(evbuffer_get_length(stream->out), output.size);

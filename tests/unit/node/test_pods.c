@@ -128,7 +128,7 @@ static bool allows(const struct tree *tree, const char *path, enum bly_effect ef
 
 static const char *last_limit(const struct tree *tree)
 {
-    return tree->planned.plan.holds.at[tree->planned.plan.holds.count - 1].limit ?: "";
+    return tree->planned.plan.statuses.at[tree->planned.plan.statuses.count - 1].limit ?: "";
 }
 
 TEST(a_loop_is_denied_and_the_other_rules_hold)
@@ -194,15 +194,15 @@ TEST(a_running_container_is_found_with_no_help_from_its_processes)
              "[{\"hard\": 18446744073709551615}]}, \"linux\": {\"cgroupsPath\": \"/pod1-2/abc\", "
              "\"namespaces\": [{\"type\": \"network\", \"path\": \"/proc/0/ns/net\"}]}}"));
     json_auto_t *request = json_pack("{ss si sO}", "id", "abc", "pid", INT32_MAX, "config", config);
-    SCOPED(sighting_close) struct sighting running = SIGHTING_NONE;
-    SCOPED(sighting_close) struct sighting starting = SIGHTING_NONE;
+    SCOPED(container_info_close) struct container_info running = CONTAINER_INFO_NONE;
+    SCOPED(container_info_close) struct container_info starting = CONTAINER_INFO_NONE;
 
     assert_int_equal(mkdirat(tree->fd, "pod1-2", 0755) || mkdirat(tree->fd, "pod1-2/abc", 0755), 0);
     assert_ok(file_replace(tree->fd, "pod1-2/abc/cgroup.events", BLOB("populated 1\n"), 0600));
     assert_ok(inspect(&tree->arena, tree->path, "1-2", request, &running));
     assert_true(running.cgroup >= 0 && running.container.host_network && !running.unread);
     assert_string_equal(path_name(running.pod_cgroup_path), "pod1-2");
-    assert_refused(sighting_enter_mounts(&running), "no thread");
+    assert_refused(container_info_enter_mounts(&running), "no thread");
     json_object_set_new(request, "root", json_string("/rootfs"));
     assert_refused(inspect(&tree->arena, tree->path, "1-2", request, &starting),
                    "network namespace");

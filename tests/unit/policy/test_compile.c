@@ -82,7 +82,7 @@ TEST(the_table_means_what_the_rules_say)
 
 static bool may_move(const struct bly_table *table, const char *from, const char *to)
 {
-    struct walk walks[] = {walk_path(table, from), walk_path(table, to)};
+    struct path_walk walks[] = {walk_path(table, from), walk_path(table, to)};
     struct bly_match old = walk_result(&walks[0]), new = walk_result(&walks[1]);
 
     return bly_decide(&old, BLY_WRITE).allowed && bly_decide(&new, BLY_WRITE).allowed &&

@@ -7,7 +7,7 @@
 
 static void close_channel(struct call *call)
 {
-    waker_free(&call->channel_waker);
+    loop_event_free(&call->channel_ready);
     fd_close(&call->channel);
 }
 
@@ -18,8 +18,8 @@ static void release(struct call *call)
         call->method->close(call);
     call->state = NULL;
     close_channel(call);
-    waker_free(&call->deadline);
-    waker_free(&call->stall);
+    loop_event_free(&call->deadline);
+    loop_event_free(&call->stall);
     if (!call->in)
         return;
     call->connection->buffered -= evbuffer_get_length(call->in);
@@ -162,8 +162,8 @@ int call_advance(struct call *call)
         TRY(taken = take_message(call));
     if (call->state && !call->busy)
         TRY(await_input(call));
-    if (call->state && call->channel_waker && call_has_room(call))
-        TRY(waker_arm(call->channel_waker));
+    if (call->state && call->channel_ready && call_has_room(call))
+        TRY(loop_event_arm(call->channel_ready));
     return call->state && call->method->on_room ? call->method->on_room(call) : 0;
 }
 
@@ -190,11 +190,11 @@ CALLBACK(on_channel)
     for (int i = 0; i < ANSWERS_PER_TURN && result > 0 && call->state && call_has_room(call); i++)
         result = take_answer(call);
     if (call->state && !call_has_room(call))
-        event_del(call->channel_waker);
+        event_del(call->channel_ready);
     call_settle(call, result);
 }
 
-int call_ask_warden(struct call *call, json_t *request, answer_handler *handler)
+int call_ask_manager(struct call *call, json_t *request, answer_handler *handler)
 {
     json_auto_t *owned = request;
     int ends[2];
@@ -203,7 +203,7 @@ int call_ask_warden(struct call *call, json_t *request, answer_handler *handler)
     SCOPED_FD theirs = ends[1];
     call->channel = ends[0];
     call->on_answer = handler;
-    TRY(loop_watch(call->loop, call->channel, on_channel, call, &call->channel_waker));
+    TRY(loop_watch(call->loop, call->channel, on_channel, call, &call->channel_ready));
     int result = packet_send(call->connection->link, json_incref(owned), &theirs, 1);
     if (result == -EPIPE)
         return fail(ENOTCONN, "the agent has stopped");

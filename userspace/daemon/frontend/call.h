@@ -42,15 +42,15 @@ struct call {
     int status;
     char *text;
     uint64_t timeout;
-    waker *deadline, *stall;
+    loop_event *deadline, *stall;
 
-    int channel; /* to the warden, or a session */
-    waker *channel_waker;
+    int channel; /* to the manager, or a session */
+    loop_event *channel_ready;
     answer_handler *on_answer;
 };
 
 /* Each takes over `request`. `handler` gets every packet on the channel that is no failure. */
-int call_ask_warden(struct call *call, json_t *request, answer_handler *handler);
+int call_ask_manager(struct call *call, json_t *request, answer_handler *handler);
 int call_ask(struct call *call, json_t *request, const int *fds, size_t fd_count,
              answer_handler *handler);
 

@@ -189,7 +189,7 @@ void connection_settle(struct connection *connection)
     bool done = !nghttp2_session_want_read(connection->session) &&
                 !nghttp2_session_want_write(connection->session);
     bool waits = evbuffer_get_length(connection->out) > 0;
-    int armed = waits ? waker_arm(connection->writable) : 0;
+    int armed = waits ? loop_event_arm(connection->writable) : 0;
     if (armed < 0)
         end_with(connection, -armed);
     else if (done && !waits)
@@ -252,7 +252,7 @@ CALLBACK(on_quiet)
         timer_set(connection->quiet, IDLE_MILLISECONDS);
 }
 
-/* Calls that have their sandbox go on without the warden. New ones belong to the next. */
+/* Calls that have their sandbox go on without the manager. New ones belong to the next. */
 CALLBACK(on_link_closed)
 {
     struct connection *connection = context;
@@ -313,10 +313,10 @@ void connection_close(struct connection *connection)
     LIST_EACH (call, &connection->calls)
         call_free(call);
     nghttp2_session_del(TAKE(connection->session));
-    waker_free(&connection->readable);
-    waker_free(&connection->writable);
-    waker_free(&connection->quiet);
-    waker_free(&connection->link_closed);
+    loop_event_free(&connection->readable);
+    loop_event_free(&connection->writable);
+    loop_event_free(&connection->quiet);
+    loop_event_free(&connection->link_closed);
     if (connection->out)
         evbuffer_free(TAKE(connection->out));
 }

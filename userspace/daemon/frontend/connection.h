@@ -12,7 +12,7 @@ struct connection {
     uint64_t patience; /* milliseconds that a client may stall */
     nghttp2_session *session;
     struct evbuffer *out;
-    waker *readable, *writable, *quiet, *link_closed;
+    loop_event *readable, *writable, *quiet, *link_closed;
     TAILQ_HEAD(, call) calls;
     size_t buffered; /* input of all calls */
     bool greeted, ended;

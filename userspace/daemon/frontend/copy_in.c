@@ -1,4 +1,4 @@
-/* CopyIn. The supervisor opens each file, and the front fills it. */
+/* CopyIn. The supervisor opens each file, and the frontend fills it. */
 #include "base/fd.h"
 #include "daemon/frontend/methods.h"
 

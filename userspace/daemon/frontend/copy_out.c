@@ -1,4 +1,4 @@
-/* CopyOut. The supervisor lists and opens the files, and the front reads them. */
+/* CopyOut. The supervisor lists and opens the files, and the frontend reads them. */
 #include <sys/param.h>
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* Exec: a command with streamed input and output. */
 #include "daemon/frontend/methods.h"
 
-struct exec {
+struct exec_call {
     struct pipes pipes;
     const Bailey__V1__ExecInput *first;
 };
@@ -16,7 +16,7 @@ static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
 
 static int on_result(struct call *call, struct parcel *answer)
 {
-    struct exec *exec = call->state;
+    struct exec_call *exec = call->state;
     json_auto_t *output = json_pack("{sO}", "result", answer->json);
 
     NEED(output);
@@ -27,7 +27,7 @@ static int on_result(struct call *call, struct parcel *answer)
 
 static int take_input(struct call *call, const Bailey__V1__ExecInput *input)
 {
-    struct exec *exec = call->state;
+    struct exec_call *exec = call->state;
 
     TRY(pipes_feed(&exec->pipes, input->stdin, input->close_stdin));
     if (!input->signal)
@@ -38,7 +38,7 @@ static int take_input(struct call *call, const Bailey__V1__ExecInput *input)
 
 static int on_attached(struct call *call, struct parcel *answer)
 {
-    struct exec *exec = call->state;
+    struct exec_call *exec = call->state;
 
     (void)answer;
     exec->pipes.deliver = deliver;
@@ -49,7 +49,7 @@ static int on_attached(struct call *call, struct parcel *answer)
 static int on_message(struct call *call, void *message)
 {
     const Bailey__V1__ExecInput *input = message;
-    struct exec *exec = call->state;
+    struct exec_call *exec = call->state;
 
     if (!input->command == (call->messages == 1))
         return fail(EINVAL, "the first message of Exec, and no other, must have the command");
@@ -61,18 +61,18 @@ static int on_message(struct call *call, void *message)
 
 static int on_end(struct call *call)
 {
-    return pipes_feed(&((struct exec *)call->state)->pipes, (ProtobufCBinaryData){0}, true);
+    return pipes_feed(&((struct exec_call *)call->state)->pipes, (ProtobufCBinaryData){0}, true);
 }
 
 static int on_room(struct call *call)
 {
-    return pipes_resume(&((struct exec *)call->state)->pipes);
+    return pipes_resume(&((struct exec_call *)call->state)->pipes);
 }
 
 static void close_exec(struct call *call)
 {
-    pipes_close(&((struct exec *)call->state)->pipes);
+    pipes_close(&((struct exec_call *)call->state)->pipes);
 }
 
-const struct method method_exec = {"Exec", true,    sizeof(struct exec), on_message,
-                                   on_end, on_room, close_exec};
+const struct method method_exec = {"Exec",  true,      sizeof(struct exec_call), on_message, on_end,
+                                   on_room, close_exec};

@@ -40,7 +40,7 @@ static int confine_calls(void)
     return allow_only_calls(calls, COUNT(calls), narrowed, COUNT(narrowed));
 }
 
-static int confine_front(const char *role)
+static int confine_frontend(const char *role)
 {
     /* The seed comes from a device, which cannot be opened afterwards. */
     json_object_seed(0);
@@ -63,26 +63,26 @@ static int serve_client(struct event_base *loop, const struct parcel *start)
     return event_base_dispatch(loop) < 0 ? fail_errno("the event loop failed") : 0;
 }
 
-int front_begin(const char *role, struct parcel *start)
+int frontend_begin(const char *role, struct parcel *start)
 {
-    TRY(confine_front(role));
+    TRY(confine_frontend(role));
     /* It is started ahead of its client. */
     if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1)) < 0)
-        return fail_errno("a front cannot wait for its client");
+        return fail_errno("a frontend cannot wait for its client");
     TRY(packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, start));
-    return start->fd_count == 1 ? 0 : fail(EPIPE, "a front was given no socket");
+    return start->fd_count == 1 ? 0 : fail(EPIPE, "a frontend was given no socket");
 }
 
-int front_main(const char *role)
+int frontend_main(const char *role)
 {
     struct event_base *loop = event_base_new();
     SCOPED_PARCEL start = {0};
 
     NEED(loop);
-    int result = front_begin(role, &start);
+    int result = frontend_begin(role, &start);
     if (result < 0)
         return result == -EPIPE ? 0 : result;
-    if (text_is(role, FRONT_API))
+    if (text_is(role, FRONTEND_API))
         return serve_client(loop, &start);
     return web_serve(loop, start.fds[0], STDIN_FILENO, json_count(start.json, "patience"));
 }

@@ -4,7 +4,7 @@
 #include "ipc/parcel.h"
 
 /* Confines this process, and waits for its first packet, with one socket. -EPIPE if none comes. */
-int front_begin(const char *role, struct parcel *start);
+int frontend_begin(const char *role, struct parcel *start);
 
-/* `role` is FRONT_API or FRONT_METRICS. */
-int front_main(const char *role);
+/* `role` is FRONTEND_API or FRONTEND_METRICS. */
+int frontend_main(const char *role);

@@ -44,7 +44,7 @@ int session_attach(struct call *call, const char *sandbox, answer_handler *then)
     if (!request)
         return fail(EILSEQ, "the sandbox's id is not UTF-8");
     call->busy = true;
-    return call_ask_warden(call, request, then);
+    return call_ask_manager(call, request, then);
 }
 
 static int pass_on(struct call *call, const char *op, const void *message, answer_handler *then)
@@ -52,7 +52,7 @@ static int pass_on(struct call *call, const char *op, const void *message, answe
     json_t *request;
 
     TRY(request_from_message(op, message, &request));
-    return call_ask_warden(call, request, then);
+    return call_ask_manager(call, request, then);
 }
 
 static int reply(struct call *call, struct parcel *answer)

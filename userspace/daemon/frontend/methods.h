@@ -5,7 +5,7 @@
 
 extern const struct method method_run, method_exec, method_copy_in, method_copy_out;
 
-/* A request for the warden with the fields of a message. A policy's text is parsed into rules. */
+/* A request for the manager with the fields of a message. A policy's text is parsed into rules. */
 int request_from_message(const char *op, const void *message, json_t **out);
 
 /* Starts a session. The call is busy until `then`. */
@@ -15,7 +15,7 @@ int session_attach(struct call *call, const char *sandbox, answer_handler *then)
 struct pipes {
     struct call *call;
     int fds[3];
-    waker *wakers[3];
+    loop_event *ready[3];
     ProtobufCBinaryData input; /* what is still to be written; the call is busy meanwhile */
     bool input_ends;           /* after that */
     int (*deliver)(struct call *call, int stream, ProtobufCBinaryData data);

@@ -1,4 +1,4 @@
-/* A command's standard streams, from the front's side. */
+/* A command's standard streams, from the frontend's side. */
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -9,7 +9,7 @@
 
 static void close_stream(struct pipes *pipes, int stream)
 {
-    waker_free(&pipes->wakers[stream]);
+    loop_event_free(&pipes->ready[stream]);
     fd_close(&pipes->fds[stream]);
 }
 
@@ -23,7 +23,7 @@ static int write_input(struct pipes *pipes)
 
         if (written < 0 && errno == EAGAIN) {
             pipes->call->busy = true;
-            return waker_arm(pipes->wakers[0]);
+            return loop_event_arm(pipes->ready[0]);
         }
         if (written < 0 && errno != EPIPE)
             return fail_errno("cannot write the command's input");
@@ -73,8 +73,8 @@ CALLBACK(on_ready)
 int pipes_resume(struct pipes *pipes)
 {
     for (int stream = 1; stream < 3; stream++)
-        if (pipes->wakers[stream] && call_has_room(pipes->call))
-            TRY(waker_arm(pipes->wakers[stream]));
+        if (pipes->ready[stream] && call_has_room(pipes->call))
+            TRY(loop_event_arm(pipes->ready[stream]));
     return 0;
 }
 
@@ -98,8 +98,8 @@ static int open_pipes(struct pipes *pipes, struct parcel *theirs)
         theirs->fds[theirs->fd_count++] = ends[stream != 0];
         if (fcntl(pipes->fds[stream], F_SETFL, O_NONBLOCK) < 0)
             return fail_errno("cannot set up a pipe");
-        NEED(pipes->wakers[stream] = event_new(pipes->call->loop, pipes->fds[stream],
-                                               stream ? EV_READ : EV_WRITE, on_ready, pipes));
+        NEED(pipes->ready[stream] = event_new(pipes->call->loop, pipes->fds[stream],
+                                              stream ? EV_READ : EV_WRITE, on_ready, pipes));
     }
     return 0;
 }

@@ -10,7 +10,7 @@
 #define REPLY_MAX (16 << 20)
 #define ENTRY_OVERHEAD 96
 
-struct run {
+struct run_call {
     struct upload upload;
     struct pipes pipes;
     const Bailey__V1__RunRequest *request;
@@ -30,7 +30,7 @@ static ProtobufCBinaryData content_of(struct evbuffer *buffer)
 static int conclude(struct call *call)
 {
     Bailey__V1__RunResponse response = BAILEY__V1__RUN_RESPONSE__INIT;
-    struct run *run = call->state;
+    struct run_call *run = call->state;
 
     NEED(response.sandbox = message_from_json(&call->arena, DESCRIPTOR(sandbox), run->sandbox));
     NEED(response.result = message_from_json(&call->arena, DESCRIPTOR(result), run->result));
@@ -49,7 +49,7 @@ static answer_handler on_opened;
 
 static int collect(struct call *call)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
 
     for (const json_t *entry; (entry = json_array_get(run->entries, run->next++));) {
         Bailey__V1__FileChunk *file =
@@ -76,7 +76,7 @@ static int collect(struct call *call)
 
 static int on_opened(struct call *call, struct parcel *answer)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
     Bailey__V1__FileChunk *file = run->files.at[run->files.count - 1];
     ssize_t got = 0;
 
@@ -90,7 +90,7 @@ static int on_opened(struct call *call, struct parcel *answer)
 
 static int on_listed(struct call *call, struct parcel *answer)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
 
     run->entries = json_incref(json_object_get(answer->json, "entries"));
     run->next = 0;
@@ -99,7 +99,7 @@ static int on_listed(struct call *call, struct parcel *answer)
 
 static int on_result(struct call *call, struct parcel *answer)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
 
     run->result = json_incref(answer->json);
     TRY(pipes_drain(&run->pipes));
@@ -113,7 +113,7 @@ static int on_result(struct call *call, struct parcel *answer)
 
 static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
     size_t size = MIN(data.len, run->room);
 
     run->truncated |= size < data.len;
@@ -124,7 +124,7 @@ static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
 
 static int send_files(struct call *call)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
     const Bailey__V1__RunRequest *request = run->request;
 
     while (run->next <= request->n_files) {
@@ -142,14 +142,14 @@ static int send_files(struct call *call)
 
 static int on_claimed(struct call *call, struct parcel *answer)
 {
-    ((struct run *)call->state)->sandbox = json_incref(answer->json);
+    ((struct run_call *)call->state)->sandbox = json_incref(answer->json);
     return send_files(call);
 }
 
 static int on_message(struct call *call, void *message)
 {
     const Bailey__V1__RunRequest *request = message;
-    struct run *run = call->state;
+    struct run_call *run = call->state;
     json_t *claim;
 
     if (!request->command || request->command->n_argv == 0)
@@ -162,17 +162,17 @@ static int on_message(struct call *call, void *message)
     TRY(request_from_message("claim", request, &claim));
     json_object_del(claim, "command");
     json_object_del(claim, "files");
-    return call_ask_warden(call, claim, on_claimed);
+    return call_ask_manager(call, claim, on_claimed);
 }
 
 static int on_room(struct call *call)
 {
-    return pipes_resume(&((struct run *)call->state)->pipes);
+    return pipes_resume(&((struct run_call *)call->state)->pipes);
 }
 
 static void close_run(struct call *call)
 {
-    struct run *run = call->state;
+    struct run_call *run = call->state;
 
     upload_close(&run->upload);
     pipes_close(&run->pipes);
@@ -184,5 +184,5 @@ static void close_run(struct call *call)
             evbuffer_free(run->outputs[i]);
 }
 
-const struct method method_run = {"Run", false,   sizeof(struct run), on_message,
-                                  NULL,  on_room, close_run};
+const struct method method_run = {"Run",   false,    sizeof(struct run_call), on_message, NULL,
+                                  on_room, close_run};

@@ -7,13 +7,13 @@
 #include "plan/resolve/resolve.h"
 #include "plan/resolve/scan.h"
 
-struct finder {
+struct mask_finder {
     struct arena *arena;
     path_rules *points;
     const char *image_root;
 };
 
-static int add_point(struct finder *finder, const char *path, mode_t type, bool hidden)
+static int add_point(struct mask_finder *finder, const char *path, mode_t type, bool hidden)
 {
     struct path_rule point = {.path = arena_strdup(finder->arena, path), .type = type};
 
@@ -42,7 +42,7 @@ static bool reaches(const struct path_rule *pattern, const struct path_rule *pla
     return path_within(place->path, pattern->path) || path_within(pattern->path, place->path);
 }
 
-static int find_matches(struct finder *finder, const path_rules *paths,
+static int find_matches(struct mask_finder *finder, const path_rules *paths,
                         const struct bly_table *table)
 {
     const struct path_rule *previous = NULL;
@@ -77,7 +77,7 @@ static int find_matches(struct finder *finder, const path_rules *paths,
 }
 
 /* A read-only mount does not stop a connection, so such sockets are masked. */
-static int add_socket(struct finder *finder, const struct resolved *resolved,
+static int add_socket(struct mask_finder *finder, const struct resolved *resolved,
                       const struct bly_table *table, const char *path)
 {
     SCOPED_ARENA scratch = {0};
@@ -91,7 +91,7 @@ static int add_socket(struct finder *finder, const struct resolved *resolved,
     return add_point(finder, location.path, S_IFSOCK, true);
 }
 
-static int find_sockets(struct finder *finder, const struct resolved *resolved,
+static int find_sockets(struct mask_finder *finder, const struct resolved *resolved,
                         const struct bly_table *table)
 {
     FILE *list = fopen("/proc/self/net/unix", "re");
@@ -118,7 +118,7 @@ static int find_sockets(struct finder *finder, const struct resolved *resolved,
 int resolve_masks(struct arena *arena, const struct resolved *resolved,
                   const struct bly_table *table, bool sockets, path_rules *points)
 {
-    struct finder finder = {arena, points, resolved->image_root};
+    struct mask_finder finder = {arena, points, resolved->image_root};
     bool grants = false;
 
     TRY(find_matches(&finder, &resolved->paths, table));

@@ -15,10 +15,11 @@ struct scanner {
     char *path;
 };
 
-static int scan_folder(struct scanner *scanner, int fd, size_t length, const struct walk *walk);
+static int scan_folder(struct scanner *scanner, int fd, size_t length,
+                       const struct path_walk *walk);
 
 static int descend(struct scanner *scanner, int parent, const char *name, size_t length,
-                   const struct walk *walk)
+                   const struct path_walk *walk)
 {
     /* Opening "." inside it also proves that the folder can be searched. */
     SCOPED_FD handle = open_exact(parent, name, O_PATH | O_DIRECTORY);
@@ -35,10 +36,10 @@ static int descend(struct scanner *scanner, int parent, const char *name, size_t
 }
 
 static int scan_entry(struct scanner *scanner, DIR *dir, const struct dirent *entry, size_t length,
-                      const struct walk *above)
+                      const struct path_walk *above)
 {
     size_t name_length = strnlen(entry->d_name, NAME_MAX);
-    struct walk walk = *above;
+    struct path_walk walk = *above;
 
     walk_name(&walk, entry->d_name, name_length);
     bool matched = walk.match.broken || memcmp(walk.match.found.rule, above->match.found.rule,
@@ -61,7 +62,7 @@ static int scan_entry(struct scanner *scanner, DIR *dir, const struct dirent *en
 }
 
 /* Takes over `fd`. */
-static int scan_folder(struct scanner *scanner, int fd, size_t length, const struct walk *walk)
+static int scan_folder(struct scanner *scanner, int fd, size_t length, const struct path_walk *walk)
 {
     SCOPED_DIR *dir = fdopendir(fd);
 
@@ -78,7 +79,7 @@ static int scan_folder(struct scanner *scanner, int fd, size_t length, const str
 int scan(const struct bly_table *table, const char *root, const char *folder, scan_visitor *visit,
          void *context)
 {
-    struct walk walk = walk_path(table, folder);
+    struct path_walk walk = walk_path(table, folder);
 
     if (walk.match.state == BLY_STATE_DEAD || walk.match.broken)
         return 0;

@@ -8,7 +8,7 @@
 struct scan_hit {
     const char *path; /* valid during the call */
     mode_t type;
-    const struct walk *walk;
+    const struct path_walk *walk;
     bool unreadable; /* a folder that could hold a match, but cannot be listed */
 };
 

@@ -5,15 +5,15 @@
 
 #include "base/path.h"
 
-struct walk walk_begin(const struct bly_table *table)
+struct path_walk walk_begin(const struct bly_table *table)
 {
-    struct walk walk = {.match.table = *table};
+    struct path_walk walk = {.match.table = *table};
 
     bly_start(&walk.match);
     return walk;
 }
 
-void walk_name(struct walk *walk, const char *name, size_t length)
+void walk_name(struct path_walk *walk, const char *name, size_t length)
 {
     bool settled = bly_settles(&walk->match);
 
@@ -27,16 +27,16 @@ void walk_name(struct walk *walk, const char *name, size_t length)
     }
 }
 
-struct walk walk_path(const struct bly_table *table, const char *path)
+struct path_walk walk_path(const struct bly_table *table, const char *path)
 {
-    struct walk walk = walk_begin(table);
+    struct path_walk walk = walk_begin(table);
 
     for (size_t length; (length = path_next(&path)); path += length)
         walk_name(&walk, path, length);
     return walk;
 }
 
-struct bly_match walk_result(const struct walk *walk)
+struct bly_match walk_result(const struct path_walk *walk)
 {
     struct bly_match match = walk->match;
 
@@ -47,7 +47,7 @@ struct bly_match walk_result(const struct walk *walk)
 struct bly_verdict decide_path(const struct bly_table *table, const char *path,
                                enum bly_effect wanted)
 {
-    struct walk walk = walk_path(table, path);
+    struct path_walk walk = walk_path(table, path);
     struct bly_match match = walk_result(&walk);
 
     return bly_decide(&match, wanted);

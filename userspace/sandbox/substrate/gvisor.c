@@ -21,7 +21,7 @@
 #define DESCRIPTORS_MIN 1024
 #define VIEWS_MAX 200 /* each takes a descriptor, and runsc needs them all below 256 */
 
-#define SHIM DOOR "/shim.so"
+#define SHIM BOOTSTRAP_FOLDER "/shim.so"
 
 #define RUNSC_ID 1000
 
@@ -263,16 +263,16 @@ static int launch(struct sandbox *sandbox)
     return runtime_launch(sandbox, &runtime, program);
 }
 
-static int open_inlet(struct sandbox *sandbox)
+static int open_port_forward(struct sandbox *sandbox)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno("cannot make a socket pair");
     SCOPED_FD inner = ends[1];
-    sandbox->network.inlet = ends[0];
+    sandbox->network.port_forward = ends[0];
     return init_send(&sandbox->init,
-                     (struct message){.type = MESSAGE_INLET, .fds = {inner}, .fd_count = 1});
+                     (struct message){.type = MESSAGE_PORT_FORWARD, .fds = {inner}, .fd_count = 1});
 }
 
 static int await(struct sandbox *sandbox)
@@ -280,7 +280,7 @@ static int await(struct sandbox *sandbox)
     const struct plan *plan = sandbox->plan;
 
     TRY(runtime_await(sandbox, &runsc, plan->limits.pids * HOST_PIDS_EACH + HOST_PIDS_FIXED));
-    return plan->policy->published.count ? open_inlet(sandbox) : 0;
+    return plan->policy->published.count ? open_port_forward(sandbox) : 0;
 }
 
 const struct substrate gvisor_substrate = {.launch = launch, .await = await, .link = VETH_OUTER};

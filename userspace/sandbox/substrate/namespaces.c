@@ -41,7 +41,7 @@ static int explain_no_rights(int result)
                 error_message());
 }
 
-struct blob enclosure_init_program(void)
+struct blob namespaces_init_program(void)
 {
     return init_program();
 }
@@ -73,9 +73,9 @@ static int set_up_namespaces(int deferred)
     return loopback_up();
 }
 
-int enclosure_complete(const struct enclosure *enclosure)
+int namespaces_complete(const struct namespaces *namespaces)
 {
-    return explain_no_rights(set_up_namespaces(enclosure->deferred));
+    return explain_no_rights(set_up_namespaces(namespaces->deferred));
 }
 
 /* Leaves the init /dev/null three times and its channel. All else closes when it starts. */
@@ -89,7 +89,8 @@ static int arrange_descriptors(void)
     return 0;
 }
 
-static int settle_in(const struct sandbox *sandbox, const struct enclosure *enclosure, int channel)
+static int settle_in(const struct sandbox *sandbox, const struct namespaces *namespaces,
+                     int channel)
 {
     struct init_process supervisor = {.channel = channel};
     int none;
@@ -97,8 +98,8 @@ static int settle_in(const struct sandbox *sandbox, const struct enclosure *encl
     TRY(cgroup_join_v1(&sandbox->cgroup));
     TRY(arrange_descriptors());
     TRY(init_expect(&supervisor, MESSAGE_MAPPED, &none));
-    TRY(explain_no_rights(take_identity(sandbox->plan->caller, enclosure->inside)));
-    return enclosure->deferred ? 0 : enclosure_complete(enclosure);
+    TRY(explain_no_rights(take_identity(sandbox->plan->caller, namespaces->inside)));
+    return namespaces->deferred ? 0 : namespaces_complete(namespaces);
 }
 
 static bool is_anothers(const struct sandbox *sandbox, int tree)
@@ -161,7 +162,7 @@ static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
     return 0;
 }
 
-static int start_child(struct sandbox *sandbox, const struct enclosure *enclosure, int *trees,
+static int start_child(struct sandbox *sandbox, const struct namespaces *namespaces, int *trees,
                        int layers)
 {
     struct init_process *init = &sandbox->init;
@@ -170,14 +171,14 @@ static int start_child(struct sandbox *sandbox, const struct enclosure *enclosur
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno("cannot make a channel to the sandbox");
     init->channel = ends[0];
-    init->pid =
-        spawn(NAMESPACES & ~enclosure->deferred, sandbox->cgroup.fds[CGROUP_UNIFIED], &init->pidfd);
+    init->pid = spawn(NAMESPACES & ~namespaces->deferred, sandbox->cgroup.fds[CGROUP_UNIFIED],
+                      &init->pidfd);
     if (init->pid == 0) {
         close(ends[0]);
-        if (settle_in(sandbox, enclosure, ends[1]) == 0 &&
+        if (settle_in(sandbox, namespaces, ends[1]) == 0 &&
             (!sandbox->plan->review.mounts.count ||
              overlay_cover(sandbox->plan, layers, trees) == 0))
-            enclosure->body(sandbox, trees, ends[1], enclosure->context);
+            namespaces->body(sandbox, trees, ends[1], namespaces->context);
         channel_send(ends[1], &(struct message){.type = MESSAGE_FAILED,
                                                 .size = strlen(error_message()),
                                                 .bytes = (char *)error_message()});
@@ -192,13 +193,13 @@ static int start_child(struct sandbox *sandbox, const struct enclosure *enclosur
                    : result;
     }
     TRY(explain_no_rights(
-        identity_map(init->pid, sandbox->plan->caller, enclosure->inside, sandbox->identity)));
+        identity_map(init->pid, sandbox->plan->caller, namespaces->inside, sandbox->identity)));
     /* If the child has failed already, its own message says more than this would. */
     int result = init_send(init, (struct message){.type = MESSAGE_MAPPED});
     return result == -EPIPE ? 0 : result;
 }
 
-int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure)
+int namespaces_start(struct sandbox *sandbox, const struct namespaces *namespaces)
 {
     size_t count = sandbox->plan->mounts.count;
     int *trees = rootfs_trees_new(sandbox->plan->arena, count);
@@ -207,7 +208,7 @@ int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure)
     NEED(trees);
     int result = open_trees(sandbox, trees, &layers);
     if (result == 0)
-        result = start_child(sandbox, enclosure, trees, layers);
+        result = start_child(sandbox, namespaces, trees, layers);
     rootfs_trees_close(trees, count);
     return result;
 }

@@ -8,18 +8,18 @@
 
 #define HOSTNAME "sandbox"
 
-struct enclosure {
+struct namespaces {
     struct identity inside; /* what the sandbox's user is called in the user namespace */
-    int deferred;           /* namespaces that the body makes, by calling enclosure_complete() */
+    int deferred;           /* namespaces that the body makes, by calling namespaces_complete() */
     /* Runs in the child, and returns only on failure. `trees` is for struct tree_plan. */
     int (*body)(const struct sandbox *sandbox, const int *trees, int channel, const void *context);
     const void *context;
 };
 
 /* Sets the sandbox's `init` to the child. A failure in the child comes over the channel. */
-int enclosure_start(struct sandbox *sandbox, const struct enclosure *enclosure);
+int namespaces_start(struct sandbox *sandbox, const struct namespaces *namespaces);
 
 /* Makes the deferred namespaces for the calling thread, names the host and brings loopback up. */
-int enclosure_complete(const struct enclosure *enclosure);
+int namespaces_complete(const struct namespaces *namespaces);
 
-struct blob enclosure_init_program(void);
+struct blob namespaces_init_program(void);

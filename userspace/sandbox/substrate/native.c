@@ -1,6 +1,6 @@
 /*
- * The native substrate: the enclosure's own child becomes the init. A thread of it builds the root
- * while it makes its other namespaces and confines itself, which takes about as long.
+ * The native substrate: the sandbox's first process becomes the init. A thread of it builds the
+ * root while it makes its other namespaces and confines itself, which takes about as long.
  */
 #include <pthread.h>
 #include <sched.h>
@@ -60,18 +60,18 @@ static int start_root_work(struct root_work *work, pthread_t *thread)
 }
 
 /* Namespaces, capabilities and filters are each thread's own. Returns the init's program. */
-static int prepare_thread(const struct sandbox *sandbox, const struct enclosure *enclosure)
+static int prepare_thread(const struct sandbox *sandbox, const struct namespaces *namespaces)
 {
-    TRY(enclosure_complete(enclosure));
+    TRY(namespaces_complete(namespaces));
     /* The init has no file on the host, so nothing in the sandbox can lead back to one. */
-    int program = memory_program("bailey-init", enclosure_init_program());
+    int program = memory_program("bailey-init", namespaces_init_program());
     TRY(program);
     TRY(confine_thread(sandbox->plan));
     return program;
 }
 
 static int become_init(const struct sandbox *sandbox, const int *trees, int channel,
-                       const void *enclosure)
+                       const void *namespaces)
 {
     static struct root_work work;
     pthread_t thread;
@@ -79,7 +79,7 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
     work.plan = sandbox->plan;
     work.trees = trees;
     TRY(start_root_work(&work, &thread));
-    int program = prepare_thread(sandbox, enclosure);
+    int program = prepare_thread(sandbox, namespaces);
     if ((errno = pthread_join(thread, NULL)))
         return fail_errno("cannot wait for the sandbox's root");
     TRY(program);
@@ -100,15 +100,15 @@ static int launch(struct sandbox *sandbox)
 {
     const struct caller *caller = sandbox->plan->caller;
     /* A gateway's sockets are made in the network namespace meanwhile, so it must be there. */
-    struct enclosure enclosure = {
+    struct namespaces namespaces = {
         .inside = {inside_id(caller->uid), inside_id(caller->gid)},
         .deferred = CLONE_NEWIPC | CLONE_NEWUTS | (sandbox->network.started ? 0 : CLONE_NEWNET),
         .body = become_init,
-        .context = &enclosure,
+        .context = &namespaces,
     };
 
     TRY(cgroup_limit(&sandbox->cgroup, &sandbox->plan->limits, 1));
-    return enclosure_start(sandbox, &enclosure);
+    return namespaces_start(sandbox, &namespaces);
 }
 
 static int await(struct sandbox *sandbox)

@@ -1,11 +1,11 @@
-/* The runc substrate. The container shares the enclosure's network namespace, and its cgroups. */
+/* The runc substrate. The container shares the sandbox's network namespace, and its cgroups. */
 #include <sys/stat.h>
 
 #include "sandbox/substrate/runtime.h"
 #include "sandbox/substrate/runtime_version.h"
 #include "sandbox/substrate/substrate.h"
 
-/* The keeper and the init. */
+/* The runtime's parent and the init. */
 #define OWN_PIDS 2
 
 /* With /dev given as a bind mount, runc makes no devices of its own there. */

@@ -24,9 +24,9 @@ static json_t *describe_process(void)
 {
     json_auto_t *needed = json_pack("[ss]", "CAP_SETFCAP", "CAP_CHOWN");
 
-    return json_pack("{s[ss] ss s{si si} sb s{sO sO sO}}", "args", DOOR DOOR_INIT, "join", "cwd",
-                     "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true, "capabilities",
-                     "bounding", needed, "effective", needed, "permitted", needed);
+    return json_pack("{s[ss] ss s{si si} sb s{sO sO sO}}", "args", BOOTSTRAP_FOLDER BOOTSTRAP_INIT,
+                     "join", "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
+                     "capabilities", "bounding", needed, "effective", needed, "permitted", needed);
 }
 
 static int write_spec(const struct plan *plan, const struct runtime *runtime, const char **out)
@@ -42,9 +42,9 @@ static int write_spec(const struct plan *plan, const struct runtime *runtime, co
     return 0;
 }
 
-static int plan_stage(const struct plan *plan, const char *program, struct keeper *keeper)
+static int plan_stage(const struct plan *plan, const char *program, struct runtime_parent *parent)
 {
-    const struct runtime *runtime = keeper->runtime;
+    const struct runtime *runtime = parent->runtime;
     const char *spec;
 
     TRY(write_spec(plan, runtime, &spec));
@@ -57,7 +57,7 @@ static int plan_stage(const struct plan *plan, const char *program, struct keepe
          .size = STAGE_TMP_SIZE,
          .write = true},
         {.kind = MOUNT_SCRATCH,
-         .path = DOOR,
+         .path = BOOTSTRAP_FOLDER,
          .type = S_IFDIR,
          .size = STAGE_TMP_SIZE,
          .write = true,
@@ -66,12 +66,12 @@ static int plan_stage(const struct plan *plan, const char *program, struct keepe
         {.kind = MOUNT_SHELL, .path = STAGE_ROOT, .type = S_IFDIR},
     };
     ARRAY_EACH (mount, fixed)
-        TRY(VEC_PUSH(plan->arena, &keeper->stage, *mount));
+        TRY(VEC_PUSH(plan->arena, &parent->stage, *mount));
     for (const struct mount *mount = runtime->stage; mount && mount->path; mount++)
-        TRY(VEC_PUSH(plan->arena, &keeper->stage, *mount));
+        TRY(VEC_PUSH(plan->arena, &parent->stage, *mount));
     /* It comes last, since a runtime's libraries may lie below /tmp. */
     ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
-    return tool_mounts(plan->arena, program, &keeper->stage, &keeper->program);
+    return tool_mounts(plan->arena, program, &parent->stage, &parent->program);
 }
 
 /* Root's runtime may lie in a folder that the sandbox's user cannot reach, such as root's home. */
@@ -90,16 +90,17 @@ static int open_trees(const struct plan *plan, const mounts *stage, int *trees)
 int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const char *program)
 {
     struct plan *plan = sandbox->plan;
-    struct keeper keeper = {.runtime = runtime};
+    struct runtime_parent parent = {.runtime = runtime};
 
-    TRY(plan_stage(plan, program, &keeper));
-    NEED(keeper.trees = rootfs_trees_new(plan->arena, keeper.stage.count));
-    int result = open_trees(plan, &keeper.stage, keeper.trees);
+    TRY(plan_stage(plan, program, &parent));
+    NEED(parent.trees = rootfs_trees_new(plan->arena, parent.stage.count));
+    int result = open_trees(plan, &parent.stage, parent.trees);
     if (result == 0)
-        result = enclosure_start(sandbox, &(struct enclosure){.inside = {runtime->id, runtime->id},
-                                                              .body = keeper_run,
-                                                              .context = &keeper});
-    rootfs_trees_close(keeper.trees, keeper.stage.count);
+        result =
+            namespaces_start(sandbox, &(struct namespaces){.inside = {runtime->id, runtime->id},
+                                                           .body = runtime_parent_run,
+                                                           .context = &parent});
+    rootfs_trees_close(parent.trees, parent.stage.count);
     return result;
 }
 
@@ -125,15 +126,15 @@ int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64
     TRY(init_receive(init, &launched));
     if (launched.type != MESSAGE_LAUNCHED ||
         launched.fd_count != 1U + !!launched.value + runtime->has_console)
-        return fail(EPROTO, "the runtime's keeper sent an unexpected message");
+        return fail(EPROTO, "the runtime's parent sent an unexpected message");
     if (runtime->has_console)
         init->console = launched.fds[--launched.fd_count];
     if (launched.value)
         init->workspace = launched.fds[--launched.fd_count];
-    /* Once the kernel programs are armed, the keeper could no longer run its program. */
+    /* Once the kernel programs are armed, the runtime's parent could no longer run its program. */
     int result = init_expect(init, MESSAGE_LAUNCHED, &none);
     if (result != -EPIPE)
-        return result < 0 ? result : fail(EPROTO, "the runtime's keeper did not end its channel");
+        return result < 0 ? result : fail(EPROTO, "the runtime's parent did not end its channel");
     fd_close(&init->channel);
     init->channel = launched.fds[--launched.fd_count];
     TRY(wait_for_word(init, runtime));

@@ -1,10 +1,10 @@
 /*
  * What the substrates that use an OCI runtime share.
  *
- * The runtime never runs on the host itself. The enclosure's child, the keeper, builds the
- * sandbox's root as the native substrate does, below a stage that holds only the bundle and the
- * system's programs, and runs the runtime there. So the runtime has no privilege, its state lies
- * on a private tmpfs, and ending the keeper ends all that it started.
+ * The runtime never runs on the host itself. The sandbox's first process, the runtime's parent,
+ * builds the sandbox's root as the native substrate does, below a stage that holds only the bundle
+ * and the system's programs, and runs the runtime there. So the runtime has no privilege, its state
+ * lies on a private tmpfs, and ending the runtime's parent ends all that it started.
  */
 #pragma once
 

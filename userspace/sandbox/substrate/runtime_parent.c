@@ -30,31 +30,34 @@ static struct mount preload_mount(const struct plan *plan, const char *content)
     return file;
 }
 
-/* The sandbox's root has the door besides its plan's mounts, and perhaps a list to preload. */
-static int enter_stage(const struct plan *plan, const struct keeper *keeper, const int *trees)
+/* The sandbox's root has the bootstrap folder besides its plan's mounts, and perhaps a list to
+ * preload. */
+static int enter_stage(const struct plan *plan, const struct runtime_parent *parent,
+                       const int *trees)
 {
-    const struct runtime *runtime = keeper->runtime;
+    const struct runtime *runtime = parent->runtime;
     mounts all = plan->mounts;
 
     TRY(VEC_PUSH(plan->arena, &all,
-                 (struct mount){.kind = MOUNT_SHELL, .path = DOOR, .type = S_IFDIR}));
+                 (struct mount){.kind = MOUNT_SHELL, .path = BOOTSTRAP_FOLDER, .type = S_IFDIR}));
     if (runtime->preload)
         TRY(VEC_PUSH(plan->arena, &all, preload_mount(plan, runtime->preload)));
     int *all_trees = rootfs_trees_new(plan->arena, all.count);
     NEED(all_trees);
     memcpy(all_trees, trees, plan->mounts.count * sizeof(int));
     struct tree_plan root = {.mounts = &all, .trees = all_trees, .plain = runtime->remounts_root};
-    TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &keeper->stage,
-                                                      .trees = keeper->trees,
+    TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &parent->stage,
+                                                      .trees = parent->trees,
                                                       .inner = &root,
                                                       .inner_path = STAGE_ROOT}));
-    return rootfs_mirror(DOOR, STAGE_ROOT DOOR);
+    return rootfs_mirror(BOOTSTRAP_FOLDER, STAGE_ROOT BOOTSTRAP_FOLDER);
 }
 
 static int place_init(void)
 {
-    SCOPED_FD fd = open(DOOR DOOR_INIT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0555);
-    struct blob program = enclosure_init_program();
+    SCOPED_FD fd =
+        open(BOOTSTRAP_FOLDER BOOTSTRAP_INIT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0555);
+    struct blob program = namespaces_init_program();
 
     return fd < 0 ? fail_errno("cannot write the init")
                   : fd_write_all(fd, program.data, program.size);
@@ -78,14 +81,14 @@ static int push_words(struct arena *arena, strings *words, const char *const *mo
     return 0;
 }
 
-static int become_runtime(const struct sandbox *sandbox, const struct keeper *keeper)
+static int become_runtime(const struct sandbox *sandbox, const struct runtime_parent *parent)
 {
-    const struct runtime *runtime = keeper->runtime;
+    const struct runtime *runtime = parent->runtime;
     struct arena *arena = sandbox->plan->arena;
     strings words = {0};
     sigset_t none;
 
-    TRY(push_words(arena, &words, (const char *[]){keeper->program, "--root=/tmp/state", NULL}));
+    TRY(push_words(arena, &words, (const char *[]){parent->program, "--root=/tmp/state", NULL}));
     TRY(push_words(arena, &words, runtime->options));
     TRY(push_words(arena, &words, (const char *[]){"run", "--detach", "--bundle=/bundle", NULL}));
     TRY(push_words(arena, &words, runtime->run_options));
@@ -95,13 +98,13 @@ static int become_runtime(const struct sandbox *sandbox, const struct keeper *ke
         TRY(runtime->prepare(runtime));
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    execve(keeper->program, (char **)words.at,
+    execve(parent->program, (char **)words.at,
            (char *[]){"PATH=" STAGE_HELPERS ":" SYSTEM_PATH, NULL});
     return fail_errno("cannot run it");
 }
 
 /* It returns once the runtime has started the init and has itself ended. */
-static int run_runtime(const struct sandbox *sandbox, const struct keeper *keeper, int log)
+static int run_runtime(const struct sandbox *sandbox, const struct runtime_parent *parent, int log)
 {
     int status;
     pid_t pid = fork();
@@ -110,13 +113,13 @@ static int run_runtime(const struct sandbox *sandbox, const struct keeper *keepe
         if (dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
             error_set(errno, "cannot give it its log");
         else
-            become_runtime(sandbox, keeper);
+            become_runtime(sandbox, parent);
         dprintf(log, "%s", error_message());
         _exit(1);
     }
     if (pid < 0 || waitpid(pid, &status, 0) < 0)
-        return fail_errno("cannot start %s", keeper->runtime->name);
-    return status == 0 ? 0 : tool_explain(keeper->runtime->name, status, log);
+        return fail_errno("cannot start %s", parent->runtime->name);
+    return status == 0 ? 0 : tool_explain(parent->runtime->name, status, log);
 }
 
 /* Gives up when nothing that the runtime started is left. */
@@ -181,21 +184,22 @@ static int send_confinement(const struct plan *plan, int channel)
 }
 
 /* Descriptors are not closed on the way, since it ends by running a program or by exiting. */
-static int launch(const struct sandbox *sandbox, const struct keeper *keeper,
+static int launch(const struct sandbox *sandbox, const struct runtime_parent *parent,
                   struct message *launched)
 {
-    const struct runtime *runtime = keeper->runtime;
-    int log = memfd_create("log", MFD_CLOEXEC), door, console, channel;
+    const struct runtime *runtime = parent->runtime;
+    int log = memfd_create("log", MFD_CLOEXEC), bootstrap, console, channel;
 
     if (log < 0 || fcntl(log, F_SETFL, O_APPEND) < 0)
         return fail_errno("cannot make a memory file");
-    TRY(door = listen_at(DOOR DOOR_CHANNEL));
+    TRY(bootstrap = listen_at(BOOTSTRAP_FOLDER BOOTSTRAP_CHANNEL));
     TRY(console = listen_at(STAGE_CONSOLE));
-    TRY(run_runtime(sandbox, keeper, log));
-    TRY(channel = accept_caller(door, runtime, log));
+    TRY(run_runtime(sandbox, parent, log));
+    TRY(channel = accept_caller(bootstrap, runtime, log));
     TRY(send_confinement(sandbox->plan, channel));
-    if (unlink(DOOR DOOR_CHANNEL) < 0 || unlink(DOOR DOOR_INIT) < 0)
-        return fail_errno("cannot close the door");
+    if (unlink(BOOTSTRAP_FOLDER BOOTSTRAP_CHANNEL) < 0 ||
+        unlink(BOOTSTRAP_FOLDER BOOTSTRAP_INIT) < 0)
+        return fail_errno("cannot close the bootstrap folder");
 
     int workspace = open_exact(AT_FDCWD, STAGE_ROOT WORKSPACE, O_RDONLY | O_DIRECTORY);
     launched->fds[launched->fd_count++] = channel;
@@ -206,7 +210,8 @@ static int launch(const struct sandbox *sandbox, const struct keeper *keeper,
     return 0;
 }
 
-int keeper_run(const struct sandbox *sandbox, const int *trees, int supervisor, const void *context)
+int runtime_parent_run(const struct sandbox *sandbox, const int *trees, int supervisor,
+                       const void *context)
 {
     struct message launched = {.type = MESSAGE_LAUNCHED};
     mode_t mask = umask(022);
@@ -214,13 +219,13 @@ int keeper_run(const struct sandbox *sandbox, const int *trees, int supervisor, 
     TRY(enter_stage(sandbox->plan, context, trees));
     TRY(place_init());
     umask(mask);
-    int program = memory_program("bailey-keeper", enclosure_init_program());
+    int program = memory_program("bailey-parent", namespaces_init_program());
     TRY(program);
     TRY(launch(sandbox, context, &launched));
     TRY(confine_drop_capabilities());
-    /* The supervisor takes the closing of this socket to mean that the keeper has run. */
+    /* The supervisor takes the closing of this socket to mean that the runtime's parent has run. */
     TRY(init_send(&(struct init_process){.channel = supervisor}, launched));
-    execveat(program, "", (char *[]){"bailey-keeper", "keep", NULL}, (char *[]){NULL},
+    execveat(program, "", (char *[]){"bailey-parent", "keep", NULL}, (char *[]){NULL},
              AT_EMPTY_PATH);
-    return fail_errno("cannot run the keeper");
+    return fail_errno("cannot run the runtime's parent");
 }
