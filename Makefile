@@ -9,25 +9,28 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
 	$(if $(filter -O0,$(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
-LANGUAGE := -std=gnu17 -D_GNU_SOURCE -Iuserspace -iquote bpf -iquote $(BUILD) \
-	-DBUILD_DIR='"$(BUILD)"' -DBAILEY_VERSION='"$(VERSION)"'
+KIND = $(firstword $(subst /, ,$(@:$(BUILD)/%=%)))
+LANGUAGE = -std=gnu17 -D_GNU_SOURCE -Iuserspace -iquote bpf -iquote $(BUILD) \
+	-DBUILD_DIR='"$(BUILD)"' -DOBJECT_DIR='"$(BUILD)/$(KIND)"' -DBAILEY_VERSION='"$(VERSION)"'
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
-LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl
+LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl -levent_core
 
 BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
 # All but the programs' own main.c goes into one archive, from which each links only what it calls.
 # Of the init's folder, that is what the supervisor shares with it.
-SOURCES := $(filter-out %main.c userspace/init/% userspace/probe/% userspace/enforce/seccomp/%,\
-	$(wildcard userspace/*/*.c userspace/*/*/*.c)) userspace/init/channel.c
+SOURCES := $(filter-out %main.c %/frontend_program.c userspace/init/% \
+	userspace/probe/% userspace/enforce/seccomp/%,\
+	$(wildcard userspace/*/*.c userspace/*/*/*.c)) $(addprefix userspace/init/,channel.c tree_reader.c tree_writer.c)
 MESSAGES := $(patsubst userspace/%.proto,$(BUILD)/%.pb-c.o,$(wildcard userspace/*/*.proto))
 BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c)) $(BUILD)/bpf/lsm_casting.bpf.o
 FILTERS := $(patsubst %,$(BUILD)/seccomp/%.bpf,with-memfd without-memfd modes)
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
-program = $(BUILD)/$(1)/userspace/$(2).o $(BUILD)/$(1)/libbailey.a
+# Nothing calls json_memory.c, which has only a constructor, so the archive would leave it out.
+program = $(patsubst %,$(BUILD)/$(1)/userspace/%.o,$(2) base/json_memory) $(BUILD)/$(1)/libbailey.a
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -87,9 +90,11 @@ $(BUILD)/seccomp/%.bpf: $(BUILD)/seccomp/generate
 
 # Every sandbox has a copy of the init, so it is linked against a small C library. musl-gcc takes
 # -static-pie for a dynamic link, so that is spelled out.
-$(BUILD)/init/bailey-init: $(wildcard userspace/init/*.[ch]) Makefile
+$(BUILD)/init/bailey-init: $(wildcard userspace/init/*.[ch] userspace/base/*.h) Makefile \
+		$(patsubst %,userspace/base/%.c,error fd path shortage text)
 	@mkdir -p $(@D)
-	$(INIT_CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -Os -s -ffunction-sections -nostartfiles -pie \
+	$(INIT_CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -Os -s -ffunction-sections -fdata-sections \
+		-fno-asynchronous-unwind-tables -nostartfiles -pie \
 		-Wl,-static,--no-dynamic-linker,--gc-sections,-z,relro,-z,now,-z,text -o $@ \
 		-l:rcrt1.o -l:crti.o $(filter %.c,$^) -lc -l:crtn.o
 

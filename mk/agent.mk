@@ -1,7 +1,7 @@
 # baileyd, the API that bailey shares with it, and the Python client.
 
 API_LIBRARIES := -lprotobuf-c -lnghttp2
-AGENT_LIBRARIES := $(API_LIBRARIES) -levent_core -lseccomp
+AGENT_LIBRARIES := $(API_LIBRARIES) -lseccomp
 MCP_SDK_VERSION := 1.32.3
 MCP_SDK := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bailey/mcp-sdk-$(MCP_SDK_VERSION)
 

@@ -3,13 +3,15 @@
 PROGRAMS := bailey baileyd bailey-gateway bailey-secrets
 
 # $(1) is the kind of object.
-bailey_objects = $(call program,$(1),cli/main)
-baileyd_objects = $(call program,$(1),daemon/main)
+with_frontend = $(BUILD)/$(1)/userspace/daemon/frontend_program.o
+bailey_objects = $(call with_frontend,$(1)) $(call program,$(1),cli/main)
+baileyd_objects = $(call with_frontend,$(1)) $(call program,$(1),daemon/main)
 bailey-gateway_objects = $(call program,$(1),gateway/main)
 bailey-secrets_objects = $(call program,$(1),secrets/main)
 
 bailey_libraries = $(LIBRARIES) $(API_LIBRARIES)
-baileyd_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
+baileyd_libraries = $(LIBRARIES)
+frontend_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
 bailey-gateway_libraries = $(GATEWAY_LIBRARIES)
 bailey-secrets_libraries = $(GATEWAY_LIBRARIES)
 
@@ -37,3 +39,8 @@ $(addprefix $(BUILD)/,$(PROGRAMS)):
 all: $(BUILD)/bailey-probe
 $(BUILD)/bailey-probe: $(call objects,obj,$(wildcard userspace/probe/*.c)) $(BUILD)/obj/libbailey.a
 	$(LINK) -o $@ $^ -lssl -lcrypto -lresolv -ljansson
+
+# The frontends' program, which the first two carry as data.
+$(call with_frontend,obj): $(BUILD)/obj/frontend
+$(BUILD)/obj/frontend: $(call program,obj,daemon/frontend/main)
+	$(LINK) -s -o $@ $^ $(frontend_libraries)

@@ -80,7 +80,9 @@ $(BUILD)/tests/fuzz/%: $(BUILD)/fuzzing/tests/fuzz/%.o $(BUILD)/fuzzing/libbaile
 # With jansson and libyaml linked statically, their allocations can be made to fail too.
 wrapping = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(1))
 $(call programs_in,$(BUILD)/sanitized/bin,sanitized)
-$(SANITIZED): $(BUILD)/sanitized/tests/e2e/sanitized.o
+$(call with_frontend,sanitized): $(BUILD)/sanitized/frontend
+$(BUILD)/sanitized/frontend: $(call program,sanitized,daemon/frontend/main)
+$(SANITIZED) $(BUILD)/sanitized/frontend: $(BUILD)/sanitized/tests/e2e/sanitized.o
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) $(call wrapping,tests/e2e/sanitized.c) -Wl,--as-needed -o $@ \
 		$(filter %.o,$^) $(filter %.a,$^) \
@@ -99,7 +101,7 @@ $(BUILD)/tests/compile_time: $(BUILD)/obj/tests/bench/compile_time.o $(BUILD)/ob
 $(BUILD)/tests/bound: $(BUILD)/obj/tests/e2e/bound.o $(BUILD)/obj/libbailey.a
 $(HELPERS):
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(LIBRARIES) -levent_core
+	$(LINK) -o $@ $^ $(LIBRARIES)
 
 C_FILES = $(shell find bpf vmlinux userspace tests -name '*.[ch]')
 tidy_stamps = $(patsubst %.c,$(BUILD)/$(1)/%.ok,$(filter %.c,$(C_FILES))) $(BUILD)/$(1)/casting.ok

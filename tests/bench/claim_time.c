@@ -13,7 +13,7 @@
 #include "api/client.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 
 #define WARM_UP 3
 

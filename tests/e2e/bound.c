@@ -37,7 +37,7 @@ static int run_command(struct sandbox *sandbox, char **command, bool net)
 
     if (pid == 0) {
         if (net)
-            dup2(sandbox->machine->programs.net[0], 3);
+            dup2(sandbox->machine.programs.net[0], 3);
         execv(command[0], command);
         _exit(127);
     }
@@ -102,7 +102,7 @@ static int fail_to_arm(struct sandbox *sandbox, struct plan *plan)
 {
     struct binding first = sandbox->binding;
 
-    fd_close(&sandbox->machine->programs.maps[MAP_EPOCH]);
+    fd_close(&sandbox->machine.programs.maps[MAP_EPOCH]);
     first.ring = -1;
     if (binding_arm_first(&first) == 0)
         return fail(EINVAL, "it was armed without an epoch");
@@ -116,7 +116,7 @@ static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **comma
                         const char *kind)
 {
     bool net = text_is(kind, "net") || text_is(kind, "link");
-    struct machine *machine = sandbox->machine;
+    struct machine *machine = &sandbox->machine;
     struct hierarchy unified = {.unified = machine->hierarchy.unified};
 
     if (!(net ? machine->host.bpf_net : machine->host.bpf_lsm))
@@ -140,7 +140,6 @@ static int bind_and_run(struct sandbox *sandbox, struct plan *plan, char **comma
 static int run(struct arena *arena, int argc, char **argv)
 {
     struct options options = {.policy.arena = arena};
-    SCOPED(machine_close) struct machine machine = {0};
     struct sandbox sandbox;
     struct caller caller;
     struct plan plan;
@@ -149,14 +148,13 @@ static int run(struct arena *arena, int argc, char **argv)
     TRY(caller_identify(arena, &caller));
     TRY(options_load_policy(&options));
     TRY(plan_compile(&options.policy, &caller, &(struct request){0}, &plan));
-    TRY(machine_open(arena, &caller, &machine));
-    TRY(machine_probe(arena, &machine));
 
     SCOPED_FD audit = open(options.outputs[OUTPUT_AUDIT], O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     struct journal journal = {.arena = arena, .sandbox = sandbox.id, .audit = audit};
     struct event_sink sink = {journal_deliver, &journal};
     TRY(sandbox_init(&sandbox, &sink));
-    sandbox.machine = &machine;
+    TRY(machine_open(arena, &caller, &sandbox.machine));
+    TRY(machine_probe(arena, &sandbox.machine));
     int result = bind_and_run(&sandbox, &plan, options.words, argv[1]);
     TRY(sandbox_destroy(&sandbox));
     return result;

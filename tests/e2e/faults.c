@@ -133,7 +133,7 @@ static bool sends_command(const struct task *task, const struct user_regs_struct
         peek(task, registers->rsi + offsetof(struct msghdr, msg_iovlen)) != 2)
         return false;
     unsigned long parts = peek(task, registers->rsi + offsetof(struct msghdr, msg_iov));
-    return (uint32_t)peek(task, peek(task, parts)) == MESSAGE_EXEC;
+    return (uint32_t)peek(task, peek(task, parts)) == FRAME_SPAWN;
 }
 
 static void on_entry(struct task *task, struct user_regs_struct *registers)

@@ -16,6 +16,7 @@
 #include "probe/fixture.h"
 #include "sandbox/folders.h"
 #include "sandbox/sandbox.h"
+#include "supervisor/process.h"
 
 static char own_path[PATH_MAX];
 
@@ -125,11 +126,10 @@ int __wrap_binding_guard_link(const struct binding *binding, int network, const 
     return without("tc-bpf") ? 0 : __real_binding_guard_link(binding, network, link);
 }
 
-WRAP(network_start);
-int __wrap_network_start(struct network *network, struct plan *plan)
+WRAP(network_set_rules);
+int __wrap_network_set_rules(struct network *network, const struct egress *egress, bool audits)
 {
-    plan->policy->settings[SETTING_MODE].value |= without("gateway");
-    return __real_network_start(network, plan);
+    return __real_network_set_rules(network, egress, audits || without("gateway"));
 }
 
 WRAP(egress_decide_address);
@@ -140,15 +140,16 @@ struct ruling __wrap_egress_decide_address(const struct egress *egress,
                                : __real_egress_decide_address(egress, to);
 }
 
-WRAP(sandbox_exec);
-int __wrap_sandbox_exec(struct sandbox *sandbox, const struct command *command, struct result *out)
+WRAP(process_start);
+int __wrap_process_start(struct supervisor *supervisor, const struct command *command,
+                         uint64_t timeout, struct process **out)
 {
     VEC_EACH (entry, command->environment)
         if (without("placeholder") && text_after(*entry, "TOKEN="))
             *entry = "TOKEN=" FIXTURE_SECRET;
     if (without("deadline"))
-        sandbox->plan->limits.timeout = 0;
-    return __real_sandbox_exec(sandbox, command, out);
+        ((struct plan *)supervisor->sandbox.plan)->limits.timeout = 0;
+    return __real_process_start(supervisor, command, timeout, out);
 }
 
 WRAP(folder_remove);

@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     loop = loop ?: event_base_new();
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, client) == 0);
-    REQUIRE(packet_pair(link) == 0);
+    REQUIRE(message_pair(link) == 0);
     struct connection connection = {.loop = loop, .fd = client[0], .link = link[0], .patience = 1};
     REQUIRE(connection_open(&connection) == 0);
     connection_receive(&connection, (const uint8_t *)NGHTTP2_CLIENT_MAGIC,
@@ -24,9 +24,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     /* What reaches root is always a request with one socket, and never a policy's text. */
     for (int result = 0; result == 0;) {
-        SCOPED_PARCEL request = {0};
+        SCOPED_MESSAGE request = {0};
 
-        result = packet_receive(link[1], PACKET_BYTES_MAX, &request);
+        result = message_receive(link[1], MESSAGE_BYTES_MAX, &request);
         REQUIRE(result == -EAGAIN || (result == 0 && request.fd_count == 1));
         REQUIRE(!json_object_get(json_object_get(request.json, "policy"), "text"));
     }

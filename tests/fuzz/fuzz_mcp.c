@@ -1,7 +1,7 @@
 /* What an MCP client sends, and the bytes of a sandbox that are sent back. */
 #include "base/base64.h"
 #include "fuzz.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "mcp/message.h"
 
 static int deliver(void *context, json_t *message)

@@ -1,7 +1,7 @@
 /* The texts that the node agent reads: namespaces.yaml, a container's config, and containerd's. */
 #include "base/text.h"
 #include "fuzz.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/containerd_config.h"
 #include "node/handlers.h"

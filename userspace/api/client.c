@@ -150,6 +150,14 @@ int client_connect(struct client *client, const char *path)
     return start_session(client);
 }
 
+int client_adopt(struct client *client, int fd)
+{
+    client->fd = fd;
+    client->service = DESCRIPTOR(agent);
+    client->peer = "the sandbox";
+    return start_session(client);
+}
+
 int client_open(struct client *client)
 {
     const char *path = client_socket_path();

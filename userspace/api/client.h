@@ -32,6 +32,9 @@ const char *client_socket_path(void);
 /* It is -ENOTCONN where no agent listens. Whatever the result, close it afterwards. */
 int client_open(struct client *client);
 
+/* The same on a connection that is made already, which it takes over. */
+int client_adopt(struct client *client, int fd);
+
 /* The same for any service. Set `service` and `peer` first. */
 int client_connect(struct client *client, const char *path);
 void client_close(struct client *client);

@@ -5,7 +5,7 @@
 
 #include "base/screen.h"
 #include "base/text.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 
 #define LINE_BYTES_MAX 65536
 

@@ -11,6 +11,8 @@
 /* Room for two paths of PATH_MAX and the words around them. */
 #define ERROR_MESSAGE_SIZE 9216
 
+#define ERRNO_MAX 4095
+
 void error_set(int cause, const char *format, ...) PRINTF(2, 3);
 void error_prefix(const char *format, ...) PRINTF(1, 2);
 

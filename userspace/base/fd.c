@@ -1,13 +1,11 @@
 #include "base/fd.h"
 
 #include <limits.h>
-#include <linux/openat2.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/path.h"
@@ -68,7 +66,9 @@ int fd_read_all(struct arena *arena, int fd, size_t limit, struct blob *out)
     for (;;) {
         if (size + 1 == capacity)
             TRY(vec_grow(arena, &data, &capacity, 1, 8));
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, data + size, capacity - size - 1));
+        ssize_t got = read(fd, data + size, capacity - size - 1);
+        if (got < 0 && errno == EINTR)
+            continue;
         if (got < 0)
             return fail_errno("cannot read it");
         if (got == 0)
@@ -113,39 +113,6 @@ int file_write(int dir, const char *path, const char *text)
     if (fd < 0 || write(fd, text, strlen(text)) < 0)
         return fail_errno("cannot write %s", path);
     return 0;
-}
-
-static int open_short(int dir, const char *path, int flags)
-{
-    struct open_how how = {.flags = flags | O_CLOEXEC,
-                           .mode = flags & O_CREAT ? 0666 : 0,
-                           .resolve = RESOLVE_NO_SYMLINKS};
-
-    return (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
-}
-
-int open_exact(int dir, const char *path, int flags)
-{
-    SCOPED_FD reached = -1;
-    const char *rest = path;
-
-    while (strnlen(rest, PATH_MAX) == PATH_MAX) {
-        const char *cut = memrchr(rest, '/', PATH_MAX);
-        char part[PATH_MAX];
-
-        if (!cut || cut == rest)
-            break;
-        memcpy(part, rest, cut - rest);
-        part[cut - rest] = '\0';
-        dir = open_short(dir, part, O_PATH | O_DIRECTORY);
-        fd_close(&reached);
-        if (dir < 0)
-            return fail_errno("cannot open %s", path);
-        reached = dir;
-        rest = cut + 1;
-    }
-    int fd = open_short(dir, rest, flags);
-    return fd < 0 ? fail_errno("cannot open %s", path) : fd;
 }
 
 DIR *dir_open(int dir, const char *path)

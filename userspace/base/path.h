@@ -3,6 +3,9 @@
 
 #include "base/arena.h"
 
+/* The sandbox's own folder for its work. */
+#define WORKSPACE "/workspace"
+
 /* Whether `path` is `folder` or lies below it. */
 bool path_within(const char *path, const char *folder);
 

@@ -22,57 +22,61 @@ struct feature {
     const char *version; /* of a runtime that was found */
 };
 
-static int try_sandbox(struct plan *plan, struct machine *machine, bool with_gateway)
+struct trial {
+    const char *runtime, *version;
+};
+
+static int note_runtime(void *context, const struct sandbox *sandbox)
+{
+    struct trial *trial = context;
+
+    if (!sandbox->plan->traits->runtime)
+        return 0;
+    TRY(runtime_find(sandbox->plan, &trial->runtime));
+    return runtime_version(sandbox->plan->arena, &sandbox->machine, trial->runtime,
+                           &trial->version);
+}
+
+static int try_sandbox(struct sandbox_spec *spec, const char *substrate)
 {
     struct sandbox sandbox;
-    int result = sandbox_init(&sandbox, NULL);
 
-    if (result == 0)
-        result = sandbox_create(&sandbox, plan, machine);
-    if (result == 0 && with_gateway)
-        result = sandbox_start_gateway(&sandbox);
+    TRY(policy_set(spec->policy, SETTING_SUBSTRATE, substrate,
+                   (struct origin){LAYER_FLAG, substrate}));
+    TRY(policy_merge_baseline(spec->policy));
+    int result = sandbox_init(&sandbox, NULL) ?: sandbox_open(&sandbox, spec);
+    SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
     TRY(sandbox_destroy(&sandbox));
-    return result;
+    return result < 0 ? fail(-result, "%s", why ?: "out of memory") : 0;
 }
 
-static struct feature gateway_feature(struct plan *plan, struct machine *machine)
+/* `feature` has its name, and the detail for when it works. */
+static struct feature sandbox_feature(const struct plan *plan, enum substrate_id id,
+                                      bool with_gateway, struct feature feature)
 {
-    bool works = try_sandbox(plan, machine, true) == 0;
+    struct policy policy = {.arena = plan->arena};
+    struct trial trial = {0};
+    struct sandbox_spec spec = {.policy = &policy,
+                                .caller = plan->caller,
+                                .wants_gateway = with_gateway,
+                                .prepare = note_runtime,
+                                .context = &trial};
 
-    return (struct feature){"gateway", works,
-                            .detail = works ? "starts, and a sandbox's traffic is steered to it"
-                                            : arena_strdup(plan->arena, error_message())};
-}
-
-static int try_substrate(struct arena *arena, struct machine *machine, struct feature *feature,
-                         const char **program)
-{
-    const char *name = feature->name;
-    struct policy policy = {.arena = arena};
-    struct plan plan;
-
-    TRY(policy_set(&policy, SETTING_SUBSTRATE, name, (struct origin){LAYER_FLAG, name}));
-    TRY(policy_merge_baseline(&policy));
-    TRY(plan_compile(&policy, machine->caller, &(struct request){0}, &plan));
-    TRY(plan_for_host(&plan, &machine->host));
-    TRY(runtime_find(&plan, program));
-    TRY(runtime_version(arena, machine, *program, &feature->version));
-    return try_sandbox(&plan, machine, false);
-}
-
-static struct feature substrate_feature(struct arena *arena, struct machine *machine,
-                                        enum substrate_id id)
-{
-    struct feature feature = {.name = substrate_name(id)};
-    const char *program = NULL;
-
-    feature.available = try_substrate(arena, machine, &feature, &program) == 0;
-    feature.detail = feature.available ? "starts a sandbox" : arena_strdup(arena, error_message());
+    feature.available = try_sandbox(&spec, substrate_name(id)) == 0;
+    feature.version = trial.version;
+    if (!feature.available)
+        feature.detail = arena_strdup(plan->arena, error_message());
     if (feature.detail && feature.version)
         feature.detail =
-            arena_printf(arena, "%s, version %s: %s", program,
+            arena_printf(plan->arena, "%s, version %s: %s", trial.runtime,
                          *feature.version ? feature.version : "unknown", feature.detail);
     return feature;
+}
+
+static struct feature substrate_feature(const struct plan *plan, enum substrate_id id)
+{
+    return sandbox_feature(plan, id, false,
+                           (struct feature){substrate_name(id), .detail = "starts a sandbox"});
 }
 
 static struct feature cgroup_feature(const struct machine *machine, const char *name,
@@ -93,10 +97,11 @@ static int print_json(const struct plan *plan, const char *kernel, const struct 
                                  json_pack("{sb so so*}", "available", feature->available, "detail",
                                            json_text(feature->detail), "version",
                                            json_text(feature->version))) == 0);
-    return json_write(STDOUT_FILENO, json_pack("{so si sO so so}", "kernel", json_text(kernel),
-                                               "landlock_abi", plan->host->landlock, "features",
-                                               described, "rules", rule_statuses_to_json(plan),
-                                               "unobserved", strings_to_json(&plan->unobserved)));
+    return json_write(STDOUT_FILENO,
+                      json_pack("{so si sO so so}", "kernel", json_text(kernel), "landlock_abi",
+                                plan->host->landlock, "features", described, "rules",
+                                rule_statuses_to_json(&plan->statuses), "unobserved",
+                                strings_to_json(&plan->unobserved)));
 }
 
 static int print_text(const struct plan *plan, const char *kernel, const struct feature *features,
@@ -108,22 +113,23 @@ static int print_text(const struct plan *plan, const char *kernel, const struct 
         print_line(stdout, "  %-3s %-14s %s", feature->available ? "yes" : "no", feature->name,
                    feature->detail);
     puts("\nThe medium baseline here");
-    rule_statuses_print(plan, false);
+    rule_statuses_print(&plan->statuses, false);
     puts("\nDenied without an event");
     VEC_EACH (kind, &plan->unobserved)
         printf("  %s\n", *kind);
     return 0;
 }
 
-static int report(struct options *options, struct plan *plan, struct machine *machine)
+static int report(const struct options *options, const struct plan *plan,
+                  const struct machine *machine)
 {
     const struct host *host = &machine->host;
-    bool works = try_sandbox(plan, machine, false) == 0;
+
     struct utsname system = {0};
     const struct feature features[] = {
-        {"sandbox", works,
-         .detail = works ? "namespaces, mounts and seccomp work"
-                         : arena_strdup(plan->arena, error_message())},
+        sandbox_feature(
+            plan, SUBSTRATE_NATIVE, false,
+            (struct feature){"sandbox", .detail = "namespaces, mounts and seccomp work"}),
         {"bpf-lsm", host->bpf_lsm,
          .detail = host->bpf_lsm
                        ? "proved by a denial in a probe cgroup"
@@ -137,9 +143,12 @@ static int report(struct options *options, struct plan *plan, struct machine *ma
         {"landlock", host->landlock,
          .detail = host->landlock ? arena_printf(plan->arena, "ABI %d", host->landlock)
                                   : "boot the kernel with landlock in its lsm= list"},
-        gateway_feature(plan, machine),
-        substrate_feature(plan->arena, machine, SUBSTRATE_RUNC),
-        substrate_feature(plan->arena, machine, SUBSTRATE_GVISOR),
+        sandbox_feature(
+            plan, SUBSTRATE_NATIVE, true,
+            (struct feature){"gateway",
+                             .detail = "starts, and a sandbox's traffic is steered to it"}),
+        substrate_feature(plan, SUBSTRATE_RUNC),
+        substrate_feature(plan, SUBSTRATE_GVISOR),
         cgroup_feature(machine, "cgroup-memory", CONTROLLER_MEMORY),
         cgroup_feature(machine, "cgroup-pids", CONTROLLER_PIDS),
         cgroup_feature(machine, "cgroup-cpu", CONTROLLER_CPU),
@@ -149,20 +158,21 @@ static int report(struct options *options, struct plan *plan, struct machine *ma
         NEED(feature->detail);
     uname(&system);
     TRY((options->json ? print_json : print_text)(plan, system.release, features, COUNT(features)));
-    return !works;
+    return !features->available;
 }
 
 int verb_doctor(struct options *options, const struct caller *caller)
 {
-    struct policy *policy = &options->policy;
-    SCOPED(machine_close) struct machine machine = {0};
-    struct plan plan;
+    struct sandbox usual;
 
     TRY(options_load_policy(options));
-    TRY(machine_open(policy->arena, caller, &machine));
-    TRY(sandboxes_sweep(&machine));
-    TRY(plan_compile(policy, caller, &(struct request){0}, &plan));
-    TRY(machine_probe(policy->arena, &machine));
-    TRY(plan_for_host(&plan, &machine.host));
-    return report(options, &plan, &machine);
+    TRY(sandbox_init(&usual, NULL));
+    int result =
+        sandbox_plan(&usual, &(struct sandbox_spec){.policy = &options->policy, .caller = caller});
+    if (result == 0) {
+        pins_unlock(&usual.machine.state);
+        result = report(options, usual.plan, &usual.machine);
+    }
+    machine_close(&usual.machine);
+    return result;
 }

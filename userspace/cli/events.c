@@ -1,11 +1,11 @@
-/* `bailey events`: follows the consoles and the agent together. */
+/* `bailey events`: follows several sandboxes, and the agent, together. */
 #include <poll.h>
 #include <unistd.h>
 
-#include "base/event_bytes.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "cli/running.h"
+#include "cli/remote.h"
+#include "cli/target.h"
 #include "cli/verbs.h"
 
 /* The texts are escaped already. */
@@ -29,7 +29,7 @@ static int print_event(const struct options *options, const json_t *event)
     return 0;
 }
 
-static int read_agents_events(const struct options *options, struct client *client)
+static int read_events(const struct options *options, struct client *client)
 {
     ProtobufCMessage *message;
     int result;
@@ -48,87 +48,71 @@ static int read_agents_events(const struct options *options, struct client *clie
     return fflush(stdout) == 0 ? 0 : fail_errno("cannot write the events");
 }
 
-static int read_events(const struct options *options, struct control_session *session)
+static int follow(const struct options *options, struct client *clients, size_t count)
 {
-    ssize_t got = read(session->fd, session->unread + session->size, EVENT_BYTES_MAX);
-    struct audit_event event;
-    uint32_t lost;
-    size_t at = 0;
-    int used;
-
-    session->size += got > 0 ? got : 0;
-    while ((used = event_decode(session->unread + at, session->size - at, &event, &lost)) > 0) {
-        json_auto_t *object = event_to_json(&event, session->id);
-
-        TRY(print_event(options, object));
-        session->saw_teardown |= event.kind == EVENT_LIFECYCLE && text_is(event.target, "teardown");
-        at += used;
-    }
-    TRY(used);
-    memmove(session->unread, session->unread + at, session->size -= at);
-    session->recent_left -= at < session->recent_left ? at : session->recent_left;
-    if (got <= 0 && !session->saw_teardown)
-        say("the events of %s broke off: it was killed, or they came too fast", session->id);
-    if (got <= 0 || (options->recent && session->recent_left == 0))
-        fd_close(&session->fd);
-    return fflush(stdout) == 0 ? 0 : fail_errno("cannot write the events");
-}
-
-static int follow(const struct options *options, sessions *list, struct client *agent)
-{
-    struct pollfd *sources = arena_alloc(options->policy.arena, list->count + 1, sizeof(*sources));
+    struct pollfd *sources = arena_alloc(options->policy.arena, count, sizeof(*sources));
 
     NEED(sources);
     for (;;) {
-        bool any = agent->fd >= 0;
+        bool any = false;
 
-        sources[list->count] =
-            (struct pollfd){agent->fd, (short)(any ? client_events(agent) : 0), 0};
-        for (size_t i = 0; i < list->count; i++) {
-            sources[i] = (struct pollfd){.fd = list->at[i].fd, .events = POLLIN};
-            any |= list->at[i].fd >= 0;
+        for (size_t i = 0; i < count; i++) {
+            sources[i] = (struct pollfd){
+                clients[i].fd, (short)(clients[i].fd < 0 ? 0 : client_events(&clients[i])), 0};
+            any |= clients[i].fd >= 0;
         }
         if (!any)
             return 0;
-        if (poll(sources, list->count + 1, -1) < 0 && errno != EINTR)
+        if (poll(sources, count, -1) < 0 && errno != EINTR)
             return fail_errno("cannot wait for events");
-        for (size_t i = 0; i < list->count; i++)
-            if (sources[i].revents)
-                TRY(read_events(options, &list->at[i]));
-        if (sources[list->count].revents)
-            TRY(read_agents_events(options, agent));
+        for (size_t i = 0; i < count; i++) {
+            int result = sources[i].revents ? read_events(options, &clients[i]) : 0;
+
+            /* One sandbox that is killed is no reason to stop following the others. */
+            if (result < 0 && (i == 0 || ferror(stdout)))
+                return result;
+            if (result < 0) {
+                say("%s", error_message());
+                client_close(&clients[i]);
+            }
+        }
     }
+}
+
+/* The first client is for the sandbox that was named, or else for the agent. */
+static int watch(const struct options *options, const struct caller *caller, const targets *list,
+                 struct client *clients)
+{
+    const char *id = options->words[0];
+
+    TRY(id ? target_reach(id, caller, clients) : target_reach_agent(clients));
+    if (clients->fd < 0 && list->count == 0)
+        say("no sandbox of yours is running");
+    for (size_t i = 0; i <= list->count; i++) {
+        if (i > 0)
+            TRY(target_open(&list->at[i - 1], caller, &clients[i]));
+        if (clients[i].fd >= 0)
+            TRY(client_request(
+                &clients[i], "Watch",
+                json_pack("{ss* sb}", "sandbox", id, "recent_only", options->recent)));
+    }
+    return follow(options, clients, list->count + 1);
 }
 
 int verb_events(struct options *options, const struct caller *caller)
 {
-    SCOPED(sessions_close) sessions list = {0};
-    const char *id = options->words[0];
-    SCOPED_CLIENT(agent);
+    SCOPED(targets_close) targets list = {0};
 
     if (options->word_count > 1)
         return fail(EINVAL, "events takes one id at most");
-    TRY(sessions_connect(options->policy.arena, caller, id ?: "", &list));
-    if (!id || list.count == 0)
-        TRY(running_reach_agent(&agent, id));
-    if (agent.fd >= 0)
-        TRY(client_request(&agent, "Watch",
-                           json_pack("{ss* sb}", "sandbox", id, "recent_only", options->recent)));
-    else if (list.count == 0)
-        say("no sandbox of yours is running");
-    VEC_EACH (session, &list) {
-        SCOPED_PARCEL answer = {0};
-        int result =
-            session_ask(session, json_pack("{ss}", "op", "events"), QUERY_SECONDS, &answer);
-
-        if (result < 0 && options->word_count)
-            return result;
-        if (result < 0) {
-            say("%s", error_message());
-            fd_close(&session->fd);
-        }
-        session->recent_left = json_integer_value(json_object_get(answer.json, "recent_bytes"));
-        NEED(session->unread = arena_alloc(options->policy.arena, 2, EVENT_BYTES_MAX));
-    }
-    return follow(options, &list, &agent);
+    if (options->word_count == 0)
+        TRY(targets_find(options->policy.arena, caller, "", &list));
+    struct client *clients = arena_alloc(options->policy.arena, list.count + 1, sizeof(*clients));
+    NEED(clients);
+    for (size_t i = 0; i <= list.count; i++)
+        clients[i].fd = -1;
+    int result = watch(options, caller, &list, clients);
+    for (size_t i = 0; i <= list.count; i++)
+        client_close(&clients[i]);
+    return result;
 }

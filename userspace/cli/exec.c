@@ -1,4 +1,4 @@
-/* `bailey exec`: a command in one of the agent's sandboxes. */
+/* `bailey exec`: a command in a sandbox that is running. */
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
+#include "cli/target.h"
 #include "cli/verbs.h"
 
 #define DENIALS_SHOWN 8
@@ -143,11 +144,10 @@ int verb_exec(struct options *options, const struct caller *caller)
     SCOPED(exec_close)
     struct exec exec = {.client.fd = -1, .input = STDIN_FILENO, .signals = -1, .status = -1};
 
-    (void)caller;
     if (options->word_count < 2)
         return fail(EINVAL, "exec needs an id and a command, as in: bailey exec ID -- ls");
     exec.program = options->words[1];
-    TRY(client_open(&exec.client));
+    TRY(target_reach(options->words[0], caller, &exec.client));
     TRY(send_command(&exec, options));
     TRY(client_exchange(&exec.client, false));
     TRY(pass_output(&exec));

@@ -123,7 +123,7 @@ static int bind_container(struct options *options, const struct caller *caller, 
     TRY(machine_probe(arena, &machine));
     TRY(container_bind(&machine, &options->policy, &hook->container,
                        hook->journal.audit < 0 ? NULL : &hook->sink, &hook->bound));
-    rule_statuses_warn(&hook->bound.planned.plan);
+    rule_statuses_warn(&options->policy, &hook->bound.planned.plan.statuses);
     VEC_EACH (assessed, &hook->bound.planned.plan.statuses)
         if (assessed->limit)
             note(hook, "partial", assessed->origin.label, assessed->limit);

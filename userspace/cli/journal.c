@@ -36,46 +36,16 @@ static void audit(struct journal *journal, const struct audit_event *event)
     }
 }
 
-static bool same_text(const char *left, const char *right)
-{
-    return text_is(left ? left : "", right ? right : "");
-}
-
-static int tally(struct journal *journal, const struct audit_event *event)
-{
-    struct denial made = {*event, 1};
-    const char **texts[] = {&made.event.operation, &made.event.target, &made.event.rule,
-                            &made.event.remedy,    &made.event.error,  &made.event.program};
-
-    journal->denial_count++;
-    VEC_EACH (denial, &journal->denials) {
-        if (denial->event.verdict == event->verdict &&
-            same_text(denial->event.target, event->target) &&
-            same_text(denial->event.operation, event->operation) &&
-            same_text(denial->event.rule, event->rule)) {
-            denial->count++;
-            return 0;
-        }
-    }
-    if (journal->denials.count == DENIALS_MAX)
-        return 0;
-    ARRAY_EACH (text, texts)
-        if (**text)
-            NEED(**text = arena_strdup(journal->arena, **text));
-    return VEC_PUSH(journal->arena, &journal->denials, made);
-}
-
 void journal_deliver(void *context, const struct audit_event *event)
 {
     struct journal *journal = context;
 
     if (journal->audit >= 0)
         audit(journal, event);
-    if (journal->console)
-        console_note(journal->console, event);
+
     if (traffic_count(journal->arena, &journal->traffic, event) < 0)
         journal->lost++;
-    if (event->verdict != VERDICT_ALLOW && tally(journal, event) < 0)
+    if (denials_note(journal->arena, &journal->denials, DENIALS_MAX, event) < 0)
         journal->lost++;
 }
 
@@ -83,8 +53,8 @@ void journal_summarise(const struct journal *journal)
 {
     uint64_t shown = 0;
 
-    for (size_t i = 0; i < journal->denials.count && i < DENIALS_SHOWN; i++) {
-        const struct denial *denial = &journal->denials.at[i];
+    for (size_t i = 0; i < journal->denials.distinct.count && i < DENIALS_SHOWN; i++) {
+        const struct denial *denial = &journal->denials.distinct.at[i];
         const struct audit_event *event = &denial->event;
         char times[32] = "";
 
@@ -95,9 +65,9 @@ void journal_summarise(const struct journal *journal)
             event->remedy ? "; remedy: " : "", event->remedy ?: "");
         shown += denial->count;
     }
-    if (journal->denial_count > shown)
+    if (journal->denials.count > shown)
         say("and %" PRIu64 " more denials; --audit FILE lists them all",
-            journal->denial_count - shown);
+            journal->denials.count - shown);
     if (journal->lost)
         say("%" PRIu64 " events were lost%s%s", journal->lost,
             journal->audit_error ? "; the audit file: " : "",

@@ -1,13 +1,8 @@
-/* Where a run's events go: to the audit file, to those who watch it, and into tallies. */
+/* Where a run's events go: to the audit file, and into tallies. */
 #pragma once
 
+#include "base/denials.h"
 #include "cli/traffic.h"
-#include "supervisor/control_socket.h"
-
-struct denial {
-    struct audit_event event; /* the first of its kind */
-    uint64_t count;
-};
 
 struct journal {
     struct arena *arena;
@@ -15,11 +10,9 @@ struct journal {
     int audit; /* -1 for none */
     size_t audit_bytes;
     int audit_error;
-    VEC(struct denial) denials; /* the distinct ones, up to a limit */
-    uint64_t denial_count;
+    struct denials denials;
     uint64_t lost;
     struct traffic traffic;
-    struct console *console; /* null for none */
 };
 
 /* An event_sink's function, for a journal. */

@@ -64,7 +64,7 @@ static int survey(struct learner *learner)
     TRY(machine_open(learner->arena, learner->caller, &machine));
     TRY(machine_probe(learner->arena, &machine));
     learner->run.given = &learner->given;
-    learner->run.watched = machine.host.bpf_lsm && policy_substrate(whole) != SUBSTRATE_GVISOR;
+    learner->run.watched = machine.host.bpf_lsm && !policy_traits(whole)->own_kernel;
     if (learner->run.watched)
         return note(
             learner,
@@ -74,8 +74,9 @@ static int survey(struct learner *learner)
                              "Not observed: files and programs, %s. Only the network rules were "
                              "learned. Folders are "
                              "granted whole, and a program in one needs --exec or a preset.",
-                             machine.host.bpf_lsm ? "which gVisor hides from the host"
-                                                  : "for want of BPF-LSM"));
+                             machine.host.bpf_lsm
+                                 ? "which the sandbox's own kernel hides from the host"
+                                 : "for want of BPF-LSM"));
 }
 
 /* Standard output is the policy's, so the command's goes to standard error. */

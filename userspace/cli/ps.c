@@ -3,7 +3,8 @@
 
 #include "base/text.h"
 #include "cli/json_output.h"
-#include "cli/running.h"
+#include "cli/remote.h"
+#include "cli/target.h"
 #include "cli/verbs.h"
 
 static int list_at_agent(json_t *found)
@@ -11,7 +12,7 @@ static int list_at_agent(json_t *found)
     json_auto_t *answer = NULL;
     SCOPED_CLIENT(client);
 
-    TRY(running_reach_agent(&client, NULL));
+    TRY(target_reach_agent(&client));
     if (client.fd < 0)
         return 0;
     TRY(client_request(&client, "List", json_object()));
@@ -37,22 +38,12 @@ static void print_sandbox(const json_t *sandbox)
 
 int verb_ps(struct options *options, const struct caller *caller)
 {
-    SCOPED(sessions_close) sessions list = {0};
+    SCOPED(targets_close) targets list = {0};
     json_auto_t *found = json_array();
 
-    TRY(sessions_connect(options->policy.arena, caller, "", &list));
-    VEC_EACH (session, &list) {
-        SCOPED_PARCEL answer = {0};
-        int result =
-            session_ask(session, json_pack("{ss}", "op", "describe"), QUERY_SECONDS, &answer);
-
-        if (result < 0 && result != -EPIPE)
-            say("%s", error_message());
-        if (result < 0)
-            continue;
-        json_object_del(answer.json, "recent_bytes");
-        NEED(json_array_append(found, answer.json) == 0);
-    }
+    TRY(targets_find(options->policy.arena, caller, "", &list));
+    VEC_EACH (target, &list)
+        NEED(json_array_append(found, target->description) == 0);
     if (list_at_agent(found) < 0)
         say("%s", error_message());
     if (options->json)

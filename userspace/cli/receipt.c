@@ -3,7 +3,6 @@
 #include "cli/json_output.h"
 #include "cli/rule_status.h"
 #include "policy/digest.h"
-#include "supervisor/supervise.h"
 
 static json_t *known(int64_t figure)
 {
@@ -16,20 +15,6 @@ static json_t *describe_usage(const struct usage *usage)
                      "peak_pids", known(usage->peak_pids), "cpu_microseconds",
                      known(usage->cpu_time), "oom_kills", known(usage->oom_kills), "forks_refused",
                      known(usage->forks_refused));
-}
-
-static json_t *describe_denials(const struct journal *journal)
-{
-    json_auto_t *list = json_array();
-
-    VEC_EACH (denial, &journal->denials) {
-        json_t *entry = event_to_json(&denial->event, journal->sandbox);
-
-        if (json_array_append_new(list, entry) < 0 ||
-            json_object_set_new(entry, "count", json_integer((json_int_t)denial->count)) < 0)
-            return NULL;
-    }
-    return json_incref(list);
 }
 
 static json_t *describe_review(const struct receipt *receipt)
@@ -51,11 +36,11 @@ static double seconds_since(struct timespec start)
 int receipt_write(int fd, const struct receipt *receipt)
 {
     const struct result *result = &receipt->result;
-    const struct plan *plan = receipt->plan;
+    const struct plan *plan = receipt->sandbox->plan;
     const struct traffic *traffic = &receipt->journal->traffic;
     char digest[POLICY_DIGEST_SIZE];
 
-    TRY(policy_digest(receipt->policy, digest));
+    TRY(policy_digest(plan ? plan->policy : receipt->policy, digest));
     /* Only the program: its arguments may hold a secret. */
     json_t *object = json_pack(
         "{si ss so so sf si ss so* so* ss so so sI so so so so so sI s{sb sb} so*}", "version", 1,
@@ -63,9 +48,9 @@ int receipt_write(int fd, const struct receipt *receipt)
         json_time(receipt->started), "seconds", seconds_since(receipt->started), "exit_code",
         result->exit_code, "outcome", outcome_name(result->outcome), "signal",
         result->signal ? json_integer(result->signal) : NULL, "error", json_text(receipt->error),
-        "policy_hash", digest, "rules", plan ? rule_statuses_to_json(plan) : json_array(),
-        "denials", describe_denials(receipt->journal), "denial_count",
-        (json_int_t)receipt->journal->denial_count, "unobserved",
+        "policy_hash", digest, "rules", rule_statuses_to_json(&receipt->sandbox->statuses),
+        "denials", denials_to_json(&receipt->journal->denials, receipt->sandbox->id),
+        "denial_count", (json_int_t)receipt->journal->denials.count, "unobserved",
         plan ? strings_to_json(&plan->unobserved) : json_array(), "hosts_reached",
         tallies_to_json(&traffic->hosts, "host", "connections"), "secrets_used",
         tallies_to_json(&traffic->secrets, "name", "uses"), "network", traffic_to_json(traffic),

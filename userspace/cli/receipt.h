@@ -2,12 +2,11 @@
 #pragma once
 
 #include "cli/journal.h"
-#include "sandbox/sandbox.h"
+#include "supervisor/process.h"
 
 struct receipt {
     const struct sandbox *sandbox;
-    const struct policy *policy;
-    const struct plan *plan; /* null if the run failed before there was one */
+    const struct policy *policy; /* for a run that failed before it had a plan */
     const struct journal *journal;
     char *const *command;
     struct timespec started;

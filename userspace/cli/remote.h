@@ -4,7 +4,7 @@
 #include "api/client.h"
 #include "base/event.h"
 #include "cli/options.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 
 /* The options as a Policy of the API. Files are read here, with the caller's rights. */
 int remote_policy(struct options *options, const struct caller *caller, json_t **out);

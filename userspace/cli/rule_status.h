@@ -6,10 +6,10 @@
 #include "plan/plan.h"
 
 /* One line on standard error for each limit that rules written by the user run into. */
-void rule_statuses_warn(const struct plan *plan);
+void rule_statuses_warn(const struct policy *policy, const rule_statuses *statuses);
 
 /* A table on standard output, of the user's rules or of the baseline's. */
-void rule_statuses_print(const struct plan *plan, bool written);
+void rule_statuses_print(const rule_statuses *statuses, bool written);
 
 /* Null when out of memory. */
-json_t *rule_statuses_to_json(const struct plan *plan);
+json_t *rule_statuses_to_json(const rule_statuses *statuses);

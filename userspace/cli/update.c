@@ -1,9 +1,8 @@
 /* `bailey update` */
-#include "cli/running.h"
+#include "cli/remote.h"
+#include "cli/target.h"
 #include "cli/verbs.h"
 #include "policy/flat.h"
-
-#define UPDATE_SECONDS 120
 
 static int list_additions(const struct options *options, json_t *lines)
 {
@@ -16,25 +15,11 @@ static int list_additions(const struct options *options, json_t *lines)
     return 0;
 }
 
-static int update_at_agent(struct options *options, const struct caller *caller, json_t *add)
-{
-    json_auto_t *policy = NULL;
-    SCOPED_CLIENT(client);
-
-    TRY(running_reach_agent(&client, options->words[0]));
-    if (!add)
-        TRY(remote_policy(options, caller, &policy));
-    TRY(client_request(
-        &client, "Update",
-        json_pack("{ss sO* sO*}", "sandbox", options->words[0], "add", add, "policy", policy)));
-    return client_reply(&client, NULL);
-}
-
 int verb_update(struct options *options, const struct caller *caller)
 {
     bool replaces = options->files.count || options->uses.count;
-    SCOPED(sessions_close) sessions list = {0};
-    SCOPED_PARCEL answer = {0};
+    SCOPED_CLIENT(client);
+    json_auto_t *policy = NULL;
     json_auto_t *lines = json_array();
 
     if (!replaces)
@@ -42,14 +27,16 @@ int verb_update(struct options *options, const struct caller *caller)
     if (options->word_count != 1 || !*options->words[0] || !(replaces || json_array_size(lines)))
         return fail(EINVAL, "update needs an id from bailey ps and a rule, as in: "
                             "bailey update ID --allow example.com");
-    TRY(sessions_connect(options->policy.arena, caller, options->words[0], &list));
-    if (list.count == 0)
-        return update_at_agent(options, caller, replaces ? NULL : lines);
-    if (replaces) {
-        TRY(options_read_files(options));
-        TRY(policy_flatten(&options->policy, lines));
+    int is_own = target_reach(options->words[0], caller, &client);
+    TRY(is_own);
+    if (replaces && is_own) {
+        TRY(options_read_files(options) ?: policy_flatten(&options->policy, lines));
+        NEED(policy = json_pack("{sO}", "rules", lines));
+    } else if (replaces) {
+        TRY(remote_policy(options, caller, &policy));
     }
-    return session_ask(list.at,
-                       json_pack("{ss sO}", "op", "revise", replaces ? "lines" : "add", lines),
-                       UPDATE_SECONDS, &answer);
+    TRY(client_request(&client, "Update",
+                       json_pack("{ss sO* sO*}", "sandbox", options->words[0], "add",
+                                 replaces ? NULL : lines, "policy", policy)));
+    return client_reply(&client, NULL);
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "cli/verbs.h"
+#include "plan/substrate_traits.h"
 #include "verify/verify.h"
 
 struct probe_result {
@@ -44,7 +45,7 @@ static const char *find_lack(const struct world *world, enum need need)
 {
     const struct host *host = &world->machine.host;
 
-    if (world->substrate == SUBSTRATE_GVISOR &&
+    if (substrate_traits(world->substrate)->own_kernel &&
         (need == NEED_LSM || need == NEED_HOST_KERNEL || need == NEED_PATH_RULES))
         return "not under gVisor";
     if (need == NEED_LSM && !host->bpf_lsm)

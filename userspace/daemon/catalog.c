@@ -9,7 +9,8 @@
 
 #define NAME_LETTERS LETTERS_AND_DIGITS "-_"
 
-static int load(const struct manager *manager, uid_t uid, const char *name, struct policy *policy)
+static int load(const struct manager *manager, const struct principal *principal, const char *name,
+                struct policy *policy)
 {
     static const char *const endings[] = {"yaml", "yml", "json"};
     const struct settings *settings = &manager->settings;
@@ -29,7 +30,7 @@ static int load(const struct manager *manager, uid_t uid, const char *name, stru
     if (!text_has_word("low medium high critical", ' ', name))
         return fail(ENOENT, "no policy '%s' is installed in %s", name, settings->policies);
     TRY(policy_set(policy, SETTING_LEVEL, name, (struct origin){LAYER_FILE, "level"}));
-    if (!manager_trusts(manager, uid) && !text_has_word(settings->levels, ',', name))
+    if (!principal->trusted && !text_has_word(settings->levels, ',', name))
         return fail(EPERM, "this agent does not offer the level %s; name an installed policy",
                     name);
     return 0;
@@ -56,7 +57,8 @@ static int check_host_paths(const struct policy *policy)
     return check_absolute(image->text, image->origin.label);
 }
 
-int catalog_template(const struct manager *manager, uid_t uid, const json_t *wanted, json_t **out)
+int catalog_template(const struct manager *manager, const struct principal *principal,
+                     const json_t *wanted, json_t **out)
 {
     const char *name = json_member(wanted, "name"), *folder = json_member(wanted, "folder");
     json_t *rules = json_object_get(wanted, "rules");
@@ -64,18 +66,18 @@ int catalog_template(const struct manager *manager, uid_t uid, const json_t *wan
     struct policy base = {.arena = &arena}, added = {.arena = &arena};
     json_auto_t *lines = json_array();
 
-    if (folder && !manager_trusts(manager, uid))
+    if (folder && !principal->trusted)
         return fail(EPERM, "only root may name a folder of the host");
     if (folder && *folder != '/')
         return fail(EINVAL, "the policy's folder must be a full path");
     TRY(policy_unflatten(&added, rules));
     if (!name || !*name)
         name = added.settings[SETTING_LEVEL].text ?: "medium";
-    TRY(load(manager, uid, name, &base));
+    TRY(load(manager, principal, name, &base));
     TRY(policy_flatten(&base, lines));
     TRY(check_host_paths(&base));
     TRY(policy_merge_baseline(&base));
-    if (!manager_trusts(manager, uid))
+    if (!principal->trusted)
         TRY(policy_check_narrows(&base, &added, manager->machine.host.memory));
     if (!folder)
         TRY(check_host_paths(&added));
@@ -87,13 +89,13 @@ int catalog_template(const struct manager *manager, uid_t uid, const json_t *wan
     TRY(policy_flatten(&added, lines));
     json_t *author = NULL;
     if (json_array_size(lines) > installed || folder)
-        NEED(author = json_integer(uid));
+        NEED(author = json_integer(principal->name));
     NEED(*out = json_pack("{ss sO ss* so*}", "name", name, "lines", lines, "folder", folder,
                           "author", author));
     return 0;
 }
 
-int catalog_check_additions(const struct manager *manager, uid_t uid, const json_t *lines)
+int catalog_check_additions(const struct principal *principal, const json_t *lines)
 {
     SCOPED_ARENA arena = {0};
     struct policy none = {.arena = &arena}, added = {.arena = &arena};
@@ -101,5 +103,5 @@ int catalog_check_additions(const struct manager *manager, uid_t uid, const json
     TRY(policy_unflatten(&added, lines));
     if (added.rules.count != json_array_size(lines))
         return fail(ENOTSUP, "only file, exec and network rules can be added to a running sandbox");
-    return manager_trusts(manager, uid) ? 0 : policy_check_narrows(&none, &added, 0);
+    return principal->trusted ? 0 : policy_check_narrows(&none, &added, 0);
 }

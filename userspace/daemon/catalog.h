@@ -8,7 +8,8 @@
  * of a Policy. The template has "name", "lines", and where given "folder"; and
  * "author" if the caller added anything. Equal templates make equal sandboxes.
  */
-int catalog_template(const struct manager *manager, uid_t uid, const json_t *wanted, json_t **out);
+int catalog_template(const struct manager *manager, const struct principal *principal,
+                     const json_t *wanted, json_t **out);
 
 /* Checks lines that are to be added to a running sandbox's policy. */
-int catalog_check_additions(const struct manager *manager, uid_t uid, const json_t *lines);
+int catalog_check_additions(const struct principal *principal, const json_t *lines);

@@ -7,10 +7,12 @@
 #include "base/event.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "daemon/requests.h"
 #include "daemon/sandbox_entry.h"
-#include "ipc/frontends.h"
+#include "ipc/helper.h"
 #include "ipc/peer.h"
 #include "ipc/unix.h"
+#include "telemetry/page.h"
 
 #define CONNECTIONS_PER_CALLER 128
 #define CONNECTIONS_MAX 2048
@@ -23,7 +25,7 @@ struct frontend {
     TAILQ_ENTRY(frontend) siblings;
     struct manager *manager;
     bool web;
-    uid_t uid;
+    struct principal principal;
     int link;
     loop_event *readable;
 };
@@ -51,7 +53,8 @@ static void frontend_free(struct frontend *frontend)
     free(frontend);
 }
 
-static void note_refusal(struct manager *manager, uid_t uid, const char *op, int result)
+static void note_refusal(struct manager *manager, const struct principal *principal, const char *op,
+                         int result)
 {
     if (result != -EPERM && result != -EDQUOT)
         return;
@@ -63,7 +66,7 @@ static void note_refusal(struct manager *manager, uid_t uid, const char *op, int
                                                             .rule = "baseline:agent",
                                                             .error = error_message()},
                                       "");
-    json_object_set_new(line, "caller", json_integer(uid));
+    json_object_set_new(line, "caller", json_integer(principal->name));
     audit_write(&manager->audit, line);
 }
 
@@ -71,9 +74,10 @@ CALLBACK(on_request)
 {
     struct frontend *frontend = context;
     struct manager *manager = frontend->manager;
-    bool trusted = !frontend->web && manager_trusts(manager, frontend->uid);
-    SCOPED_PARCEL request = {0};
-    int result = packet_receive(fd, trusted ? PACKET_BYTES_MAX : REQUEST_BYTES_UNTRUSTED, &request);
+    bool trusted = !frontend->web && frontend->principal.trusted;
+    SCOPED_MESSAGE request = {0};
+    int result =
+        message_receive(fd, trusted ? MESSAGE_BYTES_MAX : REQUEST_BYTES_UNTRUSTED, &request);
 
     if (result == -EAGAIN)
         return;
@@ -88,25 +92,42 @@ CALLBACK(on_request)
     }
     if (result == 0)
         result = frontend->web
-                     ? manager_serve_web(manager, request.json, request.fds[0])
-                     : manager_serve(manager, frontend->uid, request.json, &request.fds[0]);
+                     ? requests_serve_web(manager, request.json, request.fds[0])
+                     : requests_serve(manager, &frontend->principal, request.json, &request.fds[0]);
     if (result < 0) {
-        packet_answer(request.fds[0], result, NULL, NULL, 0);
-        note_refusal(manager, frontend->uid, json_member(request.json, "op"), result);
+        message_answer(request.fds[0], result, NULL, NULL, 0);
+        note_refusal(manager, &frontend->principal, json_member(request.json, "op"), result);
     }
 }
 
+/* `cgroup` may be null. Returns the link to the new frontend. */
+static int start_frontend(const struct manager *manager, const char *role,
+                          const struct cgroup *cgroup)
+{
+    SCOPED(helper_close) struct helper child = HELPER_NONE;
+    pid_t pid = helper_run(
+        manager->program, HELPER_CONFINED, &manager->caller,
+        (struct helper_setup){.name = role, .place = cgroup, .fork_into = cgroup_fork}, &child);
+
+    TRY(pid);
+    if (cgroup)
+        oom_kill_first(pid);
+    return fd_take(&child.socket);
+}
+
 /* Takes `link`, and lends `socket` to the frontend behind it. */
-static int add_frontend(struct manager *manager, int link, int socket, bool web, uid_t uid)
+static int add_frontend(struct manager *manager, int link, int socket, bool web,
+                        const struct principal *principal)
 {
     SCOPED_FD own = link;
     SCOPED_FREE struct frontend *frontend = malloc(sizeof(*frontend));
 
     TRY(link);
     NEED(frontend);
-    TRY(packet_send(link, json_pack("{sI}", "patience", (json_int_t)manager->settings.patience),
-                    &socket, 1));
-    *frontend = (struct frontend){.manager = manager, .web = web, .uid = uid, .link = link};
+    TRY(message_send(link, json_pack("{sI}", "patience", (json_int_t)manager->settings.patience),
+                     &socket, 1));
+    *frontend =
+        (struct frontend){.manager = manager, .web = web, .principal = *principal, .link = link};
     TRY(loop_watch(manager->loop, link, on_request, frontend, &frontend->readable));
     fd_take(&own);
     struct frontend *added = TAKE(frontend);
@@ -123,10 +144,10 @@ static int start_api_frontend(const struct manager *manager, uid_t account)
     SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
     SCOPED_ARENA arena = {0};
 
-    if (manager_trusts(manager, account))
-        return frontend_start(manager->program, &manager->caller, FRONTEND_API, NULL);
+    if (account == manager->bounds.own_uid)
+        return start_frontend(manager, FRONTEND_API, NULL);
     TRY(caller_cgroups_open(&arena, &manager->bounds, account, &cgroups));
-    return frontend_start(manager->program, &manager->caller, FRONTEND_API, &cgroups.helpers);
+    return start_frontend(manager, FRONTEND_API, &cgroups.helpers);
 }
 
 /* Returns the link of a spare frontend, or -1, and has the next one started soon. */
@@ -134,7 +155,7 @@ static int take_spare(struct manager *manager, uid_t account)
 {
     struct listeners *listeners = manager->listeners;
     struct spare *spare =
-        manager_trusts(manager, account) ? &listeners->trusted_spare : &listeners->guest_spare;
+        account == manager->bounds.own_uid ? &listeners->trusted_spare : &listeners->guest_spare;
 
     if (spare->account != account)
         fd_close(&spare->link);
@@ -163,33 +184,35 @@ CALLBACK(on_expiry)
 
 bool listeners_serve(const struct manager *manager, uid_t account)
 {
-    if (manager_trusts(manager, account))
+    if (account == manager->bounds.own_uid)
         return false;
     LIST_EACH (frontend, &manager->frontends)
-        if (frontend->uid == account)
+        if (frontend->principal.account == account)
             return true;
     return manager->listeners->guest_spare.link >= 0 &&
            manager->listeners->guest_spare.account == account;
 }
 
-static int admit(struct manager *manager, int socket, struct ucred *peer)
+static int admit(struct manager *manager, int socket, struct principal *principal)
 {
+    struct ucred peer = {0};
     size_t own = 0, all = 0;
+    int identified = peer_identify(socket, &peer);
 
-    TRY(peer_identify(socket, peer));
+    *principal = principal_of_uid(manager, peer.uid);
+    TRY(identified);
     LIST_EACH (frontend, &manager->frontends) {
-        own += !frontend->web && frontend->uid == peer->uid;
+        own += !frontend->web && frontend->principal.name == principal->name;
         all++;
     }
-    if (manager_trusts(manager, peer->uid)
-            ? own >= CONNECTIONS_MAX
-            : own >= CONNECTIONS_PER_CALLER || all >= CONNECTIONS_MAX)
+    if (principal->trusted ? own >= CONNECTIONS_MAX
+                           : own >= CONNECTIONS_PER_CALLER || all >= CONNECTIONS_MAX)
         return fail(EDQUOT, "too many connections are open; one can carry many calls");
-    uid_t account = manager_account(manager, peer->uid);
+    uid_t account = principal->account;
     int spare = take_spare(manager, account);
-    if (spare >= 0 && add_frontend(manager, spare, socket, false, peer->uid) == 0)
+    if (spare >= 0 && add_frontend(manager, spare, socket, false, principal) == 0)
         return 0;
-    return add_frontend(manager, start_api_frontend(manager, account), socket, false, peer->uid);
+    return add_frontend(manager, start_api_frontend(manager, account), socket, false, principal);
 }
 
 /* An empty SETTINGS frame, then a GOAWAY with the reason. Nothing of the client's is read. */
@@ -214,16 +237,16 @@ CALLBACK(on_caller)
 {
     struct manager *manager = context;
     SCOPED_FD socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    struct ucred peer = {0};
+    struct principal principal;
 
     if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
         event_del(manager->listeners->accepting);
         timer_set(manager->listeners->opening, PAUSE_MILLISECONDS);
     }
-    int result = socket < 0 ? 0 : admit(manager, socket, &peer);
+    int result = socket < 0 ? 0 : admit(manager, socket, &principal);
     if (result < 0) {
         turn_away(socket);
-        note_refusal(manager, peer.uid, "connect", result);
+        note_refusal(manager, &principal, "connect", result);
     }
 }
 
@@ -236,9 +259,8 @@ CALLBACK(on_upkeep)
     renew_spare(manager, &listeners->guest_spare);
     if (listeners->web >= 0 && !listeners->web_served)
         listeners->web_served =
-            add_frontend(manager,
-                         frontend_start(manager->program, &manager->caller, FRONTEND_METRICS, NULL),
-                         listeners->web, true, 0) == 0;
+            add_frontend(manager, start_frontend(manager, FRONTEND_METRICS, NULL), listeners->web,
+                         true, MANAGER_ITSELF(manager)) == 0;
     if (listeners->web >= 0 && !listeners->web_served)
         timer_set(listeners->upkeep, PAUSE_MILLISECONDS);
 }
@@ -301,7 +323,7 @@ int listeners_bind(struct manager *manager)
     *listeners = (struct listeners){
         .web = -1, .trusted_spare = {manager->bounds.own_uid, -1, true}, .guest_spare.link = -1};
     if (!text_is(manager->settings.metrics, "off"))
-        TRY(listeners->web = frontend_listen_web(manager->settings.metrics));
+        TRY(listeners->web = page_listen(manager->settings.metrics));
     TRY(listeners->api = listen_api(manager->arena, manager->settings.socket));
     NEED(listeners->accepting =
              event_new(manager->loop, listeners->api, EV_READ | EV_PERSIST, on_caller, manager));

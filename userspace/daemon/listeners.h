@@ -3,10 +3,10 @@
 
 #include "daemon/manager.h"
 
-/* Binds both sockets. Callers of the API wait until it accepts. */
+/* Binds both sockets. Callers of the API wait until listeners_consider() lets them in. */
 int listeners_bind(struct manager *manager);
 
-/* Opens them if every sandbox of the last manager has been adopted. */
+/* Starts to accept callers if every sandbox of the last manager has been adopted. */
 void listeners_consider(struct manager *manager);
 
 /* Whether a frontend is in the cgroups of that account. */

@@ -1,4 +1,4 @@
-/* baileyd. Started under the name of a frontend, it is that frontend. */
+/* baileyd. */
 #include <malloc.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -8,10 +8,11 @@
 #include "base/exit_codes.h"
 #include "base/limit.h"
 #include "base/text.h"
-#include "daemon/frontend/frontend.h"
+#include "daemon/frontend_program.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
 #include "daemon/state_folder.h"
+#include "daemon/upkeep.h"
 #include "ipc/signals.h"
 
 #define STOP_MILLISECONDS 10000
@@ -26,7 +27,7 @@ CALLBACK(on_signal)
     if (read(fd, &info, sizeof(info)) != sizeof(info))
         return;
     if (info.ssi_signo == SIGCHLD)
-        manager_reap(manager);
+        upkeep_reap(manager);
     else if (info.ssi_signo != SIGHUP)
         event_base_loopbreak(manager->loop);
 }
@@ -45,15 +46,7 @@ static int set_environment(void)
 
 static int make_loop(struct manager *manager)
 {
-    struct event_config *config = event_config_new();
-
-    NEED(config);
-    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
-                                      EVENT_BASE_FLAG_PRECISE_TIMER |
-                                      EVENT_BASE_FLAG_NO_CACHE_TIME);
-    manager->loop = event_base_new_with_config(config);
-    event_config_free(config);
-    NEED(manager->loop);
+    TRY(loop_open(false, &manager->loop));
     TAILQ_INIT(&manager->entries);
     TAILQ_INIT(&manager->pools);
     TAILQ_INIT(&manager->frontends);
@@ -68,8 +61,7 @@ static int start(struct manager *manager)
     if (result == -EACCES)
         return fail_within(result, "without root, give --state-dir and --socket");
     TRY(result);
-    if ((manager->program = open("/proc/self/exe", O_PATH | O_CLOEXEC)) < 0)
-        return fail_errno("cannot open baileyd's own program");
+    TRY(manager->program = frontend_program_open());
     TRY(machine_open(manager->arena, &manager->caller, &manager->machine));
     TRY(machine_probe(manager->arena, &manager->machine));
     pins_unlock(&manager->machine.state);
@@ -78,13 +70,13 @@ static int start(struct manager *manager)
     TRY(bounds_open(manager->arena, &manager->settings, &manager->machine.hierarchy,
                     manager->machine.host.memory, &manager->bounds));
     TRY(make_loop(manager));
-    TRY(manager_start_pruning(manager));
+    TRY(upkeep_start(manager));
     TRY(signals_catch(manager->loop, on_signal, manager));
     TRY(pools_warm(manager));
-    TRY(audit_open(&manager->audit, manager->loop, &manager->settings));
+    TRY(audit_open(&manager->audit, manager->loop, manager->settings.audit));
     TRY(entries_adopt(manager));
     TRY(listeners_bind(manager));
-    manager_sweep(manager);
+    upkeep_sweep(manager);
     listeners_consider(manager);
     return 0;
 }
@@ -138,8 +130,7 @@ static int serve(char **words)
 
 int main(int argc, char **argv)
 {
-    bool is_frontend = argc == 1 && text_has_word(FRONTEND_API " " FRONTEND_METRICS, ' ', argv[0]);
-    int result = is_frontend ? frontend_main(argv[0]) : serve(argv + (argc > 0));
+    int result = serve(argv + (argc > 0));
 
     if (result < 0)
         print_line(stderr, "baileyd: %s", error_message());

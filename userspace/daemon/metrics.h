@@ -1,4 +1,4 @@
-/* The agent's counts, and their text for Prometheus. docs/metrics.md lists them. */
+/* The agent's counts. */
 #pragma once
 
 #include <jansson.h>
@@ -28,7 +28,7 @@ struct metrics {
     uint64_t unclean_ends, refused_rights, refused_quota;
 };
 
-struct manager;
+extern const uint64_t histogram_bounds[METRICS_BUCKETS]; /* microseconds */
 
 void histogram_observe(struct histogram *histogram, uint64_t microseconds);
 struct policy_counts *metrics_of(struct metrics *metrics, const char *policy);
@@ -36,6 +36,3 @@ struct policy_counts *metrics_of(struct metrics *metrics, const char *policy);
 /* `state` is the one that the event announces, or null. */
 void metrics_count_event(struct metrics *metrics, const char *policy, const json_t *event,
                          const char *state);
-
-/* The caller frees the text. */
-int metrics_render(struct manager *manager, char **out);

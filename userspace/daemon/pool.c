@@ -23,7 +23,7 @@
 struct waiting_claim {
     TAILQ_ENTRY(waiting_claim) siblings;
     int channel;
-    uid_t uid;
+    struct principal principal;
     uint64_t since, idle_timeout, lifetime;
     unsigned attempts;
 };
@@ -61,7 +61,7 @@ static void look_again(struct pool *pool, uint64_t milliseconds)
 static void dismiss(struct pool *pool, struct waiting_claim *waiter, int result)
 {
     if (result < 0)
-        packet_answer(waiter->channel, result, NULL, NULL, 0);
+        message_answer(waiter->channel, result, NULL, NULL, 0);
     TAILQ_REMOVE(&pool->waiters, waiter, siblings);
     pool->waiting--;
     fd_close(&waiter->channel);
@@ -116,10 +116,10 @@ static struct sandbox_entry *oldest_warm(const struct pool *pool)
 
 static void hand_over(struct pool *pool, struct sandbox_entry *entry, struct waiting_claim *waiter)
 {
-    json_t *claim =
-        json_pack("{ss sI sI sI sb}", "op", "claim", "owner", (json_int_t)waiter->uid,
-                  "idle_timeout_ms", (json_int_t)waiter->idle_timeout, "lifetime_ms",
-                  (json_int_t)waiter->lifetime, "moves", entry->account != pool->account);
+    json_t *claim = json_pack(
+        "{ss sI sI sI sI sb}", "op", "claim", "account", (json_int_t)pool->account, "owner",
+        (json_int_t)waiter->principal.name, "idle_timeout_ms", (json_int_t)waiter->idle_timeout,
+        "lifetime_ms", (json_int_t)waiter->lifetime, "moves", entry->account != pool->account);
 
     if (entry_hand(entry, claim, waiter->channel) < 0) {
         entry_retire(entry);
@@ -129,7 +129,7 @@ static void hand_over(struct pool *pool, struct sandbox_entry *entry, struct wai
     event_del(entry->deadline);
     entry->phase = PHASE_CLAIMED;
     entry->owned = true;
-    entry->owner = waiter->uid;
+    entry->owner = waiter->principal.name;
     entry->since = waiter->since;
     JSON_EACH (event, entry->recent)
         watchers_deliver(entry, event);
@@ -229,7 +229,7 @@ static void fill(struct pool *pool)
            pool->starting + pool->warm < pool->waiting + idle_wanted(pool)) {
         bool urgent = pool->starting < pool->waiting;
 
-        if (!urgent && pools_waiting(manager, 0) > pool->waiting) {
+        if (!urgent && pools_waiting(manager, MANAGER_ITSELF(manager)) > pool->waiting) {
             look_again(pool, YIELD_MILLISECONDS);
             return;
         }
@@ -284,20 +284,20 @@ void pools_adjust(struct manager *manager)
         look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
 }
 
-size_t pools_waiting(const struct manager *manager, uid_t uid)
+size_t pools_waiting(const struct manager *manager, const struct principal *principal)
 {
     size_t count = 0;
 
     LIST_EACH (pool, &manager->pools) {
         /* What a caller began and then abandoned still counts against the quota. */
-        if (pool->cold && !manager_trusts(manager, uid) &&
-            json_count(pool->template, "author") == uid)
+        if (pool->cold && !principal->trusted &&
+            json_count(pool->template, "author") == principal->name)
             count += MAX(pool->waiting, pool->starting);
-        else if (manager_trusts(manager, uid))
+        else if (principal->trusted)
             count += pool->waiting;
         else
             LIST_EACH (waiter, &pool->waiters)
-                count += waiter->uid == uid;
+                count += waiter->principal.name == principal->name;
     }
     return count;
 }
@@ -338,31 +338,32 @@ static int pool_for(struct manager *manager, json_t *template, uid_t account, st
     return 0;
 }
 
-static int read_time(const struct manager *manager, uid_t uid, const json_t *request,
-                     const char *key, uint64_t usual, uint64_t *out)
+static int read_time(const struct principal *principal, const json_t *request, const char *key,
+                     uint64_t usual, uint64_t *out)
 {
-    uint64_t most = manager_trusts(manager, uid) ? LIFETIME_MAX : usual;
+    uint64_t most = principal->trusted ? LIFETIME_MAX : usual;
 
     *out = json_count(request, key) ?: usual;
     return *out > most ? fail(EPERM, "%s may be %llu at most", key, (unsigned long long)most) : 0;
 }
 
-int pool_claim(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+int pool_claim(struct manager *manager, const struct principal *principal, const json_t *request,
+               int *channel)
 {
     const struct settings *settings = &manager->settings;
-    struct waiting_claim asked = {.uid = uid, .since = clock_microseconds()};
+    struct waiting_claim asked = {.principal = *principal, .since = clock_microseconds()};
     json_auto_t *template = NULL;
     struct pool *pool;
 
-    TRY(read_time(manager, uid, request, "idle_timeout_ms", settings->idle_timeout,
+    TRY(read_time(principal, request, "idle_timeout_ms", settings->idle_timeout,
                   &asked.idle_timeout));
-    TRY(read_time(manager, uid, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
-    TRY(catalog_template(manager, uid, json_object_get(request, "policy"), &template));
+    TRY(read_time(principal, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
+    TRY(catalog_template(manager, principal, json_object_get(request, "policy"), &template));
     /* After an edit, a pool that --warm names starts again whoever asks. */
     if (!json_object_get(template, "author") &&
         text_has_word(settings->warm, ',', json_member(template, "name")))
         TRY(pool_for(manager, template, manager->bounds.own_uid, &pool));
-    TRY(pool_for(manager, template, manager_account(manager, uid), &pool));
+    TRY(pool_for(manager, template, principal->account, &pool));
     bool was_empty = pool->warm == 0;
     if (was_empty && pool->retry_at > clock_milliseconds() + BACKOFF_WORTH_WAITING)
         return fail_within(repeat_failure(pool), "after %u failures, the next try has to wait",
@@ -391,7 +392,7 @@ static int warm_up(struct manager *manager, const char *name)
 
     if (!wanted)
         return fail(EILSEQ, "the name is not UTF-8");
-    TRY(catalog_template(manager, 0, wanted, &template));
+    TRY(catalog_template(manager, MANAGER_ITSELF(manager), wanted, &template));
     return pool_for(manager, template, manager->bounds.own_uid, &pool);
 }
 

@@ -10,7 +10,8 @@
 #include "daemon/sandbox_entry.h"
 
 /* Takes `channel`, on which the supervisor or the pool answers. */
-int pool_claim(struct manager *manager, uid_t uid, const json_t *request, int *channel);
+int pool_claim(struct manager *manager, const struct principal *principal, const json_t *request,
+               int *channel);
 
 /* Starts the pools that --warm names. */
 int pools_warm(struct manager *manager);
@@ -20,9 +21,9 @@ int pools_check_ready(const struct manager *manager);
 
 /* Has every pool look again, soon, at what it needs. */
 void pools_adjust(struct manager *manager);
-size_t pools_waiting(const struct manager *manager, uid_t uid);
+size_t pools_waiting(const struct manager *manager, const struct principal *principal);
 
-/* What members tell their pool. The failure is the latest error. */
+/* What becomes of a pool's sandboxes. The failure is the latest error. */
 void pool_note_ready(struct pool *pool, bool poolable);
 void pool_note_failure(struct pool *pool, int result, bool lasting);
 void pool_note_unused(struct pool *pool);

@@ -1,86 +1,96 @@
-/* The manager's table of requests. */
+#include "daemon/requests.h"
+
 #include "base/text.h"
 #include "daemon/catalog.h"
+#include "daemon/metrics_page.h"
 #include "daemon/pool.h"
 #include "daemon/watch.h"
 
-static int check_room(const struct manager *manager, uid_t uid)
+static int check_room(const struct manager *manager, const struct principal *principal)
 {
     const struct settings *settings = &manager->settings;
-    size_t own = pools_waiting(manager, uid), all = pools_waiting(manager, 0);
+    size_t own = pools_waiting(manager, principal),
+           all = pools_waiting(manager, MANAGER_ITSELF(manager));
 
     LIST_EACH (entry, &manager->entries) {
-        own += entry->phase == PHASE_CLAIMED && entry->owner == uid;
+        own += entry->phase == PHASE_CLAIMED && entry->owner == principal->name;
         all += entry->phase == PHASE_CLAIMED;
     }
-    if (!manager_trusts(manager, uid) && own >= settings->quota)
+    if (own >= principal->quota)
         return fail(EDQUOT, "your quota of %zu sandboxes is used up; remove one with bailey rm",
-                    (size_t)settings->quota);
+                    (size_t)principal->quota);
     if (all >= settings->sandboxes_max)
         return fail(EDQUOT, "the agent has its limit of %zu sandboxes",
                     (size_t)settings->sandboxes_max);
     return 0;
 }
 
-static int serve_claim(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+static int serve_claim(struct manager *manager, const struct principal *principal,
+                       const json_t *request, int *channel)
 {
-    if (check_room(manager, uid) < 0) {
-        entries_catch_up(manager, uid);
-        TRY(check_room(manager, uid));
+    if (check_room(manager, principal) < 0) {
+        entries_catch_up(manager, principal);
+        TRY(check_room(manager, principal));
     }
-    return pool_claim(manager, uid, request, channel);
+    return pool_claim(manager, principal, request, channel);
 }
 
-static int serve_attach(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+static int serve_attach(struct manager *manager, const struct principal *principal,
+                        const json_t *request, int *channel)
 {
     struct sandbox_entry *entry;
 
-    TRY(entry_find(manager, uid, json_member(request, "sandbox"), &entry));
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
     return entry_hand(entry, json_pack("{ss}", "op", "attach"), *channel);
 }
 
-static int serve_update(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+static int serve_update(struct manager *manager, const struct principal *principal,
+                        const json_t *request, int *channel)
 {
     json_t *add = json_object_get(request, "add"), *policy = json_object_get(request, "policy");
     json_auto_t *wanted = json_is_object(policy) ? json_copy(policy) : NULL;
     json_auto_t *template = NULL;
     struct sandbox_entry *entry;
 
-    TRY(entry_find(manager, uid, json_member(request, "sandbox"), &entry));
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
     if (!wanted == (json_array_size(add) == 0))
         return fail(EINVAL, "an update needs either a policy or rules to add");
     if (!wanted) {
-        TRY(catalog_check_additions(manager, uid, add));
+        TRY(catalog_check_additions(principal, add));
         return entry_hand(entry, json_pack("{ss sO}", "op", "update", "add", add), *channel);
     }
     if (!text_is(json_member(wanted, "name") ?: entry->policy, entry->policy))
         return fail(EINVAL, "the sandbox was made from the policy %s, and stays with it",
                     entry->policy);
     NEED(json_object_set_new(wanted, "name", json_string(entry->policy)) == 0);
-    TRY(catalog_template(manager, uid, wanted, &template));
+    TRY(catalog_template(manager, principal, wanted, &template));
     return entry_hand(
         entry, json_pack("{ss sO}", "op", "update", "lines", json_object_get(template, "lines")),
         *channel);
 }
 
-static int serve_list(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+static int serve_list(struct manager *manager, const struct principal *principal,
+                      const json_t *request, int *channel)
 {
     json_auto_t *list = json_array();
 
     (void)request;
-    entries_catch_up(manager, uid);
+    entries_catch_up(manager, principal);
     LIST_EACH (entry, &manager->entries)
-        if (entry_is_visible(entry, uid) && entry->phase == PHASE_CLAIMED && entry->description)
+        if (entry_is_visible(entry, principal) && entry->phase == PHASE_CLAIMED &&
+            entry->description)
             NEED(json_object_set_new(entry->description, "state", json_string(entry->state)) == 0 &&
                  json_array_append(list, entry->description) == 0);
-    return packet_send(*channel, json_pack("{sO}", "sandboxes", list), NULL, 0);
+    return message_send(*channel, json_pack("{sO}", "sandboxes", list), NULL, 0);
 }
 
-int manager_serve(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+int requests_serve(struct manager *manager, const struct principal *principal,
+                   const json_t *request, int *channel)
 {
     static const struct {
         const char *op;
-        int (*serve)(struct manager *manager, uid_t uid, const json_t *request, int *channel);
+        int (*serve)(struct manager *manager, const struct principal *principal,
+                     const json_t *request, int *channel);
     } requests[] = {
         {"claim", serve_claim}, {"attach", serve_attach}, {"update", serve_update},
         {"list", serve_list},   {"watch", watcher_add},
@@ -89,17 +99,17 @@ int manager_serve(struct manager *manager, uid_t uid, const json_t *request, int
 
     ARRAY_EACH (known, requests)
         if (text_is(op, known->op))
-            return known->serve(manager, uid, request, channel);
+            return known->serve(manager, principal, request, channel);
     return fail(ENOSYS, "the agent does not know that request");
 }
 
-int manager_serve_web(struct manager *manager, const json_t *request, int channel)
+int requests_serve_web(struct manager *manager, const json_t *request, int channel)
 {
     const char *op = json_member(request, "op") ?: "";
     SCOPED_FREE char *text = NULL;
 
     if (text_is(op, "metrics")) {
-        entries_catch_up(manager, 0);
+        entries_catch_up(manager, MANAGER_ITSELF(manager));
         TRY(metrics_render(manager, &text));
     }
     if (text_is(op, "readyz") && !manager->open)
@@ -107,5 +117,5 @@ int manager_serve_web(struct manager *manager, const json_t *request, int channe
     /* The cause is in the agent's log, since this port has no idea who asks. */
     if (text_is(op, "readyz") && pools_check_ready(manager) < 0)
         return fail(EAGAIN, "a pool that --warm names has yet to make a sandbox");
-    return packet_send(channel, json_pack("{ss*}", "text", text), NULL, 0);
+    return message_send(channel, json_pack("{ss*}", "text", text), NULL, 0);
 }

@@ -6,12 +6,11 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "daemon/listeners.h"
-#include "daemon/pool.h"
+#include "daemon/sandbox_process.h"
 #include "daemon/state_folder.h"
-#include "daemon/supervisor.h"
-#include "daemon/watch.h"
+#include "ipc/helper.h"
 #include "ipc/peer.h"
+#include "supervisor/control_socket.h"
 
 #define RECENT_MAX 128
 #define MESSAGES_PER_TURN 32
@@ -28,9 +27,9 @@ static void begin_leaving(struct sandbox_entry *entry)
     entry->phase = PHASE_LEAVING;
     timer_set(entry->deadline, TEARDOWN_MILLISECONDS);
     if (pool)
-        pool_lose(pool, was);
+        entry->manager->observer->left(pool, was);
     if (was == PHASE_ADOPTING)
-        listeners_consider(entry->manager);
+        entry->manager->observer->adopted(entry->manager);
 }
 
 void entry_retire(struct sandbox_entry *entry)
@@ -42,7 +41,7 @@ void entry_retire(struct sandbox_entry *entry)
 static void fail_start(struct sandbox_entry *entry, int result, bool lasting)
 {
     if (entry->phase == PHASE_STARTING)
-        pool_note_failure(entry->pool, result, lasting);
+        entry->manager->observer->failed(entry->pool, result, lasting);
     begin_leaving(entry);
 }
 
@@ -60,7 +59,7 @@ static void on_event(struct sandbox_entry *entry, const json_t *message)
         json_array_remove(entry->recent, 0);
     json_array_append(entry->recent, event);
     if (entry->owned)
-        watchers_deliver(entry, event);
+        entry->manager->observer->event(entry, event);
     json_auto_t *line = json_copy(event);
     json_object_set_new(line, "policy", json_string(entry->policy));
     if (entry->owned)
@@ -89,7 +88,7 @@ static void on_description(struct sandbox_entry *entry, const json_t *message)
     entry->owned = true;
     entry->phase = PHASE_CLAIMED;
     event_del(entry->deadline);
-    listeners_consider(entry->manager);
+    entry->manager->observer->adopted(entry->manager);
 }
 
 static void on_ready(struct sandbox_entry *entry, bool poolable)
@@ -99,7 +98,7 @@ static void on_ready(struct sandbox_entry *entry, bool poolable)
     histogram_observe(&entry->manager->metrics.starts, clock_microseconds() - entry->since);
     entry->phase = PHASE_WARM;
     timer_set(entry->deadline, entry->manager->settings.pool_idle);
-    pool_note_ready(entry->pool, poolable);
+    entry->manager->observer->ready(entry->pool, poolable);
 }
 
 static void on_message(struct sandbox_entry *entry, const json_t *message)
@@ -116,7 +115,7 @@ static void on_message(struct sandbox_entry *entry, const json_t *message)
     } else if (text_is(op, "ready")) {
         on_ready(entry, json_flag(message, "poolable"));
     } else if (text_is(op, "failed")) {
-        fail_start(entry, packet_failure(message), json_flag(message, "lasting"));
+        fail_start(entry, message_failure(message), json_flag(message, "lasting"));
     } else if (text_is(op, "usage")) {
         metrics_of(metrics, entry->policy)->bytes_out += json_count(message, "bytes_out");
         metrics->lost_in_sandboxes += json_count(message, "lost");
@@ -130,8 +129,8 @@ static void on_message(struct sandbox_entry *entry, const json_t *message)
 static void read_messages(struct sandbox_entry *entry, int most)
 {
     for (int i = 0; i < most && entry->messages; i++) {
-        SCOPED_PARCEL message = {0};
-        int result = packet_receive(entry->link, PACKET_BYTES_MAX, &message);
+        SCOPED_MESSAGE message = {0};
+        int result = message_receive(entry->link, MESSAGE_BYTES_MAX, &message);
 
         if (result == -EAGAIN)
             return;
@@ -176,12 +175,8 @@ CALLBACK(on_ended)
     read_messages(entry, INT32_MAX);
     fail_start(entry, fail(EPIPE, "its supervisor ended unexpectedly"), false);
     manager->metrics.unclean_ends += !entry->left_cleanly;
-    if (!entry->left_cleanly || !entry->since)
-        manager_sweep(manager);
-    watchers_end(entry);
+    manager->observer->ended(entry);
     entry_free(entry);
-    pools_adjust(manager);
-    manager_prune(manager);
 }
 
 CALLBACK(on_deadline)
@@ -189,7 +184,7 @@ CALLBACK(on_deadline)
     struct sandbox_entry *entry = context;
 
     if (entry->phase == PHASE_WARM) {
-        pool_note_unused(entry->pool);
+        entry->manager->observer->unused(entry->pool);
         entry_retire(entry);
         return;
     }
@@ -229,15 +224,17 @@ int entry_start(struct manager *manager, struct pool *pool, const json_t *templa
     SCOPED_ARENA arena = {0};
     uint64_t now = clock_microseconds();
     struct sandbox_entry *entry;
-    int link = -1, pidfd = -1;
+    struct helper child;
 
     TRY(caller_cgroups_open(&arena, &manager->bounds, account, &cgroups));
-    pid_t pid = manager_fork_into(&cgroups.helpers, "bailey-super", -1, &link, &pidfd);
+    pid_t pid = helper_fork((struct helper_setup){.name = "bailey-super",
+                                                  .place = &cgroups.helpers,
+                                                  .fork_into = cgroup_fork},
+                            &child);
     if (pid == 0)
-        _exit(supervisor_main(&(struct supervisor_start){
-            &manager->settings, &manager->caller, &manager->bounds, &cgroups.sandboxes, template}));
+        _exit(sandbox_process_main(manager, &cgroups.sandboxes, template));
     TRY(pid);
-    TRY(entry_add(manager, link, pidfd, &entry));
+    TRY(entry_add(manager, child.socket, child.process, &entry));
     entry->pool = pool;
     entry->account = account;
     entry->since = now;
@@ -247,10 +244,12 @@ int entry_start(struct manager *manager, struct pool *pool, const json_t *templa
 
 static int adopt(struct manager *manager, int folder, const char *id)
 {
-    SCOPED_FD link = state_folder_connect(folder, id);
+    SCOPED_FD link = control_socket_connect(folder, id);
     struct sandbox_entry *entry;
     struct ucred peer;
 
+    if (link == -ESRCH)
+        unlinkat(folder, id, 0);
     TRY(link);
     if (peer_identify(link, &peer) < 0 || peer.uid != geteuid())
         return fail(ESRCH, "no supervisor listens there");
@@ -289,26 +288,27 @@ bool entries_adopting(const struct manager *manager)
     return false;
 }
 
-bool entry_is_visible(const struct sandbox_entry *entry, uid_t uid)
+bool entry_is_visible(const struct sandbox_entry *entry, const struct principal *principal)
 {
-    return entry->owned && (entry->owner == uid || manager_trusts(entry->manager, uid));
+    return entry->owned && (entry->owner == principal->name || principal->trusted);
 }
 
-void entries_catch_up(struct manager *manager, uid_t uid)
+void entries_catch_up(struct manager *manager, const struct principal *principal)
 {
     LIST_EACH (entry, &manager->entries)
-        if (entry_is_visible(entry, uid))
+        if (entry_is_visible(entry, principal))
             read_messages(entry, MESSAGES_TO_CATCH_UP);
 }
 
-int entry_find(struct manager *manager, uid_t uid, const char *prefix, struct sandbox_entry **out)
+int entry_find(struct manager *manager, const struct principal *principal, const char *prefix,
+               struct sandbox_entry **out)
 {
     size_t count = 0;
 
     if (!prefix || !*prefix)
         return fail(EINVAL, "the request names no sandbox");
     LIST_EACH (entry, &manager->entries) {
-        if (!entry_is_visible(entry, uid) || !text_after(entry->id, prefix))
+        if (!entry_is_visible(entry, principal) || !text_after(entry->id, prefix))
             continue;
         read_messages(entry, MESSAGES_TO_CATCH_UP);
         if (entry->phase == PHASE_CLAIMED) {
@@ -323,7 +323,7 @@ int entry_find(struct manager *manager, uid_t uid, const char *prefix, struct sa
 
 int entry_hand(struct sandbox_entry *entry, json_t *request, int channel)
 {
-    int result = packet_send(entry->link, request, &channel, 1);
+    int result = message_send(entry->link, request, &channel, 1);
 
     return result < 0 ? fail_within(result, "the sandbox %s", entry->id) : 0;
 }

@@ -32,6 +32,17 @@ struct sandbox_entry {
     loop_event *messages, *ended, *deadline;
 };
 
+/* The parts of the manager that use entries hear of them through these, so no entry calls them. */
+struct entry_observer {
+    void (*ready)(struct pool *pool, bool poolable);
+    void (*failed)(struct pool *pool, int result, bool lasting);
+    void (*unused)(struct pool *pool);
+    void (*left)(struct pool *pool, enum phase phase);
+    void (*event)(const struct sandbox_entry *entry, json_t *event);
+    void (*adopted)(struct manager *manager); /* or it never will be */
+    void (*ended)(const struct sandbox_entry *entry);
+};
+
 int entry_start(struct manager *manager, struct pool *pool, const json_t *template, uid_t account);
 
 /* Takes on the supervisors of an earlier manager. */
@@ -39,11 +50,12 @@ int entries_adopt(struct manager *manager);
 bool entries_adopting(const struct manager *manager);
 
 /* Reads what every supervisor of that caller has sent. None is freed. */
-void entries_catch_up(struct manager *manager, uid_t uid);
+void entries_catch_up(struct manager *manager, const struct principal *principal);
 
 /* The caller's one sandbox whose id starts so. Another's is not found. */
-int entry_find(struct manager *manager, uid_t uid, const char *prefix, struct sandbox_entry **out);
-bool entry_is_visible(const struct sandbox_entry *entry, uid_t uid);
+int entry_find(struct manager *manager, const struct principal *principal, const char *prefix,
+               struct sandbox_entry **out);
+bool entry_is_visible(const struct sandbox_entry *entry, const struct principal *principal);
 
 /* Takes over `request`, and lends `channel` for the session. */
 int entry_hand(struct sandbox_entry *entry, json_t *request, int channel);

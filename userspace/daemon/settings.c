@@ -55,9 +55,9 @@ static const struct daemon_option {
     {"lifetime", "TIME", FORM_TIME, AT(lifetime), "24h", "remove one that is this old"},
     {"start-timeout", "TIME", FORM_TIME, AT(start_timeout), "2m", "give up making one"},
     {"client-timeout", "TIME", FORM_TIME, AT(patience), "10s", "how long a request may stall"},
-    {"audit", "FILE", FORM_PATH, AT(audit), NULL,
+    {"audit", "FILE", FORM_PATH, AT(audit.path), NULL,
      "the audit log (audit.jsonl in the state folder)"},
-    {"audit-size", "SIZE", FORM_SIZE, AT(audit_size), "64M", "rotate it at this size"},
+    {"audit-size", "SIZE", FORM_SIZE, AT(audit.size), "64M", "rotate it at this size"},
 };
 
 static int read_number(const struct daemon_option *option, const char *text, uint64_t *number)
@@ -161,9 +161,10 @@ int settings_parse(struct arena *arena, const struct caller *caller, char **word
     }
     if (out->pool_min > out->pool_max)
         out->pool_min = out->pool_max;
-    if (!out->audit)
-        NEED(out->audit = path_join(arena, out->state, "audit.jsonl"));
-    out->audit_is_file = !path_within(out->audit, "/proc") &&
-                         (!path_within(out->audit, "/dev") || path_within(out->audit, "/dev/shm"));
+    if (!out->audit.path)
+        NEED(out->audit.path = path_join(arena, out->state, "audit.jsonl"));
+    out->audit.is_file =
+        !path_within(out->audit.path, "/proc") &&
+        (!path_within(out->audit.path, "/dev") || path_within(out->audit.path, "/dev/shm"));
     return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "base/caller.h"
 #include "plan/host.h"
+#include "telemetry/audit.h"
 
 /* Of memory, processes or CPU: an amount in the unit of its limit, or a percentage. */
 struct share {
@@ -13,15 +14,14 @@ struct share {
 
 /* Paths are absolute, and times are in milliseconds. */
 struct settings {
-    const char *socket, *state, *policies, *audit;
+    const char *socket, *state, *policies;
     const char *metrics;       /* an address and port, or "off" */
     const char *levels, *warm; /* names, divided by commas */
     uint64_t pool_min, pool_max, pool_idle;
     uint64_t quota, sandboxes_max;
     struct share total[CONTROLLER_COUNT], each[CONTROLLER_COUNT];
     uint64_t idle_timeout, lifetime, start_timeout, patience;
-    uint64_t audit_size;
-    bool audit_is_file; /* and not such as /dev/stderr, which must never be rotated */
+    struct audit_settings audit;
 };
 
 /* Returns 1 if it has printed the help or the version, and there is nothing more to do. */

@@ -1,11 +1,10 @@
 #include "daemon/state_folder.h"
 
 #include <sys/file.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/text.h"
 
 int state_folder_open(const char *path)
@@ -39,44 +38,6 @@ int state_folder_open(const char *path)
     if (mkdirat(folder, STATE_SUPERVISORS, 0700) < 0 && errno != EEXIST)
         return fail_errno("cannot make %s/" STATE_SUPERVISORS, path);
     return fd_take(&lock);
-}
-
-/* The folder's own path may be too long for a socket's address. */
-static struct sockaddr_un address_of(int folder, const char *id)
-{
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", folder, id);
-    return address;
-}
-
-int state_folder_listen(const char *path, struct record *record)
-{
-    const char *above = arena_printf(record->arena, "%s/" STATE_SUPERVISORS, path);
-    const char *own = arena_printf(record->arena, "%s/%s", above ?: "", record->id);
-
-    NEED(above && own);
-    TRY(record_add(record, ENTRY_SOCKET, own));
-    SCOPED_FD folder = open(above, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    SCOPED_FD fd =
-        folder < 0 ? -1 : socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    struct sockaddr_un address = address_of(folder, record->id);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 8) < 0)
-        return fail_errno("cannot make the socket %s", own);
-    return fd_take(&fd);
-}
-
-int state_folder_connect(int folder, const char *id)
-{
-    SCOPED_FD fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    struct sockaddr_un address = address_of(folder, id);
-
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
-        return fd_take(&fd);
-    if (errno != ECONNREFUSED && errno != ENOENT)
-        return fail_errno("cannot reach the sandbox %s", id);
-    unlinkat(folder, id, 0);
-    return fail(ESRCH, "the sandbox %s has ended", id);
 }
 
 int state_folder_lock_if_unused(const char *path)

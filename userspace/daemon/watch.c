@@ -10,7 +10,7 @@
 struct watcher {
     TAILQ_ENTRY(watcher) siblings;
     struct manager *manager;
-    uid_t uid;
+    struct principal principal;
     const struct sandbox_entry *entry; /* null for all of the caller's */
     bool ended;                        /* it waits for room to be told so */
     uint64_t lost;
@@ -32,7 +32,7 @@ static void send_event(struct watcher *watcher, json_t *event)
 
     if (watcher->lost)
         json_object_set_new(own, "lost", json_integer((json_int_t)watcher->lost));
-    if (packet_send(watcher->channel, own, NULL, 0) == 0) {
+    if (message_send(watcher->channel, own, NULL, 0) == 0) {
         watcher->lost = 0;
     } else {
         watcher->lost++;
@@ -50,12 +50,12 @@ CALLBACK(on_room)
     struct watcher *watcher = context;
 
     if (watcher->lost)
-        packet_answer(fd,
-                      fail(ENOSPC, "the last %llu events came faster than they were read",
-                           (unsigned long long)watcher->lost),
-                      NULL, NULL, 0);
+        message_answer(fd,
+                       fail(ENOSPC, "the last %llu events came faster than they were read",
+                            (unsigned long long)watcher->lost),
+                       NULL, NULL, 0);
     else
-        packet_send(fd, json_pack("{sb}", "end", true), NULL, 0);
+        message_send(fd, json_pack("{sb}", "end", true), NULL, 0);
     watcher_free(watcher);
 }
 
@@ -72,26 +72,27 @@ static void end(struct watcher *watcher)
 
 static bool follows(const struct watcher *watcher, const struct sandbox_entry *entry)
 {
-    return !watcher->ended &&
-           (watcher->entry ? watcher->entry == entry : entry_is_visible(entry, watcher->uid));
+    return !watcher->ended && (watcher->entry ? watcher->entry == entry
+                                              : entry_is_visible(entry, &watcher->principal));
 }
 
-int watcher_add(struct manager *manager, uid_t uid, const json_t *request, int *channel)
+int watcher_add(struct manager *manager, const struct principal *principal, const json_t *request,
+                int *channel)
 {
     const char *id = json_member(request, "sandbox");
     struct sandbox_entry *named = NULL;
     size_t count = 0;
 
     LIST_EACH (other, &manager->watchers)
-        count += other->uid == uid;
+        count += other->principal.name == principal->name;
     if (count >= WATCHERS_PER_CALLER)
         return fail(EDQUOT, "you are watching events %d times already", WATCHERS_PER_CALLER);
-    entries_catch_up(manager, uid);
+    entries_catch_up(manager, principal);
     if (id)
-        TRY(entry_find(manager, uid, id, &named));
+        TRY(entry_find(manager, principal, id, &named));
     SCOPED_FREE struct watcher *made = malloc(sizeof(*made));
     NEED(made);
-    *made = (struct watcher){.manager = manager, .uid = uid, .entry = named};
+    *made = (struct watcher){.manager = manager, .principal = *principal, .entry = named};
     TRY(loop_watch(manager->loop, *channel, on_hangup, made, &made->readable));
     struct watcher *watcher = TAKE(made);
     watcher->channel = fd_take(channel);

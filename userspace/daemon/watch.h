@@ -4,8 +4,9 @@
 #include "daemon/sandbox_entry.h"
 
 /* Takes `channel`. */
-int watcher_add(struct manager *manager, uid_t uid, const json_t *request, int *channel);
+int watcher_add(struct manager *manager, const struct principal *principal, const json_t *request,
+                int *channel);
 void watchers_deliver(const struct sandbox_entry *entry, json_t *event);
 
-/* The member has gone. */
+/* The sandbox has gone. */
 void watchers_end(const struct sandbox_entry *entry);

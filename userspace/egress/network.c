@@ -5,40 +5,36 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/aside.h"
 #include "base/event_bytes.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "binding.h"
 #include "egress/netns_helper.h"
-#include "ipc/packet.h"
-#include "netrules/egress_parcel.h"
+#include "ipc/message.h"
+#include "netrules/egress_message.h"
 
 #define GATEWAY_PROGRAM "bailey-gateway"
 #define RELAY_BUFFER_SIZE ((size_t)8 * EVENT_BYTES_MAX)
 #define STORE_BYTES_MAX (32 << 20)
-#define GATEWAY_PATIENCE_SECONDS 60
+/* A gateway that hangs must not keep the supervisor from its deadline. */
+#define GATEWAY_PATIENCE_MILLISECONDS 60000
 #define CATCH_UP_READS 16
 #define STOP_MILLISECONDS 5000
 #define REVOKE_MILLISECONDS 60000
+
+_Static_assert(HELPER_USER == BLY_GATEWAY_USER, "the kernel programs know a gateway by its user");
 
 void network_init(struct network *network, const char *sandbox, const struct event_sink *sink)
 {
     *network = (struct network){.sandbox = sandbox,
                                 .sink = sink,
                                 .gateway = HELPER_NONE,
-                                .netns_helper = HELPER_NONE,
+
                                 .secrets = HELPER_NONE,
                                 .stores = {{-1, -1}, {-1, -1}},
-                                .port_forward = -1,
+
                                 .events = -1};
-}
-
-/* A gateway that hangs must not keep the supervisor from its deadline. 0 waits for ever. */
-static void set_patience(const struct network *network, time_t seconds)
-{
-    const struct timeval wait = {.tv_sec = seconds};
-
-    setsockopt(network->gateway.socket, SOL_SOCKET, SO_RCVTIMEO, &wait, sizeof(wait));
-    setsockopt(network->gateway.socket, SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof(wait));
 }
 
 static int give_up(struct network *network, int result)
@@ -48,17 +44,22 @@ static int give_up(struct network *network, int result)
     return fail_within(result, "the gateway");
 }
 
-static int network_await(struct network *network)
+static int await_within(struct network *network, int milliseconds)
 {
-    SCOPED_PARCEL answer = {0};
+    SCOPED_MESSAGE answer = {0};
 
     if (!network->answer_due)
         return 0;
     network->answer_due = false;
-    int result = parcel_await(network->gateway.socket, &answer);
+    int result = message_await_answer(network->gateway.socket, milliseconds, &answer);
     if (json_count(answer.json, "bytes_out") > network->bytes_out)
         network->bytes_out = json_count(answer.json, "bytes_out");
     return result == 0 || result == -EREMOTEIO ? result : give_up(network, result);
+}
+
+static int network_await(struct network *network)
+{
+    return await_within(network, GATEWAY_PATIENCE_MILLISECONDS);
 }
 
 /* Sends a request, and leaves its answer to network_await(). */
@@ -67,7 +68,7 @@ static int tell(struct network *network, json_t *request, const int *fds, size_t
     json_auto_t *owned = request;
 
     TRY(network_await(network));
-    int result = parcel_send(network->gateway.socket, TAKE(owned), fds, fd_count);
+    int result = message_send(network->gateway.socket, TAKE(owned), fds, fd_count);
     network->answer_due = result == 0;
     return result < 0 ? give_up(network, result) : 0;
 }
@@ -78,17 +79,16 @@ static int ask(struct network *network, json_t *request, const int *fds, size_t 
     return network_await(network);
 }
 
-static json_t *describe_secrets(const struct plan *plan)
+static json_t *describe_secrets(const struct gateway_settings *settings)
 {
     json_auto_t *list = json_array();
 
-    for (size_t i = 0; i < plan->policy->secrets.count; i++) {
-        const struct secret_rule *secret = &plan->policy->secrets.at[i];
+    for (size_t i = 0; i < settings->secret_count; i++) {
+        const struct secret_rule *secret = &settings->secrets[i];
 
-        if (json_array_append_new(list,
-                                  json_pack("{ss ss ss*}", "name", secret->name, "placeholder",
-                                            plan->resolved.network.placeholders.at[i], "header",
-                                            secret->header)) < 0)
+        if (json_array_append_new(list, json_pack("{ss ss ss*}", "name", secret->name,
+                                                  "placeholder", settings->files.placeholders.at[i],
+                                                  "header", secret->header)) < 0)
             return NULL;
     }
     return json_incref(list);
@@ -96,48 +96,58 @@ static json_t *describe_secrets(const struct plan *plan)
 
 static json_t *describe_start(const struct network *network)
 {
-    const struct plan *plan = network->plan;
-    const struct setting *upload = &plan->policy->settings[SETTING_UPLOAD];
+    const struct gateway_settings *settings = &network->settings;
+    const struct setting *upload = &settings->upload;
     json_t *upload_rule = upload->text ? json_text(upload->origin.label) : json_null();
 
     return json_pack("{ss ss* so* ss* ss* so so sI}", "op", "start", "authority",
-                     egress_opens_tls(&plan->egress) ? network->sandbox : NULL, "store",
-                     json_text(plan->resolved.network.host_store), "proxy",
-                     plan->resolved.network.proxy, "no_proxy", plan->resolved.network.no_proxy,
-                     "secrets", describe_secrets(plan), "upload_rule", upload_rule, "upload",
+                     settings->opens_tls ? network->sandbox : NULL, "store",
+                     json_text(settings->files.host_store), "proxy", settings->files.proxy,
+                     "no_proxy", settings->files.no_proxy, "secrets", describe_secrets(settings),
+                     "upload_rule", upload_rule, "upload",
                      (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX));
 }
 
-static int open_store(const struct plan *plan)
+static int open_store(const struct gateway_settings *settings)
 {
-    const char *path = plan->resolved.network.host_store;
-    ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
+    const char *path = settings->files.host_store;
+    ACCESS_FILES_AS(settings->caller->uid, settings->caller->gid);
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 
     return fd < 0 ? fail_errno("cannot read the CA store %s", path) : fd;
 }
 
-static int start_secret_helper(struct network *network)
+static int start_helper(const struct network *network, const char *name, enum helper_role role,
+                        struct helper *out)
 {
-    if (network->secrets.socket >= 0 || network->plan->policy->secrets.count == 0)
-        return 0;
-    return helper_start("bailey-secrets", NULL, HELPER_OWNER, network->plan->caller, NULL,
-                        &network->secrets);
+    bool confined = role == HELPER_CONFINED;
+    struct helper_setup setup = {.name = name,
+                                 .place = confined ? network->settings.cgroup : NULL,
+                                 .fork_into = cgroup_fork};
+    SCOPED_FD program = helper_open(name, confined && network->deferred ? &network->program : NULL);
+
+    TRY(program);
+    pid_t pid = helper_run(program, role, network->settings.caller, setup, out);
+    TRY(pid);
+    move_aside(pid);
+    if (setup.place)
+        oom_kill_first(pid);
+    return 0;
 }
 
-static void note_store(struct network *network, const char *path, const struct late_file *file)
+static int start_secret_helper(struct network *network)
 {
-    VEC_EACH (mount, &network->plan->mounts)
-        if (path && mount->kind == MOUNT_FILE && text_is(mount->path, path))
-            mount->late = file;
+    if (network->secrets.socket >= 0 || network->settings.secret_count == 0)
+        return 0;
+    return start_helper(network, "bailey-secrets", HELPER_OWNER, &network->secrets);
 }
 
 /* Making a CA takes as long as making the root, so the root's stores are filled last. */
 static int start_with_trust(struct network *network, int events)
 {
-    const struct network_files *files = &network->plan->resolved.network;
+
     struct late_file *stores = network->stores;
-    SCOPED_FD store = open_store(network->plan);
+    SCOPED_FD store = open_store(&network->settings);
     int ends[2];
 
     TRY(store);
@@ -148,8 +158,7 @@ static int start_with_trust(struct network *network, int events)
     if ((stores[0].content = memfd_create("bailey-pem", MFD_CLOEXEC)) < 0 ||
         (stores[1].content = memfd_create("bailey-java", MFD_CLOEXEC)) < 0)
         return fail_errno("cannot make a memory file");
-    note_store(network, files->pem_store, &stores[0]);
-    note_store(network, files->java_store, &stores[1]);
+
     /* The gateway closes what came with a request when it has answered. */
     return tell(network, describe_start(network),
                 (int[]){events, store, stores[0].content, stores[1].content, writing}, 5);
@@ -163,43 +172,31 @@ static void close_stores(struct network *network)
     network->stores[1].written = -1;
 }
 
-int network_read_stores(struct network *network)
+int network_read_store(struct network *network, enum store store, struct arena *arena,
+                       struct blob *out)
 {
     TRY(network_await(network));
-    VEC_EACH (mount, &network->plan->mounts) {
-        const struct late_file *file = TAKE(mount->late);
-        struct blob content;
-
-        if (!file)
-            continue;
-        if (lseek(file->content, 0, SEEK_SET) < 0)
-            return fail_errno("cannot read the sandbox's CA store");
-        TRY(fd_read_all(network->plan->arena, file->content, STORE_BYTES_MAX, &content));
-        mount->content = content.data;
-        mount->size = content.size;
-    }
-    close_stores(network);
-    return 0;
+    if (lseek(network->stores[store].content, 0, SEEK_SET) < 0)
+        return fail_errno("cannot read the sandbox's CA store");
+    return fd_read_all(arena, network->stores[store].content, STORE_BYTES_MAX, out);
 }
 
-int network_start(struct network *network, struct plan *plan)
+int network_start(struct network *network, const struct gateway_settings *settings)
 {
     int ends[2];
 
-    network->plan = plan;
+    network->settings = *settings;
     network->started = true;
     NEED(network->unread = malloc(RELAY_BUFFER_SIZE));
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return fail_errno("cannot make a pipe");
     network->events = ends[0];
     SCOPED_FD events = ends[1];
-    TRY(helper_start(GATEWAY_PROGRAM, network->deferred ? &network->program : NULL, HELPER_CONFINED,
-                     plan->caller, network->cgroup, &network->gateway));
-    set_patience(network, GATEWAY_PATIENCE_SECONDS);
-    if (network->cluster)
-        TRY(ask(network, json_pack("{ss ss}", "op", "pod", "cluster", network->cluster),
-                network->pod_files, COUNT(network->pod_files)));
-    if (plan->resolved.network.host_store)
+    TRY(start_helper(network, GATEWAY_PROGRAM, HELPER_CONFINED, &network->gateway));
+    if (settings->cluster)
+        TRY(ask(network, json_pack("{ss ss}", "op", "pod", "cluster", settings->cluster),
+                settings->pod_files, COUNT(settings->pod_files)));
+    if (settings->files.host_store)
         return start_with_trust(network, events);
     return tell(network, describe_start(network), &events, 1);
 }
@@ -210,21 +207,22 @@ void network_defer(struct network *network)
     helper_note(GATEWAY_PROGRAM, &network->program);
 }
 
-int network_attach(struct network *network, pid_t process)
+int network_attach(struct network *network, int namespace)
 {
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/%d/ns/net", process);
-    SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
-    if (inside < 0)
-        return fail_errno("cannot open the sandbox's network namespace");
     close_stores(network);
     if (network->claim_follows)
         TRY(start_secret_helper(network));
     TRY(network_await(network));
-    return netns_helper_start(inside, network->gateway.socket, network->port_forward,
-                              &network->plan->policy->published, network->plan->caller,
-                              &network->netns_helper);
+    return netns_helper_run(namespace, network->gateway.socket);
+}
+
+int network_join(struct network *network, const struct publication *port, int outer, int inner)
+{
+    json_t *request = json_pack(
+        "{ss so so ss*}", "op", "join", "target", json_sprintf("localhost:%u", port->port), "rule",
+        json_text(port->label), "error", inner < 0 ? strerror(-inner) : NULL);
+
+    return tell(network, request, (int[]){outer, inner}, inner < 0 ? 0 : 2);
 }
 
 int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS])
@@ -234,14 +232,15 @@ int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS])
 
 static int send_sources(struct network *network, int to_gateway)
 {
+    const struct secret_rule *secrets = network->settings.secrets;
     json_auto_t *sources = json_array();
 
-    VEC_EACH (secret, &network->plan->policy->secrets)
-        NEED(json_array_append_new(
-                 sources, json_pack("{ss ss}", "name", secret->name, "from", secret->from)) == 0);
+    for (size_t i = 0; i < network->settings.secret_count; i++)
+        NEED(json_array_append_new(sources, json_pack("{ss ss}", "name", secrets[i].name, "from",
+                                                      secrets[i].from)) == 0);
     TRY(start_secret_helper(network));
-    int result =
-        parcel_send(network->secrets.socket, json_pack("{sO}", "secrets", sources), &to_gateway, 1);
+    int result = message_send(network->secrets.socket, json_pack("{sO}", "secrets", sources),
+                              &to_gateway, 1);
     return result < 0 ? fail_within(result, "the secret helper") : 0;
 }
 
@@ -249,22 +248,19 @@ int network_bind_secrets(struct network *network)
 {
     int ends[2];
 
-    if (network->plan->policy->secrets.count == 0)
+    if (network->settings.secret_count == 0)
         return 0;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno("cannot make a socket pair");
+    TRY(message_pair(ends));
     SCOPED_FD from_helper = ends[0];
     int result = send_sources(network, ends[1]);
     fd_close(&ends[1]);
     TRY(result);
+    TRY(tell(network, json_pack("{ss}", "op", "secrets"), &from_helper, 1));
     /* Each source has its own time limit. */
-    set_patience(network, 0);
-    result = ask(network, json_pack("{ss}", "op", "secrets"), &from_helper, 1);
-    set_patience(network, GATEWAY_PATIENCE_SECONDS);
-    return result;
+    return await_within(network, -1);
 }
 
-int network_set_rules(struct network *network, const struct egress *egress)
+int network_set_rules(struct network *network, const struct egress *egress, bool audits)
 {
     SCOPED_FD table = -1;
     json_t *packed;
@@ -272,9 +268,7 @@ int network_set_rules(struct network *network, const struct egress *egress)
     if (network->gateway.socket < 0)
         return fail(ENETDOWN, "the gateway has ended, so this sandbox has no network");
     TRY(egress_pack(egress, &packed, &table));
-    return ask(network,
-               json_pack("{ss so sb}", "op", "rules", "egress", packed, "audits",
-                         policy_audits(network->plan->policy)),
+    return ask(network, json_pack("{ss so sb}", "op", "rules", "egress", packed, "audits", audits),
                &table, 1);
 }
 
@@ -328,8 +322,7 @@ int network_stop(struct network *network)
     struct pollfd events = {.fd = network->events, .events = POLLIN};
 
     fd_close(&network->gateway.socket);
-    fd_close(&network->netns_helper.socket);
-    fd_close(&network->port_forward);
+
     close_stores(network);
     while (network->events >= 0 && TEMP_FAILURE_RETRY(poll(&events, 1, STOP_MILLISECONDS)) > 0 &&
            relay_some(network))
@@ -337,7 +330,7 @@ int network_stop(struct network *network)
     fd_close(&network->events);
     free(TAKE(network->unread));
     helper_stop(&network->gateway, 0);
-    helper_stop(&network->netns_helper, STOP_MILLISECONDS);
+
     if (!helper_stop(&network->secrets, REVOKE_MILLISECONDS))
         return fail(EIO, "a secret's lease may not have been revoked");
     return 0;

@@ -2,26 +2,35 @@
 #pragma once
 
 #include "base/event.h"
+#include "enforce/cgroup.h"
+#include "enforce/rootfs.h"
 #include "enforce/tproxy.h"
 #include "ipc/helper.h"
-#include "plan/plan.h"
+
+/* What a gateway is started with, and cannot change. All that it points to outlives the gateway. */
+struct gateway_settings {
+    const struct caller *caller;
+    const struct secret_rule *secrets;
+    size_t secret_count;
+    struct network_files files;
+    struct setting upload;
+    bool opens_tls;
+    const struct cgroup *cgroup; /* the gateway's, or null for our own */
+    const char *cluster;         /* for a pod, the cluster's domain */
+    int pod_files[2];            /* and those of its names and its CA; borrowed while it starts */
+};
 
 struct network {
     const char *sandbox; /* its id */
-    struct plan *plan;
+    struct gateway_settings settings;
     const struct event_sink *sink;
-    struct helper gateway, netns_helper, secrets;
-    const struct cgroup *cgroup; /* the gateway's, or null for the supervisor's own */
-    int port_forward;            /* see netns_helper_start() */
-    bool deferred;               /* a command may have run before the gateway starts */
-    struct stat program;         /* the gateway's, from before that */
-    bool started;       /* a gateway is started only once: its budget and its CA die with it */
-    bool claim_follows; /* so the secret helper may load while the gateway does */
+    struct helper gateway, secrets;
+    bool deferred;       /* a command may have run before the gateway starts */
+    struct stat program; /* the gateway's, from before that */
+    bool started;        /* a gateway is started only once: its budget and its CA die with it */
+    bool claim_follows;  /* so the secret helper may load while the gateway does */
     bool answer_due;
-    struct late_file stores[2]; /* PEM and Java's, which share one pipe */
-
-    const char *cluster; /* for a pod, the cluster's domain */
-    int pod_files[2];    /* and those of its names and its CA; borrowed */
+    struct late_file stores[STORE_COUNT]; /* they share one pipe */
 
     int events; /* the gateway's; poll it, and call network_relay() */
     char *unread;
@@ -32,17 +41,19 @@ struct network {
 
 void network_init(struct network *network, const char *sandbox, const struct event_sink *sink);
 
-/* Starts the gateway, which allows nothing yet. It fills the plan's CA stores meanwhile. */
-int network_start(struct network *network, struct plan *plan);
+/* Starts the gateway, which allows nothing yet. With a host's CA store it fills `stores` meanwhile.
+ */
+int network_start(struct network *network, const struct gateway_settings *settings);
 
-/* For a pod: waits for them, and puts their content in the plan's mounts. */
-int network_read_stores(struct network *network);
+/* For a pod: waits for one of those, and reads it. */
+int network_read_store(struct network *network, enum store store, struct arena *arena,
+                       struct blob *out);
 
 /* For a sandbox that needs no gateway yet, before its first command. */
 void network_defer(struct network *network);
 
-/* Steers the traffic of the network namespace that `process` is in to the gateway. */
-int network_attach(struct network *network, pid_t process);
+/* Steers the traffic of that network namespace to the gateway. */
+int network_attach(struct network *network, int namespace);
 
 /* Instead of that, for a pod: lends the gateway its sockets for one address family. */
 int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS]);
@@ -51,7 +62,11 @@ int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS]);
 int network_bind_secrets(struct network *network);
 
 /* Puts rules in force. On failure the old ones stay. */
-int network_set_rules(struct network *network, const struct egress *egress);
+int network_set_rules(struct network *network, const struct egress *egress, bool audits);
+
+/* Lends the gateway both ends of a connection to a published port. A negative `inner` is an errno.
+ */
+int network_join(struct network *network, const struct publication *port, int outer, int inner);
 
 /* Delivers the events that are waiting. */
 void network_relay(struct network *network);

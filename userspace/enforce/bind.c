@@ -295,3 +295,16 @@ int bindings_collect(const struct programs *programs, const char *cgroup_mount)
         return fail_errno("cannot open %s", cgroup_mount);
     return release_slots(programs, 0, mount);
 }
+
+uint64_t bindings_count(const struct programs *programs)
+{
+    int owners = programs->maps[MAP_OWNERS];
+    uint64_t used = 0;
+    uint32_t slot;
+
+    for (const uint32_t *last = NULL;
+         owners >= 0 && used < BLY_SLOTS && bpf_map_get_next_key(owners, last, &slot) == 0;
+         last = &slot)
+        used++;
+    return used;
+}

@@ -53,3 +53,6 @@ int bindings_drop(const struct programs *programs, uint64_t cgroup);
 
 /* Releases the bindings whose cgroups have gone, and returns how many remain. */
 int bindings_collect(const struct programs *programs, const char *cgroup_mount);
+
+/* How many of the BLY_SLOTS are in use. */
+uint64_t bindings_count(const struct programs *programs);

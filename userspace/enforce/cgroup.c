@@ -2,12 +2,14 @@
 
 #include <inttypes.h>
 #include <sys/param.h>
+#include <sys/single_threaded.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/replace.h"
 #include "base/text.h"
+#include "enforce/spawn.h"
 
 #define CPU_PERIOD 100000 /* microseconds */
 #define PIDS_MAX 4194304  /* the most that the kernel takes */
@@ -147,6 +149,23 @@ int cgroup_enter(const struct cgroup *cgroup, pid_t process)
     return 0;
 }
 
+/*
+ * To be born in a cgroup takes no time, and to move there takes milliseconds. But spawn() is not
+ * safe beside threads, which a supervisor may have by the time that it starts a gateway.
+ */
+pid_t cgroup_fork(const void *place, int *pidfd)
+{
+    const struct cgroup *cgroup = place;
+    bool born_inside = __libc_single_threaded;
+    pid_t pid = born_inside ? spawn(0, cgroup->fds[CGROUP_UNIFIED], pidfd) : fork();
+
+    if (pid == 0 && (born_inside ? cgroup_join_v1(cgroup) : cgroup_enter(cgroup, 0)) < 0) {
+        say("%s", error_message());
+        _exit(1);
+    }
+    return pid;
+}
+
 int cgroup_list_processes(struct arena *arena, const struct cgroup *cgroup, process_list *out)
 {
     int index = CGROUP_UNIFIED;
@@ -267,4 +286,13 @@ bool cgroup_exists(int mount, uint64_t id)
     memcpy(named.handle.f_handle, &id, sizeof(id));
     SCOPED_FD fd = open_by_handle_at(mount, &named.handle, O_PATH | O_CLOEXEC);
     return fd >= 0 || errno != ESTALE;
+}
+
+/* Where it fails, the kernel goes by size alone. */
+void oom_kill_first(pid_t process)
+{
+    char path[48];
+
+    snprintf(path, sizeof(path), "/proc/%d/oom_score_adj", process);
+    file_write(AT_FDCWD, path, "1000");
 }

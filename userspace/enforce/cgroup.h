@@ -48,6 +48,9 @@ int cgroup_share_controllers(const struct cgroup *cgroup);
 /* Moves a process, or with 0 the caller. It waits for the kernel, often for milliseconds. */
 int cgroup_enter(const struct cgroup *cgroup, pid_t process);
 
+/* fork(), with the child in the cgroup at `place`. It may set `pidfd`. */
+pid_t cgroup_fork(const void *place, int *pidfd);
+
 /* Gives `to` the limits and the processes of `from`. They must not be running a task. */
 int cgroup_move_all(const struct cgroup *from, const struct cgroup *to,
                     const struct limits *limits);
@@ -76,3 +79,6 @@ int cgroup_id(int fd, uint64_t *id);
 
 /* `mount` is an open folder of the v2 hierarchy. In doubt, a cgroup exists. */
 bool cgroup_exists(int mount, uint64_t id);
+
+/* Under a shared limit, has the kernel kill this process, and its children, before a supervisor. */
+void oom_kill_first(pid_t process);

@@ -13,15 +13,15 @@ size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURC
 {
     const struct limits *limits = &plan->limits;
     const bool *has_cgroup = plan->host->controllers;
-    bool gvisor = policy_substrate(plan->policy) == SUBSTRATE_GVISOR;
+
     size_t count = 0;
 
     out[count++] = (struct resource_limit){RLIMIT_CORE, 0};
-    /* gVisor counts only the heap as data. */
+
     if (!has_cgroup[CONTROLLER_MEMORY])
-        out[count++] = (struct resource_limit){gvisor ? RLIMIT_AS : RLIMIT_DATA, limits->memory};
+        out[count++] = (struct resource_limit){plan->traits->memory_rlimit, limits->memory};
     /* The kernel counts processes for each user namespace, so this is the sandbox's own count. */
-    if (!has_cgroup[CONTROLLER_PIDS] || gvisor)
+    if (!has_cgroup[CONTROLLER_PIDS] || plan->traits->own_kernel)
         out[count++] = (struct resource_limit){RLIMIT_NPROC, limits->pids + 1};
     if (!has_cgroup[CONTROLLER_CPU] && limits->cpus)
         out[count++] =

@@ -20,10 +20,9 @@
 #define LOWER "lower"
 #define MERGED "merged"
 
-int overlay_open_layers(const struct plan *plan, int idmap)
+int overlay_open_layers(const char *path, int idmap)
 {
-    struct mount layers = {
-        .path = plan->review.layers, .type = S_IFDIR, .write = true, .load = true};
+    struct mount layers = {.path = path, .type = S_IFDIR, .write = true, .load = true};
     int tree = rootfs_open_tree(&layers, idmap);
 
     return tree < 0 ? fail_within(tree, "--review cannot keep changes in %s", layers.path) : tree;
@@ -110,9 +109,9 @@ static int cover_grant(const struct plan *plan, size_t layer, int *trees)
     return 0;
 }
 
-int overlay_cover(const struct plan *plan, int layers, int *trees)
+int overlay_cover(const struct plan *plan, const char *path, int layers, int *trees)
 {
-    SCOPED_FD opened = layers < 0 ? overlay_open_layers(plan, -1) : -1;
+    SCOPED_FD opened = layers < 0 ? overlay_open_layers(path, -1) : -1;
 
     TRY(layers = layers < 0 ? opened : layers);
     SCOPED_FD bench = rootfs_open_bench();

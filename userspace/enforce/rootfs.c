@@ -25,6 +25,7 @@
 
 struct root_builder {
     struct arena *arena;
+    const struct late_file *stores;
     int root;
     VEC(int) shells; /* to make read-only once they hold their mount points */
     int blanks;      /* the folder that has them, or -1 */
@@ -198,31 +199,33 @@ static int copy_late(const struct late_file *late, int fd)
     return moved < 0 ? -1 : 0;
 }
 
-static int write_file(int root, const char *path, const struct mount *mount)
+static int write_file(const struct root_builder *builder, const char *path,
+                      const struct mount *mount)
 {
-    SCOPED_FD fd = openat(root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    SCOPED_FD fd = openat(builder->root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     size_t size = mount->size ?: strlen(mount->content);
 
     if (fd >= 0 && mount->late)
-        return copy_late(mount->late, fd);
+        return copy_late(&builder->stores[mount->store], fd);
     return fd < 0 || fd_write_all(fd, mount->content, size) < 0 ? -1 : 0;
 }
 
-static int make_entry(int root, const struct mount *mount)
+static int make_entry(const struct root_builder *builder, const struct mount *mount)
 {
+    int root = builder->root;
     const char *path = mount->path + 1;
 
     if (mount->kind == MOUNT_LINK)
         return symlinkat(mount->content, root, path);
     if (mount->kind == MOUNT_FILE)
-        return write_file(root, path, mount);
+        return write_file(builder, path, mount);
     return S_ISDIR(mount->type) ? mkdirat(root, path, 0755) : mknodat(root, path, S_IFREG, 0);
 }
 
 /* Only ever called for paths in our own tmpfs, where nothing untrusted has been. */
 static int make_point(struct root_builder *builder, const struct mount *mount)
 {
-    if (make_entry(builder->root, mount) == 0 || errno == EEXIST)
+    if (make_entry(builder, mount) == 0 || errno == EEXIST)
         return 0;
     struct mount parent = {
         .kind = MOUNT_SHELL, .path = path_parent(builder->arena, mount->path), .type = S_IFDIR};
@@ -230,7 +233,7 @@ static int make_point(struct root_builder *builder, const struct mount *mount)
         return fail_errno("cannot make it");
     NEED(parent.path);
     TRY(make_point(builder, &parent));
-    return make_entry(builder->root, mount) < 0 ? fail_errno("cannot make it") : 0;
+    return make_entry(builder, mount) < 0 ? fail_errno("cannot make it") : 0;
 }
 
 static int attach(struct root_builder *builder, const struct mount *mount, int opened)
@@ -259,7 +262,7 @@ static int attach(struct root_builder *builder, const struct mount *mount, int o
 /* Puts a made-up file over one of the host's. */
 static int cover(struct root_builder *builder, const struct mount *mount)
 {
-    if (write_file(builder->root, COVER_FILE, mount) < 0)
+    if (write_file(builder, COVER_FILE, mount) < 0)
         return fail_errno("cannot make it");
     int tree = copy_tree(builder->root, COVER_FILE,
                          (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
@@ -282,9 +285,8 @@ static int add_mounts(struct root_builder *builder, const struct tree_plan *plan
 {
     for (size_t i = 0; i < plan->mounts->count; i++) {
         const struct mount *mount = &plan->mounts->at[i];
-        int result = (mount->late != NULL) != late
-                         ? 0
-                         : add_mount(builder, mount, plan->trees ? plan->trees[i] : -1);
+        int result =
+            mount->late != late ? 0 : add_mount(builder, mount, plan->trees ? plan->trees[i] : -1);
 
         if (result < 0)
             return fail_within(result, "cannot mount %s", mount->path);
@@ -309,7 +311,8 @@ static int make_read_only(struct root_builder *builder)
 /* Returns the new root, which it has mounted on `name` in `parent`. */
 static int build(struct arena *arena, const struct tree_plan *plan, int parent, const char *name)
 {
-    struct root_builder builder = {.arena = arena, .blanks = parent == AT_FDCWD ? -1 : parent};
+    struct root_builder builder = {
+        .arena = arena, .stores = plan->stores, .blanks = parent == AT_FDCWD ? -1 : parent};
 
     TRY(builder.root = new_shell(&builder, plan->plain ? 0 : INERT));
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)

@@ -16,10 +16,17 @@ void rootfs_trees_close(int *trees, size_t count);
 /* An empty tmpfs, mounted on "/" where no path leads to it, for work that needs mount points. */
 int rootfs_open_bench(void);
 
+/* The content of a MOUNT_FILE that another process is still writing. */
+struct late_file {
+    int content; /* a memory file */
+    int written; /* a pipe that is closed when it is whole, or when the writer has failed */
+};
+
 struct tree_plan {
     const mounts *mounts;
     const int *trees; /* for each mount, a tree that was opened beforehand or -1; may be null */
-    const struct tree_plan *inner; /* a second root, to build on a folder of this one; or null */
+    const struct late_file *stores; /* for the mounts that are `late` */
+    const struct tree_plan *inner;  /* a second root, to build on a folder of this one; or null */
     const char *inner_path;
     bool plain; /* the root itself, which holds only made-up files, is read-only and no more */
 };

@@ -17,9 +17,9 @@
 #include "base/screen.h"
 #include "base/text.h"
 #include "enforce/confine.h"
+#include "enforce/id_map.h"
 #include "enforce/rootfs.h"
 #include "enforce/spawn.h"
-#include "sandbox/identity.h"
 
 #define LOG_SHOWN 600
 #define TOOL_FOLDER "/tool"

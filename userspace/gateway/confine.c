@@ -45,6 +45,7 @@ static int confine_calls(void)
         SCMP_SYS(futex),         SCMP_SYS(getrandom),    SCMP_SYS(getpid),
         SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(restart_syscall),
         SCMP_SYS(rt_sigreturn),  SCMP_SYS(exit),         SCMP_SYS(exit_group),
+        SCMP_SYS(poll),          SCMP_SYS(ppoll),
     };
     static const struct narrowed_call narrowed[] = {
         {SCMP_SYS(socket), {0, SCMP_CMP_EQ, AF_INET, 0}},
@@ -54,6 +55,7 @@ static int confine_calls(void)
         {SCMP_SYS(openat), {2, SCMP_CMP_MASKED_EQ, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_LE, F_SETFL, 0}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_SETPIPE_SZ, 0}},
+        {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_GET_SEALS, 0}},
     };
 
     return allow_only_calls(calls, COUNT(calls), narrowed, COUNT(narrowed));

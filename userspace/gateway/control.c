@@ -12,7 +12,7 @@
 #include "gateway/trust.h"
 #include "gateway/udp.h"
 #include "gateway/wire.h"
-#include "netrules/egress_parcel.h"
+#include "netrules/egress_message.h"
 
 #define CA_STORE_BYTES_MAX (16 << 20)
 
@@ -51,7 +51,7 @@ static int read_secrets(struct gateway *gateway, const json_t *list)
     return 0;
 }
 
-static int set_up_trust(struct gateway *gateway, const struct parcel *request)
+static int set_up_trust(struct gateway *gateway, const struct message *request)
 {
     const char *sandbox = json_member(request->json, "authority");
     struct blob pem, certificate = {0};
@@ -83,14 +83,14 @@ static int set_up_proxy(struct gateway *gateway, const json_t *json)
     return proxy->is_address ? resolver_fix(gateway, &proxy->host, &proxy->address, 1) : 0;
 }
 
-static int serve_pod(struct gateway *gateway, struct parcel *request)
+static int serve_pod(struct gateway *gateway, struct message *request)
 {
     gateway->names_file = fd_take(&request->fds[0]);
     gateway->authority_file = fd_take(&request->fds[1]);
     return copy_member(&gateway->arena, request->json, "cluster", &gateway->cluster);
 }
 
-static int start(struct gateway *gateway, struct parcel *request)
+static int start(struct gateway *gateway, struct message *request)
 {
     const json_t *json = request->json;
 
@@ -107,7 +107,7 @@ static int start(struct gateway *gateway, struct parcel *request)
 }
 
 /* Either all of the new rules come into force, or none. */
-static int set_rules(struct gateway *gateway, struct parcel *request)
+static int set_rules(struct gateway *gateway, struct message *request)
 {
     SCOPED_ARENA arena = {0};
     struct egress egress;
@@ -131,11 +131,11 @@ static int set_rules(struct gateway *gateway, struct parcel *request)
     return 0;
 }
 
-static int take_secrets(struct gateway *gateway, struct parcel *request)
+static int take_secrets(struct gateway *gateway, struct message *request)
 {
-    SCOPED_PARCEL values = {0};
+    SCOPED_MESSAGE values = {0};
 
-    TRY(parcel_await(request->fds[0], &values));
+    TRY(message_await_answer(request->fds[0], -1, &values));
     for (size_t i = 0; i < gateway->secret_count; i++) {
         const char *value =
             json_string_value(json_array_get(json_object_get(values.json, "values"), i));
@@ -147,33 +147,34 @@ static int take_secrets(struct gateway *gateway, struct parcel *request)
     return 0;
 }
 
-static int listen_inside(struct gateway *gateway, struct parcel *request)
+static int listen_inside(struct gateway *gateway, struct message *request)
 {
     TRY(tcp_listen(gateway, fd_take(&request->fds[0])));
     return udp_listen(gateway, fd_take(&request->fds[1]), fd_take(&request->fds[2]));
 }
 
-static int publish(struct gateway *gateway, struct parcel *request)
+static int join(struct gateway *gateway, struct message *request)
 {
-    return tcp_listen_published(gateway, fd_take(&request->fds[0]));
+    tcp_join(gateway, request);
+    return 0;
 }
 
-static int flush(struct gateway *gateway, struct parcel *request)
+static int flush(struct gateway *gateway, struct message *request)
 {
     (void)request;
     report_flush(gateway);
     return 0;
 }
 
-static int dispatch(struct gateway *gateway, struct parcel *request)
+static int dispatch(struct gateway *gateway, struct message *request)
 {
     static const struct {
         const char *op;
         size_t fds;
-        int (*serve)(struct gateway *gateway, struct parcel *request);
+        int (*serve)(struct gateway *gateway, struct message *request);
     } requests[] = {
         {"start", 1, start},          {"rules", 1, set_rules}, {"secrets", 1, take_secrets},
-        {"listen", 3, listen_inside}, {"publish", 1, publish}, {"flush", 0, flush},
+        {"listen", 3, listen_inside}, {"join", 0, join},       {"flush", 0, flush},
         {"pod", 2, serve_pod},
     };
     const char *op = json_member(request->json, "op");
@@ -195,11 +196,11 @@ static int say_unless_ended(int result)
 
 int control_serve(struct gateway *gateway, int socket)
 {
-    SCOPED_PARCEL request = {0};
+    SCOPED_MESSAGE request = {0};
 
-    TRY(say_unless_ended(parcel_receive(socket, &request)));
+    TRY(say_unless_ended(message_await(socket, -1, &request)));
     int result = dispatch(gateway, &request);
-    TRY(say_unless_ended(parcel_answer(
+    TRY(say_unless_ended(message_answer(
         socket, result, json_pack("{sI}", "bytes_out", (json_int_t)gateway->bytes_out), NULL, 0)));
     /* Only new rules may fail and leave a gateway that is fit to go on. */
     const char *op = json_member(request.json, "op");

@@ -10,6 +10,7 @@
 #include <event2/event.h>
 #include <sys/queue.h>
 
+#include "ipc/loop.h"
 #include "netrules/egress.h"
 
 #define GATEWAY_CLIENTS_MAX 1024   /* TCP connections and UDP flows of the sandbox */
@@ -28,9 +29,6 @@
 #define GATEWAY_WAITING_SECONDS 120 /* a client between requests, and a silent UDP flow */
 #define GATEWAY_POOLED_SECONDS 30
 #define GATEWAY_BUSY_SECONDS 3600 /* a silent tunnel, or a request in flight */
-
-/* libevent's opaque type has the same tag as our own events, so it goes by this name here. */
-typedef struct event loop_event;
 
 static inline void wake(loop_event *sleeper)
 {

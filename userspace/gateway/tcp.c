@@ -6,7 +6,7 @@
 #include "gateway/client.h"
 #include "gateway/dns.h"
 #include "gateway/tunnel.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "netrules/endpoint.h"
 #include "synthetic.h"
 
@@ -84,22 +84,15 @@ int tcp_listen(struct gateway *gateway, int fd)
     return gateway_watch(gateway, fd, on_connection, gateway);
 }
 
-static void on_published(evutil_socket_t fd, short what, void *context)
+void tcp_join(struct gateway *gateway, struct message *message)
 {
-    struct gateway *gateway = context;
-    SCOPED_PARCEL parcel = {0};
     struct refusal refusal;
-
-    (void)what;
-    if (parcel_receive(fd, &parcel) < 0) {
-        event_del(event_base_get_running_event(gateway->loop));
-        return;
-    }
-    const char *target = json_member(parcel.json, "target");
-    const char *rule = json_member(parcel.json, "rule"), *error = json_member(parcel.json, "error");
+    const char *target = json_member(message->json, "target");
+    const char *rule = json_member(message->json, "rule"),
+               *error = json_member(message->json, "error");
     if (!target || !rule)
         return;
-    if (parcel.fd_count != 2 || gateway->clients >= GATEWAY_CLIENTS_MAX) {
+    if (message->fd_count != 2 || gateway->clients >= GATEWAY_CLIENTS_MAX) {
         if (error)
             refusal_fail(&refusal, 502, rule, "cannot connect: %s", error);
         else
@@ -107,8 +100,8 @@ static void on_published(evutil_socket_t fd, short what, void *context)
         report_refusal(gateway, EVENT_CONNECT, "accept", target, &refusal);
         return;
     }
-    struct wire *outer = wire_new(gateway, fd_take(&parcel.fds[0]), NULL);
-    struct wire *inner = wire_new(gateway, fd_take(&parcel.fds[1]), NULL);
+    struct wire *outer = wire_new(gateway, fd_take(&message->fds[0]), NULL);
+    struct wire *inner = wire_new(gateway, fd_take(&message->fds[1]), NULL);
     if (!outer || !inner) {
         wire_reset(outer);
         wire_reset(inner);
@@ -118,9 +111,4 @@ static void on_published(evutil_socket_t fd, short what, void *context)
     outer->counted = true;
     gateway->clients++;
     tunnel_join(outer, inner);
-}
-
-int tcp_listen_published(struct gateway *gateway, int fd)
-{
-    return gateway_watch(gateway, fd, on_published, gateway);
 }

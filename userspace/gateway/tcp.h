@@ -2,9 +2,10 @@
 #pragma once
 
 #include "gateway/gateway.h"
+#include "ipc/message.h"
 
 /* Takes over the listener to which the sandbox's connections are steered. */
 int tcp_listen(struct gateway *gateway, int fd);
 
-/* Takes over the socket on which connections to published ports arrive, as pairs of sockets. */
-int tcp_listen_published(struct gateway *gateway, int fd);
+/* Takes over both ends of a connection to a published port, or reports why it has no inner end. */
+void tcp_join(struct gateway *gateway, struct message *message);

@@ -3,7 +3,7 @@
 #include <sha2.h>
 
 #include "base/text.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 
 #if defined(__x86_64__)
 #define ARCHITECTURE "amd64"

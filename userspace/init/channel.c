@@ -6,11 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct frame {
-    uint32_t type;
-    int32_t value;
-    uint32_t size;
-};
+#include "base/arena.h"
+#include "base/error.h"
 
 union control {
     struct cmsghdr header;
@@ -22,43 +19,48 @@ static int failure(void)
     return errno == ECONNRESET || errno <= 0 ? -EPIPE : -errno;
 }
 
-int channel_send(int channel, const struct message *message)
+ssize_t channel_send_more(int channel, const struct frame *frame, size_t sent, int flags)
 {
-    struct frame frame = {message->type, message->value, message->size};
-    struct iovec parts[] = {{&frame, sizeof(frame)}, {message->bytes, message->size}};
+    struct frame_head head = {frame->type, frame->id, frame->value, frame->size};
+    size_t of_head = sent < sizeof(head) ? sent : sizeof(head),
+           fd_bytes = frame->fd_count * sizeof(int);
+    struct iovec parts[] = {
+        {(char *)&head + of_head, sizeof(head) - of_head},
+        {frame->size ? frame->bytes + (sent - of_head) : NULL, frame->size - (sent - of_head)}};
     struct msghdr header = {.msg_iov = parts, .msg_iovlen = 2};
-    size_t fd_bytes = message->fd_count * sizeof(int);
     union control control;
 
-    if (fd_bytes) {
+    if (fd_bytes && sent == 0) {
         memset(&control, 0, sizeof(control));
         control.header.cmsg_len = CMSG_LEN(fd_bytes);
         control.header.cmsg_level = SOL_SOCKET;
         control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), message->fds, fd_bytes);
+        memcpy(CMSG_DATA(&control.header), frame->fds, fd_bytes);
         header.msg_control = &control;
         header.msg_controllen = CMSG_SPACE(fd_bytes);
     }
-    ssize_t sent = sendmsg(channel, &header, MSG_NOSIGNAL);
-    if (sent < (ssize_t)sizeof(frame))
-        return failure();
-    for (size_t done = sent - sizeof(frame); done < message->size; done += sent) {
-        sent = send(channel, message->bytes + done, message->size - done, MSG_NOSIGNAL);
-        if (sent < 0)
-            return failure();
-    }
-    return 0;
+    ssize_t more = sendmsg(channel, &header, flags | MSG_NOSIGNAL);
+    return more < 0 ? failure() : more;
 }
 
-static int receive_bytes(int channel, struct message *message)
+int channel_send(int channel, const struct frame *frame)
 {
-    if (message->size > CHANNEL_BYTES_MAX)
+    ssize_t more = 0;
+
+    for (size_t sent = 0; more >= 0 && sent < sizeof(struct frame_head) + frame->size; sent += more)
+        more = channel_send_more(channel, frame, sent, 0);
+    return more < 0 ? (int)more : 0;
+}
+
+static int receive_bytes(int channel, struct frame *frame)
+{
+    if (frame->size > CHANNEL_BYTES_MAX)
         return -E2BIG;
-    message->bytes = calloc(message->size + 1, 1);
-    if (!message->bytes)
+    frame->bytes = calloc(frame->size + 1, 1);
+    if (!frame->bytes)
         return -ENOMEM;
-    for (size_t done = 0; done < message->size;) {
-        ssize_t got = read(channel, message->bytes + done, message->size - done);
+    for (size_t done = 0; done < frame->size;) {
+        ssize_t got = read(channel, frame->bytes + done, frame->size - done);
 
         if (got <= 0)
             return got == 0 ? -EPIPE : failure();
@@ -67,125 +69,171 @@ static int receive_bytes(int channel, struct message *message)
     return 0;
 }
 
-int channel_receive(int channel, struct message *out)
+int channel_receive(int channel, struct frame *out)
 {
-    struct frame frame;
+    struct frame_head head;
     union control control = {0};
-    struct iovec part = {&frame, sizeof(frame)};
+    struct iovec part = {&head, sizeof(head)};
     struct msghdr header = {.msg_iov = &part,
                             .msg_iovlen = 1,
                             .msg_control = &control,
                             .msg_controllen = CMSG_LEN(CHANNEL_FDS_MAX * sizeof(int))};
-    struct message message = {0};
+    struct frame frame = {0};
     ssize_t got = recvmsg(channel, &header, MSG_WAITALL | MSG_CMSG_CLOEXEC);
 
     if (got < 0)
         return failure();
     if (header.msg_controllen >= CMSG_LEN(0) && control.header.cmsg_type == SCM_RIGHTS) {
-        message.fd_count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(message.fds, CMSG_DATA(&control.header), message.fd_count * sizeof(int));
+        frame.fd_count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(frame.fds, CMSG_DATA(&control.header), frame.fd_count * sizeof(int));
     }
     int result = -EPIPE;
-    if (got == sizeof(frame)) {
-        message.type = frame.type;
-        message.value = frame.value;
-        message.size = frame.size;
-        result = receive_bytes(channel, &message);
+    if (got == sizeof(head)) {
+        frame.type = head.type;
+        frame.id = head.id;
+        frame.value = head.value;
+        frame.size = head.size;
+        result = receive_bytes(channel, &frame);
     }
     if (result < 0)
-        message_release(&message);
+        frame_release(&frame);
     else
-        *out = message;
+        *out = frame;
     return result;
 }
 
-void message_release(struct message *message)
+void frame_release(struct frame *frame)
 {
-    free(message->bytes);
-    message->bytes = NULL;
-    while (message->fd_count)
-        close(message->fds[--message->fd_count]);
+    free(frame->bytes);
+    frame->bytes = NULL;
+    while (frame->fd_count)
+        close(frame->fds[--frame->fd_count]);
 }
 
-static size_t measure(char *const *list, uint32_t *count)
+struct frame frame_of_text(enum frame_type type, int32_t value, const char *text)
 {
-    size_t size = 0;
-
-    for (*count = 0; list[*count]; ++*count)
-        size += strlen(list[*count]) + 1;
-    return size;
+    return (struct frame){
+        .type = type, .value = value, .size = strlen(text), .bytes = (char *)text};
 }
 
-static char *append(char *at, char *const *list)
+struct frame frame_of_result(int result)
 {
-    for (; *list; list++)
-        at = stpcpy(at, *list) + 1;
-    return at;
+    return result < 0 ? frame_of_text(FRAME_FAILED, -result, error_message())
+                      : (struct frame){.type = FRAME_DONE};
 }
 
-int exec_request_pack(const struct exec_request *request, struct message *message)
+int frame_result(const struct frame *frame)
 {
-    char *const first[] = {(char *)request->folder, (char *)request->program, NULL};
-    struct exec_head head;
-    size_t size = sizeof(head) + measure(first, &head.argument_count);
+    if (frame->type != FRAME_FAILED)
+        return 0;
+    return fail(frame->value > 0 && frame->value <= ERRNO_MAX ? frame->value : EIO, "%s",
+                frame->bytes);
+}
 
-    size += measure(request->arguments, &head.argument_count);
-    size += measure(request->variables, &head.variable_count);
+/* A frame's bytes are a fixed part, and then the strings of some lists, each with its NUL. */
+static int pack(struct blob fixed, char *const *const lists[], size_t list_count,
+                struct frame *frame)
+{
+    size_t size = fixed.size;
+
+    for (size_t i = 0; i < list_count; i++)
+        for (char *const *text = lists[i]; *text; text++)
+            size += strlen(*text) + 1;
     if (size > CHANNEL_BYTES_MAX)
-        return -E2BIG;
-    char *bytes = malloc(size);
-    if (!bytes)
-        return -ENOMEM;
-    memcpy(head.streams, request->streams, sizeof(head.streams));
-    memcpy(bytes, &head, sizeof(head));
-    append(append(append(bytes + sizeof(head), first), request->arguments), request->variables);
-    message->bytes = bytes;
-    message->size = size;
+        return fail(E2BIG, "the command's arguments and variables are too long");
+    NEED(frame->bytes = malloc(size));
+    frame->size = size;
+    char *at = mempcpy(frame->bytes, fixed.data, fixed.size);
+    for (size_t i = 0; i < list_count; i++)
+        for (char *const *text = lists[i]; *text; text++)
+            at = stpcpy(at, *text) + 1;
     return 0;
 }
 
-/* Points `list` at the next `count` strings. Null if the message ends before them. */
-static char *split(char *at, const char *end, char **list, size_t count)
+/* Points `list` at the next `count` strings. Null if the frame ends before them. */
+static char *split(char *at, const struct frame *frame, char **list, size_t count)
 {
     for (size_t i = 0; at && i < count; i++) {
         list[i] = at;
-        at = memchr(at, '\0', end - at);
+        at = memchr(at, '\0', frame->bytes + frame->size - at);
         at = at ? at + 1 : NULL;
     }
     return at;
 }
 
-int exec_request_unpack(const struct message *message, struct exec_request *out)
+static int malformed(void)
 {
-    struct exec_head head;
+    return fail(EBADMSG, "a frame is malformed");
+}
+
+struct spawn_head {
+    struct spawn_terms terms;
+    uint32_t argument_count, variable_count;
+};
+
+int spawn_request_pack(const struct spawn_request *request, struct frame *frame)
+{
+    char *const first[] = {(char *)request->folder, (char *)request->program, NULL};
+    struct spawn_head head = {0};
+
+    memcpy(&head.terms, &request->terms, sizeof(head.terms));
+    while (request->arguments[head.argument_count])
+        head.argument_count++;
+    while (request->variables[head.variable_count])
+        head.variable_count++;
+    frame->type = FRAME_SPAWN;
+    return pack((struct blob){(char *)&head, sizeof(head)},
+                (char *const *const[]){first, request->arguments, request->variables}, 3, frame);
+}
+
+int spawn_request_unpack(const struct frame *frame, struct spawn_request *out)
+{
+    struct spawn_head head;
     char *first[2] = {0};
-    size_t passed = 0;
 
-    if (message->size < sizeof(head))
-        return -EBADMSG;
-    memcpy(&head, message->bytes, sizeof(head));
-    for (int stream = 0; stream < 3; stream++) {
-        if (head.streams[stream] > STREAM_NULL)
-            return -EBADMSG;
-        passed += head.streams[stream] == STREAM_PASSED;
-    }
+    if (frame->size < sizeof(head))
+        return malformed();
+    memcpy(&head, frame->bytes, sizeof(head));
     size_t count = (size_t)head.argument_count + head.variable_count;
-    if (head.argument_count == 0 || count > message->size || passed != message->fd_count)
-        return -EBADMSG;
-
-    char **arguments = calloc(count + 2, sizeof(char *));
-    if (!arguments)
-        return -ENOMEM;
+    if (head.argument_count == 0 || count > frame->size)
+        return malformed();
+    SCOPED_FREE char **arguments = calloc(count + 2, sizeof(char *));
+    NEED(arguments);
     char **variables = arguments + head.argument_count + 1;
-    const char *end = message->bytes + message->size;
-    char *at = split(message->bytes + sizeof(head), end, first, 2);
-    at = split(split(at, end, arguments, head.argument_count), end, variables, head.variable_count);
-    if (at != end) {
-        free(arguments);
-        return -EBADMSG;
-    }
-    *out = (struct exec_request){
-        .folder = first[0], .program = first[1], .arguments = arguments, .variables = variables};
-    memcpy(out->streams, head.streams, sizeof(out->streams));
+    char *at = split(frame->bytes + sizeof(head), frame, first, 2);
+    at = split(split(at, frame, arguments, head.argument_count), frame, variables,
+               head.variable_count);
+    if (at != frame->bytes + frame->size)
+        return malformed();
+    *out = (struct spawn_request){.folder = first[0],
+                                  .program = first[1],
+                                  .arguments = TAKE(arguments),
+                                  .variables = variables};
+    memcpy(&out->terms, &head.terms, sizeof(head.terms));
+    return 0;
+}
+
+int entry_pack(const struct tree_entry *entry, struct frame *frame)
+{
+    char *const texts[] = {(char *)entry->path, (char *)entry->target, (char *)entry->skipped,
+                           NULL};
+    const uint64_t numbers[] = {entry->mode, entry->size, entry->modified};
+
+    frame->type = FRAME_ENTRY;
+    return pack((struct blob){(const char *)numbers, sizeof(numbers)},
+                (char *const *const[]){texts}, 1, frame);
+}
+
+int entry_unpack(const struct frame *frame, struct tree_entry *out)
+{
+    uint64_t numbers[3];
+    char *texts[3] = {0};
+
+    if (frame->type != FRAME_ENTRY || frame->size < sizeof(numbers) ||
+        split(frame->bytes + sizeof(numbers), frame, texts, 3) != frame->bytes + frame->size)
+        return malformed();
+    memcpy(numbers, frame->bytes, sizeof(numbers));
+    *out = (struct tree_entry){texts[0],   texts[1],   texts[2],
+                               numbers[0], numbers[1], (int64_t)numbers[2]};
     return 0;
 }

@@ -1,13 +1,24 @@
-/* The one stream between a supervisor and its sandbox's init. Both ends use this code. */
+/*
+ * The init's protocol: frames on one stream between a supervisor and its sandbox's init, and on the
+ * streams of a file worker. Both ends use this code.
+ *
+ * Once the init is ready, nothing crosses but frames and byte streams, which are the pipes and
+ * sockets that the supervisor attaches to a frame. No descriptor comes back. So a substrate with a
+ * kernel of its own can carry it all by copying bytes.
+ */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
+#include <termios.h>
 
 #include "init/restrict.h"
+#include "init/tree.h"
 
 #define CHANNEL_FD 3
-#define CHANNEL_FDS_MAX 3
+#define CHANNEL_FDS_MAX 5
 #define CHANNEL_BYTES_MAX (8 << 20)
 
 /* Under a runtime the init is run from this folder and finds the channel there. Both then go. */
@@ -15,29 +26,57 @@
 #define BOOTSTRAP_INIT "/init"
 #define BOOTSTRAP_CHANNEL "/channel"
 
-enum message_type {
-    /* To the sandbox */
-    MESSAGE_MAPPED,  /* its user namespace has its ids */
-    MESSAGE_CONFINE, /* a struct confinement and a seccomp filter; a Landlock ruleset, if any */
-    MESSAGE_PORT_FORWARD, /* with a socket on which MESSAGE_CONNECT comes */
-    MESSAGE_CONNECT, /* with a socket to join to the port in the value; its first byte is an errno
-                      */
-    MESSAGE_OPEN_TERMINAL, /* answered by MESSAGE_TERMINAL */
-    MESSAGE_EXEC,          /* a struct exec_head and strings; a descriptor for each STREAM_PASSED */
-    MESSAGE_SIGNAL,        /* the value is for the command; negated, for its process group */
-    /* From the sandbox */
-    MESSAGE_LAUNCHED, /* from a runtime's parent, with the channel, the workspace and a console */
-    MESSAGE_READY,    /* with the workspace, open, unless a runtime's parent has sent it */
-    MESSAGE_FAILED,   /* the bytes say what failed; the value is its errno, or 0 */
-    MESSAGE_TERMINAL, /* with the master side, unless the terminal is the console */
-    MESSAGE_STARTED,
-    MESSAGE_NOT_STARTED, /* the value is the errno of execve() */
-    MESSAGE_STOPPED,
-    MESSAGE_ENDED, /* the value is a wait status; no process but the init is left */
+enum frame_type {
+    /* While a substrate starts the init */
+    FRAME_MAPPED,   /* its user namespace has its ids */
+    FRAME_CONFINE,  /* a struct confinement and a seccomp filter; a Landlock ruleset, if any */
+    FRAME_LAUNCHED, /* from a runtime's parent, with the channel, the workspace and a console */
+    FRAME_READY,    /* with the workspace, open, unless a runtime's parent has sent it */
+
+    /* To the init. The supervisor chooses each process's id, and never uses one twice. */
+    FRAME_SPAWN,   /* a struct spawn_request, with its streams */
+    FRAME_SIGNAL,  /* the value is for the process; negated, for its process group */
+    FRAME_RESIZE,  /* the value is a terminal_size() */
+    FRAME_CONNECT, /* with a stream to join to the port in the value; its first byte is an errno */
+    FRAME_FILES,   /* starts a file worker, with a client's stream and the supervisor's; the bytes
+                      are how much one FRAME_GET may take from /workspace, as a uint64_t */
+
+    /* From the init */
+    FRAME_STARTED,     /* the value is the process's pid inside */
+    FRAME_NOT_STARTED, /* the value is the errno of execve(), and the bytes are the program */
+    FRAME_FAILED,      /* the value is an errno, and the bytes are a sentence */
+    FRAME_STOPPED,
+    FRAME_ENDED, /* the value is a wait status; nothing that the process started is left */
+
+    /* A client makes one of these requests of a file worker. The value has enum file_flag. */
+    FRAME_GET, /* the bytes are an absolute path; answered with entries and their data */
+    FRAME_PUT, /* entries and their data follow, and then FRAME_DONE */
+
+    /* Either way between those two. A request ends with FRAME_DONE or FRAME_FAILED. */
+    FRAME_ENTRY, /* a struct tree_entry */
+    FRAME_DATA,
+    FRAME_DONE,
+
+    /* From a file worker to the supervisor, which answers with FRAME_DONE or FRAME_FAILED */
+    FRAME_MAY_READ, /* the bytes are a real path */
+    FRAME_MAY_WRITE,
+    FRAME_WROTE, /* the value is a number of bytes */
 };
 
-struct message {
-    uint32_t type;
+enum file_flag {
+    FILE_FOLLOW = 1, /* follows symlinks as a command would; FRAME_PUT then writes in place */
+    FILE_LINKS = 2,  /* sends symlinks as such */
+    FILE_NAMES = 4,  /* sends no data; the frame's id is how many levels down it goes */
+};
+
+struct frame_head {
+    uint32_t type, id;
+    int32_t value;
+    uint32_t size;
+};
+
+struct frame {
+    uint32_t type, id;
     int32_t value;
     uint32_t size;
     char *bytes; /* when received, a NUL follows them */
@@ -45,12 +84,21 @@ struct message {
     size_t fd_count;
 };
 
-/* Each returns 0 or a negative errno. The end of the stream is -EPIPE. */
-int channel_send(int channel, const struct message *message);
-int channel_receive(int channel, struct message *out);
+/* Each waits, and returns 0 or a negative errno. The end of the stream is -EPIPE. */
+int channel_send(int channel, const struct frame *frame);
+int channel_receive(int channel, struct frame *out);
+
+/* Sends what it can, after the `sent` bytes that have gone, and returns how much more that was. */
+ssize_t channel_send_more(int channel, const struct frame *frame, size_t sent, int flags);
 
 /* Frees what was received, and closes its descriptors. */
-void message_release(struct message *message);
+void frame_release(struct frame *frame);
+
+struct frame frame_of_text(enum frame_type type, int32_t value, const char *text);
+
+/* FRAME_DONE, or for a failure FRAME_FAILED with the latest error; and the way back. */
+struct frame frame_of_result(int result);
+int frame_result(const struct frame *frame);
 
 struct confinement {
     uint32_t uid, gid;
@@ -66,20 +114,37 @@ enum stream_source {
     STREAM_NULL,
 };
 
-/* The strings that follow are the folder, the program, the arguments and the environment. */
-struct exec_head {
-    uint32_t argument_count, variable_count;
+static inline int32_t terminal_size(uint16_t rows, uint16_t columns)
+{
+    return (int32_t)((uint32_t)rows << 16 | columns);
+}
+
+/*
+ * The frame's streams are one for each STREAM_PASSED. For a terminal, one with its keys and one for
+ * its output follow, and then the console's master if the terminal is to be the console.
+ */
+struct spawn_terms {
     uint32_t streams[3];
+    uint32_t foreground; /* it joins the init's session, where Ctrl-Z can stop it */
+    uint32_t has_settings;
+    int32_t size;
+    struct termios settings;
 };
 
-struct exec_request {
-    uint32_t streams[3];
-    const char *folder, *program;
-    char **arguments, **variables; /* in one allocation, at `arguments` */
+struct spawn_request {
+    struct spawn_terms terms;
+    const char *folder, *program;  /* an empty program is the first argument, found on PATH */
+    char **arguments, **variables; /* once unpacked, in one allocation at `arguments` */
 };
 
-/* Fills in the message's size and bytes, which the caller frees. */
-int exec_request_pack(const struct exec_request *request, struct message *message);
+static inline bool spawn_wants_terminal(const struct spawn_terms *terms)
+{
+    return terms->streams[0] == STREAM_TERMINAL || terms->streams[1] == STREAM_TERMINAL ||
+           terms->streams[2] == STREAM_TERMINAL;
+}
 
-/* The request points into the message. */
-int exec_request_unpack(const struct message *message, struct exec_request *out);
+/* Packing fills in the frame's bytes, for frame_release(). What is unpacked points into them. */
+int spawn_request_pack(const struct spawn_request *request, struct frame *frame);
+int spawn_request_unpack(const struct frame *frame, struct spawn_request *out);
+int entry_pack(const struct tree_entry *entry, struct frame *frame);
+int entry_unpack(const struct frame *frame, struct tree_entry *out);

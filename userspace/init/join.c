@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -42,14 +43,10 @@ static int write_file(const char *path, const char *text)
 
 static int map_id(const char *path, uint32_t id)
 {
-    char digits[sizeof("4294967295 0 1")], *at = digits + sizeof(digits) - sizeof(" 0 1");
+    char map[32];
 
-    /* printf() would double the size of the init. */
-    memcpy(at, " 0 1", sizeof(" 0 1"));
-    do
-        *--at = (char)('0' + id % 10);
-    while (id /= 10);
-    return write_file(path, at);
+    snprintf(map, sizeof(map), "%u 0 1", id);
+    return write_file(path, map);
 }
 
 /* A runtime needs an id 0, and an ordinary user has only one id to give it. So it is renamed. */
@@ -91,23 +88,23 @@ static int give_away(const char *folder)
     return chown(folder, NOBODY, NOBODY) == 0 || errno == EROFS || errno == ENOENT ? 0 : -1;
 }
 
-static const char *confine(const struct message *message)
+static const char *confine(const struct frame *frame)
 {
     struct confinement wanted;
 
     errno = EBADMSG;
-    if (message->type != MESSAGE_CONFINE || message->size <= sizeof(wanted))
+    if (frame->type != FRAME_CONFINE || frame->size <= sizeof(wanted))
         return "the init was not told how to confine itself";
-    memcpy(&wanted, message->bytes, sizeof(wanted));
+    memcpy(&wanted, frame->bytes, sizeof(wanted));
     if (give_away("/dev") < 0 || give_away("/dev/net") < 0)
         return "the init cannot give /dev away";
     if (become_user(&wanted) < 0)
         return "the init cannot become the sandbox's user";
     if (capabilities_drop() < 0)
         return "the init cannot drop its capabilities";
-    if (message->fd_count && enter_ruleset(message->fds[0], wanted.proc_access) < 0)
+    if (frame->fd_count && enter_ruleset(frame->fds[0], wanted.proc_access) < 0)
         return "the init cannot enter the Landlock ruleset";
-    if (filter_install(message->bytes + sizeof(wanted), message->size - sizeof(wanted)) < 0)
+    if (filter_install(frame->bytes + sizeof(wanted), frame->size - sizeof(wanted)) < 0)
         return "the init cannot install the seccomp filter";
     umask(wanted.umask);
     if (wanted.limit_count > RESOURCE_LIMITS_MAX || limit_descriptors(wanted.descriptors) < 0 ||
@@ -118,12 +115,12 @@ static const char *confine(const struct message *message)
 
 const char *join_confine(void)
 {
-    struct message message = {0};
+    struct frame frame = {0};
 
-    if (channel_receive(CHANNEL_FD, &message) < 0)
+    if (channel_receive(CHANNEL_FD, &frame) < 0)
         _exit(1);
-    const char *failed = confine(&message);
+    const char *failed = confine(&frame);
     if (!failed)
-        message_release(&message);
+        frame_release(&frame);
     return failed;
 }

@@ -6,19 +6,14 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/pidfd.h>
-#include <sys/single_threaded.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/aside.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "binding.h"
-#include "enforce/cgroup.h"
-#include "enforce/spawn.h"
-#include "sandbox/oom.h"
 
 #define PROGRAM_BYTES_MAX (256 << 20)
 
@@ -78,6 +73,11 @@ static int copy_unchanged(const char *name, const struct stat *noted)
     return memory_program(name, content);
 }
 
+int helper_open(const char *name, const struct stat *noted)
+{
+    return noted ? copy_unchanged(name, noted) : open_program(name, O_PATH);
+}
+
 static int close_others(const int *kept, size_t kept_count)
 {
     for (unsigned from = STDERR_FILENO + 1;;) {
@@ -94,42 +94,29 @@ static int close_others(const int *kept, size_t kept_count)
     }
 }
 
-pid_t helper_fork(const int *kept, size_t kept_count, struct helper *out)
+pid_t helper_fork(struct helper_setup setup, struct helper *out)
 {
-    return helper_fork_into(NULL, kept, kept_count, out);
-}
-
-pid_t helper_fork_into(const struct cgroup *cgroup, const int *kept, size_t kept_count,
-                       struct helper *out)
-{
-    int ends[2];
+    int ends[2], pidfd = -1;
     sigset_t none;
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+    if (socketpair(AF_UNIX, (setup.stream ? SOCK_STREAM : SOCK_SEQPACKET) | SOCK_CLOEXEC, 0, ends) <
+        0)
         return fail_errno("cannot make a socket pair");
     SCOPED_FD ours = ends[0];
     SCOPED_FD theirs = ends[1];
-    /*
-     * To be born in a cgroup takes no time, and to move there takes milliseconds. But spawn() is
-     * not safe beside threads, which a supervisor may have by the time that it starts a gateway.
-     */
-    bool born_inside = cgroup && __libc_single_threaded;
-    SCOPED_FD pidfd = -1;
-    pid_t pid = born_inside ? spawn(0, cgroup->fds[CGROUP_UNIFIED], &pidfd) : fork();
-
+    pid_t pid = setup.place ? setup.fork_into(setup.place, &pidfd) : fork();
     if (pid < 0)
         return fail_errno("cannot start a process");
     if (pid > 0) {
-        *out = (struct helper){born_inside ? fd_take(&pidfd) : pidfd_open(pid, 0), fd_take(&ours)};
-        return out->process < 0 ? fail_errno("cannot watch a process") : pid;
-    }
-    if (cgroup && (born_inside ? cgroup_join_v1(cgroup) : cgroup_enter(cgroup, 0)) < 0) {
-        say("%s", error_message());
-        _exit(1);
+        if (pidfd < 0 && (pidfd = pidfd_open(pid, 0)) < 0)
+            return fail_errno("cannot watch a process");
+        *out = (struct helper){pidfd, fd_take(&ours)};
+        return pid;
     }
     /* Standard output is the command's alone, and a reader of it must not wait for a helper. */
     if (dup2(theirs, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0 ||
-        close_others(kept, kept_count) < 0) {
+        close_others(setup.kept, setup.kept_count) < 0 ||
+        (setup.name && prctl(PR_SET_NAME, setup.name) < 0)) {
         say("cannot give a helper its descriptors: %s", strerror(errno));
         _exit(1);
     }
@@ -161,7 +148,7 @@ int helper_drop_privilege(enum helper_role role, const struct caller *caller)
             return fail_errno("cannot set the environment");
         TRY(become(caller->uid, caller->gid, caller->name));
     } else if (caller->privileged) {
-        TRY(become(BLY_GATEWAY_USER, BLY_GATEWAY_USER, NULL));
+        TRY(become(HELPER_USER, HELPER_USER, NULL));
     }
     return syscall(SYS_capset, &header, none) < 0 ? fail_errno("cannot drop capabilities") : 0;
 }
@@ -180,20 +167,16 @@ static int become_program(int program, const char *name, enum helper_role role,
     return fail_errno("cannot run %s", name);
 }
 
-int helper_start(const char *name, const struct stat *noted, enum helper_role role,
-                 const struct caller *caller, const struct cgroup *cgroup, struct helper *out)
+pid_t helper_run(int program, enum helper_role role, const struct caller *caller,
+                 struct helper_setup setup, struct helper *out)
 {
-    SCOPED_FD program = noted ? copy_unchanged(name, noted) : open_program(name, O_PATH);
+    setup.kept = &program;
+    setup.kept_count = 1;
+    pid_t pid = helper_fork(setup, out);
 
-    TRY(program);
-    pid_t pid = helper_fork_into(cgroup, &program, 1, out);
-    if (pid > 0)
-        move_aside(pid);
-    if (pid > 0 && cgroup)
-        oom_kill_first(pid);
     if (pid != 0)
-        return pid < 0 ? pid : 0;
-    become_program(program, name, role, caller);
+        return pid;
+    become_program(program, setup.name, role, caller);
     say("%s", error_message());
     _exit(1);
 }
@@ -211,4 +194,10 @@ bool helper_stop(struct helper *helper, int patience)
     TEMP_FAILURE_RETRY(waitid(P_PIDFD, helper->process, &status, WEXITED));
     fd_close(&helper->process);
     return status.si_code == CLD_EXITED && status.si_status == 0;
+}
+
+void helper_close(struct helper *helper)
+{
+    fd_close(&helper->process);
+    fd_close(&helper->socket);
 }

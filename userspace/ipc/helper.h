@@ -5,7 +5,8 @@
 
 #include "base/caller.h"
 
-struct cgroup;
+/* The user and group of a confined helper under root. No account has it. */
+#define HELPER_USER 2147483000
 
 enum helper_role {
     HELPER_CONFINED, /* owns nothing: no environment, no folder, and under root a user of its own */
@@ -19,28 +20,37 @@ struct helper {
 
 #define HELPER_NONE ((struct helper){-1, -1})
 
-/* Notes the state of the program of that name which lies beside ours. It need not be there. */
-void helper_note(const char *name, struct stat *out);
+struct helper_setup {
+    const char *name; /* of its process, and of its program if it runs one */
+    const int *kept;  /* the descriptors that it keeps */
+    size_t kept_count;
+    bool stream;       /* its socket carries bytes, and not messages */
+    const void *place; /* where `fork_into` puts it, such as a cgroup; or null */
+    pid_t (*fork_into)(const void *place, int *pidfd);
+};
+
+/* Forks. The child gets 0, and has its end of the socket as standard input. */
+pid_t helper_fork(struct helper_setup setup, struct helper *out);
+
+/* Forks, and has the child run `program`, which is open, with the privilege of its role. */
+pid_t helper_run(int program, enum helper_role role, const struct caller *caller,
+                 struct helper_setup setup, struct helper *out);
 
 /*
- * Starts that program. Once a command has run, it may have written it; so then `noted` is given,
- * and a program that has changed since is refused. With a `cgroup` it runs there, and not in ours.
+ * Opens the program of that name which lies beside ours. Once a command has run, it may have
+ * written the program; so then `noted` is given, and a program that has changed since is refused.
  */
-int helper_start(const char *name, const struct stat *noted, enum helper_role role,
-                 const struct caller *caller, const struct cgroup *cgroup, struct helper *out);
+int helper_open(const char *name, const struct stat *noted);
 
-/* Reads that program. */
+/* Notes the state of that program. It need not be there. */
+void helper_note(const char *name, struct stat *out);
 int helper_load(const char *name, struct arena *arena, struct blob *out);
-
-/* Forks. The child gets 0, has only its socket, as standard input, and the `kept` descriptors. */
-pid_t helper_fork(const int *kept, size_t kept_count, struct helper *out);
-
-/* The same, with the child in `cgroup` if that is not null. */
-pid_t helper_fork_into(const struct cgroup *cgroup, const int *kept, size_t kept_count,
-                       struct helper *out);
 
 /* In a child: gives up root, and every capability. */
 int helper_drop_privilege(enum helper_role role, const struct caller *caller);
 
 /* Closes its socket, gives it `patience` milliseconds to end, and returns whether it ended well. */
 bool helper_stop(struct helper *helper, int patience);
+
+/* Lets go of it without waiting. Someone else reaps it. */
+void helper_close(struct helper *helper);

@@ -1,8 +1,9 @@
-/* libevent and lists, as the agent's processes use them. */
+/* The event loop, which is libevent, and the lists that go with it. */
 #pragma once
 
 #include <event2/buffer.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -11,12 +12,42 @@
 #include "base/fd.h"
 #include "base/text.h"
 
-/* libevent's opaque type has the same tag as our own events, so it goes by this name here. */
+/* What the loop waits for: a descriptor, a timer, or both. */
 typedef struct event loop_event;
 
 #define CALLBACK(name)                                                                             \
     static void name(__attribute__((unused)) evutil_socket_t fd,                                   \
                      __attribute__((unused)) short what, void *context)
+
+/* libevent has said why, and cannot go on. */
+static inline void loop_give_up(int error)
+{
+    (void)error;
+    _exit(EXIT_REFUSED);
+}
+
+/* Timers are precise. With `polls` it has no state in the kernel, and can wait for any file. */
+static inline int loop_open(bool polls, struct event_base **out)
+{
+    struct event_config *config = event_config_new();
+
+    NEED(config);
+    event_set_fatal_callback(loop_give_up);
+    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
+                                      EVENT_BASE_FLAG_PRECISE_TIMER |
+                                      EVENT_BASE_FLAG_NO_CACHE_TIME);
+    *out = polls && event_config_avoid_method(config, "epoll") < 0
+               ? NULL
+               : event_base_new_with_config(config);
+    event_config_free(config);
+    return *out ? 0 : fail_errno("cannot make an event loop");
+}
+
+static inline void loop_close(struct event_base **loop)
+{
+    if (*loop)
+        event_base_free(TAKE(*loop));
+}
 
 static inline void loop_event_free(loop_event **sleeper)
 {
@@ -35,6 +66,23 @@ static inline int loop_watch(struct event_base *loop, int fd, event_callback_fn 
 {
     NEED(*out = event_new(loop, fd, EV_READ | EV_PERSIST, callback, context));
     return loop_event_arm(*out);
+}
+
+/* Makes a pipe whose one end is ours and does not block, and an event that fires once when armed.
+ */
+static inline int loop_pipe(struct event_base *loop, bool we_write, event_callback_fn callback,
+                            void *context, int *ours, int *theirs, loop_event **out)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno("cannot make a pipe");
+    *ours = ends[we_write];
+    *theirs = ends[!we_write];
+    if (fcntl(*ours, F_SETFL, O_NONBLOCK) < 0)
+        return fail_errno("cannot set up a pipe");
+    NEED(*out = event_new(loop, *ours, we_write ? EV_WRITE : EV_READ, callback, context));
+    return 0;
 }
 
 /* A process that ends leaves nothing unconfined, and one that has lost a deadline might. */

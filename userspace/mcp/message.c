@@ -1,7 +1,7 @@
 #include "mcp/message.h"
 
 #include "base/text.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 
 json_t *rpc_failure(json_t *id, enum rpc_error code, const char *text)
 {

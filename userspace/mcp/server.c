@@ -1,125 +1,80 @@
 #include "mcp/server.h"
 
-#include <grp.h>
-#include <poll.h>
 #include <signal.h>
-#include <sys/epoll.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
 
-#include "base/exit_codes.h"
-#include "base/text.h"
-#include "cli/outputs.h"
-#include "cli/rule_status.h"
-#include "cli/verbs.h"
-#include "image/image.h"
+#include "ipc/signals.h"
+#include "mcp/message.h"
+#include "mcp/tools.h"
 #include "policy/flat.h"
-#include "policy/merge.h"
-#include "supervisor/supervise.h"
+#include "sandbox/update.h"
 
 #define QUEUE_MAX 256
 #define VERSIONS "2025-11-25 2025-06-18 2025-03-26 2024-11-05"
 #define LATEST_VERSION "2025-11-25"
 
-static int watch(const struct mcp *mcp, int fd)
-{
-    if (epoll_ctl(mcp->poll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.fd = fd}}) < 0)
-        return fail_errno("cannot watch a descriptor");
-    return 0;
-}
+/* A sandbox, and all that ends with it. */
+struct mcp_box {
+    struct arena arena;
+    struct policy policy;
+    struct supervisor supervisor;
+};
 
-static void deliver(void *context, const struct audit_event *event)
-{
-    struct mcp_box *box = context;
-
-    journal_deliver(&box->journal, event);
-    job_note(&box->job, event);
-}
-
-static int plan_box(const struct mcp *mcp, struct mcp_box *box)
-{
-    const struct caller *caller = mcp->caller;
-
-    TRY(policy_unflatten(&box->policy, mcp->lines));
-    TRY(policy_merge_baseline(&box->policy));
-    TRY(machine_open(&box->arena, caller, &box->machine));
-    TRY(sandboxes_sweep(&box->machine));
-    box->request.state_folder = box->machine.state.path;
-    box->request.outputs[OUTPUT_AUDIT] = mcp->options->outputs[OUTPUT_AUDIT];
-    /* So that the caller's own Python is granted, as it would be by bailey run. */
-    box->request.command = "python3";
-    TRY(image_prepare(&box->policy, caller, &box->request.image));
-    TRY(plan_compile(&box->policy, caller, &box->request, &box->plan));
-    TRY(machine_probe(&box->arena, &box->machine));
-    TRY(plan_for_host(&box->plan, &box->machine.host));
-    TRY(plan_accept(&box->plan));
-    return output_open(&box->plan, OUTPUT_AUDIT, O_APPEND, &box->journal.audit);
-}
+struct mcp {
+    const struct mcp_settings *settings;
+    struct event_base *loop;
+    struct mcp_box *box; /* null after a fault */
+    json_t *lines;       /* its policy, with the updates that it has had */
+    struct mcp_reader reader;
+    loop_event *input;     /* null once it has ended */
+    json_t *queue;         /* requests that wait their turn */
+    json_t *current;       /* the one that is being served */
+    struct tool_call call; /* likewise */
+    bool stopping;
+    int status;
+};
 
 static int close_box(struct mcp *mcp)
 {
     SCOPED_FREE struct mcp_box *box = TAKE(mcp->box);
+    int result = box ? supervisor_close(&box->supervisor) : 0;
 
-    if (!box)
-        return 0;
-    int result = sandbox_destroy(&box->sandbox);
-    epoll_ctl(mcp->poll, EPOLL_CTL_DEL, box->console.poll, NULL);
-    console_close(&box->console);
-    job_close(&box->job);
-    machine_close(&box->machine);
-    fd_close(&box->journal.audit);
-    arena_free(&box->arena);
+    if (box)
+        arena_free(&box->arena);
     return result;
-}
-
-static int keep_policy(struct mcp *mcp, const struct policy *policy)
-{
-    json_array_clear(mcp->lines);
-    return policy_flatten(policy, mcp->lines);
 }
 
 /* The next sandbox must have what `bailey update` gave this one. */
 static int drop_faulty_box(struct mcp *mcp)
 {
-    TRY(keep_policy(mcp, &mcp->box->policy));
+    json_array_clear(mcp->lines);
+    TRY(policy_flatten(mcp->box->supervisor.sandbox.plan->policy, mcp->lines));
     return close_box(mcp);
 }
 
 /* Whatever the result, close it afterwards. */
 static int open_box(struct mcp *mcp)
 {
-    struct mcp_box *box = malloc(sizeof(*box));
+    const struct mcp_settings *settings = mcp->settings;
+    struct sandbox_spec spec = settings->spec;
+    struct mcp_box *box = calloc(1, sizeof(*box));
 
     NEED(mcp->box = box);
-    *box = (struct mcp_box){.policy.arena = &box->arena,
-                            .journal = {.arena = &box->arena,
-                                        .sandbox = box->sandbox.id,
-                                        .audit = -1,
-                                        .console = &box->console},
-                            .console = CONSOLE_NONE,
-                            .sink = {deliver, box},
-                            .job = JOB_NONE};
-    TRY(sandbox_init(&box->sandbox, &box->sink));
-    TRY(plan_box(mcp, box));
-    box->sandbox.report_allowed = box->journal.audit >= 0;
-    TRY(sandbox_create(&box->sandbox, &box->plan, &box->machine));
-    TRY(plan_accept(&box->plan));
-    rule_statuses_warn(&box->plan);
-    /* Without a gateway the network fails silently, and the model would not learn why. */
-    if (!box->sandbox.network.started)
-        TRY(sandbox_start_gateway(&box->sandbox));
-    TRY(sandbox_claim(&box->sandbox, &(struct task_inputs){.input = mcp->options->input}));
-    TRY(job_open(&box->job, &box->sandbox));
-    TRY(console_open(&box->console, &box->sandbox, &box->request, "mcp"));
-    return watch(mcp, box->console.poll);
+    spec.policy = &box->policy;
+    box->policy.arena = &box->arena;
+    TRY(supervisor_init(&box->supervisor, mcp->loop,
+                        (struct supervisor_host){.events = settings->events}));
+    NEED(json_object_set_new(box->supervisor.about, "program", json_string("mcp")) == 0);
+    TRY(sandbox_read_policy(mcp->lines, NULL, &box->policy));
+    TRY(supervisor_open(&box->supervisor, &spec, NULL));
+    settings->on_open(spec.context, &box->supervisor.sandbox);
+    return supervisor_claim(&box->supervisor, settings->input);
 }
 
 static void stop(struct mcp *mcp, int status)
 {
-    mcp->stopping = true;
+    mcp->stopping = mcp->call.cancelled = true;
     mcp->status = status;
-    if (mcp->box)
-        job_signal(&mcp->box->job, SIGKILL);
 }
 
 /* Takes over `message`. */
@@ -143,10 +98,7 @@ static json_t *success(json_t *id, json_t *result)
 
 static void cancel(struct mcp *mcp, const json_t *id)
 {
-    if (json_equal(id, mcp->current) && mcp->box) {
-        mcp->current = NULL;
-        job_signal(&mcp->box->job, SIGKILL);
-    }
+    mcp->call.cancelled |= json_equal(id, json_object_get(mcp->current, "id"));
     for (size_t i = json_array_size(mcp->queue); i-- > 0;)
         if (json_equal(id, json_object_get(json_array_get(mcp->queue, i), "id")))
             json_array_remove(mcp->queue, i);
@@ -193,43 +145,39 @@ static int on_message(void *context, json_t *message)
     return 0;
 }
 
-static void read_input(struct mcp *mcp)
+CALLBACK(on_input)
 {
+    struct mcp *mcp = context;
     char buffer[65536];
-    ssize_t got = read(STDIN_FILENO, buffer, sizeof(buffer));
+    ssize_t got = read(fd, buffer, sizeof(buffer));
 
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    mcp->input_ended = got <= 0;
     if (got <= 0)
-        epoll_ctl(mcp->poll, EPOLL_CTL_DEL, STDIN_FILENO, NULL);
+        loop_event_free(&mcp->input);
     if (mcp_read(&mcp->reader, got > 0 ? buffer : "\n", got > 0 ? got : 1) < 0)
         stop(mcp, EXIT_REFUSED);
+    /* A file is always readable, and all of it at once might be more calls than can wait. */
+    if (mcp->input && json_array_size(mcp->queue) > 0 && lseek(fd, 0, SEEK_CUR) >= 0)
+        event_del(mcp->input);
 }
 
-void mcp_attend(struct mcp *mcp)
+CALLBACK(on_signal)
 {
     struct signalfd_siginfo info;
-    struct epoll_event event;
 
-    if (epoll_wait(mcp->poll, &event, 1, 0) != 1)
-        return;
-    if (event.data.fd == STDIN_FILENO)
-        read_input(mcp);
-    else if (event.data.fd != mcp->signals)
-        console_serve(&mcp->box->console);
-    else if (read(mcp->signals, &info, sizeof(info)) == sizeof(info))
-        stop(mcp, EXIT_SIGNAL + (int)info.ssi_signo);
+    if (read(fd, &info, sizeof(info)) == sizeof(info) && info.ssi_signo != SIGCHLD)
+        stop(context, EXIT_SIGNAL + (int)info.ssi_signo);
 }
 
-static int call_tool(struct mcp *mcp, const json_t *parameters, json_t **out)
+static int call_tool(struct mcp *mcp, const json_t *parameters)
 {
+    mcp->call = (struct tool_call){.supervisor = mcp->box ? &mcp->box->supervisor : NULL,
+                                   .arguments = json_object_get(parameters, "arguments")};
     if (mcp->box)
-        return mcp_call_tool(mcp, json_member(parameters, "name") ?: "",
-                             json_object_get(parameters, "arguments"), out);
+        return mcp_call_tool(json_member(parameters, "name") ?: "", &mcp->call);
     int result = open_box(mcp);
     SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
-
     if (result == 0)
         return fail(EPIPE, "the last sandbox failed, and its files are gone. A new one is ready; "
                            "this call was not made");
@@ -239,89 +187,60 @@ static int call_tool(struct mcp *mcp, const json_t *parameters, json_t **out)
 
 static void serve_call(struct mcp *mcp)
 {
-    json_auto_t *message = json_incref(json_array_get(mcp->queue, 0));
+    json_auto_t *message = mcp->current = json_incref(json_array_get(mcp->queue, 0));
     json_t *id = json_object_get(message, "id");
-    json_auto_t *answer = NULL;
 
     json_array_remove(mcp->queue, 0);
-    mcp->current = id;
-    int result = call_tool(mcp, json_object_get(message, "params"), &answer);
-    if (!TAKE(mcp->current))
+    int result = call_tool(mcp, json_object_get(message, "params"));
+    json_auto_t *answer = TAKE(mcp->call.result);
+    mcp->current = NULL;
+    if (mcp->call.cancelled)
         return;
-    if (result == -ENOSYS) {
-        send_message(mcp, rpc_failure(id, RPC_INVALID_PARAMETERS, error_message()));
-        return;
-    }
+    if (result == -ENOSYS)
+        return send_message(mcp, rpc_failure(id, RPC_INVALID_PARAMETERS, error_message()));
     if (result < 0)
         answer = json_pack("{s[{ss so}] sb}", "content", "type", "text", "text",
                            json_text(error_message()), "isError", true);
     send_message(mcp, success(id, TAKE(answer)));
 }
 
-static int wait_for_work(struct mcp *mcp)
-{
-    int ready = mcp->box ? sandbox_attend(&mcp->box->sandbox, mcp->poll)
-                         : poll(&(struct pollfd){.fd = mcp->poll, .events = POLLIN}, 1, -1);
-
-    if (ready > 0)
-        mcp_attend(mcp);
-    if (ready >= 0 || !mcp->box)
-        return 0;
-    say("%s", error_message());
-    return drop_faulty_box(mcp);
-}
-
 static int serve(struct mcp *mcp)
 {
-    sigset_t stops;
-
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGHUP);
-    signal(SIGPIPE, SIG_IGN);
     NEED((mcp->queue = json_array()) && (mcp->lines = json_array()));
-    mcp->poll = epoll_create1(EPOLL_CLOEXEC);
-    mcp->signals = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
-    TRY(watch(mcp, mcp->signals));
-    sigprocmask(SIG_BLOCK, &stops, NULL);
-    mcp->input_is_file = watch(mcp, STDIN_FILENO) < 0;
-    /* The file tools act with the sandbox's rights, which root's groups must not add to. */
-    if (mcp->caller->privileged && setgroups(0, NULL) < 0)
-        return fail_errno("cannot leave root's groups");
-    TRY(options_read_files(mcp->options));
-    TRY(keep_policy(mcp, &mcp->options->policy));
+    TRY(loop_open(true, &mcp->loop));
+    TRY(signals_catch(mcp->loop, on_signal, mcp));
+    TRY(loop_watch(mcp->loop, STDIN_FILENO, on_input, mcp, &mcp->input));
+    TRY(policy_flatten(mcp->settings->policy, mcp->lines));
     TRY(open_box(mcp));
-    while (!mcp->stopping && (!mcp->input_ended || json_array_size(mcp->queue) > 0)) {
-        if (mcp->box && (mcp->box->sandbox.init.pid == 0 || mcp->box->sandbox.network.events < 0))
+    while (!mcp->stopping && (mcp->input || json_array_size(mcp->queue) > 0)) {
+        if (mcp->box && mcp->box->supervisor.ending)
             TRY(drop_faulty_box(mcp));
-        if (json_array_size(mcp->queue) > 0)
+        if (json_array_size(mcp->queue) > 0) {
             serve_call(mcp);
-        else if (mcp->input_is_file)
-            read_input(mcp);
-        else
-            TRY(wait_for_work(mcp));
+            continue;
+        }
+        TRY(loop_event_arm(mcp->input));
+        if (mcp->box)
+            supervisor_step(&mcp->box->supervisor);
+        else if (event_base_loop(mcp->loop, EVLOOP_ONCE) < 0)
+            return fail_errno("cannot wait for a request");
     }
     return mcp->status;
 }
 
-int verb_mcp(struct options *options, const struct caller *caller)
+int mcp_serve(const struct mcp_settings *settings)
 {
-    struct mcp mcp = {.options = options,
-                      .caller = caller,
-                      .poll = -1,
-                      .signals = -1,
-                      .reader = {.deliver = on_message, .context = &mcp}};
+    struct mcp mcp = {.settings = settings, .reader = {.deliver = on_message, .context = &mcp}};
     int status = serve(&mcp);
 
     if (status < 0)
         say("%s", error_message());
     int closed = close_box(&mcp);
     mcp_reader_close(&mcp.reader);
+    loop_event_free(&mcp.input);
+    loop_close(&mcp.loop);
     json_decref(mcp.queue);
     json_decref(mcp.lines);
-    fd_close(&mcp.poll);
-    fd_close(&mcp.signals);
     TRY(closed);
     return status < 0 ? EXIT_REFUSED : status;
 }

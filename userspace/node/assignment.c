@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/replace.h"
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/paths.h"
 
 #define UID_SIZE_MAX 64
@@ -13,7 +13,7 @@ int assignment_load(json_t **out)
     SCOPED_ARENA scratch = {0};
     struct blob text;
 
-    TRY(file_load(&scratch, AT_FDCWD, NODE_CONFIG, PACKET_BYTES_MAX, &text));
+    TRY(file_load(&scratch, AT_FDCWD, NODE_CONFIG, MESSAGE_BYTES_MAX, &text));
     json_auto_t *config = json_loadb(text.data, text.size, 0, NULL);
     if (!text_is(json_member(config, "format") ?: "", NODE_FORMAT))
         return fail(EBADMSG, NODE_CONFIG " is damaged, or its format is not " NODE_FORMAT);

@@ -11,7 +11,7 @@
 #include "base/replace.h"
 #include "base/text.h"
 #include "ipc/helper.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "node/containerd_config.h"
 #include "node/paths.h"
 #include "node/spec.h"
@@ -167,15 +167,15 @@ static int set_on_host(const struct node_options *options, bool wanted)
 int base_spec_set(const struct node_options *options, bool wanted)
 {
     struct helper child = HELPER_NONE;
-    SCOPED_PARCEL answer = {0};
+    SCOPED_MESSAGE answer = {0};
 
     if (!wanted && access(TOUCHED, F_OK) < 0)
         return 0;
-    pid_t pid = helper_fork(NULL, 0, &child);
+    pid_t pid = helper_fork((struct helper_setup){0}, &child);
     TRY(pid);
     if (pid == 0)
-        _exit(parcel_answer(STDIN_FILENO, set_on_host(options, wanted), NULL, NULL, 0) < 0);
-    int result = parcel_await(child.socket, &answer);
+        _exit(message_answer(STDIN_FILENO, set_on_host(options, wanted), NULL, NULL, 0) < 0);
+    int result = message_await_answer(child.socket, -1, &answer);
     helper_stop(&child, -1);
     return result < 0 ? fail_within(result, "%s", options->containerd_config) : 0;
 }

@@ -1,5 +1,5 @@
 #include "enforce/cgroup.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/config.h"
 #include "node/pod_worker.h"
 

@@ -7,7 +7,7 @@
 #include "base/replace.h"
 #include "base/text.h"
 #include "container/plan.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/namespaces.h"
 #include "node/paths.h"
 #include "policy/compile/compile.h"

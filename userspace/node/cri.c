@@ -8,7 +8,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/replace.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/cri.pb-c.h"
 #include "node/paths.h"

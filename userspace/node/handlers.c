@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 
 /* The shims that run an OCI runtime, which calls the hook and heeds it. */
 #define KNOWN_TYPES                                                                                \

@@ -14,7 +14,7 @@
 #include "base/path.h"
 #include "base/replace.h"
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "ipc/unix.h"
 #include "node/assignment.h"
 #include "node/paths.h"
@@ -31,14 +31,14 @@ static int describe(struct arena *arena, json_t **out)
     char root[PATH_MAX] = "";
     struct blob text;
 
-    TRY(fd_read_all(arena, STDIN_FILENO, PACKET_BYTES_MAX, &text));
+    TRY(fd_read_all(arena, STDIN_FILENO, MESSAGE_BYTES_MAX, &text));
     json_auto_t *state = json_loadb(text.data, text.size, 0, NULL);
     const char *bundle = json_member(state, "bundle"), *path;
     if (!bundle || !json_member(state, "id"))
         return fail(EINVAL,
                     "a container runtime runs this, with the container's state on standard input");
     NEED(path = path_join(arena, bundle, "config.json"));
-    TRY(file_load(arena, AT_FDCWD, path, PACKET_BYTES_MAX, &text));
+    TRY(file_load(arena, AT_FDCWD, path, MESSAGE_BYTES_MAX, &text));
     json_auto_t *config = spec_load(text);
     if (!config)
         return fail_within(-EINVAL, "%s", path);
@@ -54,15 +54,15 @@ static int describe(struct arena *arena, json_t **out)
 static int ask_once(json_t *request, int patience)
 {
     SCOPED_FD socket = unix_connect(NODE_SOCKET, SOCK_SEQPACKET | SOCK_NONBLOCK);
-    SCOPED_PARCEL answer = {0};
+    SCOPED_MESSAGE answer = {0};
 
-    if (socket < 0 || packet_send(socket, json_incref(request), NULL, 0) < 0)
+    if (socket < 0 || message_send(socket, json_incref(request), NULL, 0) < 0)
         return -ENOTCONN;
     if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, patience)) <=
         0)
         return fail(ETIMEDOUT, "the node's agent does not answer");
-    return packet_receive(socket, PACKET_BYTES_MAX, &answer) < 0 ? -ENOTCONN
-                                                                 : packet_failure(answer.json);
+    return message_receive(socket, MESSAGE_BYTES_MAX, &answer) < 0 ? -ENOTCONN
+                                                                   : message_failure(answer.json);
 }
 
 static int ask(json_t *request)

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "container/bind.h"
 #include "enforce/tc.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/paths.h"
 #include "node/spec.h"
 

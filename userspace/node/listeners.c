@@ -6,13 +6,14 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "daemon/manager.h"
-#include "ipc/frontends.h"
+#include "ipc/helper.h"
+#include "ipc/protocol.h"
 #include "ipc/unix.h"
 #include "node/assignment.h"
 #include "node/node.h"
 #include "node/nri.h"
 #include "node/paths.h"
+#include "telemetry/page.h"
 
 #define PATIENCE_MILLISECONDS 10000
 #define WEB_REQUEST_BYTES_MAX 4096
@@ -20,9 +21,9 @@
 CALLBACK(on_hook_request)
 {
     SCOPED_FD hook = fd;
-    SCOPED_PARCEL request = {0};
+    SCOPED_MESSAGE request = {0};
 
-    if (packet_receive(hook, PACKET_BYTES_MAX, &request) == 0)
+    if (message_receive(hook, MESSAGE_BYTES_MAX, &request) == 0)
         pods_serve_hook(context, request.json, hook);
 }
 
@@ -52,9 +53,9 @@ static int check_ready(const struct node *node)
 CALLBACK(on_web)
 {
     struct node *node = context;
-    SCOPED_PARCEL request = {0};
+    SCOPED_MESSAGE request = {0};
     SCOPED_FREE char *text = NULL;
-    int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &request);
+    int result = message_receive(fd, WEB_REQUEST_BYTES_MAX, &request);
     const char *op = json_member(request.json, "op") ?: "";
 
     if (result != -EAGAIN && request.fd_count != 1)
@@ -66,14 +67,27 @@ CALLBACK(on_web)
     else if (text_is(op, "readyz"))
         result = check_ready(node);
     json_t *answer = json_pack("{ss*}", "text", text);
-    packet_answer(request.fds[0], answer ? result : fail(ENOMEM, "out of memory"), answer, NULL, 0);
+    message_answer(request.fds[0], answer ? result : fail(ENOMEM, "out of memory"), answer, NULL,
+                   0);
+}
+
+/* Starts a frontend, with `start` and `socket` for its first message. It takes over `start`. */
+static int start_frontend(struct node *node, const char *role, json_t *start, int socket,
+                          struct child *out)
+{
+    SCOPED(helper_close) struct helper child = HELPER_NONE;
+    json_auto_t *owned = start;
+
+    TRY(helper_run(node->program, HELPER_CONFINED, &node->caller,
+                   (struct helper_setup){.name = role}, &child));
+    out->link = fd_take(&child.socket);
+    return message_send(out->link, TAKE(owned), &socket, 1);
 }
 
 static int start_web(struct node *node)
 {
-    TRY(node->web.link = frontend_start(node->program, &node->caller, FRONTEND_METRICS, NULL));
-    TRY(packet_send(node->web.link, json_pack("{si}", "patience", PATIENCE_MILLISECONDS),
-                    &node->web_socket, 1));
+    TRY(start_frontend(node, FRONTEND_METRICS, json_pack("{si}", "patience", PATIENCE_MILLISECONDS),
+                       node->web_socket, &node->web));
     return loop_watch(node->loop, node->web.link, on_web, node, &node->web.readable);
 }
 
@@ -101,12 +115,12 @@ static void close_nri(struct node *node)
 CALLBACK(on_nri)
 {
     struct node *node = context;
-    SCOPED_PARCEL word = {0};
-    int result = packet_receive(fd, WEB_REQUEST_BYTES_MAX, &word);
+    SCOPED_MESSAGE word = {0};
+    int result = message_receive(fd, WEB_REQUEST_BYTES_MAX, &word);
 
     if (result == 0 && word.fd_count == 1) {
         result = make_trust_folder(json_member(word.json, "trust") ?: "");
-        packet_answer(word.fds[0], result, NULL, NULL, 0);
+        message_answer(word.fds[0], result, NULL, NULL, 0);
     } else if (result == 0) {
         node->nri_ready = true;
         say("the NRI plugin is connected");
@@ -120,9 +134,9 @@ static int start_nri(struct node *node)
     SCOPED_FD socket = unix_connect(node->options.nri, SOCK_STREAM);
 
     TRY(socket);
-    TRY(node->nri.link = frontend_start(node->program, &node->caller, FRONTEND_NRI, NULL));
-    TRY(packet_send(node->nri.link, json_pack("{ss}", "namespace", node->options.own_namespace),
-                    &socket, 1));
+    TRY(start_frontend(node, FRONTEND_NRI,
+                       json_pack("{ss}", "namespace", node->options.own_namespace), socket,
+                       &node->nri));
     return loop_watch(node->loop, node->nri.link, on_nri, node, &node->nri.readable);
 }
 
@@ -137,7 +151,7 @@ static int tend_nri(struct node *node)
         return 0;
     json_decref(node->nri_terms);
     node->nri_terms = json_incref(terms);
-    return packet_send(node->nri.link, json_incref(terms), NULL, 0);
+    return message_send(node->nri.link, json_incref(terms), NULL, 0);
 }
 
 void listeners_tend(struct node *node)
@@ -155,7 +169,7 @@ int listeners_open(struct node *node)
     node->nri = node->web = CHILD_NONE;
     if ((node->program = open("/proc/self/exe", O_PATH | O_CLOEXEC)) < 0)
         return fail_errno("cannot open the agent's own program");
-    TRY(node->web_socket = frontend_listen_web(node->options.metrics));
+    TRY(node->web_socket = page_listen(node->options.metrics));
     int hooks = unix_listen(NODE_SOCKET, SOCK_SEQPACKET, 0600);
     TRY(hooks);
     return loop_watch(node->loop, hooks, on_hook, node, &accepting);

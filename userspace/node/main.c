@@ -12,8 +12,7 @@
 #include "base/limit.h"
 #include "base/replace.h"
 #include "base/text.h"
-#include "daemon/frontend/frontend.h"
-#include "daemon/requests.h"
+#include "ipc/protocol.h"
 #include "ipc/signals.h"
 #include "node/assignment.h"
 #include "node/config.h"
@@ -23,8 +22,10 @@
 #include "node/install.h"
 #include "node/nri.h"
 #include "node/paths.h"
+#include "telemetry/web.h"
 
 #define TICK_MILLISECONDS 2000
+#define CONFIG_BYTES_MAX (8 << 20) /* it must fit in a message, with room to spare */
 
 /* The file is written first, so that what the hook knows is never older than what is enforced. */
 static int reload(struct node *node)
@@ -34,9 +35,9 @@ static int reload(struct node *node)
     TRY(config_read(node->options.config, node->options.exempt, &config));
     SCOPED_FREE char *text = json_dumps(config, JSON_COMPACT);
     NEED(text);
-    if (strlen(text) > PACKET_BYTES_MAX / 2)
+    if (strlen(text) > CONFIG_BYTES_MAX)
         return fail(E2BIG, "with what they use, the policies come to more than %d MiB",
-                    PACKET_BYTES_MAX >> 21);
+                    CONFIG_BYTES_MAX >> 20);
     TRY(file_replace(AT_FDCWD, NODE_CONFIG, (struct blob){text, strlen(text)}, 0600));
     json_decref(node->config);
     node->config = json_incref(config);
@@ -111,8 +112,8 @@ static int start(struct arena *arena, struct node *node)
     TRY(node_install(arena, node));
     /* Loading the programs takes much memory, which each pod worker would have to map. */
     malloc_trim(0);
-    node->log = (struct settings){.audit = "/dev/stderr"};
-    TRY(audit_open(&node->audit, node->loop, &node->log));
+
+    TRY(audit_open(&node->audit, node->loop, (struct audit_settings){.path = "/dev/stderr"}));
     assignment_load(&node->config);
     TRY(listeners_open(node));
     loop_event *tick = event_new(node->loop, -1, EV_PERSIST, on_tick, node);
@@ -161,7 +162,7 @@ static int serve(int argc, char **argv)
 int main(int argc, char **argv)
 {
     const char *role = argc == 1 ? argv[0] : "";
-    int result = text_is(role, FRONTEND_METRICS) ? frontend_main(role)
+    int result = text_is(role, FRONTEND_METRICS) ? web_main()
                  : text_is(role, FRONTEND_NRI)   ? nri_main()
                                                  : serve(argc, argv);
 

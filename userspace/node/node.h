@@ -28,7 +28,6 @@ struct node {
     struct machine machine;
     bool steers; /* the kernel has what a gateway needs */
     struct event_base *loop;
-    struct settings log; /* only its audit members */
     struct audit audit;
 
     json_t *config; /* see assignment.h; null until one has been good */

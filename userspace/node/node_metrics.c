@@ -2,7 +2,8 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "enforce/bind.h"
+#include "ipc/message.h"
 #include "node/node.h"
 #include "telemetry/page.h"
 
@@ -137,7 +138,8 @@ int node_metrics_render(const struct node *node, char **out)
     NEED(page.out);
     write_node(&page, node);
     write_pods(&page, node);
-    page_kernel(&page, &node->machine);
+    page_kernel(&page, bindings_count(&node->machine.programs), BLY_SLOTS,
+                node->machine.host.bpf_lsm, node->machine.host.bpf_net);
     page_process(&page);
     return fclose(page.out) == 0 ? 0 : fail(ENOMEM, "out of memory");
 }

@@ -7,8 +7,8 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "container/plan.h"
-#include "daemon/frontend/frontend.h"
-#include "ipc/packet.h"
+#include "ipc/frontend.h"
+#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/cri.h"
 #include "node/handlers.h"
@@ -66,15 +66,15 @@ static int point_java(struct arena *arena, const Nri__Container *container, json
 /* The runtime needs it only when the container starts, so an agent that is late is not awaited. */
 static int ask_for_folder(const struct nri *nri, const char *uid)
 {
-    SCOPED_PARCEL answer = {0};
+    SCOPED_MESSAGE answer = {0};
     int ends[2];
 
-    TRY(packet_pair(ends));
+    TRY(message_pair(ends));
     SCOPED_FD ours = ends[0];
     SCOPED_FD theirs = ends[1];
-    TRY(packet_send(nri->agent, json_pack("{ss}", "trust", uid), &theirs, 1));
+    TRY(message_send(nri->agent, json_pack("{ss}", "trust", uid), &theirs, 1));
     poll(&(struct pollfd){.fd = ours, .events = POLLIN}, 1, FOLDER_MILLISECONDS);
-    return packet_receive(ours, PACKET_BYTES_MAX, &answer) < 0 ? 0 : packet_failure(answer.json);
+    return message_receive(ours, MESSAGE_BYTES_MAX, &answer) < 0 ? 0 : message_failure(answer.json);
 }
 
 /* The folder is filled when the hook runs, which is after the runtime has mounted it. */
@@ -219,8 +219,8 @@ static int introduce(struct nri *nri)
 static int hear_agent(struct nri *nri)
 {
     for (;;) {
-        SCOPED_PARCEL terms = {0};
-        int result = packet_receive(nri->agent, PACKET_BYTES_MAX, &terms);
+        SCOPED_MESSAGE terms = {0};
+        int result = message_receive(nri->agent, MESSAGE_BYTES_MAX, &terms);
 
         if (result < 0)
             return result == -EAGAIN ? 0 : result;
@@ -257,7 +257,7 @@ static int run(struct nri *nri, int socket)
             if (evbuffer_write(nri->wire.out, socket) < 0)
                 return fail_errno("cannot answer the runtime");
         if (nri->synchronized && !told)
-            told = packet_send(nri->agent, json_object(), NULL, 0) == 0;
+            told = message_send(nri->agent, json_object(), NULL, 0) == 0;
         if (TEMP_FAILURE_RETRY(poll(waits, COUNT(waits), -1)) < 0)
             return fail_errno("cannot wait for the runtime");
         TRY(hear_agent(nri));
@@ -269,7 +269,7 @@ static int run(struct nri *nri, int socket)
 int nri_main(void)
 {
     static struct nri nri = {.agent = STDIN_FILENO};
-    SCOPED_PARCEL start = {0};
+    SCOPED_MESSAGE start = {0};
     int result = frontend_begin(FRONTEND_NRI, &start);
 
     nri.own_namespace = json_member(start.json, "namespace") ?: "";

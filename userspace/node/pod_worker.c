@@ -6,7 +6,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/cri.h"
 #include "node/paths.h"
 #include "node/record.h"
@@ -97,8 +97,8 @@ static void catch_up(struct pod_worker *worker, const json_t *running)
 
 static int serve(struct pod_worker *worker)
 {
-    SCOPED_PARCEL request = {0};
-    int result = packet_receive(STDIN_FILENO, PACKET_BYTES_MAX, &request);
+    SCOPED_MESSAGE request = {0};
+    int result = message_receive(STDIN_FILENO, MESSAGE_BYTES_MAX, &request);
     const char *op = json_member(request.json, "op") ?: "";
 
     if (result < 0)

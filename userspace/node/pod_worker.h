@@ -31,6 +31,8 @@ struct bound_cgroup {
     uint64_t cgroup;
     unsigned generation; /* of the assignment that is in force */
     struct bound_container bound;
+    struct gateway_settings gateway; /* of the pod, once its gateway has been needed */
+    struct egress egress;
     struct event_sink sink;
     struct pod_worker *worker;
     enum status status;
@@ -67,7 +69,8 @@ struct pod_worker {
     struct pod_links links;
 
     struct network gateway;
-    json_t *gateway_terms; /* what it was started with */
+    bool gateway_is_current; /* it has the rules of `pod` */
+    json_t *gateway_terms;   /* what it was started with */
     struct event_sink sink;
 
     /* pod_worker_report.c */

@@ -1,7 +1,7 @@
 /* From a container that the hook or the runtime shows, to the rules in force on it and its pod. */
 #include "base/text.h"
 #include "enforce/packet_filter.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/paths.h"
 #include "node/pod_worker.h"
 #include "node/record.h"
@@ -78,7 +78,7 @@ static int bind_pod(struct pod_worker *worker, const struct container_info *info
     worker->network_id = info->network_id;
     bound_cgroup_free(&worker->pod);
     worker->pod = TAKE(pod);
-    worker->gateway.plan = NULL;
+    worker->gateway_is_current = false;
     return 0;
 }
 

@@ -12,7 +12,7 @@
 #include "base/replace.h"
 #include "base/text.h"
 #include "enforce/tc.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/paths.h"
 #include "node/pod_worker.h"
@@ -25,37 +25,39 @@
 
 static const char *const stores[] = {POD_TRUST "/" POD_PEM_STORE, POD_TRUST "/" POD_JAVA_STORE};
 
-static int complete_plan(struct pod_worker *worker, struct plan *plan)
+/* Works out, once for each policy, what the pod's gateway needs. */
+static int prepare(const struct pod_worker *worker, struct bound_cgroup *pod)
 {
-    struct network_files *files = &plan->resolved.network;
+    const struct policy *policy = &pod->policy;
+    struct gateway_settings settings = {.caller = worker->machine.caller,
+                                        .secrets = policy->secrets.at,
+                                        .secret_count = policy->secrets.count,
+                                        .upload = policy->settings[SETTING_UPLOAD],
+                                        .cluster = worker->options->cluster_domain};
+    struct egress egress = {0};
 
-    plan->caller = worker->machine.caller;
-    plan->egress = (struct egress){0};
-    *files = (struct network_files){.pem_store = stores[0], .java_store = stores[1]};
-    TRY(compile_names(plan->arena, plan->policy, &plan->egress));
-    TRY(compile_labels(plan->arena, plan->policy, &plan->table, &plan->egress));
-    network_find_proxy(files);
-    if (egress_opens_tls(&plan->egress))
-        files->host_store = getenv("SSL_CERT_FILE") ?: AGENT_STORE;
-    VEC_EACH (secret, &plan->policy->secrets) {
-        const char *placeholder = pod_placeholder(plan->arena, secret->name, worker->uid);
+    TRY(compile_names(&pod->arena, policy, &egress));
+    TRY(compile_labels(&pod->arena, policy, &pod->bound.planned.plan.table, &egress));
+    network_find_proxy(&settings.files);
+    if ((settings.opens_tls = egress_opens_tls(&egress)))
+        settings.files.host_store = getenv("SSL_CERT_FILE") ?: AGENT_STORE;
+    VEC_EACH (secret, &policy->secrets) {
+        const char *placeholder = pod_placeholder(&pod->arena, secret->name, worker->uid);
 
         NEED(placeholder);
-        TRY(VEC_PUSH(plan->arena, &files->placeholders, placeholder));
+        TRY(VEC_PUSH(&pod->arena, &settings.files.placeholders, placeholder));
     }
-    plan->mounts.count = 0;
-    ARRAY_EACH (store, stores)
-        TRY(VEC_PUSH(plan->arena, &plan->mounts,
-                     (struct mount){.kind = MOUNT_FILE, .path = *store}));
+    pod->egress = egress;
+    pod->gateway = settings;
     return 0;
 }
 
 /* All that a running gateway cannot change. */
-static json_t *terms_of(const struct pod_worker *worker, const struct plan *plan)
+static json_t *terms_of(const struct pod_worker *worker, const struct bound_cgroup *pod)
 {
-    json_t *terms = json_pack("[b]", egress_opens_tls(&plan->egress));
+    json_t *terms = json_pack("[b]", pod->gateway.opens_tls);
 
-    VEC_EACH (secret, &plan->policy->secrets)
+    VEC_EACH (secret, &pod->policy.secrets)
         json_array_append_new(terms,
                               json_pack("[s s s? O?]", secret->name, secret->from, secret->header,
                                         json_object_get(worker->assignment, "stamp")));
@@ -82,21 +84,30 @@ static int launch(void *context)
 
     if (names < 0 || authority < 0)
         return fail_errno("cannot write in the pod's folder");
-    worker->gateway.cluster = worker->options->cluster_domain;
-    memcpy(worker->gateway.pod_files, (int[]){names, authority}, sizeof(worker->gateway.pod_files));
-    TRY(network_start(&worker->gateway, &worker->pod->bound.planned.plan));
-    return network_read_stores(&worker->gateway);
+    struct gateway_settings settings = worker->pod->gateway;
+    settings.pod_files[0] = names;
+    settings.pod_files[1] = authority;
+    return network_start(&worker->gateway, &settings);
 }
 
-static int save_stores(const struct pod_worker *worker, const struct plan *plan)
+static int save_stores(struct pod_worker *worker)
 {
     if (mkdirat(worker->folder, POD_TRUST, 0755) < 0 && errno != EEXIST)
         return fail_errno("cannot write in the pod's folder");
-    VEC_EACH (store, &plan->mounts)
-        if (store->content)
-            TRY(file_replace(worker->folder, store->path,
-                             (struct blob){store->content, store->size}, 0644));
+    for (int store = 0; worker->pod->gateway.opens_tls && store < STORE_COUNT; store++) {
+        SCOPED_ARENA arena = {0};
+        struct blob content;
+
+        TRY(network_read_store(&worker->gateway, store, &arena, &content));
+        TRY(file_replace(worker->folder, stores[store], content, 0644));
+    }
     return 0;
+}
+
+static int set_rules(struct pod_worker *worker)
+{
+    return network_set_rules(&worker->gateway, &worker->pod->egress,
+                             policy_audits(&worker->pod->policy));
 }
 
 static int wire(struct pod_worker *worker)
@@ -115,14 +126,14 @@ static int wire(struct pod_worker *worker)
 }
 
 /* It is wired last, so that until it has its rules a lookup waits and is not refused. */
-static int start(struct pod_worker *worker, const struct plan *plan)
+static int start(struct pod_worker *worker)
 {
     bool own_stack = worker->pod->bound.binding.entry.flags & BLY_BIND_OWN_STACK;
 
     TRY(own_stack ? launch(worker) : in_network(worker->network, launch, worker));
-    TRY(save_stores(worker, plan));
+    TRY(save_stores(worker));
     TRY(network_bind_secrets(&worker->gateway));
-    TRY(network_set_rules(&worker->gateway, &plan->egress));
+    TRY(set_rules(worker));
     return wire(worker);
 }
 
@@ -134,18 +145,17 @@ int pod_worker_tend_gateway(struct pod_worker *worker)
         pod_worker_stop_gateway(worker);
         return 0;
     }
-    struct plan *plan = &worker->pod->bound.planned.plan;
-    if (gateway->plan && gateway->gateway.socket >= 0)
+    if (worker->gateway_is_current && gateway->gateway.socket >= 0)
         return 0;
-    int result = plan->caller ? 0 : complete_plan(worker, plan);
-    json_auto_t *terms = result < 0 ? NULL : terms_of(worker, plan);
-    gateway->plan = plan;
+    int result = worker->pod->gateway.caller ? 0 : prepare(worker, worker->pod);
+    json_auto_t *terms = result < 0 ? NULL : terms_of(worker, worker->pod);
+    worker->gateway_is_current = true;
     if (gateway->gateway.socket >= 0 && json_equal(terms, worker->gateway_terms) &&
-        network_set_rules(gateway, &plan->egress) == 0)
+        set_rules(worker) == 0)
         return 0;
     /* One that has the old rules must not go on. */
     pod_worker_stop_gateway(worker);
-    if (result == 0 && (result = start(worker, plan)) == 0)
+    if (result == 0 && (result = start(worker)) == 0)
         worker->gateway_terms = json_incref(terms);
     else
         pod_worker_stop_gateway(worker);
@@ -180,20 +190,20 @@ int pod_worker_equip(struct pod_worker *worker, const struct container_info *inf
                      struct bound_cgroup *bound_cgroup)
 {
     const char *source = spec_mount_source(info->config, POD_TRUST_FOLDER);
-    const struct plan *plan = worker->gateway.plan;
+    const struct gateway_settings *gateway = worker->gateway.started ? &worker->pod->gateway : NULL;
 
-    bound_cgroup->equipped = !plan || !egress_opens_tls(&plan->egress);
+    bound_cgroup->equipped = !gateway || !gateway->opens_tls;
     if (bound_cgroup->equipped || !source)
         return 0;
     if (!path_within(source, NODE_PODS))
         TRY(fill_declared(worker, source));
     bound_cgroup->equipped = true;
-    for (size_t i = 0; i < plan->policy->secrets.count; i++) {
-        const struct secret_rule *secret = &plan->policy->secrets.at[i];
+    for (size_t i = 0; i < gateway->secret_count; i++) {
+        const struct secret_rule *secret = &gateway->secrets[i];
 
         bound_cgroup->equipped &=
             secret->header || text_is(spec_variable(info->config, secret->name) ?: "",
-                                      plan->resolved.network.placeholders.at[i]);
+                                      gateway->files.placeholders.at[i]);
     }
     return 0;
 }

@@ -3,7 +3,7 @@
  * hang holds up neither the pod's network rules nor another container.
  */
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/pod_worker.h"
 #include "node/spec.h"
 
@@ -60,7 +60,7 @@ static void answer_hook(struct pod_worker *worker, const json_t *request, int ho
     }
     /* If the hook gave up, the container may be running, and its tasks would pass for the
      * runtime's. */
-    if (packet_answer(hook, result, NULL, NULL, 0) < 0 && bound && bound->bound.binding.programs) {
+    if (message_answer(hook, result, NULL, NULL, 0) < 0 && bound && bound->bound.binding.programs) {
         bound->bound.binding.entry.entered_before = clock_microseconds() * 1000;
         binding_arm(&bound->bound.binding);
     }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/pod_worker.h"
 
 #define CONTAINER_NAMES_MAX 64
@@ -54,7 +54,7 @@ void pod_worker_deliver(struct pod_worker *worker, const struct bound_cgroup *bo
                             : NULL;
     json_object_set_new(line, "container", json_text(bound_cgroup ? bound_cgroup->name : ""));
     json_object_set(line, "policy", json_object_get(worker->assignment, "policy"));
-    if (!line || packet_send(STDIN_FILENO, json_pack("{sO}", "event", line), NULL, 0) < 0)
+    if (!line || message_send(STDIN_FILENO, json_pack("{sO}", "event", line), NULL, 0) < 0)
         worker->lost++;
 }
 
@@ -112,5 +112,5 @@ void pod_worker_send_status(struct pod_worker *worker)
                   "needs_restart", worker->needs_restart, "lost", (json_int_t)lost, "bytes_out",
                   (json_int_t)worker->bytes_out + (json_int_t)worker->gateway.bytes_out, "counts",
                   worker->counts);
-    worker->changed = packet_send(STDIN_FILENO, json, NULL, 0) < 0;
+    worker->changed = message_send(STDIN_FILENO, json, NULL, 0) < 0;
 }

@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "daemon/manager.h"
+#include "ipc/helper.h"
+#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/cri.h"
 #include "node/handlers.h"
@@ -37,8 +38,8 @@ static void take_event(struct pod *pod, json_t *event)
 /* False if nothing more is waiting. */
 static bool hear(struct pod *pod)
 {
-    SCOPED_PARCEL packet = {0};
-    int result = packet_receive(pod->worker.link, PACKET_BYTES_MAX, &packet);
+    SCOPED_MESSAGE packet = {0};
+    int result = message_receive(pod->worker.link, MESSAGE_BYTES_MAX, &packet);
     json_t *event = json_object_get(packet.json, "event"),
            *status = json_object_get(packet.json, "status");
 
@@ -68,7 +69,11 @@ static void forget_status(struct pod *pod)
 static int start_worker(struct pod *pod)
 {
     const struct node *node = pod->node;
-    pid_t pid = manager_fork("bailey-worker", -1, &pod->worker.link, NULL);
+    struct helper child = HELPER_NONE;
+    pid_t pid = helper_fork((struct helper_setup){.name = "bailey-worker"}, &child);
+
+    pod->worker.link = child.socket;
+    fd_close(&child.process);
 
     TRY(pid);
     if (pid == 0) {
@@ -131,7 +136,7 @@ static int keep(struct node *node, json_t *facts, const json_t *entry, struct po
     json_auto_t *assignment = make_assignment(node, facts, entry);
     NEED(assignment);
     if (!json_equal(assignment, pod->assignment))
-        TRY(packet_send(pod->worker.link, json_incref(assignment), NULL, 0));
+        TRY(message_send(pod->worker.link, json_incref(assignment), NULL, 0));
     json_decref(pod->assignment);
     pod->assignment = json_incref(assignment);
     *out = pod;
@@ -150,10 +155,10 @@ static int pass_on(struct node *node, json_t *request, int hook)
             continue;
         const json_t *entry = assignment_find(node->config, fact(facts, "namespace"));
         if (!entry)
-            return packet_answer(hook, 0, NULL, NULL, 0);
+            return message_answer(hook, 0, NULL, NULL, 0);
         TRY(keep(node, facts, entry, &pod));
         NEED(json_object_set_new(request, "op", json_string("bind")) == 0);
-        return packet_send(pod->worker.link, json_incref(request), &hook, 1);
+        return message_send(pod->worker.link, json_incref(request), &hook, 1);
     }
     return fail(ENOENT, "the runtime at %s does not list its pod",
                 node->options.cri + strlen(HOST_ROOT));
@@ -165,7 +170,7 @@ void pods_serve_hook(struct node *node, json_t *request, int hook)
 
     /* A hook that gets no answer asks again. */
     if (result < 0 && result != -EAGAIN && result != -EPIPE)
-        packet_answer(hook, result, NULL, NULL, 0);
+        message_answer(hook, result, NULL, NULL, 0);
 }
 
 static void dismiss(struct pod *pod)
@@ -222,7 +227,7 @@ static int sync_pod(struct node *node, json_t *facts, const json_t *entry, const
     struct pod *pod;
 
     TRY(keep(node, facts, entry, &pod));
-    return packet_send(
+    return message_send(
         pod->worker.link,
         json_pack("{ss sO*}", "op", "sync", "running", json_object_get(running, fact(facts, "id"))),
         NULL, 0);

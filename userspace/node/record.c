@@ -12,7 +12,7 @@
 #include "enforce/leftovers.h"
 #include "enforce/packet_filter.h"
 #include "enforce/tc.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 #include "node/paths.h"
 
 int pod_record_write(int folder, const struct container_info *info)

@@ -8,9 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/text.h"
 #include "container/bind.h"
-#include "daemon/manager.h"
+#include "ipc/helper.h"
+#include "ipc/message.h"
 
 #define PROCESSOR_SECONDS 5
 #define TABLE_BYTES_MAX (256 << 20)
@@ -58,17 +60,23 @@ static int resolve_and_answer(struct container_info *info, struct policy *policy
                                                      json_text(assessed->limit))) == 0);
     }
     TRY(write_table(&planned.plan.table, &file));
-    return packet_send(STDIN_FILENO, json_pack("{sO}", "limits", limits), &file, 1);
+    return message_send(STDIN_FILENO, json_pack("{sO}", "limits", limits), &file, 1);
 }
 
 int resolver_start(struct container_info *info, struct policy *policy,
                    const struct container_plan *planned, struct resolver_process *out)
 {
-    out->pid = manager_fork("bailey-resolver", info->process, &out->link, &out->pidfd);
+    struct helper child = HELPER_NONE;
+
+    out->pid = helper_fork(
+        (struct helper_setup){.name = "bailey-resolver", .kept = &info->process, .kept_count = 1},
+        &child);
+    out->link = child.socket;
+    out->pidfd = child.process;
     if (out->pid != 0)
         return out->pid < 0 ? out->pid : 0;
     int result = resolve_and_answer(info, policy, &planned->plan);
-    _exit(result < 0 && packet_answer(STDIN_FILENO, result, NULL, NULL, 0) < 0);
+    _exit(result < 0 && message_answer(STDIN_FILENO, result, NULL, NULL, 0) < 0);
 }
 
 static int add_limit(struct plan *plan, const json_t *limit)
@@ -84,14 +92,14 @@ static int add_limit(struct plan *plan, const json_t *limit)
 
 int resolver_collect(const struct resolver_process *resolver, struct container_plan *planned)
 {
-    SCOPED_PARCEL answer = {0};
-    int result = packet_receive(resolver->link, PACKET_BYTES_MAX, &answer);
+    SCOPED_MESSAGE answer = {0};
+    int result = message_receive(resolver->link, MESSAGE_BYTES_MAX, &answer);
 
     if (result == -EPIPE)
         return fail(EPIPE, "the resolver ended, as it does after %d s of work", PROCESSOR_SECONDS);
     TRY(result);
     /* Its own EAGAIN must not pass for an answer that is still to come. */
-    if (packet_failure(answer.json) < 0 || answer.fd_count != 1)
+    if (message_failure(answer.json) < 0 || answer.fd_count != 1)
         return -EIO;
     JSON_EACH (limit, json_object_get(answer.json, "limits"))
         TRY(add_limit(&planned->plan, limit));

@@ -1,7 +1,7 @@
 #include "node/spec.h"
 
 #include "base/text.h"
-#include "ipc/packet.h"
+#include "ipc/message.h"
 
 /* How a number's string begins. spec_load() refuses a NUL, so no string of the spec's does. */
 #define NUMBER_MARK "\"\\u0000"

@@ -94,8 +94,13 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
         [PLACE_DEVPTS] = MOUNT_DEVPTS,   [PLACE_FILE] = MOUNT_FILE,   [PLACE_LINK] = MOUNT_LINK,
     };
 
+    const struct network_files *files = &planner->plan->resolved.network;
+
     if (point->place != PLACE_NONE) {
         mount.kind = kinds[point->place];
+        mount.store = text_is(mount.path, files->java_store ?: "") ? STORE_JAVA : STORE_PEM;
+        mount.late = mount.kind == MOUNT_FILE &&
+                     (mount.store == STORE_JAVA || text_is(mount.path, files->pem_store ?: ""));
         return add_mount(planner, mount);
     }
     if (around->kind != MOUNT_SCRATCH || around->exec || !mount.exec || point->type)
@@ -105,12 +110,12 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
     return add_mount(planner, mount);
 }
 
-/* gVisor tells git that a hook on a noexec mount can run, and the commit then fails. */
+/* Where git is told that a hook on a noexec mount can run, the commit then fails. */
 static bool hides_hooks(const struct plan *plan, const struct path_rule *point,
                         const struct mount *mount)
 {
-    return policy_substrate(plan->policy) == SUBSTRATE_GVISOR && point->hooks && mount->in_host &&
-           !mount->load && S_ISDIR(point->type) && strstr(point->path, "/.git/");
+    return plan->traits->hides_hooks && point->hooks && mount->in_host && !mount->load &&
+           S_ISDIR(point->type) && strstr(point->path, "/.git/");
 }
 
 static int plan_point(struct planner *planner, const struct path_rule *point)

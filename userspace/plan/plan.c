@@ -2,13 +2,17 @@
 
 #include "base/path.h"
 #include "base/shortage.h"
+#include "base/text.h"
 #include "policy/compile/compile.h"
 #include "policy/compile/decide.h"
 
 int plan_compile(struct policy *policy, const struct caller *caller, const struct request *request,
                  struct plan *out)
 {
-    struct plan plan = {.arena = policy->arena, .policy = policy, .caller = caller};
+    struct plan plan = {.arena = policy->arena,
+                        .policy = policy,
+                        .caller = caller,
+                        .traits = policy_traits(policy)};
     struct request whole = *request;
 
     TRY(compile_names(plan.arena, policy, &plan.egress));
@@ -26,14 +30,13 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
 
 bool plan_is_runtimes_own(const struct plan *plan, const char *path)
 {
-    enum substrate_id substrate = policy_substrate(plan->policy);
-
-    if (substrate == SUBSTRATE_GVISOR && path_within(path, "/dev"))
-        return !path_within(path, "/dev/shm");
-    return substrate != SUBSTRATE_NATIVE && path_within(path, "/proc");
+    ARRAY_EACH (folder, policy_traits(plan->policy)->supplied)
+        if (*folder && path_within(path, *folder))
+            return !path_within(path, "/dev/shm");
+    return false;
 }
 
-/* The host's LSMs do not see what a process does under gVisor. */
+/* The host's LSMs do not see what a process does under a kernel of its own. */
 static int fit_host(struct plan *plan, const struct host *host)
 {
     struct host *fitted = arena_alloc(plan->arena, 1, sizeof(*fitted));
@@ -41,7 +44,7 @@ static int fit_host(struct plan *plan, const struct host *host)
     NEED(fitted);
     *fitted = *host;
     fitted->helpers_have_landlock = host->landlock;
-    if (policy_substrate(plan->policy) == SUBSTRATE_GVISOR) {
+    if (policy_traits(plan->policy)->own_kernel) {
         fitted->bpf_lsm = false;
         fitted->landlock = 0;
     }
@@ -67,26 +70,22 @@ int plan_for_host(struct plan *plan, const struct host *host)
     return UNLESS_SHORT(plan_rule_statuses(plan));
 }
 
-void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit)
+int plan_report(const struct plan *plan, uint16_t rule, const char *limit, mount_report *report)
 {
     const struct rule *written = policy_rule(plan->policy, rule);
 
     /* The mounts that only pin or protect a path lie in a grant, whose limit it is. */
     if (!written || rule_restricts(written->kind))
-        return;
-    VEC_EACH (assessed, &plan->statuses) {
-        if (assessed->rule == rule && assessed->status != STATUS_UNSUPPORTED) {
-            assessed->status = STATUS_PARTIAL;
-            assessed->limit = limit;
-        }
-    }
+        return 0;
+    return VEC_PUSH(plan->arena, report,
+                    (struct mount_finding){written->origin.label, written->text, limit});
 }
 
-int plan_accept(const struct plan *plan)
+static int accept_statuses(const struct policy *policy, const rule_statuses *statuses)
 {
-    bool strict = policy_value(plan->policy, SETTING_STRICT);
+    bool strict = policy_value(policy, SETTING_STRICT);
 
-    VEC_EACH (assessed, &plan->statuses) {
+    VEC_EACH (assessed, statuses) {
         const char *asker = rule_status_asked_by(assessed);
 
         if (!asker)
@@ -98,6 +97,32 @@ int plan_accept(const struct plan *plan)
                         assessed->limit);
     }
     return 0;
+}
+
+int plan_accept(const struct plan *plan)
+{
+    return accept_statuses(plan->policy, &plan->statuses);
+}
+
+int plan_accept_report(const struct plan *plan, const mount_report *report, rule_statuses *out)
+{
+    rule_statuses all = {0};
+
+    VEC_EACH (planned, &plan->statuses) {
+        struct rule_status status = *planned;
+
+        VEC_EACH (finding, report) {
+            if (status.rule && status.status != STATUS_UNSUPPORTED &&
+                text_is(status.origin.label, finding->label) &&
+                text_is(status.text, finding->text)) {
+                status.status = STATUS_PARTIAL;
+                status.limit = finding->limit;
+            }
+        }
+        TRY(VEC_PUSH(plan->arena, &all, status));
+    }
+    *out = all;
+    return accept_statuses(plan->policy, out);
 }
 
 const char *status_name(enum status status)

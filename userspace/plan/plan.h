@@ -4,6 +4,7 @@
 #include "netrules/egress.h"
 #include "plan/host.h"
 #include "plan/resolve/resolve.h"
+#include "plan/substrate_traits.h"
 
 enum mount_kind {
     MOUNT_HOST,    /* a file or folder of the host */
@@ -18,19 +19,21 @@ enum mount_kind {
     MOUNT_LINK,
 };
 
-/* The content of a MOUNT_FILE that another process is still writing. */
-struct late_file {
-    int content; /* a memory file */
-    int written; /* a pipe that is closed when it is whole, or when the writer has failed */
+/* The CA stores that a gateway makes for its sandbox. */
+enum store {
+    STORE_PEM,
+    STORE_JAVA,
+    STORE_COUNT,
 };
 
 struct mount {
     enum mount_kind kind;
     const char *path;
-    const char *source;           /* of MOUNT_HOST, where that is not `path` */
-    const char *content;          /* of MOUNT_FILE, or the target of MOUNT_LINK */
-    const struct late_file *late; /* in place of `content`, or null */
-    uint64_t size;                /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
+    const char *source;  /* of MOUNT_HOST, where that is not `path` */
+    const char *content; /* of MOUNT_FILE, or the target of MOUNT_LINK */
+    bool late;           /* in place of `content` it has a store, which is still being written */
+    enum store store;
+    uint64_t size; /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
     mode_t type;
     uint16_t rule;
     bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
@@ -58,6 +61,15 @@ struct rule_status {
     bool guards; /* it is a restriction that keeps the sandbox from git's or bailey's own files */
 };
 
+typedef VEC(struct rule_status) rule_statuses;
+
+/* A limit on a rule that is found only when its mount is made. */
+struct mount_finding {
+    const char *label, *text; /* of the rule, whose number an update may change */
+    const char *limit;
+};
+typedef VEC(struct mount_finding) mount_report;
+
 struct limits {
     uint64_t memory, cpus, pids, disk, timeout; /* in the units of their settings */
 };
@@ -66,21 +78,23 @@ struct limits {
 struct plan_review {
     bool wanted;
     VEC(size_t) mounts; /* the outermost writable ones, each of which gets a layer */
-    const char *layers; /* the host's folder that holds those; review_begin() sets it */
 };
 
-/* What takes a grant's writes, in that folder, and overlayfs's own folder beside it. */
+/* What takes a grant's writes, in a review's folder of layers, and overlayfs's own folder beside
+ * it. */
 struct layer_names {
     char upper[24], work[32];
 };
 
 struct layer_names layer_names(size_t index);
 
+/* Nothing changes a plan once plan_for_host() has returned. */
 struct plan {
     struct arena *arena;
     struct policy *policy;
     const struct caller *caller;
     const struct host *host;
+    const struct substrate_traits *traits;
     struct resolved resolved;
     struct bly_table table;
     struct egress egress;
@@ -89,7 +103,7 @@ struct plan {
     struct plan_review review;
     bool memory_files_run;
     struct limits limits;
-    VEC(struct rule_status) statuses;
+    rule_statuses statuses;
     strings unobserved; /* the kinds of denial that leave no event */
 };
 
@@ -100,8 +114,11 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
 /* Chooses the enforcers. */
 int plan_for_host(struct plan *plan, const struct host *host);
 
-/* Records a limit on a rule that is found only when its mount is made. */
-void plan_note_limit(struct plan *plan, uint16_t rule, const char *limit);
+/* Adds to a report a limit on the rule that has that number. */
+int plan_report(const struct plan *plan, uint16_t rule, const char *limit, mount_report *report);
+
+/* Gives the plan's statuses with those limits, and then does as plan_accept(). */
+int plan_accept_report(const struct plan *plan, const mount_report *report, rule_statuses *out);
 
 /* Says how a network rule is held. It is for one that is added later. */
 int plan_assess_rule(struct plan *plan, const struct rule *rule);

@@ -2,13 +2,6 @@
 #include "plan/plan.h"
 
 #define AUDITED "in audit mode it is reported and not enforced"
-#define PRESENT_FILES "it covers only the files present at the start, until the host replaces one"
-#define NO_CGROUP_REMEDY "run as root, or in a delegated cgroup (systemd-run --user --scope)"
-
-static bool on_gvisor(const struct plan *plan)
-{
-    return policy_substrate(plan->policy) == SUBSTRATE_GVISOR;
-}
 
 static const char *file_enforcer(const struct host *host)
 {
@@ -17,11 +10,11 @@ static const char *file_enforcer(const struct host *host)
     return host->landlock ? "mounts, landlock" : "mounts";
 }
 
-static int add_status(struct plan *plan, struct rule_status assessed)
+static int add_status(struct plan *plan, struct rule_status status)
 {
-    if (assessed.limit && assessed.status == STATUS_ENFORCED)
-        assessed.status = STATUS_PARTIAL;
-    return VEC_PUSH(plan->arena, &plan->statuses, assessed);
+    if (status.limit && status.status == STATUS_ENFORCED)
+        status.status = STATUS_PARTIAL;
+    return VEC_PUSH(plan->arena, &plan->statuses, status);
 }
 
 static const char *proxy_limit(const struct plan *plan)
@@ -55,44 +48,39 @@ static bool is_open(const struct plan *plan, const struct gap *gap)
     return !(gap->without_lsm && plan->host->bpf_lsm);
 }
 
-static const char *address_enforcer(const struct plan *plan)
-{
-    if (!plan->host->bpf_net)
-        return "gateway";
-    return on_gvisor(plan) ? "tc-bpf, gateway" : "cgroup-bpf, gateway";
-}
-
 /* `runtimes` are the rules on paths that the substrate's runtime supplies. */
 static int assess_rule(struct plan *plan, const struct rule *rule, const path_rules *runtimes)
 {
     const struct host *host = plan->host;
-    struct rule_status assessed = {.origin = rule->origin,
-                                   .rule = policy_rule_number(plan->policy, rule),
-                                   .key = rule_kind_key(rule->kind),
-                                   .text = rule->text,
-                                   .enforcer = file_enforcer(host),
-                                   .guards = rule->origin.layer == LAYER_BASELINE &&
-                                             rule_restricts(rule->kind)};
+    struct rule_status status = {.origin = rule->origin,
+                                 .rule = policy_rule_number(plan->policy, rule),
+                                 .key = rule_kind_key(rule->kind),
+                                 .text = rule->text,
+                                 .enforcer = file_enforcer(host),
+                                 .guards = rule->origin.layer == LAYER_BASELINE &&
+                                           rule_restricts(rule->kind)};
 
     if (rule_is_net(rule->kind))
-        assessed.enforcer = host_rule_is(rule->text) ? "gateway" : address_enforcer(plan);
+        NEED(status.enforcer =
+                 host_rule_is(rule->text) || !host->bpf_net
+                     ? "gateway"
+                     : arena_printf(plan->arena, "%s, gateway", plan->traits->addresses));
     if (rule->kind == RULE_NET_DENY && !host_rule_is(rule->text))
-        assessed.limit = proxy_limit(plan);
+        status.limit = proxy_limit(plan);
     if (rule_restricts(rule->kind))
-        assessed.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
+        status.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
     if (rule_restricts(rule->kind) && !host->bpf_lsm)
-        assessed.limit =
-            on_gvisor(plan) ? "under gVisor " PRESENT_FILES : "without BPF-LSM " PRESENT_FILES;
+        status.limit = plan->traits->restrictions ?: "without BPF-LSM " PRESENT_FILES;
     VEC_EACH (gap, &plan->resolved.gaps)
-        if (gap->rule == assessed.rule && is_open(plan, gap))
-            assessed.limit = gap->limit;
+        if (gap->rule == status.rule && is_open(plan, gap))
+            status.limit = gap->limit;
     if (is_audited(plan, rule))
-        assessed.limit = AUDITED;
+        status.limit = AUDITED;
     if (needs_runtimes_mount(plan, rule, runtimes)) {
-        assessed.status = STATUS_UNSUPPORTED;
-        assessed.limit = "the runtime supplies that folder itself; use the native substrate";
+        status.status = STATUS_UNSUPPORTED;
+        status.limit = "the runtime supplies that folder itself; use the native substrate";
     }
-    return add_status(plan, assessed);
+    return add_status(plan, status);
 }
 
 int plan_assess_rule(struct plan *plan, const struct rule *rule)
@@ -150,20 +138,19 @@ static int assess_limits(struct plan *plan)
     }
     if (!has[CONTROLLER_MEMORY]) {
         memory.enforcer = "rlimit";
-        memory.limit = "without a cgroup it bounds the private memory of each process, not their "
-                       "sum; " NO_CGROUP_REMEDY;
+        memory.limit =
+            plan->traits->memory_without_cgroup
+                ?: "without a cgroup it bounds the private memory of each process, not their "
+                   "sum; " NO_CGROUP_REMEDY;
     }
     if (!has[CONTROLLER_PIDS]) {
         pids.enforcer = "rlimit";
         pids.limit = "without a cgroup an rlimit bounds the count, and reaching it is not "
                      "reported; " NO_CGROUP_REMEDY;
     }
-    if (on_gvisor(plan) && !has[CONTROLLER_MEMORY])
-        memory.limit = "without a cgroup it bounds the address space of each process, not their "
-                       "sum; " NO_CGROUP_REMEDY;
-    if (on_gvisor(plan)) {
-        pids.enforcer = "gvisor";
-        pids.limit = "gVisor bounds the count, and reaching it is not reported";
+    if (plan->traits->pids) {
+        pids.enforcer = substrate_name(policy_substrate(plan->policy));
+        pids.limit = plan->traits->pids;
     }
     if (!has[CONTROLLER_CPU] && plan->limits.timeout) {
         cpus.enforcer = "rlimit";
@@ -186,13 +173,13 @@ static int assess_limits(struct plan *plan)
 
 static int assess_secret(struct plan *plan, const struct secret_rule *secret)
 {
-    struct rule_status assessed = {
+    struct rule_status status = {
         .origin = secret->origin, .key = "secrets", .text = secret->name, .enforcer = "gateway"};
 
     VEC_EACH (gap, &plan->resolved.gaps)
         if (gap->secret == secret->name && is_open(plan, gap))
-            assessed.limit = gap->limit;
-    return add_status(plan, assessed);
+            status.limit = gap->limit;
+    return add_status(plan, status);
 }
 
 static int assess_gateway(struct plan *plan)
@@ -235,8 +222,8 @@ static const char *socket_limit(const struct plan *plan)
 
     if (host->bpf_lsm)
         return NULL;
-    if (on_gvisor(plan))
-        return "in a read-only grant, only the sockets that listen at the start are masked";
+    if (plan->traits->sockets)
+        return plan->traits->sockets;
     if (host->landlock >= LANDLOCK_ABI_SOCKETS)
         return "a named pipe in a read-only grant below a writable folder can be written";
     return "in a read-only grant, only the sockets that listen at the start are masked, and a "
@@ -247,10 +234,9 @@ static const char *files_limit(const struct plan *plan)
 {
     const struct host *host = plan->host;
 
-    if (on_gvisor(plan) && !host->links_by_descriptor)
-        return "under gVisor before Linux 6.10, hard links can be made only in /dev/shm, and a "
-               "program there can be run through the dynamic loader";
-    if (on_gvisor(plan) || host->bpf_lsm || host->landlock)
+    if (plan->traits->own_kernel)
+        return host->links_by_descriptor ? NULL : plan->traits->without_links;
+    if (host->bpf_lsm || host->landlock)
         return NULL;
     return "with neither BPF-LSM nor Landlock, mounts alone hold it";
 }
@@ -261,10 +247,9 @@ static int assess_system_programs(struct plan *plan)
     struct rule_status system = setting_status(plan, SETTING_EXEC_SYSTEM, file_enforcer(host));
 
     if (!host->bpf_lsm && !policy_value(plan->policy, SETTING_EXEC_SYSTEM))
-        system.limit = on_gvisor(plan)
-                           ? "under gVisor a program inside a library folder can still be run"
-                           : "without BPF-LSM a program inside a library folder can still be run "
-                             "through the dynamic loader";
+        system.limit = plan->traits->system_programs
+                           ?: "without BPF-LSM a program inside a library folder can still be run "
+                              "through the dynamic loader";
     if (host->bpf_lsm && policy_audits(plan->policy))
         system.limit = AUDITED;
     return add_status(plan, system);
@@ -273,10 +258,11 @@ static int assess_system_programs(struct plan *plan)
 static int assess_network(struct plan *plan)
 {
     bool landlock = plan->host->helpers_have_landlock;
-    const char *enforcer = on_gvisor(plan) ? "namespace, tc-bpf" : "namespace, cgroup-bpf";
+    const char *enforcer = arena_printf(plan->arena, "namespace, %s", plan->traits->addresses);
     const char *audited =
         policy_audits(plan->policy) ? "in audit mode only the metadata block holds" : NULL;
 
+    NEED(enforcer);
     TRY(assess_promise(plan, "baseline:network", "nothing leaves unless listed; metadata never",
                        plan->host->bpf_net ? enforcer : "namespace", proxy_limit(plan) ?: audited));
     if (!policy_needs_gateway(plan->policy))
@@ -310,14 +296,12 @@ static int assess_git(struct plan *plan)
 
 static int assess_baseline(struct plan *plan)
 {
-    static const char *const kernels[SUBSTRATE_COUNT] = {
-        "namespaces, seccomp", "runc, namespaces, seccomp", "gvisor, namespaces, seccomp"};
     const struct host *host = plan->host;
     const char *files = file_enforcer(host);
 
     TRY(assess_system_programs(plan));
     TRY(assess_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
-                       kernels[policy_substrate(plan->policy)], NULL));
+                       plan->traits->isolation, NULL));
     TRY(assess_promise(plan, "baseline:files", "only granted paths are seen, changed and run",
                        files, files_limit(plan)));
     TRY(assess_promise(plan, "baseline:sockets", "no socket or pipe of the host without write",

@@ -1,7 +1,7 @@
 #include "policy/flat.h"
 
+#include "base/json.h"
 #include "base/text.h"
-#include "ipc/packet.h"
 #include "policy/preset.h"
 
 /* A policy file that was read, which the sandbox must not be able to change. */

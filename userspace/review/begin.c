@@ -157,7 +157,8 @@ static int keep_restrictions(struct review *review, const struct plan *plan)
     return 0;
 }
 
-int review_begin(struct review *review, struct plan *plan, const char *id, const char *program)
+int review_begin(struct review *review, const struct plan *plan, const char *id,
+                 const char *program, const char **layers_path)
 {
     struct surveyor surveyor = {.review = review, .caller = plan->caller};
     struct timespec now;
@@ -181,7 +182,7 @@ int review_begin(struct review *review, struct plan *plan, const char *id, const
     if (surveyor.foreign)
         say("under --review the command cannot change what is not in your own group, such as %s",
             surveyor.foreign);
-    NEED(plan->review.layers = path_join(review->arena, review->path, REVIEW_LAYERS));
+    NEED(*layers_path = path_join(review->arena, review->path, REVIEW_LAYERS));
     TRY(store_write(review, REVIEW_SNAPSHOT, format_write_snapshot));
     return store_write(review, REVIEW_TASK, format_write_task);
 }

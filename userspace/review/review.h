@@ -77,7 +77,8 @@ static inline uint64_t nanoseconds(struct timespec time)
 }
 
 /* begin.c: makes the review and its layers, notes what the folders hold, and keeps it locked. */
-int review_begin(struct review *review, struct plan *plan, const char *id, const char *program);
+int review_begin(struct review *review, const struct plan *plan, const char *id,
+                 const char *program, const char **layers_path);
 
 /* collect.c: turns the layers into changes. It can be interrupted, and run again. */
 int review_collect(struct review *review);

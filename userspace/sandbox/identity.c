@@ -1,17 +1,7 @@
 #include "sandbox/identity.h"
 
-#include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/random.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "base/fd.h"
-
-/* Above the ranges that systemd and shadow give to containers, and below 2^31. */
-#define FIRST_UID 0x70000000U
-#define UID_COUNT 0x0f000000U
 
 int identity_new_id(char id[SANDBOX_ID_SIZE])
 {
@@ -25,7 +15,7 @@ int identity_new_id(char id[SANDBOX_ID_SIZE])
 
 uid_t identity_of_sandbox(const char *id)
 {
-    return FIRST_UID + strtoull(id, NULL, 16) % UID_COUNT;
+    return SANDBOX_UID_FIRST + strtoull(id, NULL, 16) % SANDBOX_UID_COUNT;
 }
 
 struct identity identity_choose(const struct caller *caller, const char *id)
@@ -36,58 +26,4 @@ struct identity identity_choose(const struct caller *caller, const char *id)
         return (struct identity){unused, unused};
     return (struct identity){caller->uid,
                              caller->privileged && !caller->gid ? unused : caller->gid};
-}
-
-static int write_proc(pid_t pid, const char *file, const char *text)
-{
-    char path[48];
-
-    snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
-    return file_write(AT_FDCWD, path, text);
-}
-
-int identity_map(pid_t pid, const struct caller *caller, struct identity inside,
-                 struct identity identity)
-{
-    char map[32];
-
-    snprintf(map, sizeof(map), "%u %u 1", inside.uid, identity.uid);
-    TRY(write_proc(pid, "uid_map", map));
-    if (!caller->privileged)
-        TRY(write_proc(pid, "setgroups", "deny"));
-    snprintf(map, sizeof(map), "%u %u 1", inside.gid, identity.gid);
-    return write_proc(pid, "gid_map", map);
-}
-
-static int end_at_once(void *unused)
-{
-    (void)unused;
-    return 0;
-}
-
-static int open_mapped(pid_t pid, struct identity identity)
-{
-    char text[64];
-
-    /* Other owners stay themselves; a file whose owner has no mapping cannot be written at all. */
-    snprintf(text, sizeof(text), "0 %u 1\n1 1 %u", identity.uid, FIRST_UID - 1);
-    TRY(write_proc(pid, "uid_map", text));
-    TRY(write_proc(pid, "gid_map", text));
-    snprintf(text, sizeof(text), "/proc/%d/ns/user", pid);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? fail_errno("cannot open %s", text) : fd;
-}
-
-/* Only a process can make a user namespace, but one that has ended keeps it until it is reaped. */
-int identity_open_idmap(struct identity identity)
-{
-    _Alignas(16) char stack[16384];
-    pid_t pid = clone(end_at_once, stack + sizeof(stack),
-                      CLONE_NEWUSER | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, NULL);
-
-    if (pid < 0)
-        return fail_errno("cannot make a user namespace");
-    int fd = open_mapped(pid, identity);
-    waitpid(pid, NULL, 0);
-    return fd;
 }

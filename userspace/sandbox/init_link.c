@@ -15,34 +15,33 @@ static int lost(int result)
     return fail(-result, "cannot talk to the sandbox's init: %s", strerror(-result));
 }
 
-int init_send(const struct init_process *init, struct message message)
+int init_send(const struct init_process *init, struct frame frame)
 {
-    int result = channel_send(init->channel, &message);
+    int result = channel_send(init->channel, &frame);
 
     return result < 0 ? lost(result) : 0;
 }
 
-int init_receive(const struct init_process *init, struct message *out)
+int init_receive(const struct init_process *init, struct frame *out)
 {
     int result = channel_receive(init->channel, out);
 
     if (result < 0)
         return lost(result);
-    if (out->type != MESSAGE_FAILED)
+    if (frame_result(out) == 0)
         return 0;
-    error_set(out->value, "%s", out->bytes);
-    message_release(out);
+    frame_release(out);
     return -EIO;
 }
 
-int init_expect(const struct init_process *init, enum message_type type, int *fd)
+int init_expect(const struct init_process *init, enum frame_type type, int *fd)
 {
-    SCOPED(message_release) struct message message = {0};
+    SCOPED(frame_release) struct frame frame = {0};
 
-    TRY(init_receive(init, &message));
-    if (message.type != type)
+    TRY(init_receive(init, &frame));
+    if (frame.type != type)
         return fail(EPROTO, "the sandbox's init sent an unexpected message");
-    *fd = message.fd_count ? message.fds[--message.fd_count] : -1;
+    *fd = frame.fd_count ? frame.fds[--frame.fd_count] : -1;
     return 0;
 }
 

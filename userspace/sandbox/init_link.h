@@ -1,16 +1,16 @@
-/* The supervisor's end of the channel to an init. */
+/* The channel to an init while a substrate is starting it. These calls wait. */
 #pragma once
 
 #include "init/channel.h"
 #include "sandbox/sandbox.h"
 
-int init_send(const struct init_process *init, struct message message);
+int init_send(const struct init_process *init, struct frame frame);
 
 /* A failure that the sandbox reports becomes this call's. Release the message afterwards. */
-int init_receive(const struct init_process *init, struct message *out);
+int init_receive(const struct init_process *init, struct frame *out);
 
 /* Waits for one kind of message, and takes its descriptor: -1 if it has none. */
-int init_expect(const struct init_process *init, enum message_type type, int *fd);
+int init_expect(const struct init_process *init, enum frame_type type, int *fd);
 
 /* Passes on the result of one of those. If the init has ended, it adds what its status says. */
 int init_explain_end(const struct init_process *init, int result);

@@ -1,6 +1,7 @@
 #include "sandbox/oom.h"
 
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -30,29 +31,36 @@ static void take_notice(const struct oom_watch *watch)
     char text[256];
 
     /* The file of v2 is read from its start; an eventfd has none. */
-    lseek(watch->notice.fd, 0, SEEK_SET);
-    if (read(watch->notice.fd, text, sizeof(text)) < 0)
+    lseek(watch->source, 0, SEEK_SET);
+    if (read(watch->source, text, sizeof(text)) < 0)
         return;
 }
 
-void oom_watch_open(struct oom_watch *watch, const struct cgroup *cgroup, pid_t first, int depth)
+void oom_watch_open(struct oom_watch *watch, const struct cgroup *cgroup, bool sees_commands)
 {
     int folder = cgroup_folder(cgroup, CONTROLLER_MEMORY);
+    bool v2 = cgroup->on_unified[CONTROLLER_MEMORY];
 
-    *watch = (struct oom_watch){.cgroup = cgroup, .notice.fd = -1, .first = first, .depth = depth};
+    *watch = (struct oom_watch){
+        .cgroup = cgroup, .notice = -1, .source = -1, .sees_commands = sees_commands};
     if (folder < 0)
         return;
-    watch->notice =
-        cgroup->on_unified[CONTROLLER_MEMORY]
-            ? (struct pollfd){openat(folder, "memory.events", O_RDONLY | O_CLOEXEC), POLLPRI, 0}
-            : (struct pollfd){open_notice_v1(folder), POLLIN, 0};
+    watch->source =
+        v2 ? openat(folder, "memory.events", O_RDONLY | O_CLOEXEC) : open_notice_v1(folder);
     take_notice(watch);
-    watch->seen = watch->outlived = watch->settled = MAX(cgroup_oom_kills(cgroup), 0);
+    /* The file of v2 is always readable, and gives notice with POLLPRI, which the loop lacks. */
+    watch->notice = epoll_create1(EPOLL_CLOEXEC);
+    epoll_ctl(watch->notice, EPOLL_CTL_ADD, watch->source,
+              &(struct epoll_event){.events = v2 ? EPOLLPRI : EPOLLIN});
 }
 
 void oom_watch_close(struct oom_watch *watch)
 {
-    fd_close(&watch->notice.fd);
+    if (!TAKE(watch->cgroup))
+        return;
+    fd_close(&watch->notice);
+    fd_close(&watch->source);
+    arena_free(&watch->arena);
 }
 
 int oom_watch_patience(const struct oom_watch *watch, int timeout)
@@ -64,45 +72,34 @@ int oom_watch_patience(const struct oom_watch *watch, int timeout)
     return step >= 0 && (timeout < 0 || step < timeout) ? step : timeout;
 }
 
-/* SIGKILL stays pending for a process until it has been reaped. */
-static bool is_killed(pid_t process)
+/* The innermost pid of a process; or 0 if SIGKILL is pending, as it stays until it is reaped. */
+static pid_t pid_if_alive(pid_t process)
 {
     char path[32], text[4096];
 
     snprintf(path, sizeof(path), "/proc/%d/status", process);
-    const char *line =
-        file_read(AT_FDCWD, path, text, sizeof(text)) < 0 ? NULL : strstr(text, "\nShdPnd:");
-    return !line || strtoull(line + strlen("\nShdPnd:"), NULL, 16) & 1U << (SIGKILL - 1);
+    if (file_read(AT_FDCWD, path, text, sizeof(text)) < 0)
+        return 0;
+    const char *pending = strstr(text, "\nShdPnd:"), *pids = strstr(text, "\nNSpid:");
+    if (!pending || !pids ||
+        strtoull(pending + strlen("\nShdPnd:"), NULL, 16) & 1U << (SIGKILL - 1))
+        return 0;
+    *strchrnul(pids + 1, '\n') = '\0';
+    return (pid_t)strtol(strrchr(pids, '\t') ?: "", NULL, 10);
 }
 
-/* The command is the init's eldest child, since orphans come to it only afterwards. */
-static bool command_lives(const struct oom_watch *watch)
+/* Returns whether any process is dying. One that held much memory takes long to end. */
+static bool find_survivors(struct oom_watch *watch)
 {
-    pid_t process = watch->first;
+    process_list *all = &watch->survivors;
+    bool dying = false;
 
-    for (int level = 0; level < watch->depth; level++) {
-        char path[64], children[16] = "";
-
-        snprintf(path, sizeof(path), "/proc/%d/task/%d/children", process, process);
-        SCOPED_FD list = open(path, O_RDONLY | O_CLOEXEC);
-        if (read(list, children, sizeof(children) - 1) <= 0)
-            return false;
-        process = (pid_t)strtol(children, NULL, 10);
-    }
-    return watch->depth > 0 && !is_killed(process);
-}
-
-/* One that held much memory takes long to end, and its parent hears of it only then. */
-static bool any_is_dying(const struct cgroup *cgroup)
-{
-    SCOPED_ARENA arena = {0};
-    process_list all = {0};
-
-    cgroup_list_processes(&arena, cgroup, &all);
-    VEC_EACH (process, &all)
-        if (is_killed(*process))
-            return true;
-    return false;
+    arena_free(&watch->arena);
+    *all = (process_list){0};
+    cgroup_list_processes(&watch->arena, watch->cgroup, all);
+    VEC_EACH (process, all)
+        dying |= !(*process = pid_if_alive(*process));
+    return dying;
 }
 
 static void settle(struct oom_watch *watch, uint64_t now)
@@ -110,10 +107,10 @@ static void settle(struct oom_watch *watch, uint64_t now)
     if (now < watch->scanned_at + SETTLE_STEP_MILLISECONDS)
         return;
     watch->scanned_at = now;
-    if (any_is_dying(watch->cgroup)) {
+    if (find_survivors(watch)) {
         watch->quiet_since = now;
     } else if (now >= watch->quiet_since + SETTLE_MILLISECONDS) {
-        watch->outlived = watch->settled = watch->seen;
+        watch->settled = watch->seen;
         watch->quiet_since = 0;
     }
 }
@@ -134,22 +131,18 @@ void oom_watch_look(struct oom_watch *watch, bool noticed)
     if (kills > watch->seen) {
         watch->seen = kills;
         watch->quiet_since = now;
-        watch->outlived = command_lives(watch) ? kills : watch->outlived;
+        watch->scanned_at = 0;
     }
     if (watch->quiet_since)
         settle(watch, now);
 }
 
-bool oom_watch_explains(const struct oom_watch *watch, bool passed_on)
+bool oom_watch_explains(const struct oom_watch *watch, int64_t earlier, pid_t pid)
 {
-    return cgroup_oom_kills(watch->cgroup) > (passed_on ? watch->settled : watch->outlived);
-}
+    int64_t harmless = MAX(earlier, watch->settled);
 
-/* Where it fails, the kernel goes by size alone. */
-void oom_kill_first(pid_t process)
-{
-    char path[48];
-
-    snprintf(path, sizeof(path), "/proc/%d/oom_score_adj", process);
-    file_write(AT_FDCWD, path, "1000");
+    VEC_EACH (survivor, &watch->survivors)
+        if (watch->sees_commands && pid && *survivor == pid)
+            harmless = MAX(harmless, watch->seen);
+    return watch->cgroup && cgroup_oom_kills(watch->cgroup) > harmless;
 }

@@ -8,11 +8,9 @@
 #include <unistd.h>
 
 #include "enforce/link_guard.h"
-#include "policy/compile/explain.h"
+#include "image/image.h"
 #include "sandbox/folders.h"
-#include "sandbox/oom.h"
 #include "sandbox/substrate/substrate.h"
-#include "sandbox/transfer.h"
 
 /* After the sandbox's id, in the name of its gateway's cgroup. */
 #define GATEWAY_SUFFIX "-gateway"
@@ -38,27 +36,13 @@ void sandbox_announce(const struct sandbox *sandbox, const char *state)
                                                     .rule = "baseline:lifetime"});
 }
 
-void sandbox_report_not_run(const struct plan *plan, const struct event_sink *sink,
-                            const char *path, uint16_t rule)
-{
-    SCOPED_ARENA scratch = {0};
-
-    event_emit(sink, &(struct audit_event){
-                         .kind = EVENT_EXEC,
-                         .verdict = VERDICT_DENY,
-                         .operation = "exec",
-                         .target = path,
-                         .rule = explain_rule(plan->policy, rule),
-                         .remedy = explain_remedy(&scratch, plan->policy, rule, "--exec", path)});
-}
-
 static int make_cgroup(struct sandbox *sandbox, const char *suffix, struct cgroup *out)
 {
     const struct plan *plan = sandbox->plan;
     const char *name = arena_printf(plan->arena, "%s%s", sandbox->id, suffix);
 
     NEED(name);
-    TRY(cgroup_name(plan->arena, sandbox->shared ?: &sandbox->machine->hierarchy, name,
+    TRY(cgroup_name(plan->arena, sandbox->spec.shared ?: &sandbox->machine.hierarchy, name,
                     &plan->limits, out));
     ARRAY_EACH (path, out->paths)
         if (*path)
@@ -66,14 +50,24 @@ static int make_cgroup(struct sandbox *sandbox, const char *suffix, struct cgrou
     return cgroup_create(out, NULL);
 }
 
-int sandbox_launch_gateway(struct sandbox *sandbox)
+static int launch_gateway(struct sandbox *sandbox)
 {
-    if (sandbox->shared && !sandbox->network.cgroup) {
+    const struct plan *plan = sandbox->plan;
+    const struct policy *policy = plan->policy;
+
+    if (sandbox->spec.shared) {
         cgroup_close(&sandbox->gateway_cgroup);
         TRY(make_cgroup(sandbox, GATEWAY_SUFFIX, &sandbox->gateway_cgroup));
-        sandbox->network.cgroup = &sandbox->gateway_cgroup;
     }
-    return network_start(&sandbox->network, sandbox->plan);
+    return network_start(&sandbox->network,
+                         &(struct gateway_settings){
+                             .caller = plan->caller,
+                             .secrets = policy->secrets.at,
+                             .secret_count = policy->secrets.count,
+                             .files = plan->resolved.network,
+                             .upload = policy->settings[SETTING_UPLOAD],
+                             .opens_tls = egress_opens_tls(&plan->egress),
+                             .cgroup = sandbox->spec.shared ? &sandbox->gateway_cgroup : NULL});
 }
 
 static int prepare_host(struct sandbox *sandbox)
@@ -92,43 +86,45 @@ static int prepare_binding(struct sandbox *sandbox)
     uint32_t flags = BLY_BIND_NET | BLY_BIND_STEERED | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
                      (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
                      (policy_audits(plan->policy) ? BLY_BIND_AUDITS : 0) |
-                     (sandbox->report_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
+                     (sandbox->spec.reports_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
 
-    TRY(binding_prepare(&sandbox->machine->programs, sandbox->cgroup.fds[CGROUP_UNIFIED],
+    TRY(binding_prepare(&sandbox->machine.programs, sandbox->cgroup.fds[CGROUP_UNIFIED],
                         &plan->table, flags, &sandbox->binding));
     sandbox->binding.entry.first_baseline_rule = policy_first_baseline_rule(plan->policy);
-    pins_unlock(&sandbox->machine->state);
+    pins_unlock(&sandbox->machine.state);
     return kernel_events_open(&sandbox->events, &sandbox->binding, plan->policy, sandbox->sink);
 }
 
 /* The cgroup programs never see the packets of a network stack in user space. */
-static int guard_link(const struct sandbox *sandbox, const char *link,
+static int guard_link(const struct sandbox *sandbox,
                       int (*guard)(const struct binding *, int, const char *))
 {
-    char path[32];
+    const char *link = substrate_of(sandbox->plan)->link;
 
-    snprintf(path, sizeof(path), "/proc/%d/ns/net", sandbox->init.pid);
-    SCOPED_FD inside = open(path, O_RDONLY | O_CLOEXEC);
-    if (inside < 0)
-        return fail_errno("cannot open the sandbox's network namespace");
+    if (!link)
+        return 0;
+    SCOPED_FD inside = substrate_open_network(sandbox);
+    TRY(inside);
     return guard(&sandbox->binding, inside, link);
 }
 
-/* If the init fails meanwhile, its own message says more than the missing namespace does. */
-static int attach_early(struct sandbox *sandbox, const struct substrate *substrate)
+static int attach_gateway(struct sandbox *sandbox)
 {
-    int result = network_attach(&sandbox->network, sandbox->init.pid);
+    SCOPED_FD inside = substrate_open_network(sandbox);
 
-    TRY(substrate->await(sandbox));
-    return result;
+    TRY(inside);
+    return network_attach(&sandbox->network, inside);
 }
 
-static const struct substrate *substrate_of(const struct plan *plan)
+int sandbox_start_gateway(struct sandbox *sandbox)
 {
-    static const struct substrate *const substrates[SUBSTRATE_COUNT] = {
-        &native_substrate, &runc_substrate, &gvisor_substrate};
+    int result = launch_gateway(sandbox) ?: attach_gateway(sandbox);
 
-    return substrates[policy_substrate(plan->policy)];
+    if (result < 0) {
+        fd_close(&sandbox->network.events);
+        helper_stop(&sandbox->network.gateway, 0);
+    }
+    return result;
 }
 
 static int offer_to_oom_killer(const struct sandbox *sandbox)
@@ -142,17 +138,18 @@ static int offer_to_oom_killer(const struct sandbox *sandbox)
     return 0;
 }
 
-int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *machine)
+static int create(struct sandbox *sandbox)
 {
+    const struct plan *plan = sandbox->plan;
     const struct substrate *substrate = substrate_of(plan);
+    bool has_gateway = sandbox->spec.wants_gateway || policy_needs_gateway(plan->policy);
 
-    sandbox->plan = plan;
-    sandbox->machine = machine;
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
+    sandbox->network.claim_follows = sandbox->spec.claimed_at_once;
     sandbox_announce(sandbox, "provisioning");
-    TRY(record_open(plan->arena, machine->state.fd, sandbox->id, &sandbox->record));
-    if (policy_needs_gateway(plan->policy))
-        TRY(sandbox_launch_gateway(sandbox));
+    TRY(record_open(plan->arena, sandbox->machine.state.fd, sandbox->id, &sandbox->record));
+    if (has_gateway)
+        TRY(launch_gateway(sandbox));
     else
         network_defer(&sandbox->network);
     TRY(prepare_host(sandbox));
@@ -160,26 +157,63 @@ int sandbox_create(struct sandbox *sandbox, struct plan *plan, struct machine *m
     /* The binding is prepared while the init sets itself up, and armed before any command. */
     if (plan->host->bpf_net)
         TRY(prepare_binding(sandbox));
-    if (sandbox->network.started && substrate->attaches_early)
-        TRY(attach_early(sandbox, substrate));
-    else
-        TRY(substrate->await(sandbox));
-    if (plan->host->bpf_net && substrate->link)
-        TRY(guard_link(sandbox, substrate->link, binding_guard_link));
+    /* If the init fails meanwhile, its own message says more than the missing namespace does. */
+    int attached = has_gateway && substrate->attaches_early ? attach_gateway(sandbox) : 0;
+    TRY(substrate->await(sandbox));
+    TRY(attached);
     if (plan->host->bpf_net)
-        TRY(binding_arm(&sandbox->binding));
-    if (sandbox->network.started && !substrate->attaches_early)
-        TRY(network_attach(&sandbox->network, sandbox->init.pid));
-    if (sandbox->shared)
+        TRY(guard_link(sandbox, binding_guard_link) ?: binding_arm(&sandbox->binding));
+    if (has_gateway && !substrate->attaches_early)
+        TRY(attach_gateway(sandbox));
+    if (sandbox->spec.shared)
         TRY(offer_to_oom_killer(sandbox));
     sandbox_announce(sandbox, "running");
     return 0;
 }
 
+static int blame_policy(struct sandbox *sandbox, int result)
+{
+    sandbox->policy_at_fault = result < 0;
+    return result;
+}
+
+int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
+{
+    struct arena *arena = spec->policy->arena;
+    struct request *request = &sandbox->spec.request;
+    struct plan *plan = arena_alloc(arena, 1, sizeof(*plan));
+
+    NEED(plan);
+    sandbox->spec = *spec;
+    TRY(machine_open(arena, spec->caller, &sandbox->machine));
+    /* An agent, whose sandboxes share a limit, has a process of its own for this. */
+    if (!spec->shared)
+        TRY(sandboxes_sweep(&sandbox->machine));
+    request->state_folder = sandbox->machine.state.path;
+    TRY(image_prepare(spec->policy, spec->caller, &request->image));
+    TRY(blame_policy(sandbox, plan_compile(spec->policy, spec->caller, request, plan)));
+    sandbox->plan = plan;
+    TRY(machine_probe(arena, &sandbox->machine));
+    TRY(blame_policy(sandbox, plan_for_host(plan, &sandbox->machine.host)));
+    sandbox->statuses = plan->statuses;
+    return blame_policy(sandbox, plan_accept(plan));
+}
+
+int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec)
+{
+    TRY(sandbox_plan(sandbox, spec));
+    if (spec->prepare)
+        TRY(spec->prepare(spec->context, sandbox));
+    TRY(create(sandbox));
+    if (sandbox->report.count == 0)
+        return 0;
+    return blame_policy(sandbox,
+                        plan_accept_report(sandbox->plan, &sandbox->report, &sandbox->statuses));
+}
+
 /* The new cgroup is bound while it is empty, and the old one until it is. */
 static int rebind(struct sandbox *sandbox, const struct binding *old)
 {
-    const char *link = substrate_of(sandbox->plan)->link;
     struct binding *binding = &sandbox->binding;
 
     TRY(binding_prepare(old->programs, sandbox->cgroup.fds[CGROUP_UNIFIED], &sandbox->plan->table,
@@ -190,7 +224,7 @@ static int rebind(struct sandbox *sandbox, const struct binding *old)
     binding->entry = terms;
     TRY(kernel_events_open(&sandbox->events, binding, sandbox->plan->policy, sandbox->sink));
     TRY(binding_arm(binding));
-    return link ? guard_link(sandbox, link, binding_take_link) : 0;
+    return guard_link(sandbox, binding_take_link);
 }
 
 static int remove_cgroup(const struct cgroup *cgroup)
@@ -222,7 +256,7 @@ int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared)
     kernel_events_close(&sandbox->events);
     sandbox->binding = (struct binding){.ring = -1};
     sandbox->cgroup = CGROUP_NONE;
-    sandbox->shared = shared;
+    sandbox->spec.shared = shared;
     int result = make_cgroup(sandbox, "", &sandbox->cgroup);
     if (result == 0 && old_binding.programs)
         result = rebind(sandbox, &old_binding);
@@ -234,16 +268,16 @@ int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared)
     TRY(result);
     TRY(released);
     TRY(remove_cgroup(&old));
-    return sandbox->network.cgroup ? move_gateway(sandbox) : 0;
+    return sandbox->network.settings.cgroup ? move_gateway(sandbox) : 0;
 }
 
-int sandbox_claim(struct sandbox *sandbox, const struct task_inputs *claim)
+int sandbox_claim(struct sandbox *sandbox)
 {
-    if (sandbox->network.started) {
-        TRY(network_bind_secrets(&sandbox->network));
-        TRY(network_set_rules(&sandbox->network, &sandbox->plan->egress));
-    }
-    return claim->input ? transfer_in(sandbox, claim->input) : 0;
+    if (!sandbox->network.started)
+        return 0;
+    TRY(network_bind_secrets(&sandbox->network));
+    return network_set_rules(&sandbox->network, &sandbox->plan->egress,
+                             policy_audits(sandbox->plan->policy));
 }
 
 void sandbox_stop(struct sandbox *sandbox)
@@ -262,7 +296,7 @@ void sandbox_stop(struct sandbox *sandbox)
     sandbox->lost_events += binding_lost_events(&sandbox->binding) + sandbox->events.lost;
     sandbox->usage = cgroup_usage(&sandbox->cgroup);
     /* The cgroup's count includes the runtime's own threads. */
-    if (policy_substrate(sandbox->plan->policy) != SUBSTRATE_NATIVE)
+    if (sandbox->plan->traits->runtime)
         sandbox->usage.peak_pids = -1;
     if (sandbox->usage.cpu_time < 0)
         sandbox->usage.cpu_time = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 +
@@ -273,15 +307,18 @@ void sandbox_stop(struct sandbox *sandbox)
 
 int sandbox_destroy(struct sandbox *sandbox)
 {
-    /* The kernel takes the namespaces down while the gateway ends. gVisor may hold unsent bytes. */
-    if (sandbox->init.pid > 0 && policy_substrate(sandbox->plan->policy) != SUBSTRATE_GVISOR)
+    /* The kernel takes the namespaces down while the gateway ends. A stack of its own may hold
+     * unsent bytes. */
+    if (sandbox->init.pid > 0 && !substrate_of(sandbox->plan)->link)
         pidfd_send_signal(sandbox->init.pidfd, SIGKILL, NULL, 0);
     int revoked = network_stop(&sandbox->network);
 
     sandbox->lost_events += sandbox->network.lost_events;
-    if (sandbox->plan)
+    sandbox->network.lost_events = 0;
+    if (sandbox->identity.uid)
         sandbox_announce(sandbox, "teardown");
     sandbox_stop(sandbox);
+    frame_link_close(&sandbox->link);
     fd_close(&sandbox->init.pidfd);
     fd_close(&sandbox->init.channel);
     fd_close(&sandbox->init.workspace);
@@ -290,11 +327,12 @@ int sandbox_destroy(struct sandbox *sandbox)
     int released = binding_release(&sandbox->binding);
     cgroup_close(&sandbox->cgroup);
     cgroup_close(&sandbox->gateway_cgroup);
-    TRY(record_undo(&sandbox->record));
+    int undone = record_undo(&sandbox->record);
     /* A run that has ended may have left its folders to this one. */
-    if (sandbox->record.locked.count)
-        TRY(sandboxes_sweep(sandbox->machine));
-    return released < 0 ? released : revoked;
+    if (undone == 0 && sandbox->record.locked.count)
+        undone = sandboxes_sweep(&sandbox->machine);
+    machine_close(&sandbox->machine);
+    return undone ?: released < 0 ? released : revoked;
 }
 
 int sandboxes_sweep(const struct machine *machine)

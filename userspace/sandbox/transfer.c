@@ -1,30 +1,22 @@
 #include "sandbox/transfer.h"
 
-#include <limits.h>
-#include <sys/sendfile.h>
+#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/path.h"
-#include "base/text.h"
-#include "plan/resolve/locate.h"
+#include "base/shortage.h"
 #include "policy/compile/decide.h"
 #include "policy/compile/explain.h"
 
-#define DEPTH_MAX 256
-
-struct copier {
-    struct sandbox *sandbox;
-    bool inward;
-    struct identity reader, writer;
-    uint64_t budget; /* hard links would let a small workspace fill the host's disk */
-    char draft[32];
-};
-
-/* A name in an open folder, and its full path. */
-struct spot {
-    int folder;
-    const char *name, *path;
+struct transfer {
+    const struct sandbox *sandbox;
+    struct identity reader_as, writer_as;
+    struct tree_reader reader;
+    struct tree_writer writer;
+    size_t skipped;   /* how much of the reader's paths is not the writer's */
+    const char *name; /* or what the writer calls a single file */
+    uint64_t budget;  /* hard links would let a small workspace fill the host's disk */
+    int failure;      /* outward, one bad entry does not cost the others */
+    const char *why;
 };
 
 /* The written rule that forbids this, or 0. */
@@ -35,238 +27,157 @@ static uint16_t restriction(const struct plan *plan, const char *path, enum bly_
     return !verdict.allowed && policy_rule(plan->policy, verdict.rule) ? verdict.rule : 0;
 }
 
-static void report_skipped(const struct copier *copier, const char *path, const char *rule)
+void sandbox_report_copy(const struct sandbox *sandbox, const char *path, const char *rule)
 {
-    event_emit(copier->sandbox->sink, &(struct audit_event){.kind = EVENT_FILE,
-                                                            .verdict = VERDICT_DENY,
-                                                            .operation = "copy",
-                                                            .target = path,
-                                                            .rule = rule});
+    event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_FILE,
+                                                    .verdict = VERDICT_DENY,
+                                                    .operation = "copy",
+                                                    .target = path,
+                                                    .rule = rule});
 }
 
-/* Returns 1 if the entry may be copied. */
-static int check(const struct copier *copier, struct spot from, struct spot to)
+/* Returns 1 if the policy leaves the entry out. */
+static int check(const struct transfer *transfer, const char *from, const char *to)
 {
-    const struct plan *plan = copier->sandbox->plan;
-    uint16_t rule = restriction(plan, from.path, BLY_READ);
+    const struct plan *plan = transfer->sandbox->plan;
+    bool inward = !transfer->writer.to_host;
+    uint16_t rule =
+        restriction(plan, from, BLY_READ) ?: restriction(plan, to, inward ? BLY_READ : BLY_WRITE);
 
-    if (!rule)
-        rule = restriction(plan, to.path, copier->inward ? BLY_READ : BLY_WRITE);
     if (rule) {
-        report_skipped(copier, from.path, explain_rule(plan->policy, rule));
-        return 0;
+        sandbox_report_copy(transfer->sandbox, from, explain_rule(plan->policy, rule));
+        return 1;
     }
-    if (!copier->inward && text_is(to.name, ".git") && entry_exists(to.folder, ".git")) {
-        report_skipped(copier, from.path, "baseline:git");
-        return 0;
-    }
-    rule = copier->inward && !plan->host->bpf_lsm ? restriction(plan, to.path, BLY_WRITE) : 0;
+    rule = inward && !plan->host->bpf_lsm ? restriction(plan, to, BLY_WRITE) : 0;
     if (rule)
         return fail(ENOTSUP, "%s: without BPF-LSM it cannot protect a copy; grant %s with --read",
-                    explain_rule(plan->policy, rule), from.path);
-    return 1;
-}
-
-static int open_source(const struct copier *copier, struct spot from, const struct stat *status)
-{
-    ACCESS_FILES_AS(copier->reader.uid, copier->reader.gid);
-    /* The task may have taken its own rights away. It has ended, so the name cannot change. */
-    if (!copier->inward && (status->st_mode & 0500) != 0500 &&
-        fchmodat(from.folder, from.name, status->st_mode | 0500, 0) < 0)
-        return -1;
-    return open_exact(from.folder, from.name, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-}
-
-/* Holes stay holes: a file can be far larger than the workspace that holds it. */
-static int copy_data(struct copier *copier, int from, int to, off_t size)
-{
-    for (off_t at = 0; at < size && (at = lseek(from, at, SEEK_DATA)) >= 0;) {
-        off_t hole = lseek(from, at, SEEK_HOLE);
-
-        if (hole < 0 || lseek(to, at, SEEK_SET) < 0)
-            return fail_errno("cannot seek");
-        if ((uint64_t)(hole - at) > copier->budget)
-            return fail(ENOSPC, "the files are larger than limits.disk");
-        copier->budget -= hole - at;
-        for (ssize_t sent; at < hole;)
-            if ((sent = sendfile(to, from, &at, hole - at)) <= 0)
-                return sent ? fail_errno("cannot write") : fail(EIO, "it shrank meanwhile");
-        errno = ENXIO;
-    }
-    if (size > 0 && errno != ENXIO)
-        return fail_errno("cannot read");
-    return ftruncate(to, size) < 0 ? fail_errno("cannot write") : 0;
-}
-
-/* The copy is renamed into place, so it follows no link there and spoils nothing if it fails. */
-static int copy_file(struct copier *copier, int source, const struct stat *status, struct spot to)
-{
-    ACCESS_FILES_AS(copier->writer.uid, copier->writer.gid);
-    SCOPED_FD fd = openat(to.folder, copier->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                          (status->st_mode & 0777) | 0600);
-
-    if (fd < 0)
-        return fail_errno("cannot write");
-    int result = copy_data(copier, source, fd, status->st_size);
-    if (result == 0 && (futimens(fd, (struct timespec[]){status->st_atim, status->st_mtim}) < 0 ||
-                        renameat(to.folder, copier->draft, to.folder, to.name) < 0))
-        result = fail_errno("cannot write");
-    if (result < 0)
-        unlinkat(to.folder, copier->draft, 0);
-    return result;
-}
-
-static int copy_link(const struct copier *copier, struct spot from, struct spot to)
-{
-    char target[PATH_MAX] = "";
-    ssize_t length = readlinkat(from.folder, from.name, target, sizeof(target) - 1);
-
-    ACCESS_FILES_AS(copier->writer.uid, copier->writer.gid);
-    if (length < 0 || symlinkat(target, to.folder, to.name) < 0)
-        return fail_errno("cannot copy the symlink %s", from.path);
+                    explain_rule(plan->policy, rule), from);
     return 0;
 }
 
-static int make_folder(struct identity writer, struct spot to)
-{
-    ACCESS_FILES_AS(writer.uid, writer.gid);
-    if (mkdirat(to.folder, to.name, 0777) < 0 && errno != EEXIST)
-        return fail_errno("cannot make the folder %s", to.path);
-    int fd = open_exact(to.folder, to.name, O_PATH | O_DIRECTORY);
-    return fd < 0 ? fail_errno("cannot use %s as a folder", to.path) : fd;
-}
-
-static int copy_entry(struct copier *copier, struct spot from, struct spot to, unsigned depth);
-
-/* Goes on after a failure, so that one bad entry does not cost the others. */
-static int copy_entries(struct copier *copier, int source, const char *source_path, int target,
-                        const char *target_path, unsigned depth)
-{
-    SCOPED_DIR *dir = dir_open(source, ".");
-    int result = 0;
-
-    if (!dir)
-        return fail_errno("cannot list %s", source_path);
-    if (depth == DEPTH_MAX)
-        return fail(ELOOP, "%s is more than %d folders deep", source_path, DEPTH_MAX);
-    for (const struct dirent *entry; (entry = dir_next(dir));) {
-        SCOPED_ARENA arena = {0};
-        struct spot from = {source, entry->d_name, path_join(&arena, source_path, entry->d_name)};
-        struct spot to = {target, entry->d_name, path_join(&arena, target_path, entry->d_name)};
-
-        NEED(from.path && to.path);
-        int copied = copy_entry(copier, from, to, depth + 1);
-        if (copied < 0 && (copier->inward || copied == -ENOSPC))
-            return copied;
-        result = copied < 0 ? copied : result;
-    }
-    return errno ? fail_errno("cannot list %s", source_path) : result;
-}
-
 /* A folder that is there only so that programs may run in it, and that the task did not use. */
-static bool is_unused_mount(const struct copier *copier, int source, const char *path)
+static bool is_unused_mount(const struct sandbox *sandbox, const char *path)
 {
-    VEC_EACH (mount, &copier->sandbox->plan->mounts) {
+    VEC_EACH (mount, &sandbox->plan->mounts) {
         if (mount->kind != MOUNT_SUBDIR || !text_is(mount->path, path))
             continue;
-        SCOPED_DIR *dir = dir_open(source, ".");
+        SCOPED_DIR *dir = dir_open(sandbox->init.workspace, path + strlen(WORKSPACE "/"));
         return dir && !dir_next(dir) && errno == 0;
     }
     return false;
 }
 
-static int copy_entry(struct copier *copier, struct spot from, struct spot to, unsigned depth)
+static int copy_entry(struct transfer *transfer, const struct tree_entry *entry, int error)
 {
-    struct stat status;
+    struct tree_entry copy = *entry;
+    char to[2 * PATH_MAX];
 
-    if (fstatat(from.folder, from.name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return fail_errno("cannot look at %s", from.path);
-    bool link = S_ISLNK(status.st_mode) && copier->inward;
-    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !link)
-        return 0;
-    int allowed = check(copier, from, to);
-    if (allowed <= 0)
-        return allowed;
-    if (link)
-        return copy_link(copier, from, to);
-
-    SCOPED_FD source = open_source(copier, from, &status);
-    mode_t type = status.st_mode & S_IFMT;
-    if (source < 0 || fstat(source, &status) < 0)
-        return fail_errno("cannot read %s", from.path);
-    if ((status.st_mode & S_IFMT) != type)
-        return fail(ESTALE, "%s was replaced while it was being copied", from.path);
-    if (S_ISREG(status.st_mode)) {
-        int result = copy_file(copier, source, &status, to);
-
-        return result < 0 ? fail_within(result, "cannot copy %s", from.path) : 0;
-    }
-    if (!copier->inward && is_unused_mount(copier, source, from.path))
-        return 0;
-    SCOPED_FD target = make_folder(copier->writer, to);
-    TRY(target);
-    return copy_entries(copier, source, from.path, target, to.path, depth);
+    copy.path = transfer->name ?: entry->path + transfer->skipped;
+    snprintf(to, sizeof(to), "%s%s", transfer->writer.prefix, copy.path);
+    if (!error && !S_ISREG(entry->mode) && !S_ISDIR(entry->mode) &&
+        !(S_ISLNK(entry->mode) && !transfer->writer.to_host))
+        return 1;
+    int left_out = *copy.path || !transfer->writer.to_host ? check(transfer, entry->path, to) : 0;
+    if (left_out || error || !*copy.path)
+        return left_out ?: error;
+    if (transfer->writer.to_host && is_unused_mount(transfer->sandbox, entry->path))
+        return 1;
+    ACCESS_FILES_AS(transfer->writer_as.uid, transfer->writer_as.gid);
+    TRY(left_out = tree_write_entry(&transfer->writer, &copy));
+    if (left_out)
+        sandbox_report_copy(transfer->sandbox, entry->path, "baseline:git");
+    return left_out;
 }
 
-static int begin(struct sandbox *sandbox, bool inward, struct copier *out)
+static int on_entry(void *context, const struct tree_entry *entry, int error)
 {
-    const struct plan *plan = sandbox->plan;
-    struct identity owner = {plan->caller->uid, plan->caller->gid};
+    struct transfer *transfer = context;
+    int result = copy_entry(transfer, entry, error);
 
-    if (resolved_shows(&plan->resolved, WORKSPACE) || sandbox->init.workspace < 0)
+    if (result >= 0 || !transfer->writer.to_host || result == -ENOSPC)
+        return result;
+    transfer->failure = result;
+    NEED(transfer->why = arena_strdup(transfer->sandbox->plan->arena, error_message()));
+    return 1;
+}
+
+static int on_data(void *context, uint64_t offset, const char *data, size_t size)
+{
+    struct transfer *transfer = context;
+
+    if (size > transfer->budget)
+        return fail(ENOSPC, "cannot copy %s: the files are larger than limits.disk",
+                    transfer->reader.path);
+    transfer->budget -= size;
+    ACCESS_FILES_AS(transfer->writer_as.uid, transfer->writer_as.gid);
+    return tree_write_data(&transfer->writer, offset, data, size);
+}
+
+/* `writer` and `skipped` are set. The reader's top is `name` in `folder`, and is called `path`. */
+static int copy(const struct sandbox *sandbox, struct transfer *transfer, int folder,
+                const char *name, const char *path)
+{
+    struct identity owner = {sandbox->plan->caller->uid, sandbox->plan->caller->gid};
+    bool outward = transfer->writer.to_host;
+
+    if (resolved_shows(&sandbox->plan->resolved, WORKSPACE) || sandbox->init.workspace < 0)
         return fail(EINVAL, "--in and --out need the sandbox's own " WORKSPACE
                             ", which the policy replaces or denies");
-    *out = (struct copier){.sandbox = sandbox,
-                           .inward = inward,
-                           .reader = inward ? owner : sandbox->identity,
-                           .writer = inward ? sandbox->identity : owner,
-                           .budget = plan->limits.disk};
-    snprintf(out->draft, sizeof(out->draft), ".bailey-%s", sandbox->id);
-    return 0;
+    transfer->sandbox = sandbox;
+    transfer->reader_as = outward ? sandbox->identity : owner;
+    transfer->writer_as = outward ? owner : sandbox->identity;
+    transfer->budget = sandbox->plan->limits.disk;
+    transfer->reader = (struct tree_reader){on_entry,       on_data,        transfer,
+                                            TREE_DEPTH_MAX, .sparse = true, .forces = outward};
+    snprintf(transfer->reader.path, sizeof(transfer->reader.path), "%s", path);
+
+    ACCESS_FILES_AS(transfer->reader_as.uid, transfer->reader_as.gid);
+    int result = tree_read(&transfer->reader, folder, name);
+    file_access_as(transfer->writer_as.uid, transfer->writer_as.gid);
+    result = result ?: tree_write_end(&transfer->writer);
+    tree_writer_close(&transfer->writer);
+    return result == 0 && transfer->failure ? fail(-transfer->failure, "%s", transfer->why)
+                                            : result;
 }
 
-int transfer_in(struct sandbox *sandbox, const char *source)
+int transfer_in(const struct sandbox *sandbox, const char *source)
 {
-    struct plan *plan = sandbox->plan;
+    struct transfer transfer = {
+        .writer = TREE_WRITER(.top = sandbox->init.workspace, .prefix = WORKSPACE)};
+    const struct plan *plan = sandbox->plan;
     struct location location;
-    struct copier copier;
 
-    TRY(begin(sandbox, true, &copier));
     TRY(resolve_own_path(plan->arena, &plan->resolved, plan->caller, source, &location));
-    struct spot from = {AT_FDCWD, location.path, location.path};
-    struct spot to = {sandbox->init.workspace, ".", WORKSPACE};
-    if (S_ISREG(location.type)) {
-        to.name = path_name(source);
-        NEED(to.path = path_join(plan->arena, WORKSPACE, to.name));
-    } else if (!S_ISDIR(location.type)) {
+    if (!S_ISREG(location.type) && !S_ISDIR(location.type))
         return fail(ENOENT, "--in %s: %s", source,
                     location.type ? "it is neither a regular file nor a folder"
                                   : "there is no such file or folder");
-    }
-    return copy_entry(&copier, from, to, 0);
+    if (S_ISREG(location.type))
+        NEED(transfer.name = path_join(plan->arena, "/", path_name(source)));
+    transfer.skipped = text_is(location.path, "/") ? 0 : strlen(location.path);
+    return copy(sandbox, &transfer, AT_FDCWD, location.path, location.path);
 }
 
 int transfer_open_destination(const struct plan *plan, const char *path)
 {
-    const char *above = path_parent(plan->arena, path);
+    const char *inside = path_join(plan->arena, path, ".");
 
-    NEED(above);
+    NEED(inside);
     if (resolved_shows(&plan->resolved, WORKSPACE))
         return fail(EINVAL,
                     "--out needs the sandbox's own " WORKSPACE ", which the policy replaces");
-    SCOPED_FD parent = open_exact(AT_FDCWD, above, O_PATH | O_DIRECTORY);
-    if (parent == -ENOENT)
-        parent = transfer_open_destination(plan, above);
-    TRY(parent);
-    return make_folder((struct identity){plan->caller->uid, plan->caller->gid},
-                       (struct spot){parent, text_is(path, "/") ? "." : path_name(path), path});
+    SCOPED_FD root = open_exact(AT_FDCWD, "/", O_PATH);
+    TRY(root);
+    ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
+    return tree_open_parent(root, "", inside, true);
 }
 
-int transfer_out(struct sandbox *sandbox, int folder, const char *path)
+int transfer_out(const struct sandbox *sandbox, int folder, const char *path)
 {
-    struct copier copier;
+    struct transfer transfer = {.writer =
+                                    TREE_WRITER(.top = folder, .prefix = path, .to_host = true),
+                                .skipped = strlen(WORKSPACE)};
 
-    TRY(begin(sandbox, false, &copier));
     fchmod(sandbox->init.workspace, 0755);
-    return copy_entries(&copier, sandbox->init.workspace, WORKSPACE, folder, path, 0);
+    return copy(sandbox, &transfer, sandbox->init.workspace, ".", WORKSPACE);
 }

@@ -4,10 +4,13 @@
 #include "sandbox/sandbox.h"
 
 /* A file, or what a folder holds. What the policy denies is left out, with an event. */
-int transfer_in(struct sandbox *sandbox, const char *source);
+int transfer_in(const struct sandbox *sandbox, const char *source);
 
 /* Makes the folder for transfer_out() and opens it. `path` has no symlink in it. */
 int transfer_open_destination(const struct plan *plan, const char *path);
 
 /* Only regular files, and never over one that the policy protects. */
-int transfer_out(struct sandbox *sandbox, int folder, const char *path);
+int transfer_out(const struct sandbox *sandbox, int folder, const char *path);
+
+/* The event for a path that a rule keeps from being copied. */
+void sandbox_report_copy(const struct sandbox *sandbox, const char *path, const char *rule);

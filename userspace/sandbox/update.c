@@ -1,25 +1,19 @@
 #include "sandbox/update.h"
 
+#include <malloc.h>
+
 #include "plan/revise.h"
+#include "policy/flat.h"
+#include "policy/merge.h"
+
+/* An old policy's memory lasts as long as the sandbox. */
+#define HEAP_MAX (256UL << 20)
 
 enum change {
     CHANGE_NAMES,     /* only the gateway's rules */
     CHANGE_ADDRESSES, /* the table too; rules keep their numbers */
     CHANGE_PATHS,     /* the table, and the numbers */
 };
-
-int sandbox_start_gateway(struct sandbox *sandbox)
-{
-    int result = sandbox_launch_gateway(sandbox);
-
-    if (result == 0)
-        result = network_attach(&sandbox->network, sandbox->init.pid);
-    if (result < 0) {
-        fd_close(&sandbox->network.events);
-        helper_stop(&sandbox->network.gateway, 0);
-    }
-    return result;
-}
 
 /* The kernel's events are read to the end from the old binding, then from the new. */
 static int rebind(struct sandbox *sandbox, const struct plan *next, enum change change)
@@ -37,7 +31,7 @@ static int rebind(struct sandbox *sandbox, const struct plan *next, enum change 
     binding_retire(&sandbox->binding);
     sandbox->binding = binding;
     /* The new rules are in force, and events that cannot be read are counted as lost. */
-    kernel_events_open(events, &sandbox->binding, sandbox->plan->policy, sandbox->sink);
+    kernel_events_open(events, &sandbox->binding, next->policy, sandbox->sink);
     return 0;
 }
 
@@ -54,58 +48,82 @@ static void announce(const struct sandbox *sandbox, const char *operation,
 
 static int switch_to(struct sandbox *sandbox, const struct plan *next, enum change change)
 {
-    struct plan *plan = sandbox->plan;
-    struct policy *policy = plan->policy;
+    const struct plan *plan = sandbox->plan;
+    const struct policy *policy = plan->policy;
+    rule_statuses statuses;
 
+    TRY(plan_accept_report(next, &sandbox->report, &statuses));
     if (!sandbox->network.started && policy_needs_gateway(next->policy))
         TRY(sandbox_start_gateway(sandbox));
     if (sandbox->network.started)
-        TRY(network_set_rules(&sandbox->network, &next->egress));
+        TRY(network_set_rules(&sandbox->network, &next->egress, policy_audits(next->policy)));
     int result =
         change != CHANGE_NAMES && sandbox->binding.programs ? rebind(sandbox, next, change) : 0;
     if (result < 0 && sandbox->network.started)
-        network_set_rules(&sandbox->network, &plan->egress);
+        network_set_rules(&sandbox->network, &plan->egress, policy_audits(plan->policy));
     TRY(result);
     announce(sandbox, "withdraw", policy, next->policy);
     announce(sandbox, "update", next->policy, policy);
-    *policy = *next->policy;
-    *plan = *next;
-    plan->policy = policy;
+    sandbox->plan = next;
+    sandbox->statuses = statuses;
+    sandbox->events.policy = next->policy;
     return 0;
 }
 
-/* It reads no file, so nothing that the task has done can make it fail. */
-static int change_network(struct sandbox *sandbox, const struct policy *wanted)
+static int replace_policy(struct sandbox *sandbox, struct policy *wanted)
 {
-    struct policy policy;
-    struct plan next;
+    const struct plan *plan = sandbox->plan;
+    const struct rule *changed = policy_other_path_rule(wanted, plan->policy)
+                                     ?: policy_other_path_rule(plan->policy, wanted);
+    struct policy *policy = arena_alloc(plan->arena, 1, sizeof(*policy));
+    struct plan *next = arena_alloc(plan->arena, 1, sizeof(*next));
     bool table_changes;
 
-    TRY(plan_revise_network(sandbox->plan, wanted, &policy, &next, &table_changes));
-    return switch_to(sandbox, &next, table_changes ? CHANGE_ADDRESSES : CHANGE_NAMES);
-}
-
-static int change_files(struct sandbox *sandbox, const struct request *request,
-                        struct policy *wanted, const struct rule *changed)
-{
-    struct plan next;
-
+    NEED(policy && next);
+    TRY(policy_check_same_settings(plan->policy, wanted));
+    /* This reads no file, so nothing that the task has done can make it fail. */
+    if (!changed) {
+        TRY(plan_revise_network(plan, wanted, policy, next, &table_changes));
+        return switch_to(sandbox, next, table_changes ? CHANGE_ADDRESSES : CHANGE_NAMES);
+    }
     if (!(sandbox->binding.programs && sandbox->binding.entry.flags & BLY_BIND_FILES))
         return fail(ENOTSUP,
-                    "%s: without BPF-LSM only network rules can change while a task runs; start "
-                    "a new sandbox with the rule",
+                    "%s: without BPF-LSM only network rules can change while a task runs; start a "
+                    "new sandbox with the rule",
                     changed->origin.label);
-    TRY(plan_revise_files(sandbox->plan, request, wanted, &next));
-    return switch_to(sandbox, &next, CHANGE_PATHS);
+    *policy = *wanted;
+    TRY(plan_revise_files(plan, &sandbox->spec.request, policy, next));
+    return switch_to(sandbox, next, CHANGE_PATHS);
 }
 
-int sandbox_replace_policy(struct sandbox *sandbox, const struct request *request,
-                           struct policy *next)
+int sandbox_read_policy(const json_t *lines, const struct rule *guards, struct policy *policy)
+{
+    TRY(policy_unflatten(policy, lines));
+    TRY(policy_merge_baseline(policy));
+    for (; guards && guards->text; guards++)
+        TRY(policy_add_rule(policy, *guards));
+    return 0;
+}
+
+int sandbox_update(struct sandbox *sandbox, const json_t *lines, bool adds)
 {
     const struct policy *policy = sandbox->plan->policy;
-    const struct rule *changed =
-        policy_other_path_rule(next, policy) ?: policy_other_path_rule(policy, next);
+    struct policy next = {.arena = policy->arena, .published = policy->published};
+    struct mallinfo2 heap = mallinfo2();
 
-    TRY(policy_check_same_settings(policy, next));
-    return changed ? change_files(sandbox, request, next, changed) : change_network(sandbox, next);
+    if (heap.uordblks + heap.hblkhd > HEAP_MAX)
+        return fail(ENOSPC, "this sandbox has had too many updates; start a new one");
+    if (adds) {
+        TRY(policy_copy(policy, &next));
+        memset(&next.rules, 0, sizeof(next.rules));
+        next.written_rules = 0;
+    }
+    VEC_EACH (rule, &policy->rules)
+        if (adds && rule->origin.layer != LAYER_BASELINE)
+            TRY(policy_add_rule(&next, *rule));
+    VEC_EACH (file, &policy->files)
+        if (!adds)
+            TRY(VEC_PUSH(next.arena, &next.files, *file));
+    TRY(sandbox_read_policy(lines, sandbox->spec.guards, &next));
+    return replace_policy(sandbox, &next);
 }

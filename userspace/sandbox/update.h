@@ -1,12 +1,13 @@
-/*
- * Changes the policy of a sandbox that is running: all of the change, or on failure none. Texts
- * must outlive the plan. `request` is the one from which the plan was compiled.
- */
+/* Changes the policy of a sandbox that is running: all of the change, or on failure none. */
 #pragma once
 
 #include "sandbox/sandbox.h"
 
-/* Puts `next`, which has its baseline, in the place of the policy. Only rules may differ, and those
- * for files and programs only with BPF-LSM. */
-int sandbox_replace_policy(struct sandbox *sandbox, const struct request *request,
-                           struct policy *next);
+/* Joins to `policy` lines from policy_flatten(), the baseline, and a sandbox_spec's guards. */
+int sandbox_read_policy(const json_t *lines, const struct rule *guards, struct policy *policy);
+
+/*
+ * With `adds` the lines join the policy, and otherwise they take its place. Only rules may differ,
+ * and those for files and programs only with BPF-LSM.
+ */
+int sandbox_update(struct sandbox *sandbox, const json_t *lines, bool adds);

@@ -1,6 +1,6 @@
 /*
  * bailey-secrets: started by a supervisor, as the policy's owner, with a socket for its standard
- * input. It gets one parcel with the sources and a socket to the gateway, and sends the values
+ * input. It gets one message with the sources and a socket to the gateway, and sends the values
  * there, so the supervisor never holds them. With leases it stays until the supervisor's socket
  * closes, which it does however the supervisor ends.
  */
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "secrets/lease.h"
 #include "secrets/source.h"
 
@@ -24,7 +24,7 @@ static int fetch_one(struct vault *vault, const json_t *secret, json_t *values)
     return 0;
 }
 
-static int deliver(struct vault *vault, const struct parcel *request)
+static int deliver(struct vault *vault, const struct message *request)
 {
     json_auto_t *values = json_array();
     json_t *secret;
@@ -39,13 +39,13 @@ static int deliver(struct vault *vault, const struct parcel *request)
         if (result < 0)
             return fail_within(result, "secret %s", json_member(secret, "name"));
     }
-    return parcel_send(request->fds[0], json_pack("{sO}", "values", values), NULL, 0);
+    return message_send(request->fds[0], json_pack("{sO}", "values", values), NULL, 0);
 }
 
 static int serve(struct vault *vault)
 {
-    SCOPED_PARCEL request = {0};
-    int result = parcel_receive(STDIN_FILENO, &request);
+    SCOPED_MESSAGE request = {0};
+    int result = isatty(STDIN_FILENO) ? -ENOTSOCK : message_await(STDIN_FILENO, -1, &request);
 
     /* With -EPIPE the supervisor has given up before it needed a secret. */
     if (result == -ENOTSOCK)
@@ -56,7 +56,7 @@ static int serve(struct vault *vault)
     result = deliver(vault, &request);
     /* The gateway, which waits for the values, passes the cause of a failure on. */
     if (result < 0 && request.fd_count > 0 &&
-        parcel_answer(request.fds[0], result, NULL, NULL, 0) < 0 && result != -EPIPE)
+        message_answer(request.fds[0], result, NULL, NULL, 0) < 0 && result != -EPIPE)
         say("the secret helper: %s", strerror(-result));
     return result;
 }

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/replace.h"
 #include "base/text.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "secrets/lease.h"
 #include "secrets/web.h"
 

@@ -1,42 +1,18 @@
-/*
- * How `bailey ps`, `events` and `update` reach a running `bailey run`: a socket in the state
- * folder, named by the sandbox's id. A caller sends one parcel and gets one answer. After the
- * answer to "events" come records: first the recent ones, then each as it happens.
- */
+/* The socket at which a supervisor listens: one in a folder for each sandbox, named by its id. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/record.h"
 
-#define CONSOLE_FOLDER "consoles"
-#define CONSOLE_READERS_MAX 16
+/* In the state folder, for the supervisors that have no agent. */
+#define CONTROL_FOLDER "consoles"
 
-struct console {
-    struct sandbox *sandbox;
-    const struct request *request; /* that its plan was compiled from */
-    const char *program;
-    struct timespec started;
-    int listener;
-    int poll; /* readable when console_serve() has work */
+/* Makes the folder if need be. The socket goes into the record, and so is removed with the sandbox.
+ */
+int control_socket_listen(const char *folder, struct record *record);
 
-    char *log;
-    uint64_t log_start, log_end; /* places in the whole stream of records */
-    struct reader {
-        int fd;
-        uint64_t at;
-    } readers[CONSOLE_READERS_MAX];
-    size_t reader_count;
-};
+/* Returns the connection of a caller who is our own user, outside any sandbox. Others are told why
+ * not. */
+int control_socket_accept(int listener);
 
-#define CONSOLE_NONE ((struct console){.listener = -1, .poll = -1})
-
-/* For a sandbox that has been created. The socket is removed with the sandbox. */
-int console_open(struct console *console, struct sandbox *sandbox, const struct request *request,
-                 const char *program);
-void console_note(struct console *console, const struct audit_event *event);
-
-/* A duty's function, for a console. */
-void console_serve(void *context);
-void console_close(struct console *console);
-
-/* The caller's side. It is -ESRCH for a sandbox that is not running. */
-int console_connect(const struct state *state, const char *id);
+/* `folder` is open. It is -ESRCH for a sandbox that is not running. */
+int control_socket_connect(int folder, const char *id);

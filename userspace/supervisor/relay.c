@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <termios.h>
 #include <time.h>
@@ -73,14 +72,9 @@ static void copy_inward(struct relay *relay, char *buffer)
 static void copy_outward(struct relay *relay, char *buffer)
 {
     for (;;) {
-        struct pollfd sources[] = {{.fd = relay->from, .events = POLLIN},
-                                   {.fd = relay->drained, .events = POLLIN}};
-
-        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
-        poll(sources, 2, -1);
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+        wait_for(relay->from, POLLIN, -1);
         ssize_t size = read(relay->from, buffer, BUFFER_SIZE);
-        if (size < 0 && errno == EAGAIN && !sources[1].revents)
+        if (size < 0 && errno == EAGAIN)
             continue;
         if (size <= 0)
             return;
@@ -106,16 +100,19 @@ static void *run(void *context)
     return NULL;
 }
 
-int relay_start(struct relay *relay)
+int relay_start(struct relay *relay, int outer, int *inner)
 {
-    int *own = relay->inward ? &relay->to : &relay->from;
+    int *own = relay->inward ? &relay->to : &relay->from, ends[2];
     sigset_t all, before;
 
-    bool drains = relay->terminal && !relay->inward;
-    relay->drained = drains ? eventfd(0, EFD_CLOEXEC) : -1;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno("cannot make a pipe");
+    relay->from = relay->to = outer;
+    *own = ends[relay->inward];
+    *inner = ends[!relay->inward];
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = (drains && relay->drained < 0) || fcntl(*own, F_SETFL, O_NONBLOCK) < 0
+    int error = fcntl(*own, F_SETFL, O_NONBLOCK) < 0
                     ? errno
                     : pthread_create(&relay->thread, NULL, run, relay);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -123,14 +120,7 @@ int relay_start(struct relay *relay)
     if (error == 0)
         return 0;
     fd_close(own);
-    fd_close(&relay->drained);
     return fail(error, "cannot relay the command's streams: %s", strerror(error));
-}
-
-void relay_drain(const struct relay *relay)
-{
-    if (relay->running)
-        eventfd_write(relay->drained, 1);
 }
 
 static bool is_interrupted(int signals)
@@ -154,8 +144,7 @@ void relay_finish(struct relay *relay, int signals)
 {
     if (!relay->running)
         return;
-    SCOPED_FD drained = relay->drained;
-    (void)drained;
+
     relay->running = false;
     while (!relay->inward && !is_interrupted(signals))
         if (ends_within_a_pause(relay))

@@ -12,21 +12,18 @@
 struct relay {
     int from, to;
     bool inward;   /* the relay owns the sandbox's end: `to` if inward, else `from` */
-    bool terminal; /* the sandbox's end is a terminal's master */
+    bool terminal; /* it carries a terminal's keys */
     bool by_line;  /* the caller's terminal does the line editing */
     char end_of_file, suspend;
     atomic_bool suspend_typed;
-    int drained;   /* an eventfd for a terminal's output: no more will be written */
     size_t unsent; /* read from the caller and never passed on */
     int error;
     bool running;
     pthread_t thread;
 };
 
-int relay_start(struct relay *relay);
-
-/* Makes the relay of a terminal's output end once it has nothing to read. */
-void relay_drain(const struct relay *relay);
+/* Makes a pipe between `outer`, which is the caller's, and `inner`, which is for the sandbox. */
+int relay_start(struct relay *relay, int outer, int *inner);
 
 /*
  * Ends an inward relay now, and an outward one when all is written. An interrupt on the signalfd

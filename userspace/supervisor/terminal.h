@@ -4,25 +4,27 @@
  */
 #pragma once
 
+#include <sys/ioctl.h>
 #include <termios.h>
 
 #include "supervisor/relay.h"
 
 struct terminal {
-    int master; /* -1 when there is no terminal */
-    int outer;  /* the caller's */
-    bool interactive;
-    bool raw;
-    struct termios saved;
+    int outer; /* the caller's; -1 when there is none */
+    bool interactive, raw;
+    struct termios saved, inner; /* the caller's settings, and those for the sandbox's terminal */
     struct relay input, output;
 };
 
-/* Takes over `master`. `input` and `output` are the caller's terminals, or -1. */
-int terminal_attach(struct terminal *terminal, int master, int input, int output, bool interactive);
+int terminal_open(struct terminal *terminal, int outer, bool interactive);
 
-/* Copies the size, and while interactive and in the foreground, passes every key through. */
-void terminal_refresh(struct terminal *terminal);
+/* Starts to copy, and gives the sandbox's ends of two pipes. `input` may be -1. */
+int terminal_relay(struct terminal *terminal, int input, int output, int *keys, int *screen);
+
+/* While interactive and in the foreground, passes every key through. True if it gives the size. */
+bool terminal_refresh(struct terminal *terminal, struct winsize *size);
 
 /* Puts the caller's terminal back as it was. */
 void terminal_restore(struct terminal *terminal);
-void terminal_detach(struct terminal *terminal, int signals);
+
+void terminal_close(struct terminal *terminal, int signals);

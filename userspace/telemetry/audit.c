@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -35,34 +34,34 @@ static void rotate(const char *path)
     }
 }
 
-static int write_line(const struct settings *settings, int *log, const char *line, size_t length)
+static int write_line(const struct audit_settings *settings, int *log, const char *line,
+                      size_t length)
 {
     struct stat status = {0};
 
-    if (fstat(*log, &status) == 0 && S_ISREG(status.st_mode) && settings->audit_is_file &&
-        (!status.st_nlink || (status.st_size && status.st_size + length > settings->audit_size))) {
+    if (fstat(*log, &status) == 0 && S_ISREG(status.st_mode) && settings->is_file &&
+        (!status.st_nlink || (status.st_size && status.st_size + length > settings->size))) {
         if (status.st_nlink)
-            rotate(settings->audit);
+            rotate(settings->path);
         fd_close(log);
         status.st_size = 0;
     }
     if (*log < 0)
-        TRY(*log = open_log(settings->audit, 0));
+        TRY(*log = open_log(settings->path, 0));
     int result = fd_write_all(*log, line, length);
     /* Half a line would spoil the next one too. */
-    if (result < 0 && settings->audit_is_file && ftruncate(*log, status.st_size) < 0)
+    if (result < 0 && settings->is_file && ftruncate(*log, status.st_size) < 0)
         fd_close(log);
     return result;
 }
 
 /* It answers with one byte for each line that it could not write. */
-static void run_writer(const struct settings *settings)
+static void run_writer(const struct audit_settings *settings)
 {
     char *line = NULL;
     size_t capacity = 0;
     int log = -1;
 
-    prctl(PR_SET_NAME, "bailey-audit");
     setsid();
     for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;)
         if (line[length - 1] == '\n' && write_line(settings, &log, line, length) < 0)
@@ -90,10 +89,10 @@ CALLBACK(on_complaint)
 static int start_writer(struct audit *audit)
 {
     struct helper helper = HELPER_NONE;
-    pid_t pid = helper_fork(NULL, 0, &helper);
+    pid_t pid = helper_fork((struct helper_setup){.name = "bailey-audit", .stream = true}, &helper);
 
     if (pid == 0)
-        run_writer(audit->settings);
+        run_writer(&audit->settings);
     fd_close(&helper.process);
     TRY(pid);
     audit->writer = helper.socket;
@@ -113,9 +112,9 @@ CALLBACK(on_sending)
         timer_set(audit->sending, BATCH_MILLISECONDS);
 }
 
-int audit_open(struct audit *audit, struct event_base *loop, const struct settings *settings)
+int audit_open(struct audit *audit, struct event_base *loop, struct audit_settings settings)
 {
-    SCOPED_FD log = open_log(settings->audit, O_NONBLOCK);
+    SCOPED_FD log = open_log(settings.path, O_NONBLOCK);
 
     /* A pipe may have no reader yet. */
     if (log != -ENXIO)

@@ -6,19 +6,24 @@
 
 #include <jansson.h>
 
-#include "daemon/settings.h"
 #include "ipc/loop.h"
+
+struct audit_settings {
+    const char *path;
+    uint64_t size; /* at which it is rotated */
+    bool is_file;  /* and not such as /dev/stderr, which must never be rotated */
+};
 
 struct audit {
     struct event_base *loop;
-    const struct settings *settings;
+    struct audit_settings settings;
     int writer; /* -1 while there is none */
     struct evbuffer *backlog;
     loop_event *sending, *complaints;
     uint64_t lost;
 };
 
-int audit_open(struct audit *audit, struct event_base *loop, const struct settings *settings);
+int audit_open(struct audit *audit, struct event_base *loop, struct audit_settings settings);
 void audit_write(struct audit *audit, const json_t *line);
 
 /* Gives the writer a moment to take what is waiting. */

@@ -5,14 +5,16 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "daemon/requests.h"
+#include "ipc/frontend.h"
+#include "ipc/loop.h"
+#include "ipc/protocol.h"
 #include "telemetry/web_request.h"
 
 #define VISITORS_MAX 256
 
 struct web {
     struct event_base *loop;
-    int link;
+
     uint64_t patience;
     TAILQ_HEAD(, visitor) visitors;
     size_t count;
@@ -89,12 +91,12 @@ static void respond(struct visitor *visitor, const char *status, const char *bod
 
 CALLBACK(on_answer)
 {
-    SCOPED_PARCEL answer = {0};
-    int result = packet_receive(fd, PACKET_BYTES_MAX, &answer);
+    SCOPED_MESSAGE answer = {0};
+    int result = message_receive(fd, MESSAGE_BYTES_MAX, &answer);
 
     if (result == -EAGAIN)
         return;
-    if (result < 0 || packet_failure(answer.json) < 0)
+    if (result < 0 || message_failure(answer.json) < 0)
         respond(context, "503 Service Unavailable", error_message());
     else
         respond(context, "200 OK", json_member(answer.json, "text") ?: "ok");
@@ -104,11 +106,11 @@ static int ask_manager(struct visitor *visitor)
 {
     int ends[2];
 
-    TRY(packet_pair(ends));
+    TRY(message_pair(ends));
     SCOPED_FD theirs = ends[1];
     visitor->channel = ends[0];
-    return packet_send(visitor->web->link, json_pack("{ss}", "op", visitor->request.path + 1),
-                       &theirs, 1);
+    return message_send(STDIN_FILENO, json_pack("{ss}", "op", visitor->request.path + 1), &theirs,
+                        1);
 }
 
 CALLBACK(on_readable)
@@ -179,14 +181,19 @@ CALLBACK(on_link_closed)
     event_base_loopbreak(context);
 }
 
-int web_serve(struct event_base *loop, int listener, int link, uint64_t patience)
+int web_main(void)
 {
-    struct web web = {.loop = loop, .link = link, .patience = patience};
-    SCOPED(loop_event_free) loop_event *accepting = NULL;
-    SCOPED(loop_event_free) loop_event *closing = NULL;
+    struct web web = {.loop = event_base_new()};
+    SCOPED_MESSAGE start = {0};
+    loop_event *accepting, *closing;
 
+    NEED(web.loop);
+    int result = frontend_begin(FRONTEND_METRICS, &start);
+    if (result < 0)
+        return result == -EPIPE ? 0 : result;
+    web.patience = json_count(start.json, "patience");
     TAILQ_INIT(&web.visitors);
-    TRY(loop_watch(loop, listener, on_connection, &web, &accepting));
-    TRY(loop_watch(loop, link, on_link_closed, loop, &closing));
-    return event_base_dispatch(loop) < 0 ? fail_errno("the event loop failed") : 0;
+    TRY(loop_watch(web.loop, start.fds[0], on_connection, &web, &accepting));
+    TRY(loop_watch(web.loop, STDIN_FILENO, on_link_closed, web.loop, &closing));
+    return event_base_dispatch(web.loop) < 0 ? fail_errno("the event loop failed") : 0;
 }

@@ -70,7 +70,7 @@ static int explain_end(const struct side *side)
 int side_start(struct side *side, const char *const *flags)
 {
     side_stop(side);
-    pid_t pid = helper_fork(NULL, 0, &side->process);
+    pid_t pid = helper_fork((struct helper_setup){.stream = true}, &side->process);
     if (pid == 0) {
         become_probe(side, flags);
         say("%s", error_message());

@@ -138,7 +138,7 @@ int world_open(struct world *world)
     TRY(enter_namespaces(world));
     TRY(make_top(world));
     TRY(name_own_resolver(world));
-    pid_t pid = helper_fork(NULL, 0, &world->servers);
+    pid_t pid = helper_fork((struct helper_setup){.stream = true}, &world->servers);
     if (pid == 0) {
         become_servers(world);
         dprintf(STDERR_FILENO, "bailey: %s\n", error_message());

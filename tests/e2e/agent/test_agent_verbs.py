@@ -172,7 +172,7 @@ def test_what_parses_requests_has_no_privilege_and_no_environment(agent, api):
     frontends = [*children_of(agent.process.pid, "bailey-api")[:1],
               *children_of(agent.process.pid, "bailey-metrics")]
     assert len(frontends) == 2
-    for frontend in fronts:
+    for frontend in frontends:
         status = dict(line.split(":\t", 1) for line in Path(f"/proc/{frontend}/status").open())
         assert "0" not in status["Uid"].split() and int(status["CapPrm"], 16) == 0
         assert status["Seccomp"] == "2\n" and Path(f"/proc/{frontend}/environ").read_bytes() == b""

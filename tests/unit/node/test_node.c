@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/replace.h"
 #include "enforce/leftovers.h"
-#include "ipc/parcel.h"
+#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/config.h"
 #include "node/containerd_config.h"

@@ -131,7 +131,7 @@ static int take_message(struct call *call)
     TRY(message_unpack(&call->scratch, call->types->input, data + sizeof(prefix), size, &message));
     evbuffer_drain(call->in, whole);
     call->connection->buffered -= whole;
-    call->messages++;
+    call->first = call->messages++ ? NULL : message;
     event_del(call->stall);
     TRY(call->method->on_message(call, message));
     return 1;
@@ -169,15 +169,15 @@ int call_advance(struct call *call)
 
 static int take_answer(struct call *call)
 {
-    SCOPED_PARCEL answer = {0};
-    int result = packet_receive(call->channel, PACKET_BYTES_MAX, &answer);
+    SCOPED_MESSAGE answer = {0};
+    int result = message_receive(call->channel, MESSAGE_BYTES_MAX, &answer);
 
     if (result == -EAGAIN)
         return 0;
     if (result == -EPIPE)
         return fail(EPIPE, "the sandbox or the agent ended before it could answer");
     TRY(result);
-    TRY(packet_failure(answer.json));
+    TRY(message_failure(answer.json));
     TRY(call->on_answer(call, &answer));
     return 1;
 }
@@ -199,12 +199,12 @@ int call_ask_manager(struct call *call, json_t *request, answer_handler *handler
     json_auto_t *owned = request;
     int ends[2];
 
-    TRY(packet_pair(ends));
+    TRY(message_pair(ends));
     SCOPED_FD theirs = ends[1];
     call->channel = ends[0];
     call->on_answer = handler;
     TRY(loop_watch(call->loop, call->channel, on_channel, call, &call->channel_ready));
-    int result = packet_send(call->connection->link, json_incref(owned), &theirs, 1);
+    int result = message_send(call->connection->link, json_incref(owned), &theirs, 1);
     if (result == -EPIPE)
         return fail(ENOTCONN, "the agent has stopped");
     return result < 0 ? fail_within(result, "the agent") : 0;
@@ -213,7 +213,7 @@ int call_ask_manager(struct call *call, json_t *request, answer_handler *handler
 int call_ask(struct call *call, json_t *request, const int *fds, size_t fd_count,
              answer_handler *handler)
 {
-    int result = packet_send(call->channel, request, fds, fd_count);
+    int result = message_send(call->channel, request, fds, fd_count);
 
     call->on_answer = handler;
     /* If the sandbox has gone, reading the channel says why. */

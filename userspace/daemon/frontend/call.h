@@ -4,15 +4,15 @@
 
 #include "api/codec.h"
 #include "api/grpc.h"
-#include "daemon/requests.h"
 #include "ipc/loop.h"
+#include "ipc/protocol.h"
 
 /* Above this much unsent output, a call's sources are not read. */
 #define CALL_OUTPUT_FULL (256 << 10)
 
 struct call;
 typedef int call_step(struct call *call);
-typedef int answer_handler(struct call *call, struct parcel *answer);
+typedef int answer_handler(struct call *call, struct message *answer);
 
 struct method {
     const char *name;
@@ -35,6 +35,7 @@ struct call {
     struct arena arena;   /* lasts as long as the call */
     struct arena scratch; /* holds the latest message */
 
+    void *first; /* the first message, until there is a second */
     struct evbuffer *in, *out;
     size_t unconsumed, messages;
     bool is_grpc, input_ended, end_handled, responding, finished;
@@ -47,9 +48,10 @@ struct call {
     int channel; /* to the manager, or a session */
     loop_event *channel_ready;
     answer_handler *on_answer;
+    call_step *on_attached;
 };
 
-/* Each takes over `request`. `handler` gets every packet on the channel that is no failure. */
+/* Each takes over `request`. `handler` gets every message on the channel that is no failure. */
 int call_ask_manager(struct call *call, json_t *request, answer_handler *handler);
 int call_ask(struct call *call, json_t *request, const int *fds, size_t fd_count,
              answer_handler *handler);

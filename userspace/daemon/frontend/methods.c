@@ -37,14 +37,22 @@ int request_from_message(const char *op, const void *message, json_t **out)
     return 0;
 }
 
-int session_attach(struct call *call, const char *sandbox, answer_handler *then)
+static int on_attached(struct call *call, struct message *answer)
+{
+    if (json_count(answer->json, "protocol") < SESSION_PROTOCOL)
+        return version_1_serve(call, call->on_attached);
+    return call->on_attached(call);
+}
+
+int session_attach(struct call *call, const char *sandbox, call_step *then)
 {
     json_t *request = json_pack("{ss ss}", "op", "attach", "sandbox", sandbox);
 
     if (!request)
         return fail(EILSEQ, "the sandbox's id is not UTF-8");
     call->busy = true;
-    return call_ask_manager(call, request, then);
+    call->on_attached = then;
+    return call_ask_manager(call, request, on_attached);
 }
 
 static int pass_on(struct call *call, const char *op, const void *message, answer_handler *then)
@@ -55,14 +63,14 @@ static int pass_on(struct call *call, const char *op, const void *message, answe
     return call_ask_manager(call, request, then);
 }
 
-static int reply(struct call *call, struct parcel *answer)
+static int reply(struct call *call, struct message *answer)
 {
     TRY(call_send_json(call, answer->json));
     return call_finish(call, 0);
 }
 
 /* Until the client has its id, the sandbox ends with the session. */
-static int on_created(struct call *call, struct parcel *answer)
+static int on_created(struct call *call, struct message *answer)
 {
     TRY(call_ask(call, json_pack("{ss}", "op", "keep"), NULL, 0, reply));
     return reply(call, answer);
@@ -83,7 +91,7 @@ static int update(struct call *call, void *message)
     return pass_on(call, "update", message, reply);
 }
 
-static int on_event(struct call *call, struct parcel *packet)
+static int on_event(struct call *call, struct message *packet)
 {
     if (json_flag(packet->json, "end"))
         return call_finish(call, 0);
@@ -95,9 +103,8 @@ static int watch(struct call *call, void *message)
     return pass_on(call, "watch", message, on_event);
 }
 
-static int ask_removal(struct call *call, struct parcel *answer)
+static int ask_removal(struct call *call)
 {
-    (void)answer;
     return call_ask(call, json_pack("{ss}", "op", "remove"), NULL, 0, reply);
 }
 

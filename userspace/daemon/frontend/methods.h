@@ -1,7 +1,9 @@
 /* The API's methods, and the parts that Run shares with the others. */
 #pragma once
 
+#include "base/event.h"
 #include "daemon/frontend/call.h"
+#include "sandbox/frame_link.h"
 
 extern const struct method method_run, method_exec, method_copy_in, method_copy_out;
 
@@ -9,7 +11,10 @@ extern const struct method method_run, method_exec, method_copy_in, method_copy_
 int request_from_message(const char *op, const void *message, json_t **out);
 
 /* Starts a session. The call is busy until `then`. */
-int session_attach(struct call *call, const char *sandbox, answer_handler *then);
+int session_attach(struct call *call, const char *sandbox, call_step *then);
+
+/* Serves a call whose session turned out to be of version 1, or passes it on to `usual`. */
+int version_1_serve(struct call *call, call_step *usual);
 
 /* The pipes of a command that is running. */
 struct pipes {
@@ -31,15 +36,24 @@ int pipes_resume(struct pipes *pipes);
 int pipes_drain(struct pipes *pipes);
 void pipes_close(struct pipes *pipes);
 
-/* Files on their way in. A method's state starts with it. */
-struct upload {
-    bool open;
-    int file;
-    const Bailey__V1__FileChunk *chunk;
-    call_step *then;
-    uint64_t files, bytes;
+/* A request to a file worker. A method's state starts with it. */
+struct files {
+    struct call *call;
+    struct frame_link link;
+    call_step *on_open;
+    int (*on_entry)(struct call *call, const json_t *chunk); /* the members of a FileChunk */
+    int (*on_data)(struct call *call, ProtobufCBinaryData data);
+    int (*on_done)(struct call *call, int result);
+    bool skips, holds_input;
+    uint64_t count, bytes; /* of the files that were put */
 };
 
-/* Null commits the last file. Returns 1 if it is done; else `then` runs when it is. */
-int upload_chunk(struct call *call, const Bailey__V1__FileChunk *chunk, call_step *then);
-void upload_close(struct upload *upload);
+int files_open_worker(struct call *call, call_step *then);
+void files_close_worker(struct call *call);
+
+/* A relative path starts in /workspace. */
+int files_request(struct files *files, enum frame_type type, int32_t flags, const char *path);
+int files_put(struct files *files, const Bailey__V1__FileChunk *chunk);
+
+/* Reads from the worker while the call has room. */
+int files_resume(struct call *call);

@@ -87,32 +87,17 @@ int pipes_drain(struct pipes *pipes)
     return 0;
 }
 
-static int open_pipes(struct pipes *pipes, struct parcel *theirs)
-{
-    for (int stream = 0; stream < 3; stream++) {
-        int ends[2];
-
-        if (pipe2(ends, O_CLOEXEC) < 0)
-            return fail_errno("cannot make a pipe");
-        pipes->fds[stream] = ends[stream == 0];
-        theirs->fds[theirs->fd_count++] = ends[stream != 0];
-        if (fcntl(pipes->fds[stream], F_SETFL, O_NONBLOCK) < 0)
-            return fail_errno("cannot set up a pipe");
-        NEED(pipes->ready[stream] = event_new(pipes->call->loop, pipes->fds[stream],
-                                              stream ? EV_READ : EV_WRITE, on_ready, pipes));
-    }
-    return 0;
-}
-
 int pipes_start(struct pipes *pipes, struct call *call, const Bailey__V1__Command *command,
                 bool last, answer_handler *then)
 {
-    SCOPED_PARCEL theirs = {0};
+    SCOPED_MESSAGE theirs = {.fds = {-1, -1, -1}, .fd_count = 3};
 
     pipes->call = call;
     ARRAY_EACH (fd, pipes->fds)
         *fd = -1;
-    TRY(open_pipes(pipes, &theirs));
+    for (int stream = 0; stream < 3; stream++)
+        TRY(loop_pipe(call->loop, stream == 0, on_ready, pipes, &pipes->fds[stream],
+                      &theirs.fds[stream], &pipes->ready[stream]));
     TRY(message_to_json(&command->base, &theirs.json));
     return call_ask(call,
                     json_pack("{ss sO sb}", "op", "exec", "command", theirs.json, "last", last),

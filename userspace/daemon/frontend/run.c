@@ -11,11 +11,12 @@
 #define ENTRY_OVERHEAD 96
 
 struct run_call {
-    struct upload upload;
+    struct files worker;
     struct pipes pipes;
     const Bailey__V1__RunRequest *request;
-    json_t *sandbox, *result, *entries;
-    size_t next; /* of the files that go in, then of the entries */
+    json_t *sandbox, *result;
+    Bailey__V1__FileChunk *filling; /* or null */
+    size_t expected;
     size_t room;
     bool truncated;
     struct evbuffer *outputs[2];
@@ -45,70 +46,74 @@ static int conclude(struct call *call)
     return call_finish(call, 0);
 }
 
-static answer_handler on_opened;
+static int take_entry(struct call *call, const json_t *entry)
+{
+    struct run_call *run = call->state;
+    size_t overhead = strlen(json_member(entry, "path")) +
+                      strlen(json_member(entry, "skipped") ?: "") + ENTRY_OVERHEAD;
+
+    run->filling = NULL;
+    run->expected = json_count(entry, "size");
+    run->truncated |= run->expected + overhead > run->room;
+    if (overhead > run->room)
+        return conclude(call);
+    run->room -= overhead;
+
+    Bailey__V1__FileChunk *file = message_from_json(&call->arena, DESCRIPTOR(file_chunk), entry);
+    NEED(file && (file->path = arena_strdup(&call->arena, file->path)) &&
+         (file->skipped = arena_strdup(&call->arena, file->skipped)));
+    if (run->expected > run->room) {
+        file->skipped = "it does not fit in reply_limit; use Create and CopyOut";
+    } else if (run->expected > 0) {
+        run->room -= run->expected;
+        NEED(file->data.data = arena_alloc(&call->arena, run->expected, 1));
+        run->filling = file;
+    }
+    return VEC_PUSH(&call->arena, &run->files, file);
+}
+
+static int take_data(struct call *call, ProtobufCBinaryData data)
+{
+    const struct run_call *run = call->state;
+    ProtobufCBinaryData *content = run->filling ? &run->filling->data : NULL;
+
+    if (content && data.len <= run->expected - content->len)
+        content->len =
+            (uint8_t *)mempcpy(content->data + content->len, data.data, data.len) - content->data;
+    return 0;
+}
+
+/* A path that the command did not make must not cost the caller its result. */
+static int on_collected(struct call *call, int result)
+{
+    const struct run_call *run = call->state;
+    json_auto_t *entry = result == 0 ? NULL
+                                     : json_pack("{ss so}", "path", run->request->collect,
+                                                 "skipped", json_text(error_message()));
+
+    NEED(entry || result == 0);
+    if (entry)
+        TRY(take_entry(call, entry));
+    return call->state ? conclude(call) : 0;
+}
 
 static int collect(struct call *call)
 {
     struct run_call *run = call->state;
 
-    for (const json_t *entry; (entry = json_array_get(run->entries, run->next++));) {
-        Bailey__V1__FileChunk *file =
-            message_from_json(&call->arena, DESCRIPTOR(file_chunk), entry);
-        uint64_t size = json_count(entry, "size");
-
-        NEED(file);
-        size_t overhead = strlen(file->path) + strlen(file->skipped) + ENTRY_OVERHEAD;
-        run->truncated |= size + overhead > run->room;
-        if (overhead > run->room)
-            break;
-        run->room -= overhead;
-        TRY(VEC_PUSH(&call->arena, &run->files, file));
-        if (size > run->room) {
-            file->skipped = "it does not fit in reply_limit; use Create and CopyOut";
-        } else if (size > 0) {
-            run->room -= file->data.len = size;
-            return call_ask(call, json_pack("{ss ss}", "op", "get", "path", file->path), NULL, 0,
-                            on_opened);
-        }
-    }
-    return conclude(call);
+    run->worker.on_entry = take_entry;
+    run->worker.on_data = take_data;
+    run->worker.on_done = on_collected;
+    return files_request(&run->worker, FRAME_GET, 0, run->request->collect);
 }
 
-static int on_opened(struct call *call, struct parcel *answer)
-{
-    struct run_call *run = call->state;
-    Bailey__V1__FileChunk *file = run->files.at[run->files.count - 1];
-    ssize_t got = 0;
-
-    NEED(file->skipped = arena_strdup(&call->arena, json_member(answer->json, "skipped") ?: ""));
-    NEED(file->data.data = arena_alloc(&call->arena, file->data.len, 1));
-    if (answer->fd_count > 0 && (got = read(answer->fds[0], file->data.data, file->data.len)) < 0)
-        return fail_errno("cannot read %s", file->path);
-    file->data.len = got;
-    return collect(call);
-}
-
-static int on_listed(struct call *call, struct parcel *answer)
-{
-    struct run_call *run = call->state;
-
-    run->entries = json_incref(json_object_get(answer->json, "entries"));
-    run->next = 0;
-    return collect(call);
-}
-
-static int on_result(struct call *call, struct parcel *answer)
+static int on_result(struct call *call, struct message *answer)
 {
     struct run_call *run = call->state;
 
     run->result = json_incref(answer->json);
     TRY(pipes_drain(&run->pipes));
-    if (!*run->request->collect)
-        return conclude(call);
-    /* A path that the command did not make must not cost the caller its result. */
-    return call_ask(
-        call, json_pack("{ss ss sb}", "op", "list", "path", run->request->collect, "lenient", true),
-        NULL, 0, on_listed);
+    return *run->request->collect ? files_open_worker(call, collect) : conclude(call);
 }
 
 static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
@@ -122,28 +127,33 @@ static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
     return 0;
 }
 
+static int start_command(struct call *call, int copied)
+{
+    struct run_call *run = call->state;
+
+    TRY(copied);
+    run->pipes.deliver = deliver;
+    TRY(pipes_start(&run->pipes, call, run->request->command, !*run->request->collect, on_result));
+    return pipes_feed(&run->pipes, run->request->stdin, true);
+}
+
 static int send_files(struct call *call)
 {
     struct run_call *run = call->state;
-    const Bailey__V1__RunRequest *request = run->request;
 
-    while (run->next <= request->n_files) {
-        size_t index = run->next++;
-        int done =
-            upload_chunk(call, index < request->n_files ? request->files[index] : NULL, send_files);
-
-        if (done <= 0)
-            return done;
-    }
-    run->pipes.deliver = deliver;
-    TRY(pipes_start(&run->pipes, call, request->command, !*request->collect, on_result));
-    return pipes_feed(&run->pipes, request->stdin, true);
+    run->worker.on_done = start_command;
+    TRY(files_request(&run->worker, FRAME_PUT, 0, ""));
+    for (size_t i = 0; i < run->request->n_files; i++)
+        TRY(files_put(&run->worker, run->request->files[i]));
+    return frame_link_send(&run->worker.link, frame_of_result(0));
 }
 
-static int on_claimed(struct call *call, struct parcel *answer)
+static int on_claimed(struct call *call, struct message *answer)
 {
-    ((struct run_call *)call->state)->sandbox = json_incref(answer->json);
-    return send_files(call);
+    struct run_call *run = call->state;
+
+    run->sandbox = json_incref(answer->json);
+    return run->request->n_files ? files_open_worker(call, send_files) : start_command(call, 0);
 }
 
 static int on_message(struct call *call, void *message)
@@ -174,11 +184,11 @@ static void close_run(struct call *call)
 {
     struct run_call *run = call->state;
 
-    upload_close(&run->upload);
+    files_close_worker(call);
     pipes_close(&run->pipes);
     json_decref(run->sandbox);
     json_decref(run->result);
-    json_decref(run->entries);
+
     for (int i = 0; i < 2; i++)
         if (run->outputs[i])
             evbuffer_free(run->outputs[i]);

@@ -5,12 +5,12 @@
 #pragma once
 
 #include "base/caller.h"
+#include "base/path.h"
 #include "lookup.h"
 #include "plan/resolve/locate.h"
 #include "policy/compile/path_rule.h"
 #include "policy/policy.h"
 
-#define WORKSPACE "/workspace"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 enum output {

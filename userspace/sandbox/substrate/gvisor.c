@@ -258,29 +258,15 @@ static int launch(struct sandbox *sandbox)
         return fail(EMFILE, "gVisor needs %d descriptors; raise the limit with ulimit -n",
                     DESCRIPTORS_MIN);
     TRY(runtime_find(sandbox->plan, &program));
-    TRY(runtime_version(sandbox->plan->arena, sandbox->machine, program, &version));
+    TRY(runtime_version(sandbox->plan->arena, &sandbox->machine, program, &version));
     struct runtime runtime = runsc_of_release(gvisor_release(version));
     return runtime_launch(sandbox, &runtime, program);
 }
 
-static int open_port_forward(struct sandbox *sandbox)
-{
-    int ends[2];
-
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno("cannot make a socket pair");
-    SCOPED_FD inner = ends[1];
-    sandbox->network.port_forward = ends[0];
-    return init_send(&sandbox->init,
-                     (struct message){.type = MESSAGE_PORT_FORWARD, .fds = {inner}, .fd_count = 1});
-}
-
 static int await(struct sandbox *sandbox)
 {
-    const struct plan *plan = sandbox->plan;
-
-    TRY(runtime_await(sandbox, &runsc, plan->limits.pids * HOST_PIDS_EACH + HOST_PIDS_FIXED));
-    return plan->policy->published.count ? open_port_forward(sandbox) : 0;
+    return runtime_await(sandbox, &runsc,
+                         sandbox->plan->limits.pids * HOST_PIDS_EACH + HOST_PIDS_FIXED);
 }
 
 const struct substrate gvisor_substrate = {.launch = launch, .await = await, .link = VETH_OUTER};

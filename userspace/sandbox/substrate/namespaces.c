@@ -97,7 +97,7 @@ static int settle_in(const struct sandbox *sandbox, const struct namespaces *nam
 
     TRY(cgroup_join_v1(&sandbox->cgroup));
     TRY(arrange_descriptors());
-    TRY(init_expect(&supervisor, MESSAGE_MAPPED, &none));
+    TRY(init_expect(&supervisor, FRAME_MAPPED, &none));
     TRY(explain_no_rights(take_identity(sandbox->plan->caller, namespaces->inside)));
     return namespaces->deferred ? 0 : namespaces_complete(namespaces);
 }
@@ -118,21 +118,23 @@ static int open_idmapped(struct sandbox *sandbox, const struct mount *mount, int
 
     /* Below an overlay, only the host's own flags count. */
     opened.load |= reviewed && (S_ISDIR(mount->type) || S_ISREG(mount->type));
-    int tree = rootfs_open_tree(&opened, idmap);
+    SCOPED_FD tree = rootfs_open_tree(&opened, idmap);
     if (tree >= 0 && mount->write && is_anothers(sandbox, tree))
-        plan_note_limit(sandbox->plan, mount->rule,
+        TRY(plan_report(sandbox->plan, mount->rule,
                         "it belongs to another user, and the command has none of root's power to "
-                        "write there; run bailey as its owner");
+                        "write there; run bailey as its owner",
+                        &sandbox->report));
     if (tree != -EINVAL && tree != -EPERM)
-        return tree;
+        return fd_take(&tree);
     if (reviewed)
         return fail(ENOTSUP, "its filesystem cannot be idmapped, which --review needs under root; "
                              "run bailey as an ordinary user");
     if (mount->write)
         TRY(record_add(&sandbox->record, ENTRY_REOWN, mount->path));
-    plan_note_limit(sandbox->plan, mount->rule,
+    TRY(plan_report(sandbox->plan, mount->rule,
                     "its filesystem cannot be idmapped, so the command has only the rights that "
-                    "every user has there; run bailey as the folder's owner");
+                    "every user has there; run bailey as the folder's owner",
+                    &sandbox->report));
     return rootfs_open_tree(mount, -1);
 }
 
@@ -146,9 +148,10 @@ static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
         if (mount->kind == MOUNT_HOST && mount->write && caller_is_root(sandbox->plan->caller) &&
             !mount->idmap && mount->type != S_IFCHR) {
             TRY(record_add(&sandbox->record, ENTRY_REOWN, mount->path));
-            plan_note_limit(sandbox->plan, mount->rule,
+            TRY(plan_report(sandbox->plan, mount->rule,
                             "a system folder is never idmapped, so the command has only the rights "
-                            "that every user has there");
+                            "that every user has there",
+                            &sandbox->report));
         }
         if (!mount->idmap)
             continue;
@@ -158,7 +161,7 @@ static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
             return fail_within(*tree, "cannot mount %s", mount->path);
     }
     if (idmap >= 0 && sandbox->plan->review.mounts.count)
-        TRY(*layers = overlay_open_layers(sandbox->plan, idmap));
+        TRY(*layers = overlay_open_layers(sandbox->layers, idmap));
     return 0;
 }
 
@@ -177,11 +180,9 @@ static int start_child(struct sandbox *sandbox, const struct namespaces *namespa
         close(ends[0]);
         if (settle_in(sandbox, namespaces, ends[1]) == 0 &&
             (!sandbox->plan->review.mounts.count ||
-             overlay_cover(sandbox->plan, layers, trees) == 0))
+             overlay_cover(sandbox->plan, sandbox->layers, layers, trees) == 0))
             namespaces->body(sandbox, trees, ends[1], namespaces->context);
-        channel_send(ends[1], &(struct message){.type = MESSAGE_FAILED,
-                                                .size = strlen(error_message()),
-                                                .bytes = (char *)error_message()});
+        init_send(&(struct init_process){.channel = ends[1]}, frame_of_result(-EIO));
         _exit(1);
     }
     fd_close(&ends[1]);
@@ -195,7 +196,7 @@ static int start_child(struct sandbox *sandbox, const struct namespaces *namespa
     TRY(explain_no_rights(
         identity_map(init->pid, sandbox->plan->caller, namespaces->inside, sandbox->identity)));
     /* If the child has failed already, its own message says more than this would. */
-    int result = init_send(init, (struct message){.type = MESSAGE_MAPPED});
+    int result = init_send(init, (struct frame){.type = FRAME_MAPPED});
     return result == -EPIPE ? 0 : result;
 }
 

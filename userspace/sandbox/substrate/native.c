@@ -19,6 +19,7 @@
 struct root_work {
     const struct plan *plan;
     const int *trees;
+    const struct late_file *stores;
     int result, ruleset;
     char failure[ERROR_MESSAGE_SIZE];
 };
@@ -27,8 +28,9 @@ static int build_root(struct root_work *work)
 {
     const struct plan *plan = work->plan;
 
-    TRY(rootfs_enter(plan->arena,
-                     &(struct tree_plan){.mounts = &plan->mounts, .trees = work->trees}));
+    TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &plan->mounts,
+                                                      .trees = work->trees,
+                                                      .stores = work->stores}));
     if (plan_uses_landlock(plan))
         TRY(work->ruleset = landlock_build(plan, "/"));
     return 0;
@@ -78,6 +80,7 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
 
     work.plan = sandbox->plan;
     work.trees = trees;
+    work.stores = sandbox->network.stores;
     TRY(start_root_work(&work, &thread));
     int program = prepare_thread(sandbox, namespaces);
     if ((errno = pthread_join(thread, NULL)))
@@ -115,7 +118,7 @@ static int await(struct sandbox *sandbox)
 {
     struct init_process *init = &sandbox->init;
 
-    return init_explain_end(init, init_expect(init, MESSAGE_READY, &init->workspace));
+    return init_explain_end(init, init_expect(init, FRAME_READY, &init->workspace));
 }
 
 const struct substrate native_substrate = {

@@ -89,7 +89,7 @@ static int open_trees(const struct plan *plan, const mounts *stage, int *trees)
 
 int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const char *program)
 {
-    struct plan *plan = sandbox->plan;
+    const struct plan *plan = sandbox->plan;
     struct runtime_parent parent = {.runtime = runtime};
 
     TRY(plan_stage(plan, program, &parent));
@@ -118,13 +118,13 @@ static int wait_for_word(const struct init_process *init, const struct runtime *
 
 int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids)
 {
-    SCOPED(message_release) struct message launched = {0};
+    SCOPED(frame_release) struct frame launched = {0};
     struct init_process *init = &sandbox->init;
     SCOPED_FD none = -1;
 
     TRY(wait_for_word(init, runtime));
     TRY(init_receive(init, &launched));
-    if (launched.type != MESSAGE_LAUNCHED ||
+    if (launched.type != FRAME_LAUNCHED ||
         launched.fd_count != 1U + !!launched.value + runtime->has_console)
         return fail(EPROTO, "the runtime's parent sent an unexpected message");
     if (runtime->has_console)
@@ -132,12 +132,12 @@ int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64
     if (launched.value)
         init->workspace = launched.fds[--launched.fd_count];
     /* Once the kernel programs are armed, the runtime's parent could no longer run its program. */
-    int result = init_expect(init, MESSAGE_LAUNCHED, &none);
+    int result = init_expect(init, FRAME_LAUNCHED, &none);
     if (result != -EPIPE)
         return result < 0 ? result : fail(EPROTO, "the runtime's parent did not end its channel");
     fd_close(&init->channel);
     init->channel = launched.fds[--launched.fd_count];
     TRY(wait_for_word(init, runtime));
-    TRY(init_expect(init, MESSAGE_READY, &none));
+    TRY(init_expect(init, FRAME_READY, &none));
     return cgroup_limit(&sandbox->cgroup, &sandbox->plan->limits, own_pids);
 }

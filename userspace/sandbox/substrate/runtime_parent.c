@@ -32,9 +32,10 @@ static struct mount preload_mount(const struct plan *plan, const char *content)
 
 /* The sandbox's root has the bootstrap folder besides its plan's mounts, and perhaps a list to
  * preload. */
-static int enter_stage(const struct plan *plan, const struct runtime_parent *parent,
+static int enter_stage(const struct sandbox *sandbox, const struct runtime_parent *parent,
                        const int *trees)
 {
+    const struct plan *plan = sandbox->plan;
     const struct runtime *runtime = parent->runtime;
     mounts all = plan->mounts;
 
@@ -45,7 +46,10 @@ static int enter_stage(const struct plan *plan, const struct runtime_parent *par
     int *all_trees = rootfs_trees_new(plan->arena, all.count);
     NEED(all_trees);
     memcpy(all_trees, trees, plan->mounts.count * sizeof(int));
-    struct tree_plan root = {.mounts = &all, .trees = all_trees, .plain = runtime->remounts_root};
+    struct tree_plan root = {.mounts = &all,
+                             .trees = all_trees,
+                             .stores = sandbox->network.stores,
+                             .plain = runtime->remounts_root};
     TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &parent->stage,
                                                       .trees = parent->trees,
                                                       .inner = &root,
@@ -164,7 +168,7 @@ static int send_confinement(const struct plan *plan, int channel)
     struct confinement head = {.uid = inside_id(plan->caller->uid),
                                .gid = inside_id(plan->caller->gid)};
     struct blob filter = confine_filter(plan);
-    struct message message = {.type = MESSAGE_CONFINE, .size = sizeof(head) + filter.size};
+    struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(head) + filter.size};
     struct rlimit descriptors;
 
     head.limit_count = confine_limits(plan, head.limits);
@@ -175,17 +179,17 @@ static int send_confinement(const struct plan *plan, int channel)
     head.descriptors = descriptors.rlim_cur;
     descriptor_limit_raise();
     if (plan_uses_landlock(plan)) {
-        TRY(message.fds[message.fd_count++] = landlock_build(plan, STAGE_ROOT));
+        TRY(frame.fds[frame.fd_count++] = landlock_build(plan, STAGE_ROOT));
         head.proc_access = landlock_proc_access(plan);
     }
-    NEED(message.bytes = arena_alloc(plan->arena, message.size, 1));
-    memcpy(mempcpy(message.bytes, &head, sizeof(head)), filter.data, filter.size);
-    return init_send(&(struct init_process){.channel = channel}, message);
+    NEED(frame.bytes = arena_alloc(plan->arena, frame.size, 1));
+    memcpy(mempcpy(frame.bytes, &head, sizeof(head)), filter.data, filter.size);
+    return init_send(&(struct init_process){.channel = channel}, frame);
 }
 
 /* Descriptors are not closed on the way, since it ends by running a program or by exiting. */
 static int launch(const struct sandbox *sandbox, const struct runtime_parent *parent,
-                  struct message *launched)
+                  struct frame *launched)
 {
     const struct runtime *runtime = parent->runtime;
     int log = memfd_create("log", MFD_CLOEXEC), bootstrap, console, channel;
@@ -213,10 +217,10 @@ static int launch(const struct sandbox *sandbox, const struct runtime_parent *pa
 int runtime_parent_run(const struct sandbox *sandbox, const int *trees, int supervisor,
                        const void *context)
 {
-    struct message launched = {.type = MESSAGE_LAUNCHED};
+    struct frame launched = {.type = FRAME_LAUNCHED};
     mode_t mask = umask(022);
 
-    TRY(enter_stage(sandbox->plan, context, trees));
+    TRY(enter_stage(sandbox, context, trees));
     TRY(place_init());
     umask(mask);
     int program = memory_program("bailey-parent", namespaces_init_program());

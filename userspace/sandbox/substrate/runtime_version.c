@@ -17,8 +17,7 @@ int runtime_find(const struct plan *plan, const char **out)
     enum substrate_id id = policy_substrate(plan->policy);
 
     ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
-    int result = tool_find(plan->arena, id == SUBSTRATE_GVISOR ? "runsc" : "runc",
-                           &plan->resolved.writable, out);
+    int result = tool_find(plan->arena, plan->traits->runtime, &plan->resolved.writable, out);
     return result < 0 ? fail_within(result, "the substrate %s", substrate_name(id)) : 0;
 }
 

@@ -4,7 +4,7 @@
 #include "enforce/machine.h"
 #include "plan/plan.h"
 
-/* The real path of the program of the plan's substrate, which must be runc or gVisor. */
+/* The real path of the program of the plan's substrate, which must have a runtime. */
 int runtime_find(const struct plan *plan, const char **out);
 
 /* As `program --version` gives it, or empty if it gives none. */

@@ -1,0 +1,32 @@
+/*
+ * The sandboxes that a verb can reach: the agent's, and those under a `bailey run` or `bailey mcp`
+ * of the caller's. A verb speaks the API to either. For the second kind it starts a frontend of its
+ * own, whose link leads straight to that sandbox's supervisor.
+ */
+#pragma once
+
+#include "api/client.h"
+#include "base/caller.h"
+#include "ipc/message.h"
+
+/* A sandbox that has no agent. */
+struct target {
+    int link;
+    json_t *description;
+};
+typedef VEC(struct target) targets;
+
+/* Connects to those whose ids start with `prefix`. With "" one that does not answer is passed over.
+ */
+int targets_find(struct arena *arena, const struct caller *caller, const char *prefix,
+                 targets *out);
+void targets_close(targets *list);
+
+/* Whatever the result of these, close the client afterwards. */
+int target_open(const struct target *target, const struct caller *caller, struct client *client);
+
+/* Reaches the one sandbox whose id starts so. It returns 1 if that has no agent. */
+int target_reach(const char *prefix, const struct caller *caller, struct client *client);
+
+/* Leaves the client closed where there is no agent. */
+int target_reach_agent(struct client *client);

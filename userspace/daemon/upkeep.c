@@ -1,0 +1,98 @@
+#include "daemon/upkeep.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "daemon/listeners.h"
+#include "daemon/pool.h"
+#include "daemon/sandbox_entry.h"
+#include "daemon/watch.h"
+#include "sandbox/sandbox.h"
+
+/* A caller who comes back within this time finds the cgroups still there. */
+#define PRUNE_MILLISECONDS 1000
+
+/* Has the cgroups of callers who have gone removed, soon. */
+static void prune_soon(struct manager *manager)
+{
+    if (!evtimer_pending(manager->pruning, NULL))
+        timer_set(manager->pruning, PRUNE_MILLISECONDS);
+}
+static int sweep(const struct caller *caller)
+{
+    SCOPED_ARENA arena = {0};
+    SCOPED(machine_close) struct machine machine = {0};
+
+    TRY(machine_open(&arena, caller, &machine));
+    return sandboxes_sweep(&machine);
+}
+
+void upkeep_sweep(struct manager *manager)
+{
+    manager->sweep_again = manager->janitor > 0;
+    if (manager->sweep_again)
+        return;
+    struct helper janitor = HELPER_NONE;
+    pid_t pid = helper_fork((struct helper_setup){.name = "bailey-janitor"}, &janitor);
+    helper_close(&janitor);
+    if (pid > 0)
+        manager->janitor = pid;
+    else if (pid < 0 || sweep(&manager->caller) < 0)
+        say("cannot clear what a killed sandbox left: %s", error_message());
+    if (pid == 0)
+        _exit(0);
+}
+
+void upkeep_reap(struct manager *manager)
+{
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+        if (pid == manager->janitor)
+            manager->janitor = 0;
+    if (manager->sweep_again)
+        upkeep_sweep(manager);
+    prune_soon(manager);
+}
+
+static bool is_needed(const void *context, uid_t account)
+{
+    const struct manager *manager = context;
+
+    LIST_EACH (entry, &manager->entries)
+        if (entry->account == account || entry->phase == PHASE_ADOPTING ||
+            (entry->owned && entry->owner == account))
+            return true;
+    return listeners_serve(manager, account);
+}
+
+/* A frontend may go on after its link has closed, and one of an earlier manager is not our child.
+ */
+CALLBACK(on_pruning)
+{
+    struct manager *manager = context;
+
+    if (bounds_prune(&manager->bounds, is_needed, manager))
+        prune_soon(manager);
+}
+
+static void on_ended(const struct sandbox_entry *entry)
+{
+    if (!entry->left_cleanly || !entry->since)
+        upkeep_sweep(entry->manager);
+    watchers_end(entry);
+    pools_adjust(entry->manager);
+    prune_soon(entry->manager);
+}
+
+int upkeep_start(struct manager *manager)
+{
+    static const struct entry_observer observer = {
+        pool_note_ready,  pool_note_failure,  pool_note_unused, pool_lose,
+        watchers_deliver, listeners_consider, on_ended};
+
+    manager->observer = &observer;
+    NEED(manager->pruning = evtimer_new(manager->loop, on_pruning, manager));
+    prune_soon(manager);
+    return 0;
+}

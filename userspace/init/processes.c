@@ -1,0 +1,276 @@
+/*
+ * When a command ends, all that it started must end too, and nothing that another started. Sessions
+ * and parents cannot tell whose an orphan is, an ordinary user has no cgroup, and gVisor long had
+ * no subreaper. But rlimits are inherited, and no process can raise a hard one. So each command
+ * gets a value of its own, its tag, for a limit that the kernel does not use.
+ *
+ * A command that starts alone keeps the limit as it is, and later ones get ever lower tags. A
+ * process that lowers its own can therefore join only a command that started after its own, and
+ * with any other value it belongs to its process group's command, or else to none and is killed.
+ */
+#include "init/processes.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+#include "base/fd.h"
+#include "init/file_worker.h"
+#include "init/launch.h"
+#include "init/pump.h"
+
+#define TAG_MAX (1ULL << 62)
+
+struct task {
+    struct task *next;
+    uint32_t id; /* 0 for a file worker */
+    pid_t pid;
+    uint64_t tag; /* 0 for the command that has the limit as it was */
+    int master, terminal;
+    bool ending; /* its own process has been reaped */
+    bool lingers;
+    int status;
+};
+
+static struct task *tasks;
+static int tag_resource;
+static struct rlimit untagged;
+
+void tell_supervisor(struct frame frame)
+{
+    int result = channel_send(CHANNEL_FD, &frame);
+
+    if (result < 0)
+        _exit(-result);
+}
+
+/* Linux ignores both limits. gVisor lets only the second be set, which scripts sometimes do too. */
+static int choose_tag_resource(void)
+{
+    if (!tag_resource) {
+        bool settable =
+            getrlimit(RLIMIT_LOCKS, &untagged) == 0 && setrlimit(RLIMIT_LOCKS, &untagged) == 0;
+
+        tag_resource = settable ? RLIMIT_LOCKS : RLIMIT_RSS;
+        getrlimit(tag_resource, &untagged);
+    }
+    return tag_resource;
+}
+
+static int choose_tag(struct launch *launch)
+{
+    const struct task *other = tasks;
+
+    while (other && !other->id)
+        other = other->next;
+    if (!other)
+        return 0;
+    SCOPED_DIR *listing = opendir("/proc");
+    if (!listing)
+        return fail_errno("commands can run at once only where /proc can be read");
+    launch->tag_resource = choose_tag_resource();
+    if (untagged.rlim_max <= launch->id)
+        return fail(ENOTSUP, "commands can run at once only with no hard limit on file locks");
+    launch->tag = MIN(untagged.rlim_max, TAG_MAX) - launch->id;
+    return 0;
+}
+
+static void task_free(struct task *task)
+{
+    pumps_drain(task->id);
+    fd_close(&task->master);
+    fd_close(&task->terminal);
+    free(task);
+}
+
+static int spawn(const struct frame *frame, struct launch *launch)
+{
+    SCOPED_FREE struct task *task = malloc(sizeof(*task));
+    struct spawn_request request;
+
+    NEED(task);
+    TRY(choose_tag(launch));
+    TRY(spawn_request_unpack(frame, &request));
+    launch->request = &request;
+    pid_t pid = launch_command(launch);
+    launch->request = NULL;
+    free(request.arguments);
+    *task = (struct task){tasks, frame->id, pid, launch->tag, launch->master, launch->terminal,
+                          false, false,     0};
+    if (pid < 0)
+        task_free(TAKE(task));
+    else
+        tasks = TAKE(task);
+    return pid;
+}
+
+void processes_spawn(const struct frame *frame, int console)
+{
+    struct launch launch = {.id = frame->id,
+                            .streams = frame->fds,
+                            .stream_count = frame->fd_count,
+                            .console = console};
+    int pid = spawn(frame, &launch);
+    struct frame answer = {.type = FRAME_STARTED, .value = pid};
+
+    if (pid < 0)
+        answer = launch.refused ? frame_of_text(FRAME_NOT_STARTED, -pid, launch.refused)
+                                : frame_of_result(pid);
+    answer.id = frame->id;
+    tell_supervisor(answer);
+}
+
+static void become_file_worker(const struct frame *frame, int signals)
+{
+    uint64_t budget;
+
+    close(CHANNEL_FD);
+    close(signals);
+    pumps_close();
+    for (struct task *task = tasks; task; task = task->next) {
+        fd_close(&task->master);
+        fd_close(&task->terminal);
+    }
+    prctl(PR_SET_NAME, "bailey-files");
+    memcpy(&budget, frame->bytes, sizeof(budget));
+    file_worker_serve(frame->fds[0], frame->fds[1], budget);
+    _exit(0);
+}
+
+void processes_start_file_worker(const struct frame *frame, int signals)
+{
+    if (frame->fd_count != 2 || frame->size != sizeof(uint64_t))
+        return;
+    struct task *task = malloc(sizeof(*task));
+    pid_t pid = task ? fork() : -1;
+
+    if (pid == 0)
+        become_file_worker(frame, signals);
+    if (pid > 0) {
+        *task = (struct task){.next = tasks, .pid = pid, .master = -1, .terminal = -1};
+        tasks = task;
+        return;
+    }
+    struct frame failure = frame_of_result(fail_errno("cannot start a process in the sandbox"));
+    channel_send(frame->fds[0], &failure);
+    free(task);
+}
+
+static const struct task *find_running(uint32_t id)
+{
+    const struct task *task = tasks;
+
+    while (task && (task->id != id || task->ending))
+        task = task->next;
+    return task;
+}
+
+void processes_signal(const struct frame *frame)
+{
+    const struct task *task = find_running(frame->id);
+
+    if (task)
+        kill(frame->value < 0 ? -task->pid : task->pid, abs(frame->value));
+}
+
+void processes_resize(const struct frame *frame)
+{
+    const struct task *task = find_running(frame->id);
+
+    if (task && task->master >= 0)
+        terminal_resize(task->master, frame->value);
+}
+
+static struct task *owner_of(pid_t pid)
+{
+    struct task *tagged = NULL, *task;
+    struct rlimit limit = {0};
+
+    prlimit(pid, choose_tag_resource(), NULL, &limit);
+    for (task = tasks; task; task = task->next) {
+        if (task->pid == pid && !task->ending)
+            return task;
+        if (task->id && limit.rlim_max == (task->tag ?: untagged.rlim_max))
+            tagged = task;
+    }
+    pid_t group = tagged ? 0 : getpgid(pid);
+    for (task = tasks; task && !tagged; task = task->next)
+        if (task->id && task->pid == group)
+            tagged = task;
+    return tagged;
+}
+
+/*
+ * A process that forks and exits to dodge this leaves a zombie, which is reaped only afterwards. So
+ * a search that finds nothing of a command proves that nothing is left.
+ */
+static bool kill_leftovers(void)
+{
+    SCOPED_DIR *listing = opendir("/proc");
+
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+        if (pid <= 1)
+            continue;
+        struct task *owner = owner_of(pid);
+        if (owner && !owner->ending)
+            continue;
+        kill(pid, SIGKILL);
+        if (owner)
+            owner->lingers = true;
+    }
+    return listing;
+}
+
+static void reap(int flags)
+{
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, flags | __WALL)) > 0;) {
+        struct task *task = tasks;
+
+        while (task && (task->pid != pid || task->ending))
+            task = task->next;
+        if (!task)
+            continue;
+        task->ending = !WIFSTOPPED(status);
+        task->status = status;
+        if (task->id && task->ending)
+            kill(-pid, SIGKILL);
+        else if (task->id)
+            tell_supervisor((struct frame){.type = FRAME_STOPPED, .id = task->id});
+    }
+}
+
+bool processes_tend(void)
+{
+    bool some_end = false, some_go_on = false, again = false;
+
+    reap(WNOHANG | WUNTRACED);
+    for (struct task *task = tasks; task; task = task->next) {
+        some_end |= task->ending && task->id;
+        some_go_on |= !task->ending;
+        task->lingers = false;
+    }
+    /* Where nothing is to be spared, one signal reaches every process at once. */
+    if (some_end && !(some_go_on && kill_leftovers())) {
+        kill(-1, SIGKILL);
+        reap(0);
+    }
+    for (struct task **place = &tasks, *task; (task = *place);) {
+        again |= task->lingers;
+        if (!task->ending || task->lingers) {
+            place = &task->next;
+            continue;
+        }
+        struct frame ended = {.type = FRAME_ENDED, .id = task->id, .value = task->status};
+        *place = task->next;
+        task_free(task);
+        if (ended.id)
+            tell_supervisor(ended);
+    }
+    return again;
+}

@@ -1,0 +1,70 @@
+/*
+ * Every message between bailey's processes. Each request has an "op". An answer has the members
+ * that are named for it, or else "failure" and "code". A name in capitals stands for the members of
+ * that message in api/agent.proto.
+ *
+ * A frontend parses one client's connection without privilege. It has a link to the manager, which
+ * knows whose the connection is; so a frontend can ask for no more than its client. A sandbox with
+ * no agent takes a link from its own user at its control socket, and first answers with its
+ * SANDBOX. Each request on a link brings a new socket, its channel, for the answers.
+ *
+ *   on a link       with                             the channel then
+ *   claim           CREATEREQUEST                    is a session with a new sandbox; SANDBOX
+ *   attach          sandbox                          is a session with that one; protocol
+ *   update          UPDATEREQUEST                    has the answer, a SANDBOX
+ *   list                                             has the answer, a LISTRESPONSE
+ *   watch           WATCHREQUEST                     carries each EVENT, and then "end"
+ *   metrics, healthz, readyz                         has "text"; from the metrics frontend alone
+ *
+ * The manager checks the first three, and passes them on to a supervisor over a link of its own. It
+ * gives `update` the policy as "lines", and `claim` an "owner" and whether the sandbox "moves" to
+ * the cgroups of that owner's "account". A session leads straight to the supervisor.
+ *
+ *   in a session    with                             descriptors
+ *   keep            no answer; a new sandbox would otherwise end with its first session
+ *   exec            command, last; RESULT            three pipes
+ *   signal          signal; no answer
+ *   files                                            answered with a file worker's stream
+ *   remove          answered after the teardown
+ *
+ *   from a supervisor to the manager, with no answer
+ *   ready           poolable
+ *   failed          failure, code, lasting
+ *   describe        version, sandbox
+ *   event           event, state
+ *   usage           bytes_out, lost
+ *   leaving
+ *   gone            clean
+ *
+ * The gateway confines itself at the end of "start", and ends when its socket closes. Each of its
+ * answers has "bytes_out".
+ *
+ *   to a gateway    with                             descriptors
+ *   pod             cluster; only before start       the files of its names and its CA
+ *   start           a struct gateway_settings        events, CA store, PEM out, Java out
+ *   rules           egress, audits                   the table
+ *   secrets                                          a socket on which "values" come
+ *   listen          for one address family           TCP, UDP and raw sockets inside the sandbox
+ *   join            target, rule, error              both ends of a published port's connection
+ *   flush           to have the events so far
+ *
+ *   to the secret helper, once
+ *                   secrets: each a name and from    the socket to the gateway
+ *
+ *   to a pod worker, which sends "event" and "status"
+ *   assign          policy, rules, audits, privileged, refusal, stamp
+ *   bind            a container's id, pid, config, root   the hook's socket, to answer
+ *   sync            running: the ids of the pod's containers
+ */
+#pragma once
+
+#include "ipc/message.h"
+
+/* A manager and its supervisors may be of different releases. This is the version of their link. */
+#define LINK_VERSION 1
+
+/* That of a session. Version 1 did not name itself, and daemon/frontend/version_1.c serves it. */
+#define SESSION_PROTOCOL 2
+
+#define FRONTEND_API "bailey-api"
+#define FRONTEND_METRICS "bailey-metrics"

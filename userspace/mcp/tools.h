@@ -1,0 +1,35 @@
+/* The tools of `bailey mcp`. tools.json describes them, and their arguments are checked by it. */
+#pragma once
+
+#include "ipc/message.h"
+#include "supervisor/supervisor.h"
+
+/* One call of a tool. It takes the supervisor's steps until it is done, or is cancelled. */
+struct tool_call {
+    struct supervisor *supervisor;
+    const json_t *arguments;
+    bool cancelled;
+    json_t *result;
+};
+
+static inline bool tool_call_goes_on(const struct tool_call *call)
+{
+    return !call->cancelled && !call->supervisor->ending;
+}
+
+json_t *mcp_list_tools(void);
+
+/* An unknown tool is -ENOSYS. Any other failure is the tool's, for the model to read. */
+int mcp_call_tool(const char *name, struct tool_call *call);
+
+/* Makes the call's result. It borrows `structured`, which is null if memory ran out. */
+int tool_answer(struct tool_call *call, json_t *structured, bool failed);
+
+/* commands.c */
+int tool_run_code(struct tool_call *call);
+int tool_run_command(struct tool_call *call);
+
+/* files.c */
+int tool_read_file(struct tool_call *call);
+int tool_write_file(struct tool_call *call);
+int tool_list_files(struct tool_call *call);

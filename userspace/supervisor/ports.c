@@ -1,0 +1,129 @@
+#include "supervisor/ports.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+
+#include "netrules/address.h"
+#include "netrules/endpoint.h"
+#include "sandbox/command.h"
+
+#define WAITING_MAX 1024
+#define CONNECT_MILLISECONDS 10000
+
+struct port {
+    TAILQ_ENTRY(port) siblings;
+    struct supervisor *supervisor;
+    struct publication publication;
+    int listener;
+    loop_event *accepting;
+};
+
+/* One that waits for the init to say whether it has reached the server. */
+struct port_connection {
+    TAILQ_ENTRY(port_connection) siblings;
+    const struct port *port;
+    int outer, inner;
+    loop_event *answered;
+};
+
+static void connection_free(struct port_connection *connection)
+{
+    TAILQ_REMOVE(&connection->port->supervisor->connections, connection, siblings);
+    connection->port->supervisor->connection_count--;
+    loop_event_free(&connection->answered);
+    fd_close(&connection->outer);
+    fd_close(&connection->inner);
+    free(connection);
+}
+
+CALLBACK(on_answer)
+{
+    struct port_connection *connection = context;
+    unsigned char error = what & EV_TIMEOUT ? ETIMEDOUT : ECONNRESET;
+
+    if (what & EV_READ && (fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || read(fd, &error, 1) < 0))
+        error = errno;
+    network_join(&connection->port->supervisor->sandbox.network, &connection->port->publication,
+                 connection->outer, error ? -error : fd);
+    connection_free(connection);
+}
+
+CALLBACK(on_connection)
+{
+    const struct port *port = context;
+    struct supervisor *supervisor = port->supervisor;
+    struct timeval patience = timeval_of(CONNECT_MILLISECONDS);
+    SCOPED_FD outer = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct port_connection *connection = outer < 0 || supervisor->connection_count == WAITING_MAX
+                                             ? NULL
+                                             : malloc(sizeof(*connection));
+
+    if (!connection)
+        return;
+    *connection = (struct port_connection){.port = port, .outer = fd_take(&outer), .inner = -1};
+    TAILQ_INSERT_TAIL(&supervisor->connections, connection, siblings);
+    supervisor->connection_count++;
+    if (sandbox_open_streams(&supervisor->sandbox,
+                             (struct frame){.type = FRAME_CONNECT, .value = port->publication.port},
+                             &connection->inner, 1) < 0 ||
+        !(connection->answered =
+              event_new(supervisor->loop, connection->inner, EV_READ, on_answer, connection)) ||
+        event_add(connection->answered, &patience) < 0)
+        connection_free(connection);
+}
+
+static void port_free(struct port *port)
+{
+    TAILQ_REMOVE(&port->supervisor->ports, port, siblings);
+    loop_event_free(&port->accepting);
+    fd_close(&port->listener);
+    free(port);
+}
+
+static int publish(struct supervisor *supervisor, const struct publication *publication)
+{
+    union bly_address loopback = address_loopback(true);
+    union endpoint local = endpoint_of(&loopback, publication->host_port);
+    struct port *port = malloc(sizeof(*port));
+
+    NEED(port);
+    *port =
+        (struct port){.supervisor = supervisor,
+                      .publication = *publication,
+                      .listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
+    TAILQ_INSERT_TAIL(&supervisor->ports, port, siblings);
+    if (port->listener < 0 ||
+        setsockopt(port->listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        setsockopt(port->listener, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
+        bind(port->listener, &local.any, sizeof(local)) < 0 ||
+        listen(port->listener, SOMAXCONN) < 0)
+        return fail_errno("%s: cannot listen on 127.0.0.1:%u", publication->label,
+                          publication->host_port);
+    return loop_watch(supervisor->loop, port->listener, on_connection, port, &port->accepting);
+}
+
+int ports_publish(struct supervisor *supervisor, const publications *wanted)
+{
+    size_t kept = 0;
+    int result = 0;
+
+    LIST_EACH (port, &supervisor->ports)
+        kept++;
+    VEC_EACH (publication, wanted)
+        result = result ?: publish(supervisor, publication);
+    LIST_EACH (port, &supervisor->ports) {
+        if (kept)
+            kept--;
+        else if (result < 0)
+            port_free(port);
+    }
+    return result;
+}
+
+void ports_close(struct supervisor *supervisor)
+{
+    LIST_EACH (connection, &supervisor->connections)
+        connection_free(connection);
+    LIST_EACH (port, &supervisor->ports)
+        port_free(port);
+}

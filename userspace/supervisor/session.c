@@ -1,0 +1,279 @@
+#include "supervisor/session.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "base/shortage.h"
+#include "ipc/protocol.h"
+#include "sandbox/update.h"
+#include "supervisor/files.h"
+
+#define SESSIONS_MAX 2048
+#define REQUEST_BYTES_MAX (8 << 20)
+#define LATER 1 /* a request that is not answered now */
+
+struct session {
+    TAILQ_ENTRY(session) siblings;
+    struct supervisor *supervisor;
+    int fd;
+    loop_event *readable;
+    bool is_link;
+    bool tethers;            /* the sandbox ends with it */
+    bool removes;            /* it waits for the teardown */
+    bool is_last;            /* the sandbox ends with its command */
+    struct process *process; /* its command, which ends with it */
+};
+
+struct session_request {
+    struct supervisor *supervisor;
+    struct session *session;
+    struct message *message;
+    struct message answer;
+};
+
+static void session_close(struct session *session)
+{
+    struct supervisor *supervisor = session->supervisor;
+
+    if (session->tethers)
+        supervisor_end(supervisor, NULL, NULL);
+    process_release(&session->process);
+    TAILQ_REMOVE(&supervisor->sessions, session, siblings);
+    supervisor->session_count--;
+    loop_event_free(&session->readable);
+    fd_close(&session->fd);
+    free(session);
+}
+
+/* The session may be gone afterwards. */
+static void answer(struct session *session, int result, struct message *message)
+{
+    int sent =
+        message_answer(session->fd, result, TAKE(message->json), message->fds, message->fd_count);
+
+    if (is_shortage(-sent))
+        say("sandbox %s: a caller gets no answer: %s", session->supervisor->sandbox.id,
+            error_message());
+    if (sent < 0)
+        session_close(session);
+}
+
+void sessions_note_end(struct process *process)
+{
+    LIST_EACH (session, &process->supervisor->sessions) {
+        SCOPED_MESSAGE result = {0};
+
+        if (session->process != process)
+            continue;
+        /* The caller's quota is free by the time that it has the result. */
+        if (session->is_last)
+            supervisor_end(session->supervisor, NULL, NULL);
+        int failure = process_result(process, &result.json);
+        process_release(&session->process);
+        return answer(session, failure, &result);
+    }
+}
+
+/* The host is told first, so that the caller's next request finds the sandbox as it now is. */
+static int describe(struct session_request *request)
+{
+    const struct supervisor_host *host = &request->supervisor->host;
+
+    if (host->on_change)
+        host->on_change(host->context);
+    NEED(request->answer.json = supervisor_describe(request->supervisor));
+    return 0;
+}
+
+static int serve_attach(struct session_request *request)
+{
+    NEED(request->answer.json = json_pack("{si}", "protocol", SESSION_PROTOCOL));
+    return 0;
+}
+
+static int serve_update(struct session_request *request)
+{
+    const json_t *json = request->message->json, *add = json_object_get(json, "add");
+    const json_t *lines =
+        json_object_get(json, "lines") ?: json_object_get(json_object_get(json, "policy"), "rules");
+
+    TRY(sandbox_update(&request->supervisor->sandbox, add ?: lines, add));
+    return describe(request);
+}
+
+static int serve_watch(struct session_request *request)
+{
+    TRY(event_log_watch(&request->supervisor->log, json_flag(request->message->json, "recent_only"),
+                        &request->session->fd));
+    session_close(request->session);
+    return LATER;
+}
+
+static int serve_keep(struct session_request *request)
+{
+    request->session->tethers = false;
+    return LATER;
+}
+
+/* Any other kind of descriptor would be a way round the policy, or one that root acts on. */
+static int check_pipes(const struct message *message)
+{
+    struct statfs status;
+    size_t pipes = 0;
+
+    for (size_t i = 0; i < message->fd_count; i++) {
+        if (fstatfs(message->fds[i], &status) < 0)
+            return fail_errno("cannot look at a command's streams");
+        pipes += status.f_type == PIPEFS_MAGIC;
+    }
+    return pipes == 3 && message->fd_count == 3 ? 0 : fail(EBADMSG, "a command needs three pipes");
+}
+
+static int serve_exec(struct session_request *request)
+{
+    const struct message *message = request->message;
+    struct session *session = request->session;
+
+    if (session->process || (request->supervisor->running && request->supervisor->host.on_link))
+        return fail(EBUSY, "the sandbox is running another command");
+    TRY(check_pipes(message));
+    session->is_last = json_flag(message->json, "last");
+    TRY(process_start_requested(request->supervisor, json_object_get(message->json, "command"),
+                                message->fds, &session->process));
+    return LATER;
+}
+
+static int serve_signal(struct session_request *request)
+{
+    if (request->session->process)
+        TRY(process_signal(request->session->process,
+                           (int)json_count(request->message->json, "signal")));
+    return LATER;
+}
+
+static int serve_files(struct session_request *request)
+{
+    int stream = files_open(request->supervisor);
+
+    TRY(stream);
+    request->answer.fds[request->answer.fd_count++] = stream;
+    return 0;
+}
+
+static int serve_remove(struct session_request *request)
+{
+    request->session->removes = true;
+    supervisor_end(request->supervisor, NULL, NULL);
+    return LATER;
+}
+
+/* The manager checks what comes on a link, so a session must not be able to ask the same. */
+static void dispatch(struct session *session, struct message *message, bool on_link)
+{
+    static const struct {
+        const char *op;
+        bool on_link;
+        int (*serve)(struct session_request *request);
+    } requests[] = {
+        {"attach", true, serve_attach}, {"update", true, serve_update},
+        {"watch", true, serve_watch},   {"keep", false, serve_keep},
+        {"exec", false, serve_exec},    {"signal", false, serve_signal},
+        {"files", false, serve_files},  {"remove", false, serve_remove},
+    };
+    struct session_request request = {session->supervisor, session, message, {0}};
+    int result = -ENOSYS;
+
+    session->supervisor->last_used = clock_milliseconds();
+    ARRAY_EACH (known, requests)
+        if (known->on_link == on_link && text_is(json_member(message->json, "op") ?: "", known->op))
+            result = known->serve(&request);
+    if (result == -ENOSYS)
+        error_set(0, "the sandbox's supervisor does not know that request");
+    if (result != LATER)
+        answer(session, result, &request.answer);
+    message_free(&request.answer);
+}
+
+CALLBACK(on_request)
+{
+    struct session *session = context;
+    SCOPED_MESSAGE request = {0};
+    int result =
+        message_receive(fd, session->is_link ? MESSAGE_BYTES_MAX : REQUEST_BYTES_MAX, &request);
+
+    if (result == -EPIPE || (result < 0 && result != -EAGAIN && session->is_link))
+        session_close(session);
+    else if (result == 0 && session->is_link)
+        session_open(session->supervisor, &request, NULL);
+    else if (result == 0)
+        dispatch(session, &request, false);
+    else if (result != -EAGAIN)
+        answer(session, result, &(struct message){0});
+}
+
+static int session_add(struct supervisor *supervisor, int *fd, struct session **out)
+{
+    if (supervisor->ending)
+        return fail(EPIPE, "the sandbox is ending");
+    if (supervisor->session_count == SESSIONS_MAX)
+        return fail(EBUSY, "the sandbox has %d calls open already", SESSIONS_MAX);
+    SCOPED_FREE struct session *made = calloc(1, sizeof(*made));
+    NEED(made);
+    int result = loop_watch(supervisor->loop, *fd, on_request, made, &made->readable);
+    if (result < 0) {
+        loop_event_free(&made->readable);
+        return result;
+    }
+    *out = TAKE(made);
+    (*out)->supervisor = supervisor;
+    (*out)->fd = fd_take(fd);
+    TAILQ_INSERT_TAIL(&supervisor->sessions, *out, siblings);
+    supervisor->session_count++;
+    return 0;
+}
+
+void session_open(struct supervisor *supervisor, struct message *message,
+                  int (*claim)(void *context, const json_t *request))
+{
+    struct session_request request = {.supervisor = supervisor};
+
+    if (message->fd_count != 1)
+        return;
+    int result = session_add(supervisor, &message->fds[0], &request.session);
+    if (result < 0) {
+        message_answer(message->fds[0], result, NULL, NULL, 0);
+    } else if (claim) {
+        request.session->tethers = true;
+        if ((result = claim(supervisor->host.context, message->json)) < 0)
+            supervisor_end(supervisor, "error", error_message());
+        answer(request.session, result ?: describe(&request), &request.answer);
+    } else {
+        dispatch(request.session, message, true);
+    }
+}
+
+void session_open_link(struct supervisor *supervisor, int link)
+{
+    SCOPED_FD own = link;
+    struct session *session;
+    int result = session_add(supervisor, &own, &session);
+
+    if (result < 0) {
+        message_answer(link, result, NULL, NULL, 0);
+        return;
+    }
+    json_t *description = supervisor_describe(supervisor);
+    session->is_link = true;
+    answer(session, description ? 0 : fail(ENOMEM, "out of memory"),
+           &(struct message){.json = description});
+}
+
+void sessions_close(struct supervisor *supervisor, int result)
+{
+    supervisor->ending = true;
+    LIST_EACH (session, &supervisor->sessions) {
+        if (session->removes)
+            message_answer(session->fd, result, NULL, NULL, 0);
+        session_close(session);
+    }
+}

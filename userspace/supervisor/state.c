@@ -1,0 +1,52 @@
+#include "supervisor/state.h"
+
+#include <unistd.h>
+
+#include "ipc/protocol.h"
+#include "policy/digest.h"
+
+#define NOTES_MAX 20
+
+void supervisor_end(struct supervisor *supervisor, const char *state, const char *why)
+{
+    SCOPED_FREE char *latest = strdup(error_message());
+    SCOPED_FREE char *cause = why ? strdup(why) : NULL;
+
+    if (supervisor->ending)
+        return;
+    supervisor->ending = true;
+    if (why)
+        event_emit(&supervisor->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                            .target = state,
+                                                            .rule = "baseline:lifetime",
+                                                            .error = cause ?: "out of memory"});
+    if (supervisor->host.on_change)
+        supervisor->host.on_change(supervisor->host.context);
+    /* The caller may still have a failure to report. */
+    error_set(0, "%s", latest ?: "out of memory");
+}
+
+json_t *supervisor_describe(const struct supervisor *supervisor)
+{
+    const struct plan *plan = supervisor->sandbox.plan;
+    json_auto_t *partial = json_array();
+    json_auto_t *unobserved = json_array();
+    char digest[POLICY_DIGEST_SIZE] = "";
+    int lost = policy_digest(plan->policy, digest);
+
+    VEC_EACH (status, &supervisor->sandbox.statuses)
+        if (rule_status_asked_by(status) && status->limit && json_array_size(partial) < NOTES_MAX)
+            lost |= json_array_append_new(
+                partial, json_sprintf("%s: %s", rule_status_asked_by(status), status->limit));
+    VEC_EACH (kind, &plan->unobserved)
+        lost |= json_array_append_new(unobserved, json_text(*kind));
+    json_auto_t *description =
+        json_pack("{ss ss ss ss si so sO sO si}", "sandbox", supervisor->sandbox.id, "state",
+                  supervisor->state, "policy_hash", digest, "substrate",
+                  substrate_name(policy_substrate(plan->policy)), "pid", getpid(), "started",
+                  json_time(supervisor->started), "partial", partial, "unobserved", unobserved,
+                  "protocol", SESSION_PROTOCOL);
+    return lost || json_object_update(description, supervisor->about) < 0
+               ? NULL
+               : json_incref(description);
+}

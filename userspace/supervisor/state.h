@@ -1,0 +1,56 @@
+/* What the parts of a supervisor share. supervisor/supervisor.h is the way in. */
+#pragma once
+
+#include "sandbox/oom.h"
+#include "sandbox/sandbox.h"
+#include "supervisor/event_log.h"
+
+struct process;
+
+/* The program that a supervisor is part of: `bailey run`, `bailey mcp`, or a child of baileyd. */
+struct supervisor_host {
+    struct event_sink events;
+    void *context;
+    /* Takes over a caller's connection. With null the supervisor serves it, and keeps recent
+     * events. */
+    void (*on_link)(void *context, int link);
+    /* May be null. The description has changed, or the sandbox has begun to end. */
+    void (*on_change)(void *context);
+};
+
+struct supervisor {
+    struct supervisor_host host;
+    struct event_base *loop;
+    struct event_sink sink; /* the sandbox's */
+    struct sandbox sandbox;
+    struct event_log log;
+    json_t *about; /* the host's own members of the description */
+
+    const char *state;
+    bool ending;
+    bool has_foreground; /* its host reports that command's end, and any fault, itself */
+    struct timespec started;
+    uint64_t deadline, idle_timeout, last_used; /* milliseconds; the first two may be 0 for none */
+
+    TAILQ_HEAD(, process) processes;
+    size_t running;
+    uint32_t last_id;
+    void (*on_process_end)(struct process *process);
+    struct oom_watch oom;
+    bool oom_noticed;
+
+    TAILQ_HEAD(, session) sessions;
+    TAILQ_HEAD(, file_judge) file_judges;
+    TAILQ_HEAD(, port) ports;
+    TAILQ_HEAD(, port_connection) connections;
+    size_t session_count, file_judge_count, connection_count;
+
+    int listener;
+    loop_event *accepting, *tick, *kernel_events, *gateway_events, *oom_notice;
+};
+
+/* Begins the end; the host then closes the supervisor. `why`, if given, becomes an event. */
+void supervisor_end(struct supervisor *supervisor, const char *state, const char *why);
+
+/* The members of a Sandbox in api/agent.proto, and "protocol". Null when out of memory. */
+json_t *supervisor_describe(const struct supervisor *supervisor);
