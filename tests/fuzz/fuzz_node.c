@@ -1,5 +1,7 @@
 /* The texts that the node agent reads: namespaces.yaml, a container's config, and containerd's. */
+#include "base/json.h"
 #include "base/text.h"
+#include "container/inspect.h"
 #include "fuzz.h"
 #include "ipc/message.h"
 #include "node/assignment.h"
@@ -30,9 +32,9 @@ static void try_spec(struct arena *arena, struct blob text)
 
     REQUIRE(config || *error_message());
     REQUIRE(strlen(spec_annotation(config, SPEC_NAMESPACE) ?: "") <= text.size);
-    REQUIRE(strlen(spec_variable(config, "KEY") ?: "") <= text.size);
-    REQUIRE(strlen(spec_network_path(config) ?: "") <= text.size);
-    REQUIRE(strlen(spec_mount_source(config, "/trust") ?: "") <= text.size);
+    REQUIRE(strlen(oci_variable(config, "KEY") ?: "") <= text.size);
+    REQUIRE(strlen(json_member(oci_namespace(config, "network"), "path") ?: "") <= text.size);
+    REQUIRE(strlen(oci_mount_source(config, "/trust") ?: "") <= text.size);
     spec_cgroup(arena, config, &(const char *){0});
     json_auto_t *judged = handlers_judge(config, "a");
     REQUIRE(handler_check(judged, "") == 0 || *error_message());

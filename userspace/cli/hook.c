@@ -16,7 +16,7 @@
 #define LOOK_EVERY_MS 1000
 
 struct hook {
-    struct container container;
+    struct container_info container;
     struct journal journal;
     struct event_sink sink;
     struct bound_container bound;
@@ -31,16 +31,16 @@ static void note(struct hook *hook, const char *state, const char *rule, const c
                                                   .pid = hook->container.pid});
 }
 
-static int read_state(struct arena *arena, struct container *container)
+static int read_state(struct container_info *container)
 {
     struct blob text = {0};
 
     if (isatty(STDIN_FILENO))
         return fail(EINVAL, "a container runtime runs this verb, with the container's state on "
                             "standard input; see docs/containers.md");
-    int result = fd_read_all(arena, STDIN_FILENO, CONTAINER_JSON_MAX, &text);
+    int result = fd_read_all(container->arena, STDIN_FILENO, CONTAINER_JSON_MAX, &text);
     if (result == 0)
-        result = container_parse_state(arena, text, container);
+        result = container_parse_state(text, container);
     return result < 0 ? fail_within(result, "the container's state on standard input") : 0;
 }
 
@@ -84,13 +84,12 @@ static void await(const struct hook *hook)
 /* It also holds the LSM programs' links, so that losing the pins opens nothing. */
 static int watch(struct hook *hook)
 {
-    uint64_t lost = 0;
     char text[48];
     int result;
 
-    while ((result = container_tend(&hook->bound, &lost)) > 0)
+    while ((result = container_tend(&hook->bound)) > 0)
         await(hook);
-    lost += hook->journal.lost;
+    uint64_t lost = hook->journal.lost;
     snprintf(text, sizeof(text), "%" PRIu64 " events were lost", lost);
     note(hook, "teardown", NULL, result < 0 ? error_message() : lost ? text : NULL);
     return result;
@@ -121,19 +120,20 @@ static int bind_container(struct options *options, const struct caller *caller, 
     if (machine.hierarchy.mount)
         TRY(pins_collect(&machine.state, &machine.hierarchy));
     TRY(machine_probe(arena, &machine));
-    TRY(container_bind(&machine, &options->policy, &hook->container,
-                       hook->journal.audit < 0 ? NULL : &hook->sink, &hook->bound));
+    hook->bound = BOUND_CONTAINER(.machine = &machine, .lost = &hook->journal.lost,
+                                  .sink = hook->journal.audit < 0 ? NULL : &hook->sink);
+    TRY(container_bind(&hook->bound, &options->policy, &hook->container));
     rule_statuses_warn(&options->policy, &hook->bound.planned.plan.statuses);
-    VEC_EACH (assessed, &hook->bound.planned.plan.statuses)
-        if (assessed->limit)
-            note(hook, "partial", assessed->origin.label, assessed->limit);
+    VEC_EACH (status, &hook->bound.planned.plan.statuses)
+        if (status->limit)
+            note(hook, "partial", status->origin.label, status->limit);
     note(hook, "running", NULL, NULL);
     return leave_watcher(hook);
 }
 
 static int run_hook(struct options *options, const struct caller *caller, struct hook *hook)
 {
-    TRY(read_state(options->policy.arena, &hook->container));
+    TRY(read_state(&hook->container));
     hook->journal.sandbox = hook->container.id;
     if (!caller->privileged)
         return fail(EPERM, "only root can bind a policy to a container; run the container engine "
@@ -149,10 +149,12 @@ static int run_hook(struct options *options, const struct caller *caller, struct
 
 int verb_hook(struct options *options, const struct caller *caller)
 {
-    struct hook hook = {.journal = {.arena = options->policy.arena, .audit = -1}};
+    struct hook hook = {.container = CONTAINER_INFO_NONE,
+                        .journal = {.arena = options->policy.arena, .audit = -1}};
 
     /* The watcher must not keep what the runtime left open. */
     close_range(STDERR_FILENO + 1, ~0U, 0);
+    hook.container.arena = options->policy.arena;
     hook.sink = (struct event_sink){journal_deliver, &hook.journal};
     int result = run_hook(options, caller, &hook);
     fd_close(&hook.journal.audit);

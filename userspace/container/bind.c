@@ -6,7 +6,6 @@
 
 #include "base/fd.h"
 #include "enforce/cgroup.h"
-#include "enforce/packet_filter.h"
 
 /* The programs take the outermost binding, so a second one at or below it would do nothing. */
 static int check_unbound(const struct bound_container *bound, int cgroup)
@@ -31,74 +30,142 @@ static int check_unbound(const struct bound_container *bound, int cgroup)
     return 0;
 }
 
-static int survey_links(struct arena *arena, struct container *container, int network,
-                        struct packet_filter *packet_filter)
+int container_watch(struct bound_container *bound, int cgroup)
 {
-    if (container->host_network) {
-        container->open_link = "it is on the host's network";
-        return 0;
-    }
-    TRY(packet_filter_survey(arena, network, packet_filter));
-    container->open_link = packet_filter->open_link;
+    TRY(cgroup_id(cgroup, &bound->cgroup));
+    bound->presence = openat(cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
+    return bound->presence < 0 ? fail_errno("cannot watch its cgroup") : 0;
+}
+
+struct filtering {
+    const struct packet_filter *filter;
+    const struct programs *programs;
+};
+
+static int filter_links(void *context)
+{
+    const struct filtering *filtering = context;
+
+    return packet_filter_apply(filtering->filter, filtering->programs);
+}
+
+int container_filter_links(const struct bound_container *bound, const struct container_info *info)
+{
+    return in_network_of(info->host, filter_links,
+                         &(struct filtering){&info->packet_filter, &bound->machine->programs});
+}
+
+static int open_events(struct bound_container *bound)
+{
+    return bound->sink ? kernel_events_open(&bound->events, &bound->binding,
+                                            bound->planned.plan.policy, bound->sink)
+                       : 0;
+}
+
+/*
+ * Binds a cgroup that has no binding. `created` is its container if that cannot be running yet.
+ * Only then are the network programs attached here, as they refuse all traffic until it is armed.
+ */
+static int bind_first(struct bound_container *bound, int cgroup, struct bly_binding terms,
+                      const struct container_info *created)
+{
+    struct binding *binding = &bound->binding;
+
+    TRY(binding_prepare(&bound->machine->programs, cgroup, &bound->planned.plan.table,
+                        created ? terms.flags : 0, binding));
+    terms.cgroup = bound->cgroup;
+    terms.layout = binding->entry.layout;
+    binding->entry = terms;
+    int result = created ? open_events(bound) : 0;
+    if (result == 0 && created && created->own_kernel)
+        result = packet_filter_guard(&created->packet_filter, binding);
+    if (result == 0)
+        result = binding_arm_first(binding);
+    if (result < 0)
+        binding_retire(binding);
+    return result;
+}
+
+static int bind_locked(struct bound_container *bound, struct policy *policy,
+                       struct container_info *info)
+{
+    const struct machine *machine = bound->machine;
+
+    TRY(container_inspect(info, machine->hierarchy.mount));
+    bool needs_tc = container_needs_tc(info, &machine->host);
+    if (needs_tc)
+        TRY(container_survey_links(info));
+    TRY(container_plan(policy, info, &machine->host, &bound->planned));
+    TRY(container_watch(bound, info->cgroup));
+    TRY(check_unbound(bound, info->cgroup));
+    if (needs_tc && !info->own_kernel)
+        TRY(container_filter_links(bound, info));
+    uint32_t flags = bound->planned.flags | (bound->sink ? BLY_BIND_REPORT_ALLOWED : 0);
+    return bind_first(bound, info->cgroup,
+                      (struct bly_binding){.flags = flags, .runtime_mounts = info->runtime_mounts},
+                      info);
+}
+
+int container_bind(struct bound_container *bound, struct policy *policy,
+                   struct container_info *info)
+{
+    int result = bind_locked(bound, policy, info);
+
+    pins_unlock(&bound->machine->state);
+    container_info_close(info);
+    if (result < 0)
+        bound_container_close(bound);
+    return result;
+}
+
+static int supersede(struct bound_container *bound, struct bound_container *old,
+                     struct bly_binding terms)
+{
+    struct binding before = old->binding;
+
+    /* The tasks that have entered since the cgroup was first bound keep their marks. */
+    terms.entered_before = before.entry.entered_before;
+    terms.layout = before.entry.layout;
+    before.entry = terms;
+    TRY(binding_supersede(&before, &bound->planned.plan.table, &bound->binding));
+    while (kernel_events_read(&old->events))
+        continue;
+    *bound->lost += old->events.lost + binding_lost_events(&old->binding);
+    kernel_events_close(&old->events);
+    binding_retire(&old->binding);
     return 0;
 }
 
-/* `guarded` has the links whose every frame is to be judged, or is null. */
-static int put_in_force(struct bound_container *bound, const struct container_handles *handles,
-                        const struct packet_filter *guarded, const struct event_sink *sink)
+/* The old binding's ring is read first: it has what was denied while no process was watching. */
+static int take_over(struct bound_container *bound, struct bly_binding terms)
 {
-    const struct container_plan *planned = &bound->planned;
-    struct binding *binding = &bound->binding;
+    SCOPED(bound_container_close)
+    struct bound_container left = BOUND_CONTAINER(.sink = bound->sink, .planned = bound->planned);
 
-    TRY(binding_prepare(&bound->machine->programs, handles->cgroup, &planned->plan.table,
-                        planned->flags | (sink ? BLY_BIND_REPORT_ALLOWED : 0), binding));
-    binding->entry.runtime_mounts = handles->runtime_mounts;
-    int result = sink ? kernel_events_open(&bound->events, binding, planned->plan.policy, sink) : 0;
-    if (result == 0 && guarded)
-        result = packet_filter_guard(guarded, binding);
-    if (result == 0)
-        result = binding_arm_first(binding);
-    if (result < 0) {
-        kernel_events_close(&bound->events);
-        binding_retire(binding);
-    }
-    return result;
+    TRY(binding_adopt(&bound->machine->programs, bound->cgroup, &left.binding));
+    TRY(open_events(&left));
+    return supersede(bound, &left, terms);
 }
 
-static int bind_locked(struct policy *policy, struct container *container,
-                       const struct event_sink *sink, struct bound_container *bound)
+int container_rebind(struct bound_container *bound, struct bound_container *old, int cgroup,
+                     struct bly_binding terms)
 {
-    SCOPED(container_handles_close) struct container_handles handles = CONTAINER_HANDLES_NONE;
-    const struct machine *machine = bound->machine;
-    struct packet_filter packet_filter = {0};
+    int result;
 
-    TRY(container_inspect(policy->arena, &machine->hierarchy, container, &handles));
-    bool needs_tc = container_needs_tc(container, &machine->host);
-    if (needs_tc)
-        TRY(survey_links(policy->arena, container, handles.network, &packet_filter));
-    TRY(container_plan(policy, container, &machine->host, &bound->planned));
-    bound->presence = openat(handles.cgroup, "cgroup.events", O_RDONLY | O_CLOEXEC);
-    if (bound->presence < 0)
-        return fail_errno("cannot watch its cgroup");
-    TRY(check_unbound(bound, handles.cgroup));
-    if (needs_tc && !container->own_kernel)
-        TRY(packet_filter_apply(&packet_filter, &machine->programs));
-    return put_in_force(bound, &handles, container->own_kernel ? &packet_filter : NULL, sink);
+    terms.cgroup = bound->cgroup;
+    terms.flags |= BLY_BIND_REPORT_ALLOWED;
+    TRY(pins_lock(&bound->machine->state));
+    if (old && old->cgroup == bound->cgroup && binding_has_slot(&old->binding))
+        result = supersede(bound, old, terms);
+    else if (binding_exists(&bound->machine->programs, bound->cgroup))
+        result = take_over(bound, terms);
+    else
+        result = bind_first(bound, cgroup, terms, NULL);
+    pins_unlock(&bound->machine->state);
+    return result < 0 ? result : open_events(bound);
 }
 
-int container_bind(struct machine *machine, struct policy *policy, struct container *container,
-                   const struct event_sink *sink, struct bound_container *bound)
-{
-    *bound = (struct bound_container){.machine = machine, .binding.ring = -1, .presence = -1};
-    int result = bind_locked(policy, container, sink, bound);
-
-    pins_unlock(&machine->state);
-    if (result < 0)
-        fd_close(&bound->presence);
-    return result;
-}
-
-/* Not the cgroup's removal: crun waits for a hook's children before it does that. */
+/* This cannot wait for the cgroup's removal, because crun first waits for a hook's children. */
 bool container_has_ended(const struct bound_container *bound)
 {
     char text[128] = "";
@@ -108,33 +175,31 @@ bool container_has_ended(const struct bound_container *bound)
     return strstr(text, "populated 0");
 }
 
-static int let_go(struct bound_container *bound)
+void bound_container_close(struct bound_container *bound)
 {
     kernel_events_close(&bound->events);
     fd_close(&bound->presence);
     fd_close(&bound->binding.ring);
+}
+
+static int tend_locked(struct bound_container *bound)
+{
+    bool gone = container_has_ended(bound);
+
+    /* Another process saw the cgroup go first, and the slot may be another sandbox's by now. */
+    if (!binding_has_slot(&bound->binding))
+        bound->binding.programs = NULL;
+    else if (kernel_events_read(&bound->events) || !gone)
+        return 1;
+    *bound->lost += bound->events.lost + binding_lost_events(&bound->binding);
+    bound_container_close(bound);
     return binding_release(&bound->binding);
 }
 
-static int tend_locked(struct bound_container *bound, uint64_t *lost)
-{
-    /* Another process saw the cgroup go first, and the slot may be another sandbox's by now. */
-    if (!binding_has_slot(&bound->binding)) {
-        bound->binding.programs = NULL;
-        *lost = bound->events.lost;
-        return let_go(bound);
-    }
-    bool gone = container_has_ended(bound);
-    if (kernel_events_read(&bound->events) || !gone)
-        return 1;
-    *lost = bound->events.lost + binding_lost_events(&bound->binding);
-    return let_go(bound);
-}
-
-int container_tend(struct bound_container *bound, uint64_t *lost)
+int container_tend(struct bound_container *bound)
 {
     TRY(pins_lock(&bound->machine->state));
-    int result = tend_locked(bound, lost);
+    int result = tend_locked(bound);
     pins_unlock(&bound->machine->state);
     return result;
 }

@@ -3,8 +3,9 @@
 #include <limits.h>
 #include <sys/capability.h>
 
+#include "base/json.h"
 #include "base/text.h"
-#include "container/plan.h"
+#include "container/inspect.h"
 
 static int load(struct blob text, size_t flags, json_t **out)
 {
@@ -20,7 +21,7 @@ static int load(struct blob text, size_t flags, json_t **out)
 
 static int get_text(struct arena *arena, const json_t *object, const char *key, const char **out)
 {
-    const char *text = json_string_value(json_object_get(object, key));
+    const char *text = json_member(object, key);
 
     if (!text || !*text)
         return fail(EINVAL, "it has no text for '%s'", key);
@@ -36,16 +37,16 @@ static int get_path(struct arena *arena, const json_t *object, const char *key, 
     return **out == '/' ? 0 : fail(EINVAL, "its '%s' is not an absolute path", key);
 }
 
-int container_parse_state(struct arena *arena, struct blob text, struct container *container)
+int container_parse_state(struct blob text, struct container_info *info)
 {
-    struct container parsed = *container;
+    struct container_info parsed = *info;
     json_auto_t *state = NULL;
     const char *status;
 
     TRY(load(text, 0, &state));
-    TRY(get_text(arena, state, "id", &parsed.id));
-    TRY(get_path(arena, state, "bundle", &parsed.bundle));
-    TRY(get_text(arena, state, "status", &status));
+    TRY(get_text(info->arena, state, "id", &parsed.id));
+    TRY(get_path(info->arena, state, "bundle", &parsed.bundle));
+    TRY(get_text(info->arena, state, "status", &status));
     /* Runtimes differ in which of the two they say at this stage. */
     if (!text_is(status, "creating") && !text_is(status, "created"))
         return fail(EINVAL, "the container is %s; make this a createRuntime hook", status);
@@ -53,20 +54,38 @@ int container_parse_state(struct arena *arena, struct blob text, struct containe
     if (pid <= 0 || pid > INT_MAX)
         return fail(EINVAL, "it has no process id in 'pid'");
     parsed.pid = (pid_t)pid;
-    *container = parsed;
+    *info = parsed;
     return 0;
 }
 
-static int get_variable(struct arena *arena, const json_t *list, const char *prefix,
-                        const char **out)
+const char *oci_variable(const json_t *config, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *value = text_after(json_string_value(json_array_get(list, i)) ?: "", prefix);
+    const char *value = NULL;
 
-        if (value)
-            NEED(*out = arena_strdup(arena, value));
-    }
-    return 0;
+    JSON_EACH (entry, json_object_get(json_object_get(config, "process"), "env"))
+        value = text_after(text_after(json_string_value(entry) ?: "", name) ?: "", "=") ?: value;
+    return value;
+}
+
+static const json_t *last_with(const json_t *list, const char *key, const char *value)
+{
+    const json_t *found = NULL;
+
+    JSON_EACH (item, list)
+        if (text_is(json_member(item, key) ?: "", value))
+            found = item;
+    return found;
+}
+
+const json_t *oci_namespace(const json_t *config, const char *type)
+{
+    return last_with(json_object_get(json_object_get(config, "linux"), "namespaces"), "type", type);
+}
+
+const char *oci_mount_source(const json_t *config, const char *destination)
+{
+    return json_member(last_with(json_object_get(config, "mounts"), "destination", destination),
+                       "source");
 }
 
 /* In any set, since a setuid program gains the bounding set. Without sets runc drops none. */
@@ -88,21 +107,28 @@ static uint64_t get_capabilities(json_t *sets)
     return all;
 }
 
-int container_parse_config(struct arena *arena, struct blob text, struct container *container)
+int container_read_config(const json_t *config, struct container_info *info)
 {
-    struct container parsed = *container;
+    const json_t *process = json_object_get(config, "process");
+    const char *path = oci_variable(config, "PATH"), *home = oci_variable(config, "HOME");
+    struct container_info parsed = *info;
+
+    TRY(get_text(info->arena, json_object_get(config, "root"), "path", &parsed.rootfs));
+    parsed.capabilities = get_capabilities(json_object_get(process, "capabilities"));
+    parsed.cwd = "/";
+    if (process)
+        TRY(get_path(info->arena, process, "cwd", &parsed.cwd));
+    NEED(!path || (parsed.search_path = arena_strdup(info->arena, path)));
+    NEED(!home || (parsed.home = arena_strdup(info->arena, home)));
+    *info = parsed;
+    return 0;
+}
+
+int container_parse_config(struct blob text, struct container_info *info)
+{
     json_auto_t *config = NULL;
 
     /* Limits are unsigned 64-bit numbers, which jansson's integers cannot hold. None is read. */
     TRY(load(text, JSON_DECODE_INT_AS_REAL, &config));
-    const json_t *process = json_object_get(config, "process");
-    TRY(get_text(arena, json_object_get(config, "root"), "path", &parsed.rootfs));
-    parsed.capabilities = get_capabilities(json_object_get(process, "capabilities"));
-    parsed.cwd = "/";
-    if (process)
-        TRY(get_path(arena, process, "cwd", &parsed.cwd));
-    TRY(get_variable(arena, json_object_get(process, "env"), "PATH=", &parsed.search_path));
-    TRY(get_variable(arena, json_object_get(process, "env"), "HOME=", &parsed.home));
-    *container = parsed;
-    return 0;
+    return container_read_config(config, info);
 }

@@ -16,12 +16,12 @@
 #define EFFECTS_RUN (EFFECT(BLY_EXEC) | EFFECT(BLY_MAP))
 
 /* The kernel follows no more in one path. */
-#define LINKS_MAX 40
+#define SYMLINKS_MAX 40
 
 struct placer {
     struct arena *arena;
     struct policy *policy;
-    const struct container *container;
+    const struct container_info *container;
     struct plan *plan;
     path_rules paths;
     strings writable; /* where the write grants lead */
@@ -149,7 +149,7 @@ static int deny_loop(struct placer *placer, const char *rest, uint16_t rule)
 {
     const char *folder = "/";
 
-    for (size_t length, links = 0; links <= LINKS_MAX && (length = path_next(&rest));) {
+    for (size_t length, links = 0; links <= SYMLINKS_MAX && (length = path_next(&rest));) {
         const char *name = arena_strndup(placer->arena, rest, length);
         const char *path = name ? path_join(placer->arena, folder, name) : NULL;
         struct location location;
@@ -342,7 +342,8 @@ static int add_all(struct placer *placer, uint16_t container_rule)
     return add_container(placer, container_rule);
 }
 
-int container_resolve(struct policy *policy, const struct container *container, struct plan *plan)
+int container_resolve(struct policy *policy, const struct container_info *container,
+                      struct plan *plan)
 {
     struct placer placer = {
         .arena = policy->arena, .policy = policy, .container = container, .plan = plan};

@@ -85,7 +85,7 @@ bool container_needs_gateway(const struct policy *policy)
     return policy->secrets.count > 0;
 }
 
-static int assess_names(struct plan *plan, const struct container *container)
+static int assess_names(struct plan *plan, const struct container_info *container)
 {
     const struct policy *policy = plan->policy;
     const char *cause = container->in_pod ? container->no_gateway : "which a hook lacks";
@@ -114,7 +114,7 @@ static struct origin first_written(const struct policy *policy, bool net, const 
     return (struct origin){LAYER_FILE, section};
 }
 
-static int assess_files(struct plan *plan, const struct container *container)
+static int assess_files(struct plan *plan, const struct container_info *container)
 {
     const char *key = plan->policy->sections & SECTION_FILES ? "files" : "exec";
     struct origin origin = first_written(plan->policy, false, key);
@@ -141,7 +141,7 @@ static int assess_files(struct plan *plan, const struct container *container)
             : NULL);
 }
 
-bool container_is_privileged(const struct policy *policy, const struct container *container)
+bool container_is_privileged(const struct policy *policy, const struct container_info *container)
 {
     uint64_t ways_round = OVER_KERNEL | CAPABILITY(CAP_NET_ADMIN);
 
@@ -150,14 +150,15 @@ bool container_is_privileged(const struct policy *policy, const struct container
     return !container->own_kernel && (container->capabilities & ways_round);
 }
 
-bool container_needs_tc(const struct container *container, const struct host *host)
+bool container_needs_tc(const struct container_info *container, const struct host *host)
 {
     if (container->own_kernel)
         return container->own_stack;
     return !host->bpf_lsm && (container->capabilities & CAPABILITY(CAP_NET_RAW));
 }
 
-static int assess_gvisor(struct plan *plan, const struct container *container, struct origin origin)
+static int assess_gvisor(struct plan *plan, const struct container_info *container,
+                         struct origin origin)
 {
     if (container->own_raw_sockets)
         return refuse(plan, origin, "net",
@@ -172,7 +173,7 @@ static int assess_gvisor(struct plan *plan, const struct container *container, s
     return add_status(plan, origin, "net", container->own_stack ? "tc" : "cgroup-bpf", NULL);
 }
 
-static int assess_network(struct plan *plan, const struct container *container)
+static int assess_network(struct plan *plan, const struct container_info *container)
 {
     struct origin origin = plan->policy->sections & SECTION_NET
                                ? first_written(plan->policy, true, "net")
@@ -199,7 +200,7 @@ static int assess_network(struct plan *plan, const struct container *container)
     return add_status(plan, origin, "net", seals ? "cgroup-bpf, tc" : "cgroup-bpf", limit);
 }
 
-static int assess_all(struct plan *plan, const struct container *container)
+static int assess_all(struct plan *plan, const struct container_info *container)
 {
     const struct policy *policy = plan->policy;
 
@@ -215,7 +216,7 @@ static int assess_all(struct plan *plan, const struct container *container)
         "audit mode lets through what the rules refuse; the metadata block still holds");
 }
 
-static uint32_t choose_flags(const struct policy *policy, const struct container *container,
+static uint32_t choose_flags(const struct policy *policy, const struct container_info *container,
                              const struct host *host)
 {
     uint32_t flags = BLY_BIND_CONTAINER;
@@ -232,7 +233,7 @@ static uint32_t choose_flags(const struct policy *policy, const struct container
     return flags | (policy_audits(policy) ? BLY_BIND_AUDITS : 0);
 }
 
-int container_plan(struct policy *policy, const struct container *container,
+int container_plan(struct policy *policy, const struct container_info *container,
                    const struct host *host, struct container_plan *out)
 {
     struct plan plan = {.arena = policy->arena, .policy = policy, .host = host};

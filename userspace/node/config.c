@@ -29,7 +29,7 @@ int config_policy(const json_t *rules, bool audits, struct policy *policy)
 /* Refuses what no node could hold, by planning it for an empty container on the best of them. */
 static int try_policy(struct arena *arena, json_t *rules)
 {
-    const struct container container = {
+    const struct container_info container = {
         .root = NODE_RUN "/nothing", .cwd = "/", .home = "/root", .in_pod = true};
     const struct host host = {.bpf_lsm = true, .bpf_net = true};
     struct policy policy = {.arena = arena};

@@ -19,18 +19,18 @@ static void deliver_gateways(void *context, const struct audit_event *event)
     pod_worker_deliver(context, NULL, event);
 }
 
-static void drop(struct pod_worker *worker, struct bound_cgroup *bound_cgroup)
+static void drop(struct pod_worker *worker, struct bound_cgroup *container)
 {
-    TAILQ_REMOVE(&worker->containers, bound_cgroup, siblings);
-    bound_cgroup_free(&bound_cgroup);
+    TAILQ_REMOVE(&worker->containers, container, siblings);
+    bound_cgroup_free(&container);
     worker->changed = true;
 }
 
-static void end(struct pod_worker *worker, struct bound_cgroup *bound_cgroup)
+static void end(struct pod_worker *worker, struct bound_cgroup *container)
 {
-    pod_worker_note(worker, bound_cgroup, NULL, "teardown", NULL, NULL);
-    pod_record_forget(worker->folder, bound_cgroup->id);
-    drop(worker, bound_cgroup);
+    pod_worker_note(worker, container, NULL, "teardown", NULL, NULL);
+    pod_record_forget(worker->folder, container->id);
+    drop(worker, container);
 }
 
 /* The pod's events come first, while the containers that caused them are still known. */
@@ -42,9 +42,9 @@ static void tend(struct pod_worker *worker)
         fd_close(&worker->network);
     }
     network_relay(&worker->gateway);
-    LIST_EACH (bound_cgroup, &worker->containers)
-        if (!bound_cgroup_tend(bound_cgroup))
-            end(worker, bound_cgroup);
+    LIST_EACH (container, &worker->containers)
+        if (!bound_cgroup_tend(container))
+            end(worker, container);
 }
 
 static void bind_running(struct pod_worker *worker, const char *id)
@@ -64,16 +64,16 @@ static void bind_running(struct pod_worker *worker, const char *id)
 /* Under gVisor a container has no cgroup of its own to end with. */
 static void forget_guests(struct pod_worker *worker, const json_t *running)
 {
-    LIST_EACH (bound_cgroup, &worker->containers) {
+    LIST_EACH (container, &worker->containers) {
         bool listed = false;
 
         JSON_EACH (id, running)
-            listed |= text_is(json_string_value(id) ?: "", bound_cgroup->id);
+            listed |= text_is(json_string_value(id) ?: "", container->id);
         if (listed)
-            bound_cgroup->expected_until = 0;
-        else if (worker->pod && bound_cgroup->cgroup == worker->pod->cgroup &&
-                 bound_cgroup->expected_until < clock_milliseconds())
-            end(worker, bound_cgroup);
+            container->expected_until = 0;
+        else if (worker->pod && container->bound.cgroup == worker->pod->bound.cgroup &&
+                 container->expected_until < clock_milliseconds())
+            end(worker, container);
     }
 }
 
@@ -116,12 +116,12 @@ static int serve(struct pod_worker *worker)
     return 0;
 }
 
-static size_t add_waits(const struct bound_cgroup *bound_cgroup, struct pollfd *waits, size_t count)
+static size_t add_waits(const struct bound_cgroup *cgroup, struct pollfd *waits, size_t count)
 {
-    if (!bound_cgroup || count + 2 > WAITS_MAX)
+    if (!cgroup || count + 2 > WAITS_MAX)
         return count;
-    waits[count++] = (struct pollfd){.fd = bound_cgroup->bound.binding.ring, .events = POLLIN};
-    waits[count++] = (struct pollfd){.fd = bound_cgroup->bound.presence, .events = POLLPRI};
+    waits[count++] = (struct pollfd){.fd = cgroup->bound.binding.ring, .events = POLLIN};
+    waits[count++] = (struct pollfd){.fd = cgroup->bound.presence, .events = POLLPRI};
     return count;
 }
 
@@ -131,8 +131,8 @@ static void await(const struct pod_worker *worker)
                                       {.fd = worker->gateway.events, .events = POLLIN}};
     size_t count = add_waits(worker->pod, waits, 2);
 
-    LIST_EACH (bound_cgroup, &worker->containers)
-        count = add_waits(bound_cgroup, waits, count);
+    LIST_EACH (container, &worker->containers)
+        count = add_waits(container, waits, count);
     LIST_EACH (job, &worker->jobs)
         if (count < WAITS_MAX)
             waits[count++] = (struct pollfd){.fd = job->resolver.link, .events = POLLIN};

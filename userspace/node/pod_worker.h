@@ -16,8 +16,8 @@
 #include "container/bind.h"
 #include "egress/network.h"
 #include "ipc/loop.h"
-#include "node/inspect.h"
 #include "node/options.h"
+#include "node/pod_info.h"
 #include "node/resolver.h"
 
 #define TROUBLE_SIZE 512
@@ -28,7 +28,6 @@ struct bound_cgroup {
     struct arena arena;
     struct policy policy;
     const char *id, *name;
-    uint64_t cgroup;
     unsigned generation; /* of the assignment that is in force */
     struct bound_container bound;
     struct gateway_settings gateway; /* of the pod, once its gateway has been needed */
@@ -45,8 +44,9 @@ struct bound_cgroup {
 struct bind_job {
     TAILQ_ENTRY(bind_job) siblings;
     json_t *request;
-    struct bound_cgroup *bound_cgroup;
+    struct bound_cgroup *container;
     struct container_info info;
+    struct pod_info pod;
     struct resolver_process resolver;
     int hook;          /* to be answered; -1 for a container that is running */
     uint64_t deadline; /* 0 if every file is denied already, so that waiting costs nothing */
@@ -107,17 +107,12 @@ void pod_worker_drop_jobs(struct pod_worker *worker);
 /* Whether a container that is running still waits for its rules. */
 bool pod_worker_is_behind(const struct pod_worker *worker);
 
-/* tenant.c */
+/* bound_cgroup.c. Freeing one leaves its binding in force. */
 int bound_cgroup_new(struct pod_worker *worker, struct bound_cgroup **out);
-void bound_cgroup_free(struct bound_cgroup **bound_cgroup);
-
-/* Puts its table in force in place of `old`'s, or of any that the cgroup has. `old` may be null. */
-int bound_cgroup_bind(struct bound_cgroup *bound_cgroup, struct bound_cgroup *old, int cgroup,
-                      struct bly_binding terms);
-int bound_cgroup_watch(struct bound_cgroup *bound_cgroup, int cgroup);
+void bound_cgroup_free(struct bound_cgroup **cgroup);
 
 /* Delivers its events. False once it has ended, and its binding has been released. */
-bool bound_cgroup_tend(struct bound_cgroup *bound_cgroup);
+bool bound_cgroup_tend(struct bound_cgroup *cgroup);
 
 /* pod_worker_gateway.c: starts, restarts, updates or stops it, as the pod's policy now needs. */
 int pod_worker_tend_gateway(struct pod_worker *worker);
@@ -125,16 +120,16 @@ void pod_worker_stop_gateway(struct pod_worker *worker);
 
 /* Gives a container the CA if it has declared a folder for it, and sets `equipped`. */
 int pod_worker_equip(struct pod_worker *worker, const struct container_info *info,
-                     struct bound_cgroup *bound_cgroup);
+                     struct bound_cgroup *container);
 
-/* pod_worker_report.c. `bound_cgroup` is null for an event of the gateway's. */
-void pod_worker_deliver(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
+/* pod_worker_report.c. `container` is null for an event of the gateway's. */
+void pod_worker_deliver(struct pod_worker *worker, const struct bound_cgroup *container,
                         const struct audit_event *event);
-void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
+void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *container,
                      const char *operation, const char *target, const char *rule,
                      const char *error);
 
 /* Notes the latest error, unless it is the same as the last. */
-void pod_worker_complain(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup);
+void pod_worker_complain(struct pod_worker *worker, const struct bound_cgroup *container);
 void pod_worker_count(struct pod_worker *worker, const char *container, const char *what);
 void pod_worker_send_status(struct pod_worker *worker);

@@ -1,10 +1,11 @@
 /* From a container that the hook or the runtime shows, to the rules in force on it and its pod. */
+#include <sys/param.h>
+
+#include "base/json.h"
 #include "base/text.h"
-#include "enforce/packet_filter.h"
-#include "ipc/message.h"
-#include "node/paths.h"
 #include "node/pod_worker.h"
 #include "node/record.h"
+#include "node/spec.h"
 
 /* A task may be in the middle of a fork when the rules come into force. */
 #define FORK_MICROSECONDS 1000000
@@ -15,48 +16,47 @@
 
 struct bound_cgroup *pod_worker_find(const struct pod_worker *worker, const char *id)
 {
-    LIST_EACH (bound_cgroup, &worker->containers)
-        if (text_is(bound_cgroup->id, id))
-            return bound_cgroup;
+    LIST_EACH (container, &worker->containers)
+        if (text_is(container->id, id))
+            return container;
     return NULL;
-}
-
-static bool has_gateway(const struct bound_cgroup *bound_cgroup, const struct container_info *info)
-{
-    return container_needs_gateway(&bound_cgroup->policy) && !info->container.no_gateway;
 }
 
 /*
  * Each step leaves the pod no more open than before or after. Lookups pass the cgroup programs only
  * once the link would take them to the gateway, and another release lets go only at the end.
  */
-static int enforce_network(struct pod_worker *worker, const struct container_info *info,
+static int enforce_network(struct pod_worker *worker, const struct bind_job *job,
                            struct bound_cgroup *pod)
 {
-    bool steered = has_gateway(pod, info), own_stack = info->container.own_stack;
+    const struct container_info *info = &job->info;
+    bool steered = container_needs_gateway(&pod->policy) && !info->no_gateway;
+    bool own_stack = info->own_stack;
     struct binding *binding = &pod->bound.binding;
     struct bly_binding terms = {.flags = (pod->bound.planned.flags & ~FILE_FLAGS) |
                                          (own_stack ? BLY_BIND_OWN_STACK : 0),
-                                .steered_link = info->links.index[0]};
+                                .steered_link = job->pod.links.index[0]};
     bool wired = worker->pod && worker->network_id == info->network_id &&
                  (worker->pod->bound.binding.entry.flags & BLY_BIND_STEERED);
 
     terms.flags |= steered && wired ? BLY_BIND_STEERED : 0;
-    TRY(bound_cgroup_bind(pod, worker->pod, info->pod_cgroup, terms));
-    TRY(programs_replace_net(&worker->machine.programs, info->pod_cgroup));
+    TRY(container_rebind(&pod->bound, worker->pod ? &worker->pod->bound : NULL, job->pod.cgroup,
+                         terms));
+    TRY(programs_replace_net(&worker->machine.programs, job->pod.cgroup));
     if (steered || own_stack)
-        TRY(pod_links_put(&info->links, binding));
-    else if (!info->container.host_network)
-        TRY(pod_links_take_off(&info->links));
+        TRY(pod_links_put(&job->pod.links, binding));
+    else if (!info->host_network)
+        TRY(pod_links_take_off(&job->pod.links));
     binding->entry.flags |= steered ? BLY_BIND_STEERED : 0;
     TRY(binding_arm(binding));
-    return pins_release(&worker->machine.state, pod->cgroup, false);
+    return pins_release(&worker->machine.state, pod->bound.cgroup, false);
 }
 
-static int bind_pod(struct pod_worker *worker, const struct container_info *info)
+static int bind_pod(struct pod_worker *worker, const struct bind_job *job)
 {
     SCOPED(bound_cgroup_free) struct bound_cgroup *pod = NULL;
-    struct container whole = info->container;
+    const struct container_info *info = &job->info;
+    struct container_info whole = *info;
 
     if (worker->pod && worker->pod->generation == worker->generation &&
         worker->network_id == info->network_id)
@@ -67,13 +67,13 @@ static int bind_pod(struct pod_worker *worker, const struct container_info *info
     /* What cannot be held is in each container's own plan. */
     whole.lenient = true;
     TRY(container_plan(&pod->policy, &whole, &worker->machine.host, &pod->bound.planned));
-    TRY(bound_cgroup_watch(pod, info->pod_cgroup));
-    TRY(pod_record_write(worker->folder, info));
-    TRY(enforce_network(worker, info, pod));
+    TRY(container_watch(&pod->bound, job->pod.cgroup));
+    TRY(pod_record_write(worker->folder, &job->pod, info));
+    TRY(enforce_network(worker, job, pod));
     if (worker->network_id != info->network_id)
         pod_worker_stop_gateway(worker);
     fd_close(&worker->network);
-    worker->links = info->links;
+    worker->links = job->pod.links;
     worker->links.network = worker->network = fcntl(info->network, F_DUPFD_CLOEXEC, 0);
     worker->network_id = info->network_id;
     bound_cgroup_free(&worker->pod);
@@ -82,45 +82,15 @@ static int bind_pod(struct pod_worker *worker, const struct container_info *info
     return 0;
 }
 
-struct filter_survey {
-    struct pod_worker *worker;
-    struct container_info *info;
-    struct arena *arena;
-    struct packet_filter packet_filter;
-};
-
-static int survey_packet_filter(void *context)
-{
-    struct filter_survey *filtering = context;
-    struct container *container = &filtering->info->container;
-
-    if (container->host_network) {
-        container->open_link = "it is on the host's network";
-        return 0;
-    }
-    TRY(packet_filter_survey(filtering->arena, filtering->info->network,
-                             &filtering->packet_filter));
-    container->open_link = filtering->packet_filter.open_link;
-    filtering->packet_filter.of_pod = true;
-    return 0;
-}
-
-static int apply_packet_filter(void *context)
-{
-    const struct filter_survey *filtering = context;
-
-    return packet_filter_apply(&filtering->packet_filter, &filtering->worker->machine.programs);
-}
-
 /* A pod must not opt out, by its annotation or by its capabilities. */
-static int check_standing(const struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
-                          const struct container *container)
+static int check_standing(const struct pod_worker *worker, const struct bound_cgroup *container,
+                          const struct container_info *info)
 {
     const char *refusal = json_member(worker->assignment, "refusal");
 
     if (refusal)
         return fail(EPERM, "%s", refusal);
-    if (container_is_privileged(&bound_cgroup->policy, container) &&
+    if (container_is_privileged(&container->policy, info) &&
         !json_flag(worker->assignment, "privileged"))
         return fail(EPERM,
                     "it could go round the policy; it must not be privileged, or add SYS_ADMIN, "
@@ -129,58 +99,57 @@ static int check_standing(const struct pod_worker *worker, const struct bound_cg
 }
 
 static int bind_files(struct pod_worker *worker, const struct container_info *info,
-                      struct bound_cgroup *bound_cgroup, struct bound_cgroup *old, bool running)
+                      struct bound_cgroup *container, struct bound_cgroup *old, bool running)
 {
-    uint32_t flags = bound_cgroup->bound.planned.flags & (FILE_FLAGS | BLY_BIND_AUDITS);
+    uint32_t flags = container->bound.planned.flags & (FILE_FLAGS | BLY_BIND_AUDITS);
 
     /* Under gVisor the cgroup is the pod's own. */
-    if (info->container.own_kernel)
+    if (info->own_kernel)
         return 0;
     if (flags & BLY_BIND_FILES)
-        TRY(bound_cgroup_bind(
-            bound_cgroup, old, info->cgroup,
+        TRY(container_rebind(
+            &container->bound, old ? &old->bound : NULL, info->cgroup,
             (struct bly_binding){.flags = flags,
                                  .runtime_mounts = info->runtime_mounts,
                                  .entered_before =
                                      running ? (clock_microseconds() + FORK_MICROSECONDS) * 1000
                                              : 0}));
-    return pins_release(&worker->machine.state, bound_cgroup->cgroup, !(flags & BLY_BIND_FILES));
+    return pins_release(&worker->machine.state, container->bound.cgroup, !(flags & BLY_BIND_FILES));
 }
 
-static void note_limits(struct pod_worker *worker, struct bound_cgroup *bound_cgroup,
-                        const struct container *container)
+static void note_limits(struct pod_worker *worker, struct bound_cgroup *container,
+                        const struct container_info *info)
 {
-    if (check_standing(worker, bound_cgroup, container) < 0) {
-        bound_cgroup->status = STATUS_UNSUPPORTED;
-        pod_worker_note(worker, bound_cgroup, NULL, "unsupported", NULL, error_message());
+    if (check_standing(worker, container, info) < 0) {
+        container->status = STATUS_UNSUPPORTED;
+        pod_worker_note(worker, container, NULL, "unsupported", NULL, error_message());
     }
-    VEC_EACH (assessed, &bound_cgroup->bound.planned.plan.statuses) {
-        if (!assessed->limit || text_is(assessed->key, "mode"))
+    VEC_EACH (status, &container->bound.planned.plan.statuses) {
+        if (!status->limit || text_is(status->key, "mode"))
             continue;
-        bound_cgroup->status =
-            assessed->status > bound_cgroup->status ? assessed->status : bound_cgroup->status;
-        pod_worker_note(worker, bound_cgroup, NULL, status_name(assessed->status),
-                        assessed->origin.label, assessed->limit);
+        container->status = MAX(container->status, status->status);
+        pod_worker_note(worker, container, NULL, status_name(status->status), status->origin.label,
+                        status->limit);
     }
 }
 
-static void admit(struct pod_worker *worker, struct bound_cgroup *bound_cgroup,
+static void admit(struct pod_worker *worker, struct bound_cgroup *container,
                   struct bound_cgroup *old, const char *how)
 {
     if (old) {
         TAILQ_REMOVE(&worker->containers, old, siblings);
         bound_cgroup_free(&old);
     }
-    TAILQ_INSERT_TAIL(&worker->containers, bound_cgroup, siblings);
-    pod_worker_note(worker, bound_cgroup, how, "running", NULL, NULL);
+    TAILQ_INSERT_TAIL(&worker->containers, container, siblings);
+    pod_worker_note(worker, container, how, "running", NULL, NULL);
 }
 
 /* For one that runs whatever happens, a part that fails must not keep the others from holding. */
 static int try_part(struct pod_worker *worker, struct bind_job *job, int result)
 {
-    if (result >= 0 || !job->info.container.lenient)
+    if (result >= 0 || !job->info.lenient)
         return result;
-    pod_worker_complain(worker, job->bound_cgroup);
+    pod_worker_complain(worker, job->container);
     job->incomplete = true;
     return 0;
 }
@@ -188,75 +157,72 @@ static int try_part(struct pod_worker *worker, struct bind_job *job, int result)
 int pod_worker_bind_network(struct pod_worker *worker, struct bind_job *job)
 {
     struct container_info *info = &job->info;
-    struct container *container = &info->container;
 
-    TRY(bound_cgroup_new(worker, &job->bound_cgroup));
-    struct bound_cgroup *bound_cgroup = job->bound_cgroup;
-    struct filter_survey filtering = {worker, info, &bound_cgroup->arena, {0}};
-    TRY(inspect(&bound_cgroup->arena, worker->machine.hierarchy.mount, worker->uid, job->request,
-                info));
-    bound_cgroup->id = container->id;
-    bound_cgroup->name = info->name;
-    container->lenient = !info->rootfs || policy_audits(&bound_cgroup->policy);
-    TRY(container->lenient ? try_part(worker, job, bind_pod(worker, info))
-                           : check_standing(worker, bound_cgroup, container));
-    if (!container->own_kernel && container_needs_tc(container, &worker->machine.host))
-        TRY(try_part(worker, job, in_host_network(survey_packet_filter, &filtering)));
-    TRY(container_plan(&bound_cgroup->policy, container, &worker->machine.host,
-                       &bound_cgroup->bound.planned));
-    if (!container->lenient)
-        TRY(bind_pod(worker, info));
-    if (filtering.packet_filter.of_pod)
-        TRY(try_part(worker, job, in_host_network(apply_packet_filter, &filtering)));
-    if (!container->lenient)
+    TRY(bound_cgroup_new(worker, &job->container));
+    struct bound_cgroup *container = job->container;
+    info->arena = &container->arena;
+    TRY(pod_inspect(worker->machine.hierarchy.mount, worker->uid, job->request, &job->pod, info));
+    container->id = info->id;
+    NEED(container->name =
+             arena_strdup(info->arena, spec_annotation(info->config, SPEC_CONTAINER_NAME) ?: ""));
+    info->lenient = !info->mounted_at || policy_audits(&container->policy);
+    TRY(info->lenient ? try_part(worker, job, bind_pod(worker, job))
+                      : check_standing(worker, container, info));
+    if (!info->own_kernel && container_needs_tc(info, &worker->machine.host))
+        TRY(try_part(worker, job, container_survey_links(info)));
+    TRY(container_plan(&container->policy, info, &worker->machine.host, &container->bound.planned));
+    if (!info->lenient)
+        TRY(bind_pod(worker, job));
+    if (info->packet_filter.of_pod)
+        TRY(try_part(worker, job, container_filter_links(&container->bound, info)));
+    if (!info->lenient)
         TRY(pod_worker_tend_gateway(worker));
-    return bound_cgroup_watch(bound_cgroup, info->cgroup);
+    return container_watch(&container->bound, info->cgroup);
 }
 
 /* Its plan still has the table that was made with no root. */
-static int note_unresolved(struct bound_cgroup *bound_cgroup)
+static int note_unresolved(struct bound_cgroup *container)
 {
-    struct rule_status assessed = {.origin = {LAYER_BASELINE, "baseline:unresolved"},
-                                   .key = "files",
-                                   .status = STATUS_PARTIAL};
+    struct rule_status status = {.origin = {LAYER_BASELINE, "baseline:unresolved"},
+                                 .key = "files",
+                                 .status = STATUS_PARTIAL};
 
-    NEED(assessed.limit = arena_printf(
-             &bound_cgroup->arena,
-             "its file rules cannot be resolved (%s), so every file is denied", error_message()));
-    bound_cgroup->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
-    return VEC_PUSH(&bound_cgroup->arena, &bound_cgroup->bound.planned.plan.statuses, assessed);
+    NEED(status.limit = arena_printf(
+             &container->arena, "its file rules cannot be resolved (%s), so every file is denied",
+             error_message()));
+    container->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
+    return VEC_PUSH(&container->arena, &container->bound.planned.plan.statuses, status);
 }
 
 int pod_worker_bind_files(struct pod_worker *worker, struct bind_job *job, int resolved)
 {
     struct container_info *info = &job->info;
-    struct bound_cgroup *bound_cgroup = job->bound_cgroup,
-                        *old = pod_worker_find(worker, bound_cgroup->id);
-    bool running = !info->rootfs;
-    bool late = running && !old && !pod_record_has(worker->folder, bound_cgroup->id);
+    struct bound_cgroup *container = job->container, *old = pod_worker_find(worker, container->id);
+    bool running = !info->mounted_at;
+    bool late = running && !old && !pod_record_has(worker->folder, container->id);
 
-    if (resolved < 0 && !info->container.lenient)
+    if (resolved < 0 && !info->lenient)
         return resolved;
-    if (resolved < 0 && old && old->retry_at && old->generation == bound_cgroup->generation) {
+    if (resolved < 0 && old && old->retry_at && old->generation == container->generation) {
         old->retry_at = clock_milliseconds() + RETRY_MILLISECONDS;
         return 0;
     }
     if (resolved < 0)
-        TRY(note_unresolved(bound_cgroup));
-    if (container_has_ended(&bound_cgroup->bound))
+        TRY(note_unresolved(container));
+    if (container_has_ended(&container->bound))
         return fail(ESRCH, "it has ended");
-    TRY(bind_files(worker, info, bound_cgroup, old, running));
-    pod_record_add(worker->folder, bound_cgroup->id);
+    TRY(bind_files(worker, info, container, old, running));
+    pod_record_add(worker->folder, container->id);
     if (late)
-        pod_worker_count(worker, bound_cgroup->name, "late");
-    admit(worker, TAKE(job->bound_cgroup), old,
+        pod_worker_count(worker, container->name, "late");
+    admit(worker, TAKE(job->container), old,
           !running ? "bind"
           : old    ? "update"
           : late   ? "bind-late"
                    : "adopt");
-    note_limits(worker, bound_cgroup, &info->container);
-    int result = pod_worker_tend_gateway(worker) ?: pod_worker_equip(worker, info, bound_cgroup);
+    note_limits(worker, container, info);
+    int result = pod_worker_tend_gateway(worker) ?: pod_worker_equip(worker, info, container);
     /* The next sync tries again, unless a retry is due anyway. */
-    bound_cgroup->generation -= !bound_cgroup->retry_at && (result < 0 || job->incomplete);
+    container->generation -= !container->retry_at && (result < 0 || job->incomplete);
     return result;
 }

@@ -16,7 +16,6 @@
 #include "node/assignment.h"
 #include "node/paths.h"
 #include "node/pod_worker.h"
-#include "node/spec.h"
 #include "plan/resolve/network_variables.h"
 #include "policy/compile/compile.h"
 
@@ -187,22 +186,22 @@ static int fill_declared(const struct pod_worker *worker, const char *source)
 }
 
 int pod_worker_equip(struct pod_worker *worker, const struct container_info *info,
-                     struct bound_cgroup *bound_cgroup)
+                     struct bound_cgroup *container)
 {
-    const char *source = spec_mount_source(info->config, POD_TRUST_FOLDER);
+    const char *source = oci_mount_source(info->config, POD_TRUST_FOLDER);
     const struct gateway_settings *gateway = worker->gateway.started ? &worker->pod->gateway : NULL;
 
-    bound_cgroup->equipped = !gateway || !gateway->opens_tls;
-    if (bound_cgroup->equipped || !source)
+    container->equipped = !gateway || !gateway->opens_tls;
+    if (container->equipped || !source)
         return 0;
     if (!path_within(source, NODE_PODS))
         TRY(fill_declared(worker, source));
-    bound_cgroup->equipped = true;
+    container->equipped = true;
     for (size_t i = 0; i < gateway->secret_count; i++) {
         const struct secret_rule *secret = &gateway->secrets[i];
 
-        bound_cgroup->equipped &=
-            secret->header || text_is(spec_variable(info->config, secret->name) ?: "",
+        container->equipped &=
+            secret->header || text_is(oci_variable(info->config, secret->name) ?: "",
                                       gateway->files.placeholders.at[i]);
     }
     return 0;

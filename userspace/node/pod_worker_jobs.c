@@ -17,7 +17,8 @@ static void job_free(struct bind_job **job)
         return;
     resolver_stop(&(*job)->resolver);
     container_info_close(&(*job)->info);
-    bound_cgroup_free(&(*job)->bound_cgroup);
+    fd_close(&(*job)->pod.cgroup);
+    bound_cgroup_free(&(*job)->container);
     fd_close(&(*job)->hook);
     json_decref((*job)->request);
     free(TAKE(*job));
@@ -33,7 +34,7 @@ static void drop(struct pod_worker *worker, struct bind_job *job)
 static struct bind_job *find_job(const struct pod_worker *worker, const char *id)
 {
     LIST_EACH (job, &worker->jobs)
-        if (text_is(job->bound_cgroup->id, id))
+        if (text_is(job->container->id, id))
             return job;
     return NULL;
 }
@@ -87,19 +88,20 @@ static int begin(struct pod_worker *worker, json_t *request, int hook)
     NEED(job);
     *job = (struct bind_job){.request = json_incref(request),
                              .info = CONTAINER_INFO_NONE,
+                             .pod.cgroup = -1,
                              .resolver = RESOLVER_NONE,
                              .hook = -1};
     if (hook >= 0 && (job->hook = fcntl(hook, F_DUPFD_CLOEXEC, 0)) < 0)
         return fail_errno("cannot keep the hook waiting");
     TRY(pod_worker_bind_network(worker, job));
-    struct bound_cgroup *bound_cgroup = job->bound_cgroup;
-    if (!(bound_cgroup->bound.planned.flags & BLY_BIND_FILES))
+    struct bound_cgroup *container = job->container;
+    if (!(container->bound.planned.flags & BLY_BIND_FILES))
         return pod_worker_bind_files(worker, job, 0);
-    int result = resolver_start(&job->info, &bound_cgroup->policy, &bound_cgroup->bound.planned,
-                                &job->resolver);
+    int result =
+        resolver_start(&job->info, &container->policy, &container->bound.planned, &job->resolver);
     if (result < 0)
         return pod_worker_bind_files(worker, job, result);
-    if (!find_current(worker, bound_cgroup->id))
+    if (!find_current(worker, container->id))
         job->deadline = clock_milliseconds() + seconds_for(job) * 1000ULL;
     struct bind_job *listed = TAKE(job);
     TAILQ_INSERT_TAIL(&worker->jobs, listed, siblings);
@@ -126,7 +128,7 @@ bool pod_worker_has_covered(const struct pod_worker *worker, const char *id)
     const struct bind_job *job = find_job(worker, id);
 
     if (job)
-        return job->bound_cgroup->generation == worker->generation;
+        return job->container->generation == worker->generation;
     return current && (!current->retry_at || current->retry_at > clock_milliseconds());
 }
 
@@ -135,7 +137,7 @@ static int collect(struct bind_job *job)
     /* This comes first, so that one which answers in between is not taken for stuck. */
     bool stuck = job->deadline && job->deadline < clock_milliseconds() &&
                  !resolver_is_runnable(&job->resolver);
-    int result = resolver_collect(&job->resolver, &job->bound_cgroup->bound.planned);
+    int result = resolver_collect(&job->resolver, &job->container->bound.planned);
 
     if (result == -EAGAIN && stuck)
         return fail(ETIMEDOUT, "its files gave no answer in %d s", seconds_for(job));

@@ -26,43 +26,43 @@ static const struct bound_cgroup *author_of(const struct pod_worker *worker,
 {
     const struct bound_cgroup *first = TAILQ_FIRST(&worker->containers);
 
-    LIST_EACH (bound_cgroup, &worker->containers)
-        if (bound_cgroup->cgroup == event->cgroup)
-            return bound_cgroup;
+    LIST_EACH (container, &worker->containers)
+        if (container->bound.cgroup == event->cgroup)
+            return container;
     return first && !TAILQ_NEXT(first, siblings) && !event->cgroup && event->kind != EVENT_LIFECYCLE
                ? first
                : NULL;
 }
 
-void pod_worker_deliver(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
+void pod_worker_deliver(struct pod_worker *worker, const struct bound_cgroup *container,
                         const struct audit_event *event)
 {
     bool lifecycle = event->kind == EVENT_LIFECYCLE;
     char what[64];
 
-    if (!bound_cgroup || !bound_cgroup->name)
-        bound_cgroup = author_of(worker, event);
+    if (!container || !container->name)
+        container = author_of(worker, event);
     snprintf(what, sizeof(what), "%s %s", event_kind_name(event->kind),
              verdict_name(event->verdict));
     if (!lifecycle)
-        pod_worker_count(worker, bound_cgroup ? bound_cgroup->name : "", what);
+        pod_worker_count(worker, container ? container->name : "", what);
     if (!lifecycle && event->verdict == VERDICT_ALLOW && !event->error &&
         !worker->options->log_allowed)
         return;
     json_auto_t *line = lifecycle || allowance_take(&worker->allowance)
-                            ? event_to_json(event, bound_cgroup ? bound_cgroup->id : worker->uid)
+                            ? event_to_json(event, container ? container->id : worker->uid)
                             : NULL;
-    json_object_set_new(line, "container", json_text(bound_cgroup ? bound_cgroup->name : ""));
+    json_object_set_new(line, "container", json_text(container ? container->name : ""));
     json_object_set(line, "policy", json_object_get(worker->assignment, "policy"));
     if (!line || message_send(STDIN_FILENO, json_pack("{sO}", "event", line), NULL, 0) < 0)
         worker->lost++;
 }
 
-void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup,
+void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *container,
                      const char *operation, const char *target, const char *rule, const char *error)
 {
     worker->changed = true;
-    pod_worker_deliver(worker, bound_cgroup,
+    pod_worker_deliver(worker, container,
                        &(struct audit_event){.kind = EVENT_LIFECYCLE,
                                              .operation = operation,
                                              .target = target,
@@ -70,13 +70,13 @@ void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *bound
                                              .error = error});
 }
 
-void pod_worker_complain(struct pod_worker *worker, const struct bound_cgroup *bound_cgroup)
+void pod_worker_complain(struct pod_worker *worker, const struct bound_cgroup *container)
 {
     worker->troubled = true;
     if (strncmp(worker->trouble, error_message(), sizeof(worker->trouble) - 1) == 0)
         return;
     snprintf(worker->trouble, sizeof(worker->trouble), "%s", error_message());
-    pod_worker_note(worker, bound_cgroup, NULL, "error", NULL, worker->trouble);
+    pod_worker_note(worker, container, NULL, "error", NULL, worker->trouble);
 }
 
 /* A sidecar may have no use for the secrets, so one container that can use them is enough. */
@@ -84,8 +84,8 @@ static void review_equipment(struct pod_worker *worker)
 {
     bool lacking = !TAILQ_EMPTY(&worker->containers);
 
-    LIST_EACH (bound_cgroup, &worker->containers)
-        lacking &= !bound_cgroup->equipped && bound_cgroup->generation == worker->generation;
+    LIST_EACH (container, &worker->containers)
+        lacking &= !container->equipped && container->generation == worker->generation;
     if (lacking && !worker->needs_restart)
         pod_worker_note(worker, NULL, NULL, "needs-restart", NULL,
                         "it lacks its placeholders or its CA; restart it, and without NRI first "
@@ -99,9 +99,9 @@ void pod_worker_send_status(struct pod_worker *worker)
     uint64_t lost = worker->gateway.lost_events;
 
     review_equipment(worker);
-    LIST_EACH (bound_cgroup, &worker->containers) {
-        status = MAX(status, bound_cgroup->status);
-        lost += binding_lost_events(&bound_cgroup->bound.binding);
+    LIST_EACH (container, &worker->containers) {
+        status = MAX(status, container->status);
+        lost += binding_lost_events(&container->bound.binding);
     }
     lost += worker->lost + (worker->pod ? binding_lost_events(&worker->pod->bound.binding) : 0);
     json_t *json =

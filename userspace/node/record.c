@@ -15,11 +15,11 @@
 #include "ipc/message.h"
 #include "node/paths.h"
 
-int pod_record_write(int folder, const struct container_info *info)
+int pod_record_write(int folder, const struct pod_info *pod, const struct container_info *info)
 {
-    json_auto_t *record = json_pack("{ss ss* sI}", "cgroup", info->pod_cgroup_path, "network",
-                                    info->container.host_network ? NULL : info->network_path,
-                                    "network_id", (json_int_t)info->network_id);
+    json_auto_t *record = json_pack("{ss ss* sI}", "cgroup", pod->cgroup_path, "network",
+                                    info->host_network ? NULL : info->network_path, "network_id",
+                                    (json_int_t)info->network_id);
     SCOPED_FREE char *text = json_dumps(record, JSON_COMPACT);
 
     NEED(text);
@@ -67,7 +67,7 @@ static int release_links(const json_t *record)
     if (network < 0 || fstat(network, &status) < 0 ||
         status.st_ino != json_count(record, "network_id"))
         return 0;
-    TRY(in_host_network(unfilter_peers, &network));
+    TRY(in_network_of(HOST_PROCESS, unfilter_peers, &network));
     return pod_links_clear(network);
 }
 

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "enforce/machine.h"
-#include "node/inspect.h"
+#include "node/pod_info.h"
 
-int pod_record_write(int folder, const struct container_info *info);
+int pod_record_write(int folder, const struct pod_info *pod, const struct container_info *info);
 
 bool pod_record_has(int folder, const char *container);
 void pod_record_add(int folder, const char *container);

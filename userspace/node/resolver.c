@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/event.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "container/bind.h"
 #include "ipc/helper.h"
 #include "ipc/message.h"
 
@@ -51,13 +51,13 @@ static int resolve_and_answer(struct container_info *info, struct policy *policy
 
     if (setrlimit(RLIMIT_CPU, &(struct rlimit){PROCESSOR_SECONDS, PROCESSOR_SECONDS}) < 0)
         return fail_errno("cannot limit the resolver");
-    TRY(container_info_enter_mounts(info));
-    TRY(container_plan(policy, &info->container, before->host, &planned));
+    TRY(container_enter_mounts(info));
+    TRY(container_plan(policy, info, before->host, &planned));
     for (size_t i = before->statuses.count; i < planned.plan.statuses.count; i++) {
-        const struct rule_status *assessed = &planned.plan.statuses.at[i];
+        const struct rule_status *status = &planned.plan.statuses.at[i];
 
-        NEED(json_array_append_new(limits, json_pack("{si so}", "rule", assessed->rule, "limit",
-                                                     json_text(assessed->limit))) == 0);
+        NEED(json_array_append_new(limits, json_pack("{si so}", "rule", status->rule, "limit",
+                                                     json_text(status->limit))) == 0);
     }
     TRY(write_table(&planned.plan.table, &file));
     return message_send(STDIN_FILENO, json_pack("{sO}", "limits", limits), &file, 1);
@@ -81,13 +81,13 @@ int resolver_start(struct container_info *info, struct policy *policy,
 
 static int add_limit(struct plan *plan, const json_t *limit)
 {
-    struct rule_status assessed = {.key = "files", .status = STATUS_PARTIAL};
+    struct rule_status status = {.key = "files", .status = STATUS_PARTIAL};
 
     VEC_EACH (rule, &plan->policy->rules)
         if (policy_rule_number(plan->policy, rule) == json_count(limit, "rule"))
-            assessed.origin = rule->origin;
-    NEED(assessed.limit = arena_strdup(plan->arena, json_member(limit, "limit") ?: ""));
-    return VEC_PUSH(plan->arena, &plan->statuses, assessed);
+            status.origin = rule->origin;
+    NEED(status.limit = arena_strdup(plan->arena, json_member(limit, "limit") ?: ""));
+    return VEC_PUSH(plan->arena, &plan->statuses, status);
 }
 
 int resolver_collect(const struct resolver_process *resolver, struct container_plan *planned)

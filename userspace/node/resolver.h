@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "node/inspect.h"
+#include "container/plan.h"
 
 struct resolver_process {
     pid_t pid;

@@ -1,7 +1,7 @@
 #include "node/spec.h"
 
+#include "base/json.h"
 #include "base/text.h"
-#include "ipc/message.h"
 
 /* How a number's string begins. spec_load() refuses a NUL, so no string of the spec's does. */
 #define NUMBER_MARK "\"\\u0000"
@@ -97,41 +97,4 @@ int spec_cgroup(struct arena *arena, const json_t *config, const char **out)
 const char *spec_annotation(const json_t *config, const char *key)
 {
     return json_member(json_object_get(config, "annotations"), key);
-}
-
-const char *spec_variable(const json_t *config, const char *name)
-{
-    const char *value = NULL;
-
-    JSON_EACH (entry, json_object_get(json_object_get(config, "process"), "env"))
-        value = text_after(text_after(json_string_value(entry) ?: "", name) ?: "", "=") ?: value;
-    return value;
-}
-
-static const char *last_with(const json_t *list, const char *key, const char *value,
-                             const char *wanted)
-{
-    const char *found = NULL;
-
-    JSON_EACH (item, list)
-        if (text_is(json_member(item, key) ?: "", value))
-            found = json_member(item, wanted);
-    return found;
-}
-
-bool spec_has_user_namespace(const json_t *config)
-{
-    return last_with(json_object_get(json_object_get(config, "linux"), "namespaces"), "type",
-                     "user", "type");
-}
-
-const char *spec_network_path(const json_t *config)
-{
-    return last_with(json_object_get(json_object_get(config, "linux"), "namespaces"), "type",
-                     "network", "path");
-}
-
-const char *spec_mount_source(const json_t *config, const char *destination)
-{
-    return last_with(json_object_get(config, "mounts"), "destination", destination, "source");
 }

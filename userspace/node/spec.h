@@ -23,10 +23,5 @@ char *spec_dump_exact(const json_t *spec);
 /* The container's cgroup, from the top of the hierarchy, under either cgroup driver. */
 int spec_cgroup(struct arena *arena, const json_t *config, const char **out);
 
-bool spec_has_user_namespace(const json_t *config);
-
-/* Each gives null where the config has none. */
+/* Null where the config has none. */
 const char *spec_annotation(const json_t *config, const char *key);
-const char *spec_variable(const json_t *config, const char *name);
-const char *spec_network_path(const json_t *config);
-const char *spec_mount_source(const json_t *config, const char *destination);

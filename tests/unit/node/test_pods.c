@@ -7,10 +7,11 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/replace.h"
+#include "container/plan.h"
 #include "enforce/leftovers.h"
 #include "node/cri.h"
 #include "node/handlers.h"
-#include "node/inspect.h"
+#include "node/pod_info.h"
 #include "node/spec.h"
 #include "policy/compile/decide.h"
 #include "policy/compile/explain.h"
@@ -110,7 +111,7 @@ static int remove_tree(void **state)
 static int plan_tree(struct tree *tree, const char *files, const char *root, bool running)
 {
     static const struct host host = {.bpf_lsm = true, .bpf_net = true};
-    const struct container container = {
+    const struct container_info container = {
         .root = root, .cwd = "/", .in_pod = true, .lenient = running};
     const char *text = arena_printf(&tree->arena, "{version: 1, files: %s}", files);
 
@@ -196,16 +197,19 @@ TEST(a_running_container_is_found_with_no_help_from_its_processes)
     json_auto_t *request = json_pack("{ss si sO}", "id", "abc", "pid", INT32_MAX, "config", config);
     SCOPED(container_info_close) struct container_info running = CONTAINER_INFO_NONE;
     SCOPED(container_info_close) struct container_info starting = CONTAINER_INFO_NONE;
+    struct pod_info pod = {.cgroup = -1};
 
+    running.arena = starting.arena = &tree->arena;
     assert_int_equal(mkdirat(tree->fd, "pod1-2", 0755) || mkdirat(tree->fd, "pod1-2/abc", 0755), 0);
     assert_ok(file_replace(tree->fd, "pod1-2/abc/cgroup.events", BLOB("populated 1\n"), 0600));
-    assert_ok(inspect(&tree->arena, tree->path, "1-2", request, &running));
-    assert_true(running.cgroup >= 0 && running.container.host_network && !running.unread);
-    assert_string_equal(path_name(running.pod_cgroup_path), "pod1-2");
-    assert_refused(container_info_enter_mounts(&running), "no thread");
+    assert_ok(pod_inspect(tree->path, "1-2", request, &pod, &running));
+    assert_true(running.cgroup >= 0 && running.host_network && !running.config_error);
+    assert_string_equal(path_name(pod.cgroup_path), "pod1-2");
+    fd_close(&pod.cgroup);
+    assert_refused(container_enter_mounts(&running), "no thread");
     json_object_set_new(request, "root", json_string("/rootfs"));
-    assert_refused(inspect(&tree->arena, tree->path, "1-2", request, &starting),
-                   "network namespace");
+    assert_refused(pod_inspect(tree->path, "1-2", request, &pod, &starting), "network namespace");
+    fd_close(&pod.cgroup);
 }
 
 #define WITH_TREE(test) cmocka_unit_test_setup_teardown(test, make_tree, remove_tree)
