@@ -12,6 +12,9 @@
 
 #define SETTINGS_BYTES_MAX (1 << 20)
 #define BLANKS " \t\r"
+#define PIP_SETTINGS                                                                               \
+    "global install", "PIP_CONFIG_FILE",                                                           \
+        {"/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "@/pip/pip.conf"}, " "
 
 static const struct origin origin = {LAYER_FLAG, "a mirror"};
 
@@ -23,20 +26,8 @@ static const struct source {
     const char *files[4];  /* each beats those before it, and "@" is the folder for settings */
     const char *separator; /* between several URLs */
 } sources[] = {
-    {"python",
-     "PIP_INDEX_URL",
-     "index-url",
-     "global install",
-     "PIP_CONFIG_FILE",
-     {"/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "@/pip/pip.conf"},
-     " "},
-    {"python",
-     "PIP_EXTRA_INDEX_URL",
-     "extra-index-url",
-     "global install",
-     "PIP_CONFIG_FILE",
-     {"/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "@/pip/pip.conf"},
-     " "},
+    {"python", "PIP_INDEX_URL", "index-url", PIP_SETTINGS},
+    {"python", "PIP_EXTRA_INDEX_URL", "extra-index-url", PIP_SETTINGS},
     {"node",
      "NPM_CONFIG_REGISTRY",
      "registry",

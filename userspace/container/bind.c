@@ -37,22 +37,15 @@ int container_watch(struct bound_container *bound, int cgroup)
     return bound->presence < 0 ? fail_errno("cannot watch its cgroup") : 0;
 }
 
-struct filtering {
-    const struct packet_filter *filter;
-    const struct programs *programs;
-};
-
-static int filter_links(void *context)
+static int apply_filter(void *filter)
 {
-    const struct filtering *filtering = context;
-
-    return packet_filter_apply(filtering->filter, filtering->programs);
+    return packet_filter_apply(filter);
 }
 
-int container_filter_links(const struct bound_container *bound, const struct container_info *info)
+int container_filter_links(const struct bound_container *bound, struct container_info *info)
 {
-    return in_network_of(info->host, filter_links,
-                         &(struct filtering){&info->packet_filter, &bound->machine->programs});
+    info->packet_filter.programs = &bound->machine->programs;
+    return in_network_of(info->host, apply_filter, &info->packet_filter);
 }
 
 static int open_events(struct bound_container *bound)

@@ -40,7 +40,7 @@ int container_rebind(struct bound_container *bound, struct bound_container *old,
                      struct bly_binding terms);
 
 /* Attaches the packet filter that container_survey_links() prepared. */
-int container_filter_links(const struct bound_container *bound, const struct container_info *info);
+int container_filter_links(const struct bound_container *bound, struct container_info *info);
 
 /*
  * Delivers the events that wait. Call it when the binding's ring is readable, when `presence` has

@@ -96,8 +96,8 @@ static uint64_t get_capabilities(json_t *sets)
     json_t *names;
 
     json_object_foreach (sets, set, names) {
-        for (size_t i = 0; i < json_array_size(names); i++) {
-            const char *name = json_string_value(json_array_get(names, i));
+        JSON_EACH (item, names) {
+            const char *name = json_string_value(item);
             cap_value_t number;
 
             if (name && cap_from_name(name, &number) == 0 && number >= 0 && number < 64)

@@ -79,8 +79,10 @@ static int write_table(const struct binding *binding, const struct bly_table *ta
     return 0;
 }
 
-static int fill_slot(struct binding *binding, const struct bly_table *table)
+static int fill_slot(struct binding *binding, const struct programs *programs,
+                     const struct bly_table *table)
 {
+    TRY(claim_slot(binding, programs));
     TRY(write_table(binding, table));
     binding->ring = reuse_map(binding, MAP_RINGS, BLY_RING_BYTES);
     if (binding->ring < 0)
@@ -88,6 +90,16 @@ static int fill_slot(struct binding *binding, const struct bly_table *table)
                 binding, MAP_RINGS,
                 bpf_map_create(BPF_MAP_TYPE_RINGBUF, "bailey_events", 0, 0, BLY_RING_BYTES, NULL)));
     return 0;
+}
+
+/* Gives `made` to the caller if `result` is a success, and otherwise frees its slot. */
+static int hand_over(int result, struct binding *made, struct binding *out)
+{
+    if (result < 0)
+        binding_retire(made);
+    else
+        *out = *made;
+    return result;
 }
 
 int binding_prepare(const struct programs *programs, int cgroup, const struct bly_table *table,
@@ -98,17 +110,10 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
 
     TRY(cgroup_id(cgroup, &id));
     binding.entry.cgroup = id;
-    int result = claim_slot(&binding, programs);
-    if (result == 0)
-        result = fill_slot(&binding, table);
+    int result = fill_slot(&binding, programs, table);
     if (result == 0 && flags & (BLY_BIND_NET | BLY_BIND_CONTAINER))
         result = programs_attach_net(programs, cgroup, flags & BLY_BIND_CONTAINER);
-    if (result < 0) {
-        binding_retire(&binding);
-        return result;
-    }
-    *out = binding;
-    return 0;
+    return hand_over(result, &binding, out);
 }
 
 /* Makes the LSM programs forget which cgroups they found unbound. */
@@ -168,17 +173,8 @@ int binding_supersede(const struct binding *old, const struct bly_table *table, 
     struct binding binding = {.entry = old->entry, .ring = -1};
 
     binding.entry.layout = table->layout;
-    int result = claim_slot(&binding, old->programs);
-    if (result == 0)
-        result = fill_slot(&binding, table);
-    if (result == 0)
-        result = replace_entry(&binding);
-    if (result < 0) {
-        binding_retire(&binding);
-        return result;
-    }
-    *out = binding;
-    return 0;
+    int result = fill_slot(&binding, old->programs, table);
+    return hand_over(result ?: replace_entry(&binding), &binding, out);
 }
 
 static bool may_be_in_force(const struct programs *programs, const struct bly_binding *entry)

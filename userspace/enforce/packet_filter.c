@@ -2,16 +2,14 @@
 
 #include <net/if.h>
 
-#include <libmnl/libmnl.h>
 #include <linux/net_namespace.h>
 #include <linux/rtnetlink.h>
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "enforce/link_guard.h"
+#include "enforce/netlink.h"
 #include "enforce/tc.h"
-
-#define LOOPBACK_INDEX 1
 
 struct interface {
     unsigned index, flags, peer;
@@ -84,19 +82,15 @@ static int read_interface(const struct nlmsghdr *message, void *context)
 
 static int list_interfaces(void *context)
 {
-    struct {
-        struct nlmsghdr head;
-        struct ifinfomsg body;
-    } request = {.head = {.nlmsg_len = sizeof(request),
-                          .nlmsg_type = RTM_GETLINK,
-                          .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP}};
+    struct batch request = {0};
     struct interfaces *all = context;
     int result = -EINTR;
 
+    batch_begin(&request, RTM_GETLINK, NLM_F_DUMP, sizeof(struct ifinfomsg));
     /* A link that comes or goes meanwhile interrupts the list. */
     for (int try = 0; result == -EINTR && try < 100; try++) {
         all->list.count = 0;
-        result = ask(&request.head, read_interface, all);
+        result = ask(request.last, read_interface, all);
     }
     return result;
 }
@@ -116,15 +110,12 @@ static int read_id(const struct nlmsghdr *message, void *context)
 /* The id by which this namespace's links name the other, once they have been listed; or -1. */
 static int find_namespace_id(int network_namespace, int *id)
 {
-    _Alignas(struct nlmsghdr) char bytes[64] = {0};
-    struct nlmsghdr *request = mnl_nlmsg_put_header(bytes);
+    struct batch request = {0};
 
-    request->nlmsg_type = RTM_GETNSID;
-    request->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
-    mnl_nlmsg_put_extra_header(request, sizeof(struct rtgenmsg));
-    mnl_attr_put_u32(request, NETNSA_FD, network_namespace);
+    batch_begin(&request, RTM_GETNSID, NLM_F_ACK, sizeof(struct rtgenmsg));
+    mnl_attr_put_u32(request.last, NETNSA_FD, network_namespace);
     *id = -1;
-    return ask(request, read_id, id);
+    return ask(request.last, read_id, id);
 }
 
 static const char *find_peer(const struct interfaces *own, int id, const struct interface *inner)
@@ -138,7 +129,7 @@ static const char *find_peer(const struct interfaces *own, int id, const struct 
 int packet_filter_survey(struct arena *arena, int network_namespace, struct packet_filter *out)
 {
     struct interfaces inside = {.arena = arena}, own = {.arena = arena};
-    struct packet_filter packet_filter = {.network = network_namespace};
+    struct packet_filter filter = {.network = network_namespace};
     int id;
 
     TRY(in_network(network_namespace, list_interfaces, &inside));
@@ -149,54 +140,47 @@ int packet_filter_survey(struct arena *arena, int network_namespace, struct pack
 
         /* Every namespace has a few tunnel devices that are down. */
         if (peer)
-            TRY(VEC_PUSH(arena, &packet_filter.peers, peer));
+            TRY(VEC_PUSH(arena, &filter.peers, peer));
         else if (inner->index != LOOPBACK_INDEX && inner->index != BLY_GATEWAY_LINK &&
                  (inner->flags & IFF_UP))
-            NEED(packet_filter.open_link =
+            NEED(filter.open_link =
                      arena_printf(arena, "its link %s is not a veth to the host", inner->name));
     }
     /* Some engines connect a container only after its hooks have run. */
-    if (!packet_filter.open_link && packet_filter.peers.count == 0)
-        packet_filter.open_link = "it has no link yet";
-    *out = packet_filter;
+    if (!filter.open_link && filter.peers.count == 0)
+        filter.open_link = "it has no link yet";
+    *out = filter;
     return 0;
 }
 
-struct filtering {
-    const struct packet_filter *packet_filter;
-    const struct programs *programs;
-};
-
 /* Containers may share their links, so another may have been here first. */
-static int attach(const struct filtering *filtering, unsigned link, enum bpf_tc_attach_point side,
+static int attach(const struct packet_filter *filter, unsigned link, enum bpf_tc_attach_point side,
                   enum tc_id program)
 {
-    int result = (filtering->packet_filter->of_pod ? tc_put : tc_attach)(
-        link, side, filtering->programs->tc[program], TC_FIRST);
+    int result =
+        (filter->of_pod ? tc_put : tc_attach)(link, side, filter->programs->tc[program], TC_FIRST);
 
     return result == -EEXIST ? 0 : result;
 }
 
-static int packet_filter_loopback(void *context)
+static int filter_loopback(void *context)
 {
     TRY(attach(context, LOOPBACK_INDEX, BPF_TC_EGRESS, TC_MARK_LOOPBACK));
     return attach(context, LOOPBACK_INDEX, BPF_TC_INGRESS, TC_FILTER_LOOPBACK);
 }
 
-int packet_filter_apply(const struct packet_filter *packet_filter, const struct programs *programs)
+int packet_filter_apply(struct packet_filter *filter)
 {
-    struct filtering filtering = {packet_filter, programs};
-
-    VEC_EACH (peer, &packet_filter->peers)
-        TRY(attach(&filtering, if_nametoindex(*peer), BPF_TC_INGRESS, TC_FILTER_VETH));
-    return in_network(packet_filter->network, packet_filter_loopback, &filtering);
+    VEC_EACH (peer, &filter->peers)
+        TRY(attach(filter, if_nametoindex(*peer), BPF_TC_INGRESS, TC_FILTER_VETH));
+    return in_network(filter->network, filter_loopback, filter);
 }
 
-int packet_filter_guard(const struct packet_filter *packet_filter, const struct binding *binding)
+int packet_filter_guard(const struct packet_filter *filter, const struct binding *binding)
 {
     SCOPED_FD own = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
 
-    VEC_EACH (peer, &packet_filter->peers)
+    VEC_EACH (peer, &filter->peers)
         TRY(binding_guard_link(binding, own, *peer));
     return 0;
 }

@@ -59,16 +59,24 @@ static int remove_set(const char *folder)
     return rmdir(folder) < 0 && errno != ENOENT ? fail_errno("cannot remove %s", folder) : 0;
 }
 
-static int count_bound(const char *folder, const struct hierarchy *hierarchy)
+/* Releases a set's stale bindings, or with no `hierarchy`, `cgroup`'s. Returns how many remain. */
+static int release_in(const char *folder, const struct hierarchy *hierarchy, uint64_t cgroup)
 {
     struct programs programs;
     int result = programs_open_bindings(folder, &programs);
 
     if (result < 0)
         return result == -ENOENT ? 0 : result;
-    result = bindings_collect(&programs, hierarchy->mount);
+    result = hierarchy ? bindings_collect(&programs, hierarchy->mount)
+                       : bindings_drop(&programs, cgroup);
     programs_close(&programs);
     return result;
+}
+
+static const char *set_path(char path[PATH_MAX], const char *name)
+{
+    snprintf(path, PATH_MAX, "%s/%s", sets_folder(), name);
+    return path;
 }
 
 struct census {
@@ -84,15 +92,13 @@ enum pruning {
 /* Goes through every set. Only one that no sandbox uses is pruned. */
 static int visit_sets(const struct hierarchy *hierarchy, enum pruning prune, struct census *census)
 {
-    SCOPED_ARENA arena = {0};
     SCOPED_DIR *dir = dir_open(AT_FDCWD, sets_folder());
+    char folder[PATH_MAX];
 
     *census = (struct census){0};
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        const char *folder = path_join(&arena, sets_folder(), entry->d_name);
+        int bound = release_in(set_path(folder, entry->d_name), hierarchy, 0);
 
-        NEED(folder);
-        int bound = count_bound(folder, hierarchy);
         TRY(bound);
         census->sets++;
         census->bound += bound;
@@ -134,13 +140,12 @@ static int build_set(const char *folder, const struct hierarchy *hierarchy)
 
 static int load_set(const struct hierarchy *hierarchy)
 {
-    SCOPED_ARENA arena = {0};
+    char loading[PATH_MAX], folder[PATH_MAX];
     struct census census;
 
     TRY(UNLESS_SHORT(make_sets_folder()));
-    const char *loading = path_join(&arena, sets_folder(), LOADING);
-    const char *folder = path_join(&arena, sets_folder(), programs_version());
-    NEED(loading && folder);
+    set_path(loading, LOADING);
+    set_path(folder, programs_version());
     /* Another first run may have won the lock. */
     if (access(folder, F_OK) == 0)
         return 0;
@@ -155,10 +160,7 @@ static int load_set(const struct hierarchy *hierarchy)
 
 static int open_set(struct programs *out)
 {
-    char folder[128];
-
-    snprintf(folder, sizeof(folder), "%s/%s", sets_folder(), programs_version());
-    return programs_open(folder, out);
+    return programs_open(set_path((char[PATH_MAX]){0}, programs_version()), out);
 }
 
 int pins_open(const struct state *state, const struct hierarchy *hierarchy, struct programs *out)
@@ -197,20 +199,6 @@ int pins_prune(const struct state *state, const struct hierarchy *hierarchy)
     return collect(state, hierarchy, PRUNE_OTHERS);
 }
 
-static int release_in(const char *name, uint64_t cgroup)
-{
-    struct programs programs;
-    char folder[PATH_MAX];
-
-    snprintf(folder, sizeof(folder), "%s/%s", sets_folder(), name);
-    int result = programs_open_bindings(folder, &programs);
-    if (result < 0)
-        return result == -ENOENT ? 0 : result;
-    result = bindings_drop(&programs, cgroup);
-    programs_close(&programs);
-    return result;
-}
-
 int pins_release(const struct state *state, uint64_t cgroup, bool all)
 {
     SCOPED_DIR *dir = dir_open(AT_FDCWD, sets_folder());
@@ -218,7 +206,7 @@ int pins_release(const struct state *state, uint64_t cgroup, bool all)
 
     for (const struct dirent *entry; result >= 0 && dir && (entry = dir_next(dir));)
         if (all || !text_is(entry->d_name, programs_version()))
-            result = release_in(entry->d_name, cgroup);
+            result = release_in(set_path((char[PATH_MAX]){0}, entry->d_name), NULL, cgroup);
     pins_unlock(state);
     return result;
 }

@@ -125,7 +125,7 @@ static int set_rules(struct gateway *gateway, struct message *request)
     struct arena old = gateway->rules_arena;
     gateway->rules_arena = arena;
     gateway->egress = egress;
-    gateway->audits = json_is_true(json_object_get(request->json, "audits"));
+    gateway->audits = json_flag(request->json, "audits");
     arena = old;
     wires_review(gateway);
     return 0;

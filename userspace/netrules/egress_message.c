@@ -1,18 +1,46 @@
 #include "netrules/egress_message.h"
 
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/event.h"
 #include "base/fd.h"
+#include "base/json.h"
+
+#define TABLE_BYTES_MAX (256 << 20)
+
+/* The file has the table's pages, and then its layout. */
+int table_pack(const struct bly_table *table)
+{
+    SCOPED_FD file = memfd_create("bailey-table", MFD_CLOEXEC);
+
+    if (file < 0)
+        return fail_errno("cannot make a memory file");
+    TRY(fd_write_all(file, table->pages, table->page_count * sizeof(*table->pages)));
+    TRY(fd_write_all(file, &table->layout, sizeof(table->layout)));
+    return fd_take(&file);
+}
+
+int table_unpack(struct arena *arena, int file, struct bly_table *table)
+{
+    struct blob bytes;
+
+    if (lseek(file, 0, SEEK_SET) < 0)
+        return fail_errno("cannot read the table");
+    TRY(fd_read_all(arena, file, TABLE_BYTES_MAX, &bytes));
+    if (bytes.size % sizeof(*table->pages) != sizeof(table->layout))
+        return fail(EBADMSG, "the table is cut short");
+    table->pages = (const void *)bytes.data;
+    table->page_count = bytes.size / sizeof(*table->pages);
+    memcpy(&table->layout, table->pages + table->page_count, sizeof(table->layout));
+    return 0;
+}
 
 /* A label may hold a file's name, which need not be UTF-8. */
 static json_t *pack_label(const char *label)
 {
-    json_t *json = json_string(label);
-
-    return json ? json : json_text(label);
+    return json_string(label) ?: json_text(label);
 }
 
 static int pack_rules(const struct egress *egress, json_t *json)
@@ -29,42 +57,12 @@ static int pack_rules(const struct egress *egress, json_t *json)
 
 int egress_pack(const struct egress *egress, json_t **json, int *table_fd)
 {
-    const struct bly_table *table = &egress->table;
-    SCOPED_FD fd = memfd_create("bailey-table", MFD_CLOEXEC);
     json_auto_t *packed = json_pack("{s[] s[]}", "rules", "labels");
 
     NEED(packed);
-    if (fd < 0)
-        return fail_errno("cannot make a memory file");
-    TRY(fd_write_all(fd, &table->layout, sizeof(table->layout)));
-    TRY(fd_write_all(fd, table->pages, table->page_count * sizeof(*table->pages)));
     TRY(pack_rules(egress, packed));
+    TRY(*table_fd = table_pack(&egress->table));
     *json = TAKE(packed);
-    *table_fd = fd_take(&fd);
-    return 0;
-}
-
-static int unpack_table(struct arena *arena, int fd, struct bly_table *table)
-{
-    struct stat status;
-
-    ssize_t got = fstat(fd, &status) < 0 || lseek(fd, 0, SEEK_SET) < 0
-                      ? -1
-                      : read(fd, &table->layout, sizeof(table->layout));
-    if (got < 0)
-        return fail_errno("cannot read the address table");
-    if (got != sizeof(table->layout))
-        return fail(EBADMSG, "the address table is missing");
-    ssize_t size = status.st_size - (ssize_t)sizeof(table->layout);
-    union bly_page *pages = arena_alloc(arena, size, 1);
-
-    NEED(pages);
-    if ((got = read(fd, pages, size)) < 0)
-        return fail_errno("cannot read the address table");
-    if (got != size)
-        return fail(EBADMSG, "the address table is cut short");
-    table->pages = pages;
-    table->page_count = size / sizeof(*pages);
     return 0;
 }
 
@@ -88,14 +86,12 @@ static int unpack_rule(struct arena *arena, json_t *json, struct egress *egress)
 int egress_unpack(struct arena *arena, const json_t *json, int table_fd, struct egress *out)
 {
     struct egress egress = {0};
-    json_t *item;
-    size_t index;
 
-    TRY(unpack_table(arena, table_fd, &egress.table));
-    json_array_foreach (json_object_get(json, "rules"), index, item)
+    TRY(table_unpack(arena, table_fd, &egress.table));
+    JSON_EACH (item, json_object_get(json, "rules"))
         TRY(unpack_rule(arena, item, &egress));
-    json_array_foreach (json_object_get(json, "labels"), index, item) {
-        const char *label = json_is_string(item) ? json_string_value(item) : "unknown";
+    JSON_EACH (item, json_object_get(json, "labels")) {
+        const char *label = json_string_value(item) ?: "unknown";
 
         NEED(label = arena_strdup(arena, label));
         TRY(VEC_PUSH(arena, &egress.labels, label));

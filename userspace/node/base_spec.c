@@ -89,7 +89,7 @@ static int write_if_changed(struct arena *arena, const char *path, const char *t
         return 0;
     stat(path, &status);
     unlink(APPLIED);
-    return file_replace(AT_FDCWD, path, (struct blob){text, strlen(text)}, status.st_mode & 0777);
+    return file_replace(AT_FDCWD, path, blob_of(text), status.st_mode & 0777);
 }
 
 static const char *spec_path(struct arena *arena, size_t number)
@@ -104,7 +104,7 @@ static int try_config(struct arena *arena, const char *path, const char *text, s
     struct blob dump = {"", 0};
 
     NEED(draft);
-    TRY(file_replace(AT_FDCWD, draft, (struct blob){text, strlen(text)}, 0600));
+    TRY(file_replace(AT_FDCWD, draft, blob_of(text), 0600));
     int result = shell(arena, "containerd --config \"$1\" config dump", draft, &dump);
     unlink(draft);
     TRY(result);

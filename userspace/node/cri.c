@@ -37,15 +37,10 @@ static int call(struct client *client, const char *socket, const char *method, j
     return result == 0 ? fail(EPROTO, "the container runtime gave no answer") : result;
 }
 
-static bool is(struct blob bytes, const char *text)
-{
-    return bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0;
-}
-
 void annotation_read(struct blob key, struct blob value, struct pod_wishes *wishes)
 {
-    wishes->untrusted |= is(key, UNTRUSTED_ANNOTATION) && is(value, "true");
-    if (wishes->has_policy || !is(key, POLICY_ANNOTATION))
+    wishes->untrusted |= blob_is(key, UNTRUSTED_ANNOTATION) && blob_is(value, "true");
+    if (wishes->has_policy || !blob_is(key, POLICY_ANNOTATION))
         return;
     wishes->has_policy = true;
     for (size_t i = 0; i < MIN(value.size, sizeof(wishes->policy) - 1); i++)
@@ -110,7 +105,7 @@ static int ask_status(const char *socket, const char *method, json_t *request, c
     TRY(call(&client, socket, method, request, &status));
     *out = NULL;
     for (size_t i = 0; status && i < status->n_info && !*out; i++)
-        if (is(BLOB_OF(status->info[i]->key), key))
+        if (blob_is(BLOB_OF(status->info[i]->key), key))
             *out = json_loadb((const char *)status->info[i]->value.data, status->info[i]->value.len,
                               LENIENT_JSON, NULL);
     return 0;

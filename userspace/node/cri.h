@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <string.h>
 
 #include "base/arena.h"
 
@@ -32,3 +33,8 @@ static inline const char *pod_handler(const struct pod_wishes *wishes, const cha
 }
 
 #define BLOB_OF(bytes) ((struct blob){(const char *)(bytes).data, (bytes).len})
+
+static inline bool blob_is(struct blob bytes, const char *text)
+{
+    return bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0;
+}

@@ -114,7 +114,7 @@ int node_uninstall(struct node *node)
     /* With this gone, a hook that still runs lets every container start. */
     unlink(NODE_CONFIG);
     unlink(NODE_SOCKET);
-    TRY(pods_release_all(node));
+    TRY(pods_release_others(node, NULL));
     TRY(leftover_remove_tree(AT_FDCWD, NODE_PODS));
     TRY(remove_shared(&node->machine));
     TRY(base_spec_set(&node->options, false));

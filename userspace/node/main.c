@@ -38,7 +38,7 @@ static int reload(struct node *node)
     if (strlen(text) > CONFIG_BYTES_MAX)
         return fail(E2BIG, "with what they use, the policies come to more than %d MiB",
                     CONFIG_BYTES_MAX >> 20);
-    TRY(file_replace(AT_FDCWD, NODE_CONFIG, (struct blob){text, strlen(text)}, 0600));
+    TRY(file_replace(AT_FDCWD, NODE_CONFIG, blob_of(text), 0600));
     json_decref(node->config);
     node->config = json_incref(config);
     return 0;

@@ -61,8 +61,11 @@ void pods_serve_hook(struct node *node, json_t *request, int hook);
 /* Ends the pod workers, which leave their rules in force. */
 void pods_stop(struct node *node);
 
-/* With no pod worker running: takes the rules off every pod. */
-int pods_release_all(struct node *node);
+/*
+ * Takes the rules off each pod that has no worker, unless `listed` maps its uid to true, which
+ * means that its namespace is bound. `listed` may be null.
+ */
+int pods_release_others(struct node *node, const json_t *listed);
 
 /* node_metrics.c. The caller frees the text. */
 int node_metrics_render(const struct node *node, char **out);

@@ -89,9 +89,7 @@ static int add_trust(const struct nri *nri, struct arena *arena, const Nri__Crea
         TRY(set(adjustment, *name, POD_TRUST_FOLDER "/" POD_PEM_STORE));
     TRY(point_java(arena, container, adjustment));
     for (size_t i = 0; i < container->n_mounts; i++)
-        if (container->mounts[i]->destination.len == strlen(POD_TRUST_FOLDER) &&
-            !memcmp(container->mounts[i]->destination.data, POD_TRUST_FOLDER,
-                    strlen(POD_TRUST_FOLDER)))
+        if (blob_is(BLOB_OF(container->mounts[i]->destination), POD_TRUST_FOLDER))
             return 0;
     TRY(ask_for_folder(nri, creation->pod->uid));
     json_t *list = json_pack("[{ss ss so s[sssss]}]", "destination", POD_TRUST_FOLDER, "type",

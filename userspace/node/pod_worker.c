@@ -19,18 +19,12 @@ static void deliver_gateways(void *context, const struct audit_event *event)
     pod_worker_deliver(context, NULL, event);
 }
 
-static void drop(struct pod_worker *worker, struct bound_cgroup *container)
-{
-    TAILQ_REMOVE(&worker->containers, container, siblings);
-    bound_cgroup_free(&container);
-    worker->changed = true;
-}
-
 static void end(struct pod_worker *worker, struct bound_cgroup *container)
 {
     pod_worker_note(worker, container, NULL, "teardown", NULL, NULL);
     pod_record_forget(worker->folder, container->id);
-    drop(worker, container);
+    TAILQ_REMOVE(&worker->containers, container, siblings);
+    bound_cgroup_free(&container);
 }
 
 /* The pod's events come first, while the containers that caused them are still known. */

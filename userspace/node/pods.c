@@ -19,7 +19,7 @@
 #define LINGER_MILLISECONDS 300000
 #define LINGERING_MAX 256
 #define STOP_MILLISECONDS 15000
-#define PACKETS_PER_TURN 64
+#define MESSAGES_PER_TURN 64
 /* The NRI plugin may ask for the folder of a pod that is newer than our list. */
 #define FOLDER_GRACE_SECONDS 60
 
@@ -28,25 +28,21 @@ static const char *fact(const json_t *facts, const char *key)
     return json_member(facts, key) ?: "";
 }
 
-static void take_event(struct pod *pod, json_t *event)
-{
-    json_object_set(event, "namespace", json_object_get(pod->facts, "namespace"));
-    json_object_set(event, "pod", json_object_get(pod->facts, "name"));
-    audit_write(&pod->node->audit, event);
-}
-
 /* False if nothing more is waiting. */
 static bool hear(struct pod *pod)
 {
-    SCOPED_MESSAGE packet = {0};
-    int result = message_receive(pod->worker.link, MESSAGE_BYTES_MAX, &packet);
-    json_t *event = json_object_get(packet.json, "event"),
-           *status = json_object_get(packet.json, "status");
+    SCOPED_MESSAGE message = {0};
+    int result = message_receive(pod->worker.link, MESSAGE_BYTES_MAX, &message);
+    json_t *event = json_object_get(message.json, "event"),
+           *status = json_object_get(message.json, "status");
 
     if (result < 0 && result != -EAGAIN)
         child_close(&pod->worker);
-    if (event)
-        take_event(pod, event);
+    if (event) {
+        json_object_set(event, "namespace", json_object_get(pod->facts, "namespace"));
+        json_object_set(event, "pod", json_object_get(pod->facts, "name"));
+        audit_write(&pod->node->audit, event);
+    }
     if (status) {
         json_decref(pod->status);
         pod->status = json_incref(status);
@@ -56,7 +52,7 @@ static bool hear(struct pod *pod)
 
 CALLBACK(on_worker)
 {
-    for (int i = 0; i < PACKETS_PER_TURN && hear(context); i++)
+    for (int i = 0; i < MESSAGES_PER_TURN && hear(context); i++)
         continue;
 }
 
@@ -202,8 +198,7 @@ static void dismiss_others(struct node *node, const json_t *kept)
     }
 }
 
-/* `listed` says for each uid whether its namespace is bound. With null every pod is released. */
-static int release_others(struct node *node, const json_t *listed)
+int pods_release_others(struct node *node, const json_t *listed)
 {
     SCOPED_DIR *dir = dir_open(AT_FDCWD, NODE_PODS);
     struct stat status;
@@ -268,7 +263,7 @@ int pods_reconcile(struct node *node)
     }
     dismiss_others(node, kept);
     node->caught_up |= result == 0 && all_are_synced(node);
-    TRY(release_others(node, listed));
+    TRY(pods_release_others(node, listed));
     TRY(pins_prune(&node->machine.state, &node->machine.hierarchy));
     return result;
 }
@@ -285,9 +280,4 @@ void pods_stop(struct node *node)
                 poll(&(struct pollfd){.fd = pod->worker.link, .events = POLLIN}, 1, 100);
         child_close(&pod->worker);
     }
-}
-
-int pods_release_all(struct node *node)
-{
-    return release_others(node, NULL);
 }

@@ -23,7 +23,7 @@ int pod_record_write(int folder, const struct pod_info *pod, const struct contai
     SCOPED_FREE char *text = json_dumps(record, JSON_COMPACT);
 
     NEED(text);
-    return file_replace(folder, POD_RECORD, (struct blob){text, strlen(text)}, 0600);
+    return file_replace(folder, POD_RECORD, blob_of(text), 0600);
 }
 
 static const char *mark_of(const char *container, char name[NAME_MAX])
@@ -50,10 +50,10 @@ void pod_record_forget(int folder, const char *container)
 static int unfilter_peers(void *context)
 {
     SCOPED_ARENA arena = {0};
-    struct packet_filter packet_filter;
+    struct packet_filter filter;
 
-    TRY(packet_filter_survey(&arena, *(int *)context, &packet_filter));
-    VEC_EACH (peer, &packet_filter.peers)
+    TRY(packet_filter_survey(&arena, *(int *)context, &filter));
+    VEC_EACH (peer, &filter.peers)
         tc_take_off(if_nametoindex(*peer));
     return 0;
 }

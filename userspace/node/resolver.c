@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -13,41 +12,16 @@
 #include "base/text.h"
 #include "ipc/helper.h"
 #include "ipc/message.h"
+#include "netrules/egress_message.h"
 
 #define PROCESSOR_SECONDS 5
-#define TABLE_BYTES_MAX (256 << 20)
 #define REAP_MILLISECONDS 100
-
-/* The file has the table's pages, and then its layout. */
-static int write_table(const struct bly_table *table, int *file)
-{
-    if ((*file = memfd_create("bailey-table", MFD_CLOEXEC)) < 0)
-        return fail_errno("cannot make a memory file");
-    TRY(fd_write_all(*file, table->pages, table->page_count * sizeof(*table->pages)));
-    return fd_write_all(*file, &table->layout, sizeof(table->layout));
-}
-
-static int read_table(struct arena *arena, int file, struct bly_table *table)
-{
-    struct blob bytes;
-
-    if (lseek(file, 0, SEEK_SET) < 0)
-        return fail_errno("cannot read the table");
-    TRY(fd_read_all(arena, file, TABLE_BYTES_MAX, &bytes));
-    if (bytes.size % sizeof(*table->pages) != sizeof(table->layout))
-        return fail(EBADMSG, "the table is cut short");
-    table->pages = (const void *)bytes.data;
-    table->page_count = bytes.size / sizeof(*table->pages);
-    memcpy(&table->layout, table->pages + table->page_count, sizeof(table->layout));
-    return 0;
-}
 
 static int resolve_and_answer(struct container_info *info, struct policy *policy,
                               const struct plan *before)
 {
     json_auto_t *limits = json_array();
     struct container_plan planned;
-    SCOPED_FD file = -1;
 
     if (setrlimit(RLIMIT_CPU, &(struct rlimit){PROCESSOR_SECONDS, PROCESSOR_SECONDS}) < 0)
         return fail_errno("cannot limit the resolver");
@@ -59,7 +33,8 @@ static int resolve_and_answer(struct container_info *info, struct policy *policy
         NEED(json_array_append_new(limits, json_pack("{si so}", "rule", status->rule, "limit",
                                                      json_text(status->limit))) == 0);
     }
-    TRY(write_table(&planned.plan.table, &file));
+    SCOPED_FD file = table_pack(&planned.plan.table);
+    TRY(file);
     return message_send(STDIN_FILENO, json_pack("{sO}", "limits", limits), &file, 1);
 }
 
@@ -81,11 +56,11 @@ int resolver_start(struct container_info *info, struct policy *policy,
 
 static int add_limit(struct plan *plan, const json_t *limit)
 {
+    const struct rule *rule = policy_rule(plan->policy, json_count(limit, "rule"));
     struct rule_status status = {.key = "files", .status = STATUS_PARTIAL};
 
-    VEC_EACH (rule, &plan->policy->rules)
-        if (policy_rule_number(plan->policy, rule) == json_count(limit, "rule"))
-            status.origin = rule->origin;
+    if (rule)
+        status.origin = rule->origin;
     NEED(status.limit = arena_strdup(plan->arena, json_member(limit, "limit") ?: ""));
     return VEC_PUSH(plan->arena, &plan->statuses, status);
 }
@@ -103,7 +78,7 @@ int resolver_collect(const struct resolver_process *resolver, struct container_p
         return -EIO;
     JSON_EACH (limit, json_object_get(answer.json, "limits"))
         TRY(add_limit(&planned->plan, limit));
-    return read_table(planned->plan.arena, answer.fds[0], &planned->plan.table);
+    return table_unpack(planned->plan.arena, answer.fds[0], &planned->plan.table);
 }
 
 bool resolver_is_runnable(const struct resolver_process *resolver)

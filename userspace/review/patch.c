@@ -17,8 +17,7 @@ static const struct blob empty = {"", 0};
 
 static struct blob link_target(const struct version *version)
 {
-    return S_ISLNK(version->mode) ? (struct blob){version->content, strlen(version->content)}
-                                  : empty;
+    return S_ISLNK(version->mode) ? blob_of(version->content) : empty;
 }
 
 /* What the host has in the way of a conflict may be anything, and then counts as empty. */

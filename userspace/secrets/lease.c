@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 #define REVOKE_TRIES 3
@@ -63,9 +64,8 @@ int lease_check_revocable(const struct vault *vault, const char *path)
 
 static void schedule(struct vault_term *term, const json_t *about, const char *seconds_key)
 {
-    json_int_t seconds = json_integer_value(json_object_get(about, seconds_key));
-    int64_t left = MIN(MAX(seconds, 0), INT32_MAX / 1000) * 1000;
-    bool renewable = json_is_true(json_object_get(about, "renewable")) && left > 0;
+    int64_t left = (int64_t)MIN(json_count(about, seconds_key), INT32_MAX / 1000) * 1000;
+    bool renewable = json_flag(about, "renewable") && left > 0;
 
     term->expires_at = now() + left;
     term->renew_at = renewable ? now() + left / 3 : 0;
@@ -89,7 +89,7 @@ static void keep_token(struct vault *vault)
 
     schedule(&vault->token, about, "ttl");
     /* A renewal tells as much, and what is left may have been rounded down to nothing. */
-    if (result < 0 || (!vault->token.renew_at && json_is_true(json_object_get(about, "renewable"))))
+    if (result < 0 || (!vault->token.renew_at && json_flag(about, "renewable")))
         vault->token.renew_at = now();
 }
 

@@ -27,13 +27,11 @@ static int fetch_one(struct vault *vault, const json_t *secret, json_t *values)
 static int deliver(struct vault *vault, const struct message *request)
 {
     json_auto_t *values = json_array();
-    json_t *secret;
-    size_t index;
 
     NEED(values);
     if (request->fd_count != 1)
         return fail(EBADMSG, "there is no socket to the gateway");
-    json_array_foreach (json_object_get(request->json, "secrets"), index, secret) {
+    JSON_EACH (secret, json_object_get(request->json, "secrets")) {
         int result = fetch_one(vault, secret, values);
 
         if (result < 0)

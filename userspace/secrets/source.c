@@ -22,7 +22,7 @@ static int from_env(const char *name, struct blob *out)
     if (!value)
         return fail(ENOENT, "the variable %s is not set%s", name,
                     getenv("SUDO_UID") ? "; sudo drops it without --preserve-env" : "");
-    *out = (struct blob){value, strlen(value)};
+    *out = blob_of(value);
     return 0;
 }
 

@@ -55,14 +55,6 @@ static int place_store(struct resolver *resolver, const char *const *candidates,
     return *out ? add_file(resolver, "baseline:trust", *out, "") : 0;
 }
 
-static int set(struct resolver *resolver, const char *name, const char *prefix, const char *value)
-{
-    const char *entry = value ? arena_printf(resolver->arena, "%s=%s%s", name, prefix, value) : "";
-
-    NEED(entry);
-    return value ? VEC_PUSH(resolver->arena, &resolver->variables, entry) : 0;
-}
-
 static int add_trust(struct resolver *resolver)
 {
     struct network_files *files = &resolver->out.network;
@@ -70,8 +62,12 @@ static int add_trust(struct resolver *resolver)
     TRY(place_store(resolver, pem_stores, "/etc/bailey/ca-certificates.crt", &files->pem_store));
     TRY(place_store(resolver, java_stores, "/etc/bailey/cacerts", &files->java_store));
     ARRAY_EACH (name, trust_variables)
-        TRY(set(resolver, *name, "", files->pem_store));
-    return set(resolver, JAVA_VARIABLE, JAVA_STORE_OPTION, files->java_store);
+        TRY(resolver_set(resolver, &resolver->variables, *name, files->pem_store));
+    if (!files->java_store)
+        return 0;
+    const char *option = arena_printf(resolver->arena, JAVA_STORE_OPTION "%s", files->java_store);
+    NEED(option);
+    return resolver_set(resolver, &resolver->variables, JAVA_VARIABLE, option);
 }
 
 /* Whether the host could put a new file in the sandbox's view by changing one of these symlinks. */
@@ -144,7 +140,7 @@ static int add_secret(struct resolver *resolver, const struct secret_rule *secre
         arena_printf(resolver->arena, "bailey_%016llx%016llx", random[0], random[1]);
     NEED(placeholder);
     TRY(VEC_PUSH(resolver->arena, &resolver->out.network.placeholders, placeholder));
-    return set(resolver, secret->name, "", placeholder);
+    return resolver_set(resolver, &resolver->variables, secret->name, placeholder);
 }
 
 int resolve_network(struct resolver *resolver, const struct request *request)

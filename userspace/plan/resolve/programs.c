@@ -78,15 +78,6 @@ static int grant_toolchain(const struct chase *chase, const char *path)
     return resolver_show(resolver, &location, PLACE_SYSTEM, EFFECTS_EXEC, chase->rule);
 }
 
-static int pass_variable(struct resolver *resolver, const char *name, const char *value)
-{
-    if (!value)
-        return 0;
-    const char *entry = arena_printf(resolver->arena, "%s=%s", name, value);
-    NEED(entry);
-    return VEC_PUSH(resolver->arena, &resolver->variables, entry);
-}
-
 /* The versions that the nearest version file asks for, joined by colons; or null. */
 static int read_version_file(struct resolver *resolver, const char *name, const char **out)
 {
@@ -130,7 +121,7 @@ static int keep_version(struct resolver *resolver, const char *root)
             continue;
         if (!version || !*version)
             TRY(read_version_file(resolver, manager->file, &version));
-        TRY(pass_variable(resolver, manager->variable, version));
+        TRY(resolver_set(resolver, &resolver->variables, manager->variable, version));
     }
     return 0;
 }
@@ -141,8 +132,9 @@ static int grant_rustup(const struct chase *chase, const char *bin)
     struct resolver *resolver = chase->resolver;
     const char *home = getenv("RUSTUP_HOME");
 
-    TRY(pass_variable(resolver, "RUSTUP_HOME", home));
-    TRY(pass_variable(resolver, "RUSTUP_TOOLCHAIN", getenv("RUSTUP_TOOLCHAIN")));
+    TRY(resolver_set(resolver, &resolver->variables, "RUSTUP_HOME", home));
+    TRY(resolver_set(resolver, &resolver->variables, "RUSTUP_TOOLCHAIN",
+                     getenv("RUSTUP_TOOLCHAIN")));
     TRY(grant_toolchain(chase, bin));
     return grant_toolchain(chase,
                            path_join(resolver->arena, resolver->out.home, home ?: ".rustup"));

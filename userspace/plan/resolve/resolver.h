@@ -71,7 +71,8 @@ int resolve_image(struct resolver *resolver);
 /* resolve_own_files.c */
 int resolve_own_files(struct resolver *resolver, const struct request *request);
 
-/* resolve_environment.c */
+/* resolve_environment.c: adds NAME=VALUE to `list`, unless `value` is null. */
+int resolver_set(struct resolver *resolver, strings *list, const char *name, const char *value);
 int resolve_environment(struct resolver *resolver);
 
 /* resolve_reviews.c */
