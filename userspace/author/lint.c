@@ -4,7 +4,6 @@
 #include "author/sensitive.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "netrules/secret_source.h"
 #include "policy/compile/decide.h"
 
 #define ENGINE "a container engine's socket, which is root on the host"

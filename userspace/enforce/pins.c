@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/bind.h"

@@ -4,7 +4,6 @@
 
 #include "base/event_bytes.h"
 #include "base/fd.h"
-#include "base/text.h"
 
 #define BACKLOG_MAX (1 << 20)
 #define BATCH_SIZE 32768

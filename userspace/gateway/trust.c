@@ -2,7 +2,6 @@
 
 #include <openssl/x509v3.h>
 
-#include "base/fd.h"
 #include "base/text.h"
 #include "gateway/buffer.h"
 #include "gateway/tls.h"

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/text.h"
 #include "gateway/client.h"
 #include "gateway/cluster.h"
 #include "gateway/dial.h"

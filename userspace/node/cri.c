@@ -1,6 +1,5 @@
 #include "node/cri.h"
 
-#include <string.h>
 #include <sys/param.h>
 
 #include "api/client.h"

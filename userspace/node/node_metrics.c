@@ -1,7 +1,6 @@
 /* docs/kubernetes.md lists these. The labels are bounded by the node's pods. */
 #include <inttypes.h>
 
-#include "base/text.h"
 #include "enforce/bind.h"
 #include "ipc/message.h"
 #include "node/node.h"

@@ -12,7 +12,6 @@
 #include "base/replace.h"
 #include "base/text.h"
 #include "enforce/tc.h"
-#include "ipc/message.h"
 #include "node/assignment.h"
 #include "node/paths.h"
 #include "node/pod_worker.h"

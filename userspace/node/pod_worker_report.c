@@ -2,7 +2,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "ipc/message.h"
 #include "node/pod_worker.h"
 

@@ -9,7 +9,6 @@
 
 #include "base/event.h"
 #include "base/fd.h"
-#include "base/text.h"
 #include "ipc/helper.h"
 #include "ipc/message.h"
 #include "netrules/egress_message.h"

@@ -3,8 +3,6 @@
 #include <iconv.h>
 #include <jansson.h>
 
-#include "base/text.h"
-
 #define SPACE " \t\r\n"
 #define LENIENT (JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL)
 

@@ -7,7 +7,6 @@
 
 #include "base/path.h"
 #include "base/shortage.h"
-#include "base/text.h"
 #include "enforce/leftovers.h"
 #include "review/content.h"
 #include "review/store.h"

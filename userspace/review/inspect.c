@@ -1,5 +1,4 @@
 /* Whether the host still has what the task started from. */
-#include <unistd.h>
 
 #include "base/path.h"
 #include "base/text.h"

@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
-#include "base/text.h"
 
 #define WAIT_SECONDS 15
 
