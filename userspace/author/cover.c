@@ -164,7 +164,7 @@ bool claims_share_name(const struct claim *left, const struct claim *right)
     return name_spans(left, right) || name_spans(right, left);
 }
 
-/* What a rule leaves unsaid is narrow in an allow rule and wide in a deny rule. */
+/* An omitted port or protocol has a narrow default in an allow rule, and means all in a deny. */
 struct ports {
     bool tcp, udp;
     uint16_t first, second; /* 0 for every port */
@@ -248,7 +248,7 @@ bool claim_covers(const struct claim *wide, const struct claim *narrow)
         [RULE_SYSTEM_PROGRAMS] = KIND(READ) | KIND(EXEC_ALLOW),
     };
 
-    /* A preset's path shows nothing, so it stands in for no rule but its like. */
+    /* A preset's path mounts nothing of the host, so it covers only other presets' rules. */
     if (wide->rule->origin.layer == LAYER_PRESET && !wide->by_name &&
         narrow->rule->origin.layer != LAYER_PRESET)
         return false;

@@ -1,4 +1,4 @@
-/* Whether one rule says all that another does. Where that cannot be shown, the answer is no. */
+/* Decides whether one rule subsumes another. Where that cannot be shown, the answer is no. */
 #pragma once
 
 #include "base/caller.h"
@@ -6,10 +6,10 @@
 #include "netrules/url.h"
 #include "policy/policy.h"
 
-/* A rule, read as far as comparing needs. */
+/* A rule, parsed and resolved for comparison. */
 struct claim {
     const struct rule *rule;
-    /* A bit for each three letters in a row. A rule spans only one that has all of its bits. */
+    /* A Bloom filter of its trigrams. A rule can span only a rule that has all of its bits. */
     uint64_t marks[8];
     /* A file or exec rule. */
     const char *path;    /* where it leads, up to any wildcard; null for a name not on PATH */

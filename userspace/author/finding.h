@@ -1,4 +1,4 @@
-/* One thing that is said about a policy. */
+/* One warning from `policy check`, or one difference from `policy diff`. */
 #pragma once
 
 #include "base/arena.h"

@@ -1,4 +1,4 @@
-/* The policy under which a command runs while it is learned from. */
+/* The policy under which `policy learn` runs its command. */
 #pragma once
 
 #include "author/propose.h"

@@ -60,7 +60,7 @@ static bool grants_path(const struct rule *rule)
     return rule->kind == RULE_READ || rule->kind == RULE_WRITE || rule->kind == RULE_EXEC_ALLOW;
 }
 
-/* The table is asked, so that a grant is passed where a deny rule takes the hazard out again. */
+/* Asks the compiled table, so that there is no warning where a deny rule covers the hazard. */
 static int check_hazard(struct linter *linter, const struct hazard *hazard)
 {
     const struct plan *plan = linter->plan;
@@ -81,7 +81,7 @@ static int check_hazard(struct linter *linter, const struct hazard *hazard)
                 rule->text, hazard->path, hazard->why);
 }
 
-/* What a rule's own words say, whether or not the path is there on this host. */
+/* The danger that a rule's text shows, whether or not its path exists on this host. */
 static const char *danger_of(const struct linter *linter, const struct claim *claim)
 {
     const struct url *url = &claim->host.url;

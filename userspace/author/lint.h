@@ -1,4 +1,4 @@
-/* What is valid in a policy, and probably not meant. */
+/* Warns about rules that are valid but probably not intended. */
 #pragma once
 
 #include "author/finding.h"

@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "base/event.h"
 
-/* The label of the rules that a learning run has only so that they report. */
+/* The label of the rules that `policy learn` adds only to get events. */
 #define OBSERVED_RULE "learn"
 
 enum use_kind {

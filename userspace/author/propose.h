@@ -1,4 +1,4 @@
-/* From what a run used to the few rules that allow it. */
+/* Turns what a run used into a few rules that allow it. */
 #pragma once
 
 #include "author/observations.h"

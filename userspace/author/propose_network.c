@@ -6,7 +6,7 @@
 
 #define REQUESTS_MAX 4 /* rules for one method and host, before they are joined */
 
-/* What a rule would be for, and the rule. */
+/* A proposed method rule, split before its path. */
 struct request_rule {
     const char *start; /* "GET https://example.com" */
     const char *path;

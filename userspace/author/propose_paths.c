@@ -13,8 +13,8 @@
 #include "policy/compile/decide.h"
 
 #define SIBLINGS_MAX 2 /* more are joined into their folder */
-#define GRANTS_MAX 12  /* of one kind, beyond which the deepest are lifted */
-/* Of the caller's folder in one list, beyond which only folders are named. */
+#define GRANTS_MAX 12  /* of one kind; beyond that, folders replace the deepest */
+/* The most entries of the caller's folder in one list. Beyond that, only folders are named. */
 #define ENTRIES_MAX 32
 #define CREDENTIALS_MAX 8
 
@@ -66,7 +66,8 @@ static bool is_fit(const char *path)
            !text_ends_with(path, "/.") && (!path[1] || !text_ends_with(path, "/"));
 }
 
-/* Cuts a path before the first name below `floor` that a rule cannot hold, or that will not last.
+/*
+ * Cuts a path before the first name below `floor` that a rule cannot hold, or that will not last.
  */
 static int settle(const struct paths *paths, const char *path, const char *floor, const char **out)
 {

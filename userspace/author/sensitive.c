@@ -78,7 +78,7 @@ bool path_is_credential(const char *path)
     return false;
 }
 
-/* What packages bring is public, and the rest are not granted with the root. */
+/* Packages' files are public, and the system folders here are not part of a grant of /. */
 static bool is_passed_over(const FTSENT *entry)
 {
     return entry->fts_level > 0 &&

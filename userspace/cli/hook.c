@@ -1,5 +1,4 @@
-/* `bailey hook`: an OCI createRuntime hook. If it fails, the runtime does not start the container.
- */
+/* `bailey hook`: an OCI createRuntime hook. If it fails, the container does not start. */
 #include <inttypes.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -81,7 +80,7 @@ static void await(const struct hook *hook)
     poll(waits, COUNT(waits), rest < 0 ? LOOK_EVERY_MS : rest);
 }
 
-/* It also holds the LSM programs' links, so that losing the pins opens nothing. */
+/* The watcher also holds the LSM programs' links, so the rules survive the loss of the pins. */
 static int watch(struct hook *hook)
 {
     char text[48];
@@ -116,7 +115,7 @@ static int bind_container(struct options *options, const struct caller *caller, 
 
     TRY(options_load_policy(options));
     TRY(machine_open(arena, caller, &machine));
-    /* Whatever was bound by a hook whose watcher has been killed. */
+    /* Release the bindings that killed watchers have left behind. */
     if (machine.hierarchy.mount)
         TRY(pins_collect(&machine.state, &machine.hierarchy));
     TRY(machine_probe(arena, &machine));

@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "enforce/cgroup.h"
 
-/* The programs take the outermost binding, so a second one at or below it would do nothing. */
+/* The kernel programs use the outermost binding, so another at or below it would do nothing. */
 static int check_unbound(const struct bound_container *bound, int cgroup)
 {
     SCOPED_FD at = openat(cgroup, ".", O_PATH | O_CLOEXEC);

@@ -88,7 +88,7 @@ const char *oci_mount_source(const json_t *config, const char *destination)
                        "source");
 }
 
-/* In any set, since a setuid program gains the bounding set. Without sets runc drops none. */
+/* Joins all sets, since a setuid program gains the bounding set. Without sets runc drops none. */
 static uint64_t get_capabilities(json_t *sets)
 {
     uint64_t all = json_is_object(sets) ? 0 : UINT64_MAX;

@@ -1,7 +1,7 @@
 /*
  * A container's file and exec rules. Nothing is mounted for them, so a rule is only a path in the
- * container's own tree. It starts with all that it could do before, and each list of grants that
- * the policy has takes the place of that for reading, writing or running.
+ * container's own tree. The container starts with all the access that it had. A list of grants for
+ * reading, writing or running replaces that kind of access.
  */
 #include <limits.h>
 #include <sys/stat.h>
@@ -15,7 +15,7 @@
 
 #define EFFECTS_RUN (EFFECT(BLY_EXEC) | EFFECT(BLY_MAP))
 
-/* The kernel follows no more in one path. */
+/* The kernel follows at most this many symlinks in one path. */
 #define SYMLINKS_MAX 40
 
 struct placer {
@@ -27,11 +27,11 @@ struct placer {
     strings writable; /* where the write grants lead */
 };
 
-/* What a runtime gives every container. A list of grants leaves these as they are. */
+/* The paths that a runtime gives every container. They stay usable under a list of grants. */
 static const struct {
     const char *path;
     bool writable;
-} furniture[] = {
+} runtime_paths[] = {
     {"/dev", true},
     {"/proc", true},
     {"/tmp", true},
@@ -255,7 +255,7 @@ static int add_written(struct placer *placer, const struct rule *rule, uint16_t 
                rule->kind == RULE_EXEC_ALLOW ? EFFECTS_EXEC : EFFECTS_READ, number);
 }
 
-/* The image chooses its symlinks, and must not win a volume by naming it /etc/fonts. */
+/* The image chooses its symlinks, and must not gain a volume by linking /etc/fonts to it. */
 static bool stays_in_system(const struct location *location)
 {
     static const char *const folders[] = {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"};
@@ -305,7 +305,7 @@ static int add_container(struct placer *placer, uint16_t number)
 
     TRY(add(placer, "/", NULL, kept, number));
     /* No symlink is followed: the image would then choose what is granted. */
-    ARRAY_EACH (item, furniture)
+    ARRAY_EACH (item, runtime_paths)
         TRY(add(placer, item->path, NULL, item->writable ? write_effects(policy) : EFFECTS_READ,
                 number));
     return 0;

@@ -1,4 +1,4 @@
-/* How far each part of a policy is held for a container, and the binding that holds it. */
+/* Decides the status of each part of a policy in a container, and the flags of its binding. */
 #include <linux/capability.h>
 
 #include "base/shortage.h"
@@ -105,7 +105,7 @@ static int assess_names(struct plan *plan, const struct container_info *containe
     return 0;
 }
 
-/* The first rule of the user's that is of the network, or that is not; else `section` itself. */
+/* The origin of the user's first net rule, or first other rule. With none, `section` stands in. */
 static struct origin first_written(const struct policy *policy, bool net, const char *section)
 {
     VEC_EACH (rule, &policy->rules)
@@ -178,14 +178,14 @@ static int assess_network(struct plan *plan, const struct container_info *contai
     struct origin origin = plan->policy->sections & SECTION_NET
                                ? first_written(plan->policy, true, "net")
                                : metadata_block;
-    bool seals = container_needs_tc(container, plan->host);
+    bool needs_tc = container_needs_tc(container, plan->host);
     const char *limit = NULL;
 
     if (!plan->host->bpf_net)
         return refuse(plan, origin, "net", plan->host->no_net);
     if (container->own_kernel)
         return assess_gvisor(plan, container, origin);
-    if (seals && container->open_link)
+    if (needs_tc && container->open_link)
         return refuse(plan, origin, "net",
                       arena_printf(plan->arena,
                                    "without BPF-LSM a packet socket could go round it, since %s; "
@@ -194,10 +194,10 @@ static int assess_network(struct plan *plan, const struct container_info *contai
     if (container->capabilities & (OVER_KERNEL | CAPABILITY(CAP_NET_ADMIN)))
         limit = "CAP_NET_ADMIN, CAP_SYS_ADMIN, CAP_SYS_MODULE, CAP_SYS_RAWIO or CAP_BPF can go "
                 "round address rules; drop them";
-    else if (seals)
+    else if (needs_tc)
         limit = "without BPF-LSM, packet sockets are stopped only on the links that the container "
                 "starts with; drop CAP_NET_RAW to cover those added later";
-    return add_status(plan, origin, "net", seals ? "cgroup-bpf, tc" : "cgroup-bpf", limit);
+    return add_status(plan, origin, "net", needs_tc ? "cgroup-bpf, tc" : "cgroup-bpf", limit);
 }
 
 static int assess_all(struct plan *plan, const struct container_info *container)

@@ -1,5 +1,4 @@
-/* A container that others start, and what a policy means for it. docs/containers.md has the rules.
- */
+/* What a policy means for a container that others start. docs/containers.md has the rules. */
 #pragma once
 
 #include "container/inspect.h"
@@ -9,18 +8,18 @@
 #define POD_TRUST_FOLDER "/etc/bailey/trust"
 
 struct container_plan {
-    struct plan plan; /* its table and holds */
+    struct plan plan; /* its table and rule statuses */
     uint32_t flags;   /* of the binding */
 };
 
-/* Whether it could write frames that only tc programs would see. */
+/* Whether the container could send frames that the cgroup programs miss and only tc would see. */
 bool container_needs_tc(const struct container_info *container, const struct host *host);
 
-/* Fails, with the remedy, if the policy cannot be held. Adds derived rules to `policy`. */
+/* Fails, with the remedy, if the policy cannot be enforced. Adds derived rules to `policy`. */
 int container_plan(struct policy *policy, const struct container_info *container,
                    const struct host *host, struct container_plan *out);
 
-/* Whether it has a capability with which it could go round the policy. */
+/* Whether the container has a capability with which it could bypass the policy. */
 bool container_is_privileged(const struct policy *policy, const struct container_info *container);
 
 /* Whether the policy has a name, a secret or a method rule. */
@@ -34,8 +33,8 @@ static inline bool container_lists_programs(const struct policy *policy)
 }
 
 /*
- * container_paths.c: gives the plan the file and exec rules on the container's own paths, sorted,
- * and a hold for each that could not be followed to its end. A lenient container loses a grant that
+ * paths.c: gives the plan the file and exec rules on the container's own paths, sorted,
+ * and a status for each that could not be fully resolved. A lenient container loses a grant that
  * cannot be resolved. For such a restriction this fails, unless the cause is a loop of symlinks.
  */
 int container_resolve(struct policy *policy, const struct container_info *container,

@@ -257,8 +257,7 @@ int binding_release(struct binding *binding)
     return release(programs, binding->entry.cgroup, binding->entry.layout.slot);
 }
 
-/* Releases the slots of `only`, or with 0 those whose cgroups have gone. Returns how many remain.
- */
+/* Releases the slots of cgroup `only`, or with 0 of removed cgroups. Returns how many remain. */
 static int release_slots(const struct programs *programs, uint64_t only, int mount)
 {
     int owners = programs->maps[MAP_OWNERS], remaining = 0;

@@ -1,5 +1,4 @@
-/* Ties a table to a cgroup in the kernel programs. It needs nothing from whoever made the cgroup.
- */
+/* Binds a table to a cgroup in the kernel programs, with no help from whoever made the cgroup. */
 #pragma once
 
 #include "binding.h"

@@ -71,7 +71,10 @@ static int share_controllers(const char *folder, bool shared[CONTROLLER_COUNT])
                              (text_has_word(available, ' ', name) &&
                               file_write(fd, "cgroup.subtree_control", request) == 0);
         count += shared[controller];
-        /* Memory refuses a folder that has processes. The others would spoil it for cgroups. */
+        /*
+         * The memory controller is refused where a cgroup has processes. Enabling the others there
+         * would make it unusable as a parent of our cgroups.
+         */
         if (controller == CONTROLLER_MEMORY && !shared[controller] &&
             text_has_word(available, ' ', name))
             *available = '\0';

@@ -7,7 +7,7 @@
 struct packet_filter {
     int network;                     /* the container's namespace; borrowed */
     strings peers;                   /* the far ends of its veths, in this process's namespace */
-    const char *open_link;           /* why it cannot be sealed, or null */
+    const char *open_link;           /* why a link cannot be filtered, or null */
     bool of_pod;                     /* see tc_put() */
     const struct programs *programs; /* the caller sets it for packet_filter_apply() */
 };
@@ -15,7 +15,7 @@ struct packet_filter {
 /* Finds the links. It changes nothing. */
 int packet_filter_survey(struct arena *arena, int network_namespace, struct packet_filter *out);
 
-/* Without BPF-LSM: drops what its packet sockets write. The programs go when the links do. */
+/* Without BPF-LSM: drops frames from packet sockets. The programs go when the links do. */
 int packet_filter_apply(struct packet_filter *filter);
 
 /* For a container with a network stack of its own: judges every frame by its binding. */

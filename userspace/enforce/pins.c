@@ -25,7 +25,7 @@ static bool is_bpffs(const char *path)
     return looked_at(path, statfs(path, &status)) == 0 && status.f_type == BPF_FS_MAGIC;
 }
 
-/* Our own comes first, so that mounting the host's later does not hide the pins. */
+/* Our own bpffs is preferred, so that mounting the host's later does not hide the pins. */
 static const char *sets_folder(void)
 {
     return !is_bpffs(OWN_BPFFS) && is_bpffs(HOST_BPFFS) ? HOST_BPFFS "/bailey"
@@ -131,7 +131,7 @@ static int build_set(const char *folder, const struct hierarchy *hierarchy)
         return fail_errno("cannot make %s", folder);
     TRY(programs_load_net(folder));
     int result = UNLESS_SHORT(programs_load_lsm(folder) ?: lsm_prove(folder, hierarchy));
-    /* A passing shortage must not pass for a kernel without BPF-LSM until the next boot. */
+    /* A temporary shortage must not be recorded, until the next boot, as a lack of BPF-LSM. */
     if (is_shortage(-result) || result == -EAGAIN || result == -EINTR)
         return result;
     return result < 0 ? programs_drop_lsm(folder, error_message()) : 0;

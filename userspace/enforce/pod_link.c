@@ -59,7 +59,7 @@ struct wiring {
     int (*sockets)[TPROXY_SOCKETS];
 };
 
-/* The stamp is first, since the pod may be running and its program drops what has no stamp. */
+/* tc_load_stamp()'s filter goes first: the pod may be running, and unstamped frames are dropped. */
 static int put_stamped(const struct wiring *wiring, unsigned link, enum bpf_tc_attach_point side,
                        enum tc_id program)
 {

@@ -268,7 +268,7 @@ static struct bpf_prog_info describe(int program)
     return info;
 }
 
-/* Every release gives a program the same name. */
+/* Finds other releases' copies of a program by its name, which is the same in every release. */
 static int replace_one(int own, int cgroup, const char *name, enum bpf_attach_type type)
 {
     uint32_t ids[ATTACHED_MAX], count = COUNT(ids), own_id = describe(own).id;

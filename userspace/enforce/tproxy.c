@@ -42,7 +42,7 @@ static void add_address(struct batch *batch)
     mnl_attr_put(batch->last, IFA_LOCAL, bytes.size, bytes.data);
 }
 
-/* Every address is local, and is reached from loopback, so replies are not steered again. */
+/* Every address is local, and is reached from loopback, so replies skip the TPROXY rule. */
 static void add_route(struct batch *batch, uint8_t table)
 {
     union bly_address source = address_loopback(batch->ipv4);

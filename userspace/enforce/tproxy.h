@@ -1,6 +1,6 @@
 /*
- * Sends all that leaves a network namespace's loopback to the gateway's sockets. The namespace
- * still has no route out, so without the gateway nothing leaves.
+ * Redirects a network namespace's outbound traffic to the gateway's sockets, with TPROXY. The
+ * namespace still has no route out, so without the gateway nothing leaves.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
- * In audit mode the gateway reports what the rules refuse and lets it through. Cloud metadata
- * and the host's own loopback stay shut.
+ * In audit mode the gateway reports what the rules refuse and lets it through. Cloud metadata and
+ * the host's own loopback stay blocked.
  */
 #pragma once
 

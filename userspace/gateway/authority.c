@@ -187,7 +187,7 @@ static int keep_root(struct authority *authority, const char *sandbox, int file)
     return 0;
 }
 
-/* It waits for the first client, since the sandbox's start waits for the CA. */
+/* This is put off until the first client, to keep it out of the sandbox's start time. */
 static int prepare_to_serve(struct authority *authority)
 {
     if (!authority->context) {
@@ -198,7 +198,7 @@ static int prepare_to_serve(struct authority *authority)
             SSL_CTX_free(context);
             return result;
         }
-        /* A resumed session would carry its name with it, past the check. */
+        /* A resumed session would keep its server name and skip the check of that name. */
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
         SSL_CTX_set_num_tickets(context, 0);
         SSL_CTX_set_tlsext_servername_callback(context, check_name);

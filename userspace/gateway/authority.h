@@ -7,7 +7,8 @@
 
 struct authority;
 
-/* `certificate` gets the CA's, in DER. Unless `file` is -1, the CA is read from it or saved there.
+/*
+ * `certificate` gets the CA's, in DER. Unless `file` is -1, the CA is read from it or saved there.
  */
 int authority_new(struct arena *arena, const char *sandbox, int file, struct authority **out,
                   struct blob *certificate);

@@ -1,4 +1,4 @@
-/* Questions that every stage asks of its buffers. */
+/* Helpers for libevent's buffers. */
 #pragma once
 
 #include "gateway/gateway.h"
@@ -13,7 +13,7 @@ static inline bool buffer_is_full(const struct evbuffer *buffer)
     return evbuffer_get_length(buffer) >= GATEWAY_BUFFER_FULL;
 }
 
-/* The first run of bytes that lie together. */
+/* The first contiguous run of bytes. */
 static inline struct blob buffer_front(struct evbuffer *buffer)
 {
     struct evbuffer_iovec piece = {0};

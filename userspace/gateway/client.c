@@ -76,7 +76,7 @@ static void read_request(struct http_client *client)
     } else if (unread != evbuffer_get_length(wire->in) || had_ended != request->ended) {
         wake(exchange->back);
     }
-    /* Nobody wants the rest of the body, but the next request lies behind it. */
+    /* The rest of the body is read and dropped, because the next request follows it. */
     if (exchange->routed && !exchange->held_by_back && !buffer_is_empty(request->body)) {
         buffer_clear(request->body);
         wake(wire->sleeper);

@@ -1,4 +1,5 @@
-/* A connection from the sandbox on which each request is judged, with TLS ended here if it has it.
+/*
+ * A connection from the sandbox on which each request is judged, with TLS ended here if it has it.
  */
 #pragma once
 

@@ -202,7 +202,7 @@ int control_serve(struct gateway *gateway, int socket)
     int result = dispatch(gateway, &request);
     TRY(say_unless_ended(message_answer(
         socket, result, json_pack("{sI}", "bytes_out", (json_int_t)gateway->bytes_out), NULL, 0)));
-    /* Only new rules may fail and leave a gateway that is fit to go on. */
+    /* Only a failed "rules" request leaves the gateway fit to continue. */
     const char *op = json_member(request.json, "op");
     return op && text_is(op, "rules") ? 0 : result;
 }

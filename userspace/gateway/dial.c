@@ -284,7 +284,7 @@ static void begin(struct dial *dial)
     struct ruling ruling = route_decide(dial->gateway, &dial->route);
     struct refusal refusal;
 
-    /* Under a wildcard a name can carry data out, so it is paid for like any other. */
+    /* Under a wildcard a name can carry data out, so it counts against the upload budget. */
     if (!gateway_spend(dial->gateway, route->name ? strlen(route->name->text) : 1)) {
         refusal_over_budget(&refusal, dial->gateway);
         refuse(dial, &refusal);

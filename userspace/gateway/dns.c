@@ -44,7 +44,7 @@ struct name *dns_awaits(struct gateway *gateway, const uint8_t *query, size_t si
     return name_to_check(gateway, &question);
 }
 
-/* A name that does not exist is no event. */
+/* A lookup of a name that does not exist is not reported. */
 static enum dns_code check_existence(struct gateway *gateway, const struct dns_question *question)
 {
     const struct name *name = name_to_check(gateway, question);

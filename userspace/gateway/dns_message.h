@@ -18,7 +18,7 @@ enum dns_code {
 struct dns_question {
     size_t end;     /* where it ends in the query */
     uint16_t type;  /* 0 outside the Internet class */
-    bool is_host;   /* the name is a host name, in its one spelling */
+    bool is_host;   /* the name is a host name, in canonical form */
     char name[256]; /* otherwise it is only fit to be shown */
 };
 

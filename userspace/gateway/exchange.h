@@ -1,6 +1,6 @@
 /*
- * One request and its answer. The front holds it for the client and the back for the upstream;
- * it is freed when both have let go.
+ * One request and its answer. The client's connection (the front) and the upstream's (the back)
+ * each hold a reference, and it is freed when both have released it.
  *
  *     client -> request -> upstream -> response -> (secrets taken out) -> reply -> client
  */

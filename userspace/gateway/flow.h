@@ -19,7 +19,7 @@ struct flow {
     const char *method, *target, *authority; /* of a request */
     int status;                              /* of a response */
     const char *reason;
-    fields fields, trailers; /* without those that concern one hop or the framing */
+    fields fields, trailers; /* without hop-by-hop and framing fields */
     size_t head_size;
     int64_t length; /* what Content-Length says */
     struct evbuffer *body;

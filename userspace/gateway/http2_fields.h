@@ -8,7 +8,7 @@
 /* Takes a field that nghttp2 has checked, pseudo-fields too. It fails as flow_add() does. */
 int http2_read_field(struct flow *flow, struct blob name, struct blob value);
 
-/* HTTP/2 may send a cookie in crumbs, which an HTTP/1.1 server would not join. */
+/* HTTP/2 may split a cookie into several fields, which an HTTP/1.1 server would not join. */
 int http2_join_cookies(struct flow *request);
 
 /* It lies in the flow's arena, and points at the flow's texts. */

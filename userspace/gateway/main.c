@@ -61,9 +61,9 @@ static int prepare_process(void)
         return fail_errno("cannot protect the process");
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    /* It is outside the sandbox's cgroup, and the sandbox decides what it is asked to hold. */
+    /* The gateway is outside the sandbox's cgroup, yet the sandbox drives its use of memory. */
     setrlimit(RLIMIT_DATA, &(struct rlimit){GATEWAY_MEMORY_MAX, GATEWAY_MEMORY_MAX});
-    /* Buffers come and go with each request, and the heap should not follow them. */
+    /* Buffers come and go with each request, so keep malloc from resizing the heap each time. */
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
     return 0;
 }

@@ -30,7 +30,7 @@ static int read_earlier(struct gateway *gateway, int file)
             return fail(EBADMSG, "the pod's file of names is damaged");
         NEED(names_get(gateway, name));
     }
-    /* A line that was cut short had not been answered with. */
+    /* A partial last line is dropped; its address was never given to the pod. */
     if (ftruncate(file, line - text.data) < 0 || lseek(file, 0, SEEK_END) < 0)
         return fail_errno("cannot write the pod's file of names");
     gateway->names_file = file;

@@ -38,7 +38,7 @@ typedef VEC(struct span) spans;
 /* `value` is not empty, and holds no control character. */
 int needle_make(struct arena *arena, struct blob value, struct needle *out);
 
-/* Has the whole looked for at once. That is slower, and is for a value whose end is no secret. */
+/* Makes the search use the whole value. That is slower, and is for a value with a public end. */
 void needle_drop_tail(struct needle *needle);
 
 /* Adds every match to `out`, in no order. They may overlap. */

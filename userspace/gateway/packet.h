@@ -1,6 +1,6 @@
 /*
  * Datagrams to the sandbox must come from the address and port that it sent to. No one socket
- * can do that, so they are written whole.
+ * can do that, so they are built with their headers for a raw socket.
  */
 #pragma once
 

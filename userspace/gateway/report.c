@@ -136,7 +136,7 @@ void report_close(struct gateway *gateway)
 
     fcntl(reporter->fd, F_SETFL, 0);
     drain(reporter);
-    /* The count of lost events travels with the next one, so there has to be one. */
+    /* The count of lost events travels with the next one, so one must be sent. */
     if (reporter->lost > 0)
         report_allowed(gateway, EVENT_LIFECYCLE, "stop", "gateway", "none");
     drain(reporter);

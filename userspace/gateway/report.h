@@ -1,4 +1,4 @@
-/* Events, on their way to the supervisor. A slow reader loses events and delays no traffic. */
+/* Sends events to the supervisor. A slow reader loses events and delays no traffic. */
 #pragma once
 
 #include "base/event.h"

@@ -68,7 +68,7 @@ static int read_direct(struct flow *request, const struct origin_server *dialled
     return 0;
 }
 
-/* As a rule for this one request would be written. The query may be private, so it is left out. */
+/* Describes the request in the form of a rule. The query may be private, so it is left out. */
 static int describe(struct exchange *exchange, const struct url *url)
 {
     const struct flow *request = &exchange->request;
@@ -170,7 +170,7 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
     return false;
 }
 
-/* What a host was told over TLS it may repeat on any port, so each of its replies is searched. */
+/* A host may echo on any port a secret that it got over TLS, so all its replies are searched. */
 static int list_secrets(struct exchange *exchange, const struct egress_request *asked,
                         secret_uses *sent)
 {

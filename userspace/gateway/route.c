@@ -36,7 +36,7 @@ static struct ruling decide(struct gateway *gateway, const struct route *route, 
     struct subject subject = {.kind = EVENT_CONNECT, .operation = "connect", .target = target};
     const union bly_address *address = &route->to.address;
 
-    /* Loopback is never steered here. If it were, it would be the host's that we dialled. */
+    /* TPROXY never sends loopback traffic here. If it did, we would dial the host's loopback. */
     if (!route->name &&
         (bly_synthetic_place(address) < BLY_SYNTHETIC_COUNT || bly_is_loopback(address)))
         return (struct ruling){.rule = EGRESS_DEFAULT, .remedy = "connect to a name"};

@@ -148,7 +148,7 @@ static size_t longest_reach(const echoes *list)
     return reach;
 }
 
-/* Base64 in very short lines has to go on. Keeping it lets us still catch the secret's end. */
+/* Base64 in very short lines is passed on. A copy is kept, to still catch the secret's end. */
 static size_t context_size(struct blob sent, size_t most)
 {
     size_t size = 0;

@@ -67,7 +67,7 @@ static void on_connection(evutil_socket_t listener, short what, void *context)
             shed(context, listener);
         if (!client)
             return;
-        /* A steered connection keeps, as its own address, the one that the client dialled. */
+        /* Under TPROXY, the socket's local address is the one that the client dialled. */
         if (getsockname(fd, &local.any, &(socklen_t){sizeof(local)}) < 0) {
             wire_reset(client);
             continue;

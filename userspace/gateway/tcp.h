@@ -4,7 +4,7 @@
 #include "gateway/gateway.h"
 #include "ipc/message.h"
 
-/* Takes over the listener to which the sandbox's connections are steered. */
+/* Takes over the listener to which TPROXY redirects the sandbox's connections. */
 int tcp_listen(struct gateway *gateway, int fd);
 
 /* Takes over both ends of a connection to a published port, or reports why it has no inner end. */

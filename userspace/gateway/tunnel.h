@@ -1,4 +1,4 @@
-/* Bytes between two sockets, unread, and moved within the kernel. */
+/* Relays bytes between two sockets with splice(), without reading them. */
 #pragma once
 
 #include "gateway/wire.h"

@@ -61,7 +61,7 @@ static void pump(void *owner)
 {
     struct udp_flow *flow = owner;
     struct wire *server = flow->server;
-    bool had_failed = server->failed; /* by silence or an update, and not at the server's word */
+    bool had_failed = server->failed; /* by a timeout or an update, and not by the server */
     char data[DATAGRAM_MAX];
 
     for (int i = 0; i < DATAGRAMS_PER_TURN && server->readable && !server->failed; i++) {
@@ -90,7 +90,7 @@ static void forward(struct udp_flow *flow, struct blob payload)
         }
         return;
     }
-    /* An empty datagram still says something. */
+    /* An empty datagram can signal too, so it counts against the upload budget. */
     if (!server->failed && wire_spend(server, payload.size + 1) &&
         send(server->fd, payload.data, payload.size, 0) < 0 && errno == ECONNREFUSED)
         send_back(flow->listener, &flow->ends, NULL);
@@ -236,7 +236,7 @@ static bool receive(struct listener *listener, int fd)
     memcpy(&server, CMSG_DATA(&control.header), sizeof(server));
     struct datagram ends = {endpoint_destination(&client, BLY_UDP),
                             endpoint_destination(&server, BLY_UDP)};
-    /* Outside a pod, a reply to any other address would be steered back to us, for ever. */
+    /* Outside a pod, a reply to any other address would loop back to us through TPROXY. */
     if (message.msg_controllen > 0 &&
         (listener->gateway->cluster || bly_is_loopback(&ends.client.address) ||
          bly_synthetic_place(&ends.client.address) == BLY_SYNTHETIC_GUEST))

@@ -185,7 +185,7 @@ static void on_dialled(void *owner, struct wire *wire, const struct refusal *ref
             exchange_release_back(exchange, "the connection was lost");
             continue;
         }
-        /* Those that waited together in the hope of HTTP/2 now need a connection each. */
+        /* The exchanges that waited to share an HTTP/2 connection now need one each. */
         exchange->offers_h2 = upstream->http2;
         if (is_idle(upstream))
             start(upstream, exchange);
@@ -261,7 +261,7 @@ void upstream_send(struct exchange *exchange)
         exchange_release_back(exchange, "out of memory");
 }
 
-/* A server may close an idle connection just as a request sets out on it. */
+/* A server may close an idle connection just as a request is sent on it. */
 void upstream_let_go(struct exchange *exchange, const char *cause)
 {
     if (!exchange_may_retry(exchange)) {

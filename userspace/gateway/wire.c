@@ -12,7 +12,7 @@ static void on_event(evutil_socket_t fd, short what, void *context)
     struct wire *wire = context;
 
     (void)fd;
-    /* TLS may need either direction for the other, so any news clears both. */
+    /* TLS may need to write in order to read, or the reverse, so any event unblocks both. */
     if (what & (EV_READ | EV_WRITE))
         wire->readable = wire->writable = true;
     else if (what & EV_TIMEOUT)
@@ -109,7 +109,7 @@ static void note_tls_error(struct wire *wire, int result, bool *ready)
         wire->ended = true;
     else
         wire->failed = true;
-    /* The queue belongs to the thread, and what is left in it would fail another wire. */
+    /* OpenSSL's error queue is per thread, so an error left in it would fail another wire. */
     if (wire->failed || wire->ended)
         ERR_clear_error();
 }

@@ -1,6 +1,7 @@
 /*
- * One socket, with or without TLS. Its owner's pump runs whenever the socket or a partner may have
- * changed, does all that can be done without waiting, and is the only one to free the wire.
+ * One socket, with or without TLS. Its owner's callback, the pump, runs whenever the socket or a
+ * partner may have changed. The pump does all that can be done without blocking, and only it frees
+ * the wire.
  */
 #pragma once
 

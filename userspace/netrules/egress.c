@@ -41,7 +41,7 @@ static bool covers_name(const struct egress_rule *rule, const char *name)
     return length > tail && name[length - tail - 1] == '.' && text_ends_with(name, url->name);
 }
 
-/* What a rule leaves unsaid is narrow in an allow rule and wide in a deny rule. */
+/* An omitted port or protocol has a narrow default in an allow rule, and means all in a deny. */
 static bool covers_port(const struct egress_rule *rule, uint16_t port, uint8_t protocol)
 {
     const struct url *url = &rule->host.url;

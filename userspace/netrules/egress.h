@@ -1,4 +1,4 @@
-/* What may leave a sandbox by name: the one matcher of the gateway and of `policy why`. */
+/* The matcher for host names and requests, which the gateway and `policy why` share. */
 #pragma once
 
 #include "base/arena.h"
@@ -31,7 +31,7 @@ struct egress {
 
 struct ruling {
     bool allowed;
-    bool opened; /* each request must be judged, so the gateway ends TLS */
+    bool opened; /* each request must be judged, so the gateway terminates TLS */
     const char *rule;
     const char *remedy; /* null where an allow rule for the target is the remedy */
     const char *reason; /* for a refusal that is not about where the request goes; or null */

@@ -1,4 +1,4 @@
-/* Network rules on their way from a supervisor to its gateway, which parses them again. */
+/* Serializes the network rules that a supervisor sends to its gateway, which parses them again. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-/* Destinations to and from the socket interface. */
+/* Converts between destinations and socket addresses. */
 #pragma once
 
 #include <netinet/in.h>

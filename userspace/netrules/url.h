@@ -21,7 +21,7 @@ enum scheme {
 };
 
 /*
- * Writes the one spelling of a name: lower case, with no final dot. False for anything but
+ * Writes the canonical form of a name: lower case, with no final dot. False for anything but
  * letters, digits, '-' and '_' in labels, and for what a resolver might read as an address.
  */
 bool host_name_read(const char *text, size_t length, char name[HOST_NAME_SIZE]);

@@ -14,7 +14,7 @@
 
 #define POLICY_ANNOTATION "bailey/policy"
 
-/* The last good one. With none it is -ENOENT. */
+/* Loads the last valid document. With none it is -ENOENT. */
 int assignment_load(json_t **out);
 
 bool assignment_exempts(const json_t *config, const char *namespace);
@@ -26,8 +26,10 @@ bool assignment_audits(const json_t *entry);
 /* `wanted` is the pod's annotation, or null. If that is refused, *name is the namespace's own. */
 int assignment_choose(const json_t *entry, const char *wanted, const char **name);
 
-/* Whether it is fit to name a folder, a label and a placeholder. */
+/* Whether a pod's uid is safe to use in a folder's name, a label and a placeholder. */
 bool pod_uid_is_sound(const char *uid);
 
-/* A pod's spec can spell it too, from the downward API. Null when out of memory. */
+/*
+ * A secret's placeholder, which a pod's spec can build from the downward API. Null without memory.
+ */
 const char *pod_placeholder(struct arena *arena, const char *secret, const char *uid);

@@ -19,10 +19,11 @@
 
 #define FILE_BYTES_MAX (4 << 20)
 
-/* It is there from before containerd's files change until after it has read them without the hook.
+/*
+ * This marker exists from before containerd's files change until it has reread them with no hook.
  */
 #define TOUCHED NODE_HOME "/base-spec-touched"
-/* And this, while containerd runs with the files as they are. */
+/* This marker exists while the running containerd has read the present files. */
 #define APPLIED NODE_HOME "/base-spec-applied"
 
 /* A node from which the agent's folder was removed must still start its pods. */

@@ -1,8 +1,7 @@
-/* The route for a containerd without NRI: the hook is in the spec that every container starts from.
- */
+/* For a containerd without NRI, the hook goes into the base spec of every container. */
 #pragma once
 
 #include "node/options.h"
 
-/* Puts it there or takes it out, and has containerd restarted if that changed anything. */
+/* Adds or removes the hook, and restarts containerd if that changed anything. */
 int base_spec_set(const struct node_options *options, bool wanted);

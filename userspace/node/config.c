@@ -26,7 +26,7 @@ int config_policy(const json_t *rules, bool audits, struct policy *policy)
     return policy_merge_baseline(policy);
 }
 
-/* Refuses what no node could hold, by planning it for an empty container on the best of them. */
+/* Refuses a policy that no node could enforce, by planning it for a node with every feature. */
 static int try_policy(struct arena *arena, json_t *rules)
 {
     const struct container_info container = {
@@ -61,7 +61,7 @@ static int add_policy(const char *file, json_t *policies)
     if (json_object_get(policies, name))
         return fail(EEXIST, "%s: another file has a policy of the same name", file);
     TRY(policy_merge_file(&policy, file));
-    /* A secret's hosts are allowed, and so it says that others are not. */
+    /* A secret allows its hosts, so it counts as a net section, which denies all other hosts. */
     json_t *rules = json_pack("{s[] s[] si}", "lines", "secrets", "sections",
                               policy.sections | (policy.secrets.count ? SECTION_NET : 0));
     NEED(json_object_set_new(policies, name, rules) == 0);
@@ -72,7 +72,7 @@ static int add_policy(const char *file, json_t *policies)
     return try_policy(&arena, rules);
 }
 
-/* From the current folder, so that a rule's label is NAME.yaml:LINE. */
+/* Reads from the current folder, so that a rule's label is NAME.yaml:LINE. */
 static int read_here(json_t *config)
 {
     SCOPED_DIR *dir = dir_open(AT_FDCWD, ".");
@@ -100,7 +100,7 @@ int config_read(const char *folder, const char *exempt, json_t **out)
     }
     if (chdir(folder) < 0)
         return fail_errno("cannot open %s", folder);
-    /* The kubelet switches this link, so all that is behind it is of one version. */
+    /* The kubelet swaps this symlink atomically, so the files behind it are of one version. */
     if (chdir("..data") < 0 && errno != ENOENT)
         return fail_errno("cannot open %s/..data", folder);
     int result = read_here(config);

@@ -1,4 +1,4 @@
-/* Questions to the container runtime. None reaches a shim, which may be waiting for our hook. */
+/* CRI calls to the container runtime. None reaches a shim, which may be waiting for our hook. */
 #pragma once
 
 #include <jansson.h>

@@ -1,6 +1,6 @@
 /*
- * bailey-node-hook: the createRuntime hook that runs on the host, linked statically. It has the
- * agent bind the container, and decides alone only what becomes of one that could not be bound.
+ * bailey-node-hook: the createRuntime hook that runs on the host, linked statically. It asks the
+ * agent to bind the container, and itself decides only whether an unbound one may start.
  */
 #include <limits.h>
 #include <poll.h>
@@ -50,7 +50,7 @@ static int describe(struct arena *arena, json_t **out)
     return 0;
 }
 
-/* It is -ENOTCONN if there is no agent, or if it went before it answered. */
+/* Returns -ENOTCONN if there is no agent, or if the agent ended before it answered. */
 static int ask_once(json_t *request, int patience)
 {
     SCOPED_FD socket = unix_connect(NODE_SOCKET, SOCK_SEQPACKET | SOCK_NONBLOCK);
@@ -87,7 +87,7 @@ static int run(const char *own_namespace)
 
     TRY(describe(&arena, &request));
     const char *namespace = spec_annotation(json_object_get(request, "config"), SPEC_NAMESPACE);
-    /* These must start even if the file is damaged, since they are what would mend it. */
+    /* These pods must start even if NODE_CONFIG is damaged, since they are needed to repair it. */
     if (!namespace || text_is(namespace, "kube-system") || text_is(namespace, own_namespace))
         return 0;
     int result = assignment_load(&config);

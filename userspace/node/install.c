@@ -33,7 +33,7 @@ static int wait_for_turn(void)
     return lock < 0 || flock(lock, LOCK_EX) < 0 ? fail_errno("cannot lock " NODE_HOME) : 0;
 }
 
-/* A pod's cgroup is then named as the host names it. */
+/* Enters the host's cgroup namespace, so that a pod's cgroup has the path that the host uses. */
 static int see_host(void)
 {
     SCOPED_FD cgroups = open(HOST_PROCESS "/ns/cgroup", O_RDONLY | O_CLOEXEC);
@@ -42,13 +42,13 @@ static int see_host(void)
         return fail(EPERM, "its pod needs hostPID");
     if (cgroups < 0 || setns(cgroups, CLONE_NEWCGROUP) < 0)
         return fail_errno("cannot enter the host's cgroup namespace");
-    /* One that was mounted in this pod would go with it, and with it the file rules. */
+    /* A bpffs that was mounted in this pod would end with the pod, and so would the file rules. */
     if (!pins_have_home())
         return fail(ENOENT, "the host has no bpffs; mount one at /sys/fs/bpf, as systemd does");
     return 0;
 }
 
-static int try_steering(void *context)
+static int try_tproxy(void *context)
 {
     int sockets[TPROXY_SOCKETS];
     bool ipv6;
@@ -77,8 +77,8 @@ static int probe(struct arena *arena, struct node *node)
         return fail(ENOTSUP, "%s", host->no_net);
     if (!host->bpf_lsm)
         say("this node holds no file or exec rules: %s", host->no_lsm);
-    node->steers = in_network(own, try_steering, NULL) == 0;
-    if (!node->steers)
+    node->has_tproxy = in_network(own, try_tproxy, NULL) == 0;
+    if (!node->has_tproxy)
         say("this node holds no names or secrets: %s", error_message());
     return 0;
 }
@@ -99,7 +99,7 @@ int node_install(struct arena *arena, struct node *node)
     return base_spec_set(&node->options, node->options.base_spec);
 }
 
-/* What the node's own bailey uses too is left. */
+/* Leaves whatever a bailey that is installed on the node still uses. */
 static int remove_shared(const struct machine *machine)
 {
     int result = pins_remove(&machine->state, &machine->hierarchy);

@@ -1,4 +1,4 @@
-/* Moving in to a node, and out again. */
+/* Installs the agent's hook and kernel programs on a node, and removes them. */
 #pragma once
 
 #include "node/node.h"

@@ -1,6 +1,4 @@
-/* Those who call on the agent: hooks, Prometheus by way of a frontend, and NRI by way of the
- * plugin.
- */
+/* The agent's clients: hooks, Prometheus through a frontend, and NRI through the plugin. */
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -115,12 +113,12 @@ static void close_nri(struct node *node)
 CALLBACK(on_nri)
 {
     struct node *node = context;
-    SCOPED_MESSAGE word = {0};
-    int result = message_receive(fd, WEB_REQUEST_BYTES_MAX, &word);
+    SCOPED_MESSAGE request = {0};
+    int result = message_receive(fd, WEB_REQUEST_BYTES_MAX, &request);
 
-    if (result == 0 && word.fd_count == 1) {
-        result = make_trust_folder(json_member(word.json, "trust") ?: "");
-        message_answer(word.fds[0], result, NULL, NULL, 0);
+    if (result == 0 && request.fd_count == 1) {
+        result = make_trust_folder(json_member(request.json, "trust") ?: "");
+        message_answer(request.fds[0], result, NULL, NULL, 0);
     } else if (result == 0) {
         node->nri_ready = true;
         say("the NRI plugin is connected");

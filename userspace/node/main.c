@@ -1,6 +1,4 @@
-/* bailey-node, the program of the DaemonSet. Started under the name of a frontend, it is that
- * frontend.
- */
+/* bailey-node, the DaemonSet's program. Its frontends are the same program under other names. */
 #include <malloc.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -60,7 +58,7 @@ static void look_at_files(struct node *node)
         say("the ConfigMap is refused, and nothing has changed: %s", error_message());
 }
 
-/* While the runtime does not answer, what it said last holds. */
+/* While the runtime does not answer, its last list of handlers stays in use. */
 static void look_at_handlers(struct node *node)
 {
     json_auto_t *containerd = NULL;
@@ -122,7 +120,7 @@ static int start(struct arena *arena, struct node *node)
     return 0;
 }
 
-/* In doubt it is a restart, and every rule stays. */
+/* Unless the DaemonSet is known to be deleted, this is a restart, and every rule stays. */
 static int stop(struct node *node)
 {
     int deleted = daemon_set_is_deleted(&node->options);

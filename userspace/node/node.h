@@ -1,11 +1,11 @@
-/* bailey-node's first process: it reads the ConfigMap, and gives each bound pod a pod worker. */
+/* bailey-node's first process: it reads the ConfigMap, and gives each bound pod a worker. */
 #pragma once
 
 #include "enforce/machine.h"
 #include "node/options.h"
 #include "telemetry/audit.h"
 
-/* The link to a child. */
+/* The socket to a child process. */
 struct child {
     int link; /* -1 while there is none */
     loop_event *readable;
@@ -26,11 +26,11 @@ struct node {
     struct node_options options;
     struct caller caller;
     struct machine machine;
-    bool steers; /* the kernel has what a gateway needs */
+    bool has_tproxy; /* the kernel has what a gateway needs */
     struct event_base *loop;
     struct audit audit;
 
-    json_t *config; /* see assignment.h; null until one has been good */
+    json_t *config; /* see assignment.h; null until a ConfigMap has been valid */
     uint64_t config_stamp, secrets_stamp, config_errors;
     bool config_valid;
     json_t *handlers; /* see handlers.h; null until the runtime has answered */
@@ -73,6 +73,5 @@ int node_metrics_render(const struct node *node, char **out);
 /* listeners.c */
 int listeners_open(struct node *node);
 
-/* Starts the NRI plugin and the metrics frontend if they are not running, and updates the plugin.
- */
+/* Starts the NRI plugin and the metrics frontend where needed, and updates the plugin. */
 void listeners_tend(struct node *node);

@@ -125,8 +125,8 @@ static void write_node(struct page *page, const struct node *node)
     page_sample(page, "rules", "files", host->bpf_lsm);
     page_sample(page, "rules", "exec", host->bpf_lsm);
     page_sample(page, "rules", "addresses", host->bpf_net);
-    page_sample(page, "rules", "names", node->steers);
-    page_sample(page, "rules", "secrets", node->steers);
+    page_sample(page, "rules", "names", node->has_tproxy);
+    page_sample(page, "rules", "secrets", node->has_tproxy);
 }
 
 int node_metrics_render(const struct node *node, char **out)

@@ -63,7 +63,7 @@ static int point_java(struct arena *arena, const Nri__Container *container, json
                             options, *options ? " " : ""));
 }
 
-/* The runtime needs it only when the container starts, so an agent that is late is not awaited. */
+/* The runtime needs the folder only when the container starts, so a slow agent is not awaited. */
 static int ask_for_folder(const struct nri *nri, const char *uid)
 {
     SCOPED_MESSAGE answer = {0};
@@ -110,7 +110,7 @@ static int equip(const struct nri *nri, struct arena *arena, const Nri__Creation
         annotation_read(BLOB_OF(pod->annotations[i]->key), BLOB_OF(pod->annotations[i]->value),
                         &wishes);
     TRY(handler_check(nri->handlers, pod_handler(&wishes, pod->runtime_handler)));
-    /* A choice that is not permitted is the hook's to refuse. */
+    /* If the pod asks for a policy that is not permitted, the hook refuses it later. */
     assignment_choose(entry, wishes.has_policy ? wishes.policy : NULL, &name);
     const json_t *policy = json_object_get(json_object_get(nri->config, "policies"), name);
     JSON_EACH (secret, json_object_get(policy, "secrets")) {
@@ -241,7 +241,7 @@ static int hear_runtime(struct nri *nri, int socket)
     return nri_serve(nri);
 }
 
-/* It registers only once it has its terms, for until then it would pass every container. */
+/* The plugin registers only once it has the config, as until then it would pass every container. */
 static int run(struct nri *nri, int socket)
 {
     struct pollfd waits[] = {{.fd = nri->agent, .events = POLLIN},

@@ -55,7 +55,7 @@ static void bind_running(struct pod_worker *worker, const char *id)
     pod_worker_tend_jobs(worker);
 }
 
-/* Under gVisor a container has no cgroup of its own to end with. */
+/* Under gVisor a container has no cgroup of its own, so only the runtime's list shows its end. */
 static void forget_guests(struct pod_worker *worker, const json_t *running)
 {
     LIST_EACH (container, &worker->containers) {

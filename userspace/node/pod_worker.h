@@ -1,7 +1,6 @@
 /*
- * The pod worker of one pod: a process that holds its bindings and its gateway, and reads its
- * events. It takes over whatever it finds in the kernel, so it can end at any moment and be started
- * again.
+ * One process for each pod, which holds the pod's bindings and gateway, and reads its events. It
+ * takes over whatever it finds in the kernel, so it can be restarted at any moment.
  *
  *   from the agent  with                                              descriptors
  *   assign          policy, rules, audits, privileged, refusal, stamp
@@ -50,7 +49,7 @@ struct bind_job {
     struct resolver_process resolver;
     int hook;          /* to be answered; -1 for a container that is running */
     uint64_t deadline; /* 0 if every file is denied already, so that waiting costs nothing */
-    bool incomplete;   /* a part of its network rules failed, and the next sync tries again */
+    bool incomplete;   /* some network rule failed, so the next sync tries again */
 };
 
 struct pod_worker {
@@ -70,7 +69,7 @@ struct pod_worker {
 
     struct network gateway;
     bool gateway_is_current; /* it has the rules of `pod` */
-    json_t *gateway_terms;   /* what it was started with */
+    json_t *gateway_terms;   /* the settings that it was started with */
     struct event_sink sink;
 
     /* pod_worker_report.c */
@@ -78,11 +77,11 @@ struct pod_worker {
     uint64_t lost, bytes_out;
     struct allowance allowance;
     bool changed, synced, needs_restart;
-    bool troubled; /* the latest attempt left something unheld */
+    bool troubled; /* the latest attempt left a rule unenforced */
     char trouble[TROUBLE_SIZE];
 };
 
-/* pod worker.c: runs in a child whose standard input is its link to the agent. */
+/* pod_worker.c: runs in a child whose standard input is its link to the agent. */
 int pod_worker_run(const struct node_options *options, const struct caller *caller,
                    const char *uid);
 
@@ -111,10 +110,10 @@ bool pod_worker_is_behind(const struct pod_worker *worker);
 int bound_cgroup_new(struct pod_worker *worker, struct bound_cgroup **out);
 void bound_cgroup_free(struct bound_cgroup **cgroup);
 
-/* Delivers its events. False once it has ended, and its binding has been released. */
+/* Delivers the cgroup's events. False once it is empty and its binding has been released. */
 bool bound_cgroup_tend(struct bound_cgroup *cgroup);
 
-/* pod_worker_gateway.c: starts, restarts, updates or stops it, as the pod's policy now needs. */
+/* pod_worker_gateway.c: starts, restarts, updates or stops the gateway to match the policy. */
 int pod_worker_tend_gateway(struct pod_worker *worker);
 void pod_worker_stop_gateway(struct pod_worker *worker);
 
@@ -129,7 +128,7 @@ void pod_worker_note(struct pod_worker *worker, const struct bound_cgroup *conta
                      const char *operation, const char *target, const char *rule,
                      const char *error);
 
-/* Notes the latest error, unless it is the same as the last. */
+/* Reports the latest error as an event, unless it repeats the previous one. */
 void pod_worker_complain(struct pod_worker *worker, const struct bound_cgroup *container);
 void pod_worker_count(struct pod_worker *worker, const char *container, const char *what);
 void pod_worker_send_status(struct pod_worker *worker);

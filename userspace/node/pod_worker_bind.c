@@ -1,4 +1,4 @@
-/* From a container that the hook or the runtime shows, to the rules in force on it and its pod. */
+/* Puts the rules in force on a container and its pod, whether it is starting or running. */
 #include <sys/param.h>
 
 #include "base/json.h"
@@ -23,8 +23,9 @@ struct bound_cgroup *pod_worker_find(const struct pod_worker *worker, const char
 }
 
 /*
- * Each step leaves the pod no more open than before or after. Lookups pass the cgroup programs only
- * once the link would take them to the gateway, and another release lets go only at the end.
+ * No step allows more than the old or the new rules do. The cgroup programs let DNS queries pass
+ * only once the tc program would redirect them to the gateway, and an earlier release's binding is
+ * removed last.
  */
 static int enforce_network(struct pod_worker *worker, const struct bind_job *job,
                            struct bound_cgroup *pod)
@@ -64,7 +65,7 @@ static int bind_pod(struct pod_worker *worker, const struct bind_job *job)
     TRY(bound_cgroup_new(worker, &pod));
     pod->id = worker->uid;
     pod->policy.sections &= SECTION_NET;
-    /* What cannot be held is in each container's own plan. */
+    /* Each container's own plan reports what cannot be enforced. */
     whole.lenient = true;
     TRY(container_plan(&pod->policy, &whole, &worker->machine.host, &pod->bound.planned));
     TRY(container_watch(&pod->bound, job->pod.cgroup));
@@ -83,8 +84,8 @@ static int bind_pod(struct pod_worker *worker, const struct bind_job *job)
 }
 
 /* A pod must not opt out, by its annotation or by its capabilities. */
-static int check_standing(const struct pod_worker *worker, const struct bound_cgroup *container,
-                          const struct container_info *info)
+static int check_admissible(const struct pod_worker *worker, const struct bound_cgroup *container,
+                            const struct container_info *info)
 {
     const char *refusal = json_member(worker->assignment, "refusal");
 
@@ -120,7 +121,7 @@ static int bind_files(struct pod_worker *worker, const struct container_info *in
 static void note_limits(struct pod_worker *worker, struct bound_cgroup *container,
                         const struct container_info *info)
 {
-    if (check_standing(worker, container, info) < 0) {
+    if (check_admissible(worker, container, info) < 0) {
         container->status = STATUS_UNSUPPORTED;
         pod_worker_note(worker, container, NULL, "unsupported", NULL, error_message());
     }
@@ -144,7 +145,7 @@ static void admit(struct pod_worker *worker, struct bound_cgroup *container,
     pod_worker_note(worker, container, how, "running", NULL, NULL);
 }
 
-/* For one that runs whatever happens, a part that fails must not keep the others from holding. */
+/* A lenient container runs anyway, so one failed step must not keep the other rules from it. */
 static int try_part(struct pod_worker *worker, struct bind_job *job, int result)
 {
     if (result >= 0 || !job->info.lenient)
@@ -167,7 +168,7 @@ int pod_worker_bind_network(struct pod_worker *worker, struct bind_job *job)
              arena_strdup(info->arena, spec_annotation(info->config, SPEC_CONTAINER_NAME) ?: ""));
     info->lenient = !info->mounted_at || policy_audits(&container->policy);
     TRY(info->lenient ? try_part(worker, job, bind_pod(worker, job))
-                      : check_standing(worker, container, info));
+                      : check_admissible(worker, container, info));
     if (!info->own_kernel && container_needs_tc(info, &worker->machine.host))
         TRY(try_part(worker, job, container_survey_links(info)));
     TRY(container_plan(&container->policy, info, &worker->machine.host, &container->bound.planned));
@@ -180,7 +181,7 @@ int pod_worker_bind_network(struct pod_worker *worker, struct bind_job *job)
     return container_watch(&container->bound, info->cgroup);
 }
 
-/* Its plan still has the table that was made with no root. */
+/* The plan still has the table that was made with no root, which denies every file. */
 static int note_unresolved(struct bound_cgroup *container)
 {
     struct rule_status status = {.origin = {LAYER_BASELINE, "baseline:unresolved"},

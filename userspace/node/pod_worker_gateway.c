@@ -1,6 +1,6 @@
 /*
- * A pod's gateway. It works in the pod's network namespace, so that its connections are the pod's
- * to the cluster and its network policies. gVisor takes that namespace's addresses for itself, so
+ * A pod's gateway. It works in the pod's network namespace, so that the cluster and its network
+ * policies see its connections as the pod's. gVisor takes that namespace's addresses for itself, so
  * there it works in the agent's.
  */
 #include <linux/openat2.h>
@@ -50,7 +50,7 @@ static int prepare(const struct pod_worker *worker, struct bound_cgroup *pod)
     return 0;
 }
 
-/* All that a running gateway cannot change. */
+/* The settings that a running gateway cannot change, so that a difference needs a restart. */
 static json_t *terms_of(const struct pod_worker *worker, const struct bound_cgroup *pod)
 {
     json_t *terms = json_pack("[b]", pod->gateway.opens_tls);
@@ -123,7 +123,7 @@ static int wire(struct pod_worker *worker)
     return result;
 }
 
-/* It is wired last, so that until it has its rules a lookup waits and is not refused. */
+/* The veth comes last, so that a DNS query waits for the gateway's rules and is not refused. */
 static int start(struct pod_worker *worker)
 {
     bool own_stack = worker->pod->bound.binding.entry.flags & BLY_BIND_OWN_STACK;
@@ -151,7 +151,7 @@ int pod_worker_tend_gateway(struct pod_worker *worker)
     if (gateway->gateway.socket >= 0 && json_equal(terms, worker->gateway_terms) &&
         set_rules(worker) == 0)
         return 0;
-    /* One that has the old rules must not go on. */
+    /* A gateway that still has the old rules must not keep running. */
     pod_worker_stop_gateway(worker);
     if (result == 0 && (result = start(worker)) == 0)
         worker->gateway_terms = json_incref(terms);

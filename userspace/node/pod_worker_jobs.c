@@ -1,5 +1,5 @@
 /*
- * Containers on their way to being bound. Each waits for a resolver of its own, so one whose files
+ * The containers that are being bound. Each waits for a resolver of its own, so one whose files
  * hang holds up neither the pod's network rules nor another container.
  */
 #include "base/text.h"
@@ -59,8 +59,10 @@ static void answer_hook(struct pod_worker *worker, const json_t *request, int ho
             pod_worker_count(worker, refused.name, "refused");
         pod_worker_complain(worker, &refused);
     }
-    /* If the hook gave up, the container may be running, and its tasks would pass for the
-     * runtime's. */
+    /*
+     * If the hook gave up, the container may be running. Its tasks must not be taken for the
+     * runtime's, which are exempt from the file rules until they exec.
+     */
     if (message_answer(hook, result, NULL, NULL, 0) < 0 && bound && bound->bound.binding.programs) {
         bound->bound.binding.entry.entered_before = clock_microseconds() * 1000;
         binding_arm(&bound->bound.binding);
@@ -116,7 +118,7 @@ void pod_worker_bind(struct pod_worker *worker, json_t *request, int hook)
 
     if (earlier)
         drop(worker, earlier);
-    /* With both routes in use the hook runs twice. */
+    /* With both NRI and the base spec in use, the hook runs twice. */
     int result = owned >= 0 && find_current(worker, id) ? 0 : begin(worker, request, owned);
     if (result <= 0)
         report(worker, request, owned, result);
@@ -134,7 +136,7 @@ bool pod_worker_has_covered(const struct pod_worker *worker, const char *id)
 
 static int collect(struct bind_job *job)
 {
-    /* This comes first, so that one which answers in between is not taken for stuck. */
+    /* Check this first, so that a resolver which answers in between is not taken for stuck. */
     bool stuck = job->deadline && job->deadline < clock_milliseconds() &&
                  !resolver_is_runnable(&job->resolver);
     int result = resolver_collect(&job->resolver, &job->container->bound.planned);

@@ -1,4 +1,4 @@
-/* A pod's events and counts, on their way to the agent. A pod that floods loses only its own. */
+/* Sends a pod's events and counts to the agent. A pod that floods loses only its own events. */
 #include <sys/param.h>
 #include <unistd.h>
 

@@ -111,7 +111,7 @@ static struct pod *find(const struct node *node, const char *uid)
     return NULL;
 }
 
-/* Sees that the pod has a pod worker, and that the pod worker has its present policy. */
+/* Makes sure that the pod has a worker, and that the worker has the pod's present policy. */
 static int keep(struct node *node, json_t *facts, const json_t *entry, struct pod **out)
 {
     struct pod *pod = find(node, fact(facts, "uid"));
@@ -247,7 +247,7 @@ int pods_reconcile(struct node *node)
     int result =
         cri_list_pods(node->options.cri, &all) ?: cri_list_running(node->options.cri, &running);
     node->runtime_known = result == 0;
-    /* With no word on the pods or on their policies, all stays as it is. */
+    /* Without the list of pods or a valid ConfigMap, nothing is changed. */
     if (result < 0 || !node->config)
         return result;
     JSON_EACH (facts, all) {

@@ -58,7 +58,7 @@ static int unfilter_peers(void *context)
     return 0;
 }
 
-/* The path names a process, whose id may be another's by now. */
+/* The path may name a process id that has been reused, so the namespace's inode is checked. */
 static int release_links(const json_t *record)
 {
     SCOPED_FD network = open(json_member(record, "network") ?: "", O_RDONLY | O_CLOEXEC);
@@ -71,7 +71,7 @@ static int release_links(const json_t *record)
     return pod_links_clear(network);
 }
 
-/* Programs refuse all that has no binding, so they go first. */
+/* The network programs refuse all traffic that has no binding, so they are detached first. */
 static int release_kernel(const struct machine *machine, const json_t *record)
 {
     SCOPED_DIR *cgroup = dir_open(AT_FDCWD, json_member(record, "cgroup") ?: "");

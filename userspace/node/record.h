@@ -1,5 +1,5 @@
 /*
- * What a pod's folder says of the kernel's state, which is enough to undo it. POD_RECORD is
+ * The record, in a pod's folder, of the kernel state that must be undone. POD_RECORD is
  * {cgroup, network, network_id}, and is written first. Each bound container has an empty file.
  */
 #pragma once
@@ -13,5 +13,5 @@ bool pod_record_has(int folder, const char *container);
 void pod_record_add(int folder, const char *container);
 void pod_record_forget(int folder, const char *container);
 
-/* Takes every rule off a pod that has no pod worker, and removes its folder. */
+/* Takes every rule off a pod that has no worker, and removes its folder. */
 int pod_release(const struct machine *machine, const char *uid);

@@ -72,7 +72,7 @@ int resolver_collect(const struct resolver_process *resolver, struct container_p
     if (result == -EPIPE)
         return fail(EPIPE, "the resolver ended, as it does after %d s of work", PROCESSOR_SECONDS);
     TRY(result);
-    /* Its own EAGAIN must not pass for an answer that is still to come. */
+    /* If the resolver failed with EAGAIN, that must not be taken for "no answer yet". */
     if (message_failure(answer.json) < 0 || answer.fd_count != 1)
         return -EIO;
     JSON_EACH (limit, json_object_get(answer.json, "limits"))

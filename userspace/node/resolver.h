@@ -1,6 +1,6 @@
 /*
- * Resolves a container's file rules in a process of its own. The container's tree is its own to
- * arrange, so a lookup there may hang, or be made to take any time.
+ * Resolves a container's file rules in a process of its own. The container controls its filesystem,
+ * so it can make a lookup there hang or take any time.
  */
 #pragma once
 
@@ -18,11 +18,13 @@ struct resolver_process {
 int resolver_start(struct container_info *info, struct policy *policy,
                    const struct container_plan *planned, struct resolver_process *out);
 
-/* Gives `planned` the table and the further holds. It is -EAGAIN while there is no answer. */
+/*
+ * Gives `planned` the table and the further rule statuses. It is -EAGAIN while there is no answer.
+ */
 int resolver_collect(const struct resolver_process *resolver, struct container_plan *planned);
 
 /* Whether it is running or waits for a processor, as any process may on a busy node. */
 bool resolver_is_runnable(const struct resolver_process *resolver);
 
-/* It does not wait for one that is stuck in the kernel. */
+/* Kills the resolver. It does not wait for one that is stuck in the kernel. */
 void resolver_stop(struct resolver_process *resolver);

@@ -17,7 +17,7 @@ json_t *spec_load(struct blob text)
     return json;
 }
 
-/* Of JSON that is known to be valid. */
+/* Turns each number into a marked string. `text` must be valid JSON. */
 static void quote_numbers(struct blob text, FILE *out)
 {
     bool in_string = false;

@@ -9,8 +9,7 @@
 #define SPEC_POD_ID "io.kubernetes.cri.sandbox-id"
 #define SPEC_CONTAINER_NAME "io.kubernetes.cri.container-name"
 
-/* Limits and sizes may be past what jansson's integers hold. Null, with the error set, if not JSON.
- */
+/* Reads numbers as reals, since limits may overflow jansson's integers. Null sets the error. */
 json_t *spec_load(struct blob text);
 
 /*

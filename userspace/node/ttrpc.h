@@ -1,6 +1,7 @@
 /*
- * NRI's wire: two ttrpc connections on one socket. A frame is a connection's number, a size, and a
- * piece of its bytes. In those, a message is a size, a stream's number, a type, flags and a body.
+ * NRI's wire format: two ttrpc connections on one socket. A frame is a connection's number, a size,
+ * and a piece of its bytes. In those, a message is a size, a stream's number, a type, flags and a
+ * body.
  */
 #pragma once
 

@@ -1,5 +1,4 @@
-/* A hash of what a policy says, whatever its layout, its order, or which flags and files said it.
- */
+/* A hash of a policy's content, whatever its layout, its order, or the flags and files used. */
 #pragma once
 
 #include "policy/policy.h"

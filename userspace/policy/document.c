@@ -23,7 +23,7 @@ static int refuse(const struct reader *reader, yaml_mark_t mark, const char *rea
     return fail(EINVAL, "%s:%zu:%zu: %s", reader->name, mark.line + 1, mark.column + 1, reason);
 }
 
-/* libyaml says what it expected. These say what a person did, by pasting or by habit. */
+/* libyaml only says what it expected. These hints name common mistakes of pasting or habit. */
 static const char *likely_cause(const struct reader *reader)
 {
     static const struct {

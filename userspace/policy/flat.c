@@ -7,7 +7,7 @@
 /* A policy file that was read, which the sandbox must not be able to change. */
 #define KEY_LOADED "loaded"
 
-/* It follows its secret. As a line of its own, it is refused by a reader that would not keep it. */
+/* `only` is a line of its own after its secret, so a reader that lacks it refuses the policy. */
 #define KEY_ONLY "secrets.only"
 
 static int append(json_t *lines, json_t *line, const char *label)
@@ -121,7 +121,7 @@ static int unflatten_line(struct policy *policy, const json_t *line)
     if (!*read.origin.label)
         NEED(read.origin.label =
                  arena_printf(arena, "%s %s", read.key, *read.name ? read.name : read.value));
-    /* It is checked like any other line. As a preset's, it can only grant less. */
+    /* A forged preset label is harmless: the line is still checked, and can only grant less. */
     if (text_after(read.origin.label, PRESET_LABEL))
         read.origin.layer = LAYER_PRESET;
     int result = join_line(policy, &read);

@@ -1,4 +1,4 @@
-/* What a caller who is not trusted with the host may join to a policy. */
+/* Checks that a caller who is not trusted with the host only makes a policy stricter. */
 #pragma once
 
 #include "policy/policy.h"

@@ -15,7 +15,7 @@
 /* Negative with errno on failure, and EDOM for an unknown operation. Missing words are empty. */
 typedef long probe_performer(const char *operation, char **words);
 
-/* calls.c, and then those of bailey-probe alone. Each passes on what it does not know. */
+/* The first is in calls.c; only bailey-probe has the others. Each passes on unknown operations. */
 probe_performer probe_call, probe_process, probe_client;
 
 /* Answers until the input ends. */

@@ -1,4 +1,5 @@
-/* bailey-probe: what `bailey verify` runs inside a sandbox and out, and the servers that it asks.
+/*
+ * bailey-probe: what `bailey verify` runs inside a sandbox and out, and the servers that it asks.
  */
 #include <signal.h>
 

@@ -1,4 +1,4 @@
-/* Operations on what a process is and may use. Each is bounded, since it also runs unconfined. */
+/* Probes of a process's identity and limits. Each is bounded, since it also runs unconfined. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>

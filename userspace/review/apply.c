@@ -1,7 +1,7 @@
 /*
- * Lands the changes. Each is one atomic step, and says what was there and what should be, so an
- * interrupted apply needs no log: the next one sees what is left. Files are written before any is
- * deleted, and the review goes only when all is on disk.
+ * Applies the changes to the host. Each change is one atomic step, and records the old and the new
+ * version, so an interrupted apply needs no log: the next one sees what is left. Files are written
+ * before any is deleted, and the review is removed only when all is on disk.
  */
 #include <signal.h>
 #include <unistd.h>
@@ -14,7 +14,7 @@
 struct applier {
     struct review *review;
     char spare[32];           /* the name of a file between its being written and renamed */
-    struct timespec times[2]; /* all files get one, so that the order of landing says nothing */
+    struct timespec times[2]; /* one time for all files, so that their order does not show */
 };
 
 typedef int step(struct applier *applier, struct change *change, int folder);
@@ -59,7 +59,7 @@ static int fill(const struct applier *applier, const struct change *change, int 
     return 0;
 }
 
-/* The file is born in its own folder, so that it inherits what any new file there would. */
+/* The file is created in its final folder, so that it inherits what any new file there would. */
 static int write_spare(const struct applier *applier, const struct change *change, int folder,
                        int *place)
 {
@@ -98,7 +98,7 @@ static int replace(struct applier *applier, struct change *change, int folder, i
     return replace(applier, change, folder, place);
 }
 
-/* Where it can, the spare name lies in the store, so that the user's folder never has it. */
+/* Where possible the temporary name is in the store, so that the user's folder never has it. */
 static int put_file(struct applier *applier, struct change *change, int folder)
 {
     int place = on_one_mount(applier->review->fd, folder) ? applier->review->fd : folder;
@@ -185,7 +185,7 @@ static int take_away(struct applier *applier, struct change *change, int folder)
 static int close_up(struct applier *applier, struct change *change, int folder)
 {
     (void)applier;
-    /* An earlier apply has closed a folder above it, and so has been here. */
+    /* An earlier apply has set the mode of a folder above, so it has finished this one too. */
     if (!S_ISDIR(change->after.mode) || folder == -EACCES)
         return 0;
     TRY(folder);

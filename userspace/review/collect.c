@@ -1,6 +1,6 @@
 /*
  * After the task: compares the layers with the snapshot. A layer is overlayfs's upper folder, with
- * neither redirects nor copies of metadata alone, so each of its files is whole.
+ * redirect_dir and metacopy off, so each of its files is whole.
  */
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -39,7 +39,7 @@ static struct seen *find_seen(const struct review *review, const char *path)
                    compare_with_seen);
 }
 
-/* What the layer does not have again, at or below `top`, has been deleted. */
+/* Marks the entries at or below `top` as deleted, unless the layer has them again. */
 static void cover(const struct review *review, struct seen *top)
 {
     const struct seen *end = review->snapshot.at + review->snapshot.count;
@@ -131,7 +131,7 @@ static int collect_readable(struct collector *collector, const struct made *made
     /* A grant that was missing was made by bailey, and is wanted only if it was used. */
     if (made->depth == 0 && !seen && !holds_changes)
         return 0;
-    /* A read-only folder must be opened to land anything in it, and closed again. */
+    /* A read-only folder is listed, since apply must make it writable and then restore its mode. */
     if (content_same(&before, &after) &&
         !(S_ISDIR(after.mode) && (after.mode & S_IRWXU) != S_IRWXU))
         return 0;

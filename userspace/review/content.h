@@ -15,7 +15,7 @@ int content_read(int fd, int copy, char digest[DIGEST_LENGTH + 1]);
 /* The type and the permissions that a review carries, which leaves out setuid and setgid. */
 uint64_t content_mode(uint64_t mode);
 
-/* For what has this status. */
+/* Describes the entry `name`, for which lstat() gave `status`. */
 int content_describe(struct arena *arena, int folder, const char *name, const struct stat *status,
                      struct version *out);
 

@@ -1,6 +1,6 @@
 /*
- * Decides which changes may land. Mounts cannot hold a rule for a file that appears later, and
- * audit mode holds few, so every rule is asked again here, from the same matcher.
+ * Decides which changes may be applied. Mounts cannot enforce a rule on a file that appears later,
+ * and audit mode enforces few, so every rule is checked again here by the same matcher.
  */
 #include <strings.h>
 

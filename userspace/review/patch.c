@@ -20,7 +20,7 @@ static struct blob link_target(const struct version *version)
     return S_ISLNK(version->mode) ? blob_of(version->content) : empty;
 }
 
-/* What the host has in the way of a conflict may be anything, and then counts as empty. */
+/* In a conflict the host's file may be missing or of any type, and then counts as empty. */
 static int read_old(struct arena *arena, const struct change *change, struct blob *out)
 {
     *out = link_target(&change->before);

@@ -88,7 +88,7 @@ static void keep_token(struct vault *vault)
     const json_t *about = json_object_get(answer, "data");
 
     schedule(&vault->token, about, "ttl");
-    /* A renewal tells as much, and what is left may have been rounded down to nothing. */
+    /* Renew at once if the lookup failed, or if the remaining time was rounded down to zero. */
     if (result < 0 || (!vault->token.renew_at && json_flag(about, "renewable")))
         vault->token.renew_at = now();
 }

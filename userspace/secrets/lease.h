@@ -1,5 +1,4 @@
-/* Keeps leases alive while a sandbox runs, with the token on which they hang, and then ends them.
- */
+/* Renews Vault leases and their token while a sandbox runs, and then revokes the leases. */
 #pragma once
 
 #include "secrets/vault.h"

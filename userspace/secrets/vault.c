@@ -95,7 +95,7 @@ struct vault_mount {
     bool known, versioned, leases;
 };
 
-/* Which reads give a lease is told only by the answer, when it is too late to refuse one. */
+/* Guesses from the engine, since Vault's answer shows a lease only after it has been issued. */
 static bool gives_leases(const char *type, const char *rest)
 {
     return !text_has_word("kv generic cubbyhole ns_cubbyhole identity ns_identity system ns_system "

@@ -10,7 +10,7 @@
 #include "policy/policy.h"
 
 #define GIT_SECONDS 5
-/* git itself never gives these. */
+/* git itself never exits with these. */
 #define EXIT_NOT_ASKED 126
 #define EXIT_NO_GIT 127
 

@@ -49,7 +49,7 @@ int resolve_image_home(struct resolver *resolver)
     return 0;
 }
 
-/* Rules that show nothing were typed by the host's files, where the sandbox finds the image's. */
+/* A rule that mounts nothing took its file type from the host, but must have the image's. */
 static int retype_rules(struct resolver *resolver)
 {
     VEC_EACH (rule, &resolver->out.paths) {

@@ -26,7 +26,7 @@ int resolve_own_path(struct arena *arena, const struct resolved *resolved,
     return 0;
 }
 
-/* What bailey writes with the caller's rights must not be steered or edited by a sandbox. */
+/* What bailey writes with the caller's rights must not be redirected or edited by a sandbox. */
 static int resolve_output(struct resolver *resolver, enum output output, const char *text)
 {
     struct location location;

@@ -11,11 +11,11 @@
 
 #define INTERPRETERS_MAX 4
 
-/* One program on its way from a name to a file. */
+/* The state while a program is followed through its symlinks and interpreters. */
 struct chase {
     struct resolver *resolver;
     uint16_t rule;
-    /* The caller's own PATH led here. Otherwise a sandbox may have laid the trail. */
+    /* The caller's own PATH led here. Otherwise a sandbox may have planted a step. */
     bool trusted;
 };
 
@@ -270,7 +270,7 @@ int resolve_command(struct resolver *resolver, const char *command)
     else
         TRY(chase_program((struct chase){resolver, rule, by_name}, path, 0, &location));
 
-    /* A relative path that the host does not lend may name something copied to the workspace. */
+    /* A relative path that is not granted may name something copied to the workspace. */
     bool shown = resolved_shows(&resolver->out, location.path);
     bool moved = !text_is(resolver->out.cwd, resolver->caller->cwd);
     resolver->out.program = by_name || (shown && moved) ? path : command;

@@ -1,6 +1,6 @@
 /*
- * Gives a policy's paths their meaning on this host. This stage, which is resolve.c and the
- * resolve_*.c files, is the only one that reads the filesystem.
+ * Gives a policy's paths their meaning on this host. This stage, which is the files of this folder,
+ * is the only one that reads the filesystem.
  */
 #pragma once
 
@@ -37,12 +37,12 @@ struct request {
     bool opens_tls;                    /* plan_compile() sets it */
 };
 
-/* Something that keeps a rule from meaning all that it says. */
+/* A reason why a rule is only partly enforced. */
 struct gap {
     uint16_t rule;
     bool without_lsm; /* only where BPF-LSM is missing */
     const char *limit;
-    const char *secret; /* the name of a secret that it lays open, or null */
+    const char *secret; /* the name of a secret that it exposes, or null */
 };
 
 /* What the gateway needs from the host, and what it gives the sandbox. Any text may be null. */

@@ -49,38 +49,38 @@ int resolver_make_if_missing(struct resolver *resolver, struct location *locatio
 /* Makes it read-only if the sandbox could otherwise change it. */
 int resolver_protect(struct resolver *resolver, const struct location *location, uint16_t rule);
 
-/* resolve_rules.c: the rules that are written in the policy and the baseline. */
+/* rules.c: the rules that are written in the policy and the baseline. */
 int resolve_rules(struct resolver *resolver);
 
-/* resolve_programs.c */
+/* programs.c */
 int resolve_command(struct resolver *resolver, const char *command);
 int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_t rule);
 int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t rule);
 
-/* resolve_git.c: protects the repositories that are granted for writing. */
+/* git.c: protects the repositories that are granted for writing. */
 int resolve_git(struct resolver *resolver);
 
-/* resolve_image.c. The first two answer for the image if there is one, and else for the host. */
+/* image.c. The first two answer for the image if there is one, and else for the host. */
 int resolver_locate_system(struct resolver *resolver, const char *path, struct location *out);
 const char *resolver_search_path(const struct resolver *resolver);
 int resolve_image_home(struct resolver *resolver);
 
-/* Shows the image wherever the sandbox has nothing else, so it comes after all that. */
+/* Mounts the image wherever the sandbox has nothing else, so it runs after the other steps. */
 int resolve_image(struct resolver *resolver);
 
-/* resolve_own_files.c */
+/* own_files.c */
 int resolve_own_files(struct resolver *resolver, const struct request *request);
 
-/* resolve_environment.c: adds NAME=VALUE to `list`, unless `value` is null. */
+/* environment.c: adds NAME=VALUE to `list`, unless `value` is null. */
 int resolver_set(struct resolver *resolver, strings *list, const char *name, const char *value);
 int resolve_environment(struct resolver *resolver);
 
-/* resolve_reviews.c */
+/* reviews.c */
 int resolve_reviews(struct resolver *resolver, const struct request *request);
 
-/* resolve_network.c */
+/* network.c */
 int resolve_network(struct resolver *resolver, const struct request *request);
 
-/* resolve_private.c: what the sandbox has of its own. It comes last, since grants displace it. */
+/* private.c: what the sandbox has of its own. It comes last, since grants displace it. */
 int resolve_private(struct resolver *resolver);
 bool resolver_is_scratch(const struct resolver *resolver, const char *path);

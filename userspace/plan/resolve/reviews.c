@@ -24,7 +24,7 @@ static int hide(struct resolver *resolver, const char *path, bool will_be_made)
 {
     struct location location;
 
-    /* Where the way to it is broken, no review can be kept or read either. */
+    /* If the path cannot be resolved, no review can be kept or read either. */
     if (locate(resolver->arena, path, NULL, &location) < 0)
         return 0;
     if (!resolved_shows(&resolver->out, location.path) && !resolver_may_change(resolver, &location))

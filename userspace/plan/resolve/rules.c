@@ -96,7 +96,7 @@ static int check_grantable(const struct target *target, const char *path)
 
 static int grant(struct target *target, const struct location *location);
 
-/* The sandbox's root is its own, so a grant of / is a grant of what it holds. */
+/* The sandbox has its own root folder, so a grant of / grants each entry of the host's. */
 static int grant_root(struct target *target)
 {
     SCOPED_DIR *dir = dir_open(AT_FDCWD, "/");
