@@ -23,7 +23,7 @@
 
 static struct gateway own;
 
-static struct dial {
+static struct mock_dial {
     struct route route;
     dial_done *done;
     void *owner;
@@ -37,13 +37,13 @@ struct dial *dial_start(struct gateway *gateway, const struct route *route,
     (void)gateway, (void)security;
     if (dial_count == DIALS_MAX)
         return NULL;
-    dials[dial_count] = (struct dial){*route, done, owner, -1};
-    return &dials[dial_count++];
+    dials[dial_count] = (struct mock_dial){*route, done, owner, -1};
+    return (struct dial *)&dials[dial_count++];
 }
 
 void dial_cancel(struct dial *dial)
 {
-    dial->done = NULL;
+    ((struct mock_dial *)dial)->done = NULL;
 }
 
 static struct wire *connect_pair(const struct route *route, int *peer)
@@ -59,7 +59,7 @@ static void settle(void)
 {
     for (int turn = 0; turn < 3 || answered < dial_count; turn++) {
         while (answered < dial_count) {
-            struct dial *dial = &dials[answered++];
+            struct mock_dial *dial = &dials[answered++];
 
             if (dial->done)
                 dial->done(dial->owner, connect_pair(&dial->route, &dial->server), NULL);

@@ -3,9 +3,9 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/screen.h"
 #include "base/text.h"
-#include "ipc/message.h"
 
 #define LINE_BYTES_MAX 65536
 

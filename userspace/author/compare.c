@@ -61,7 +61,7 @@ static bool setting_widens(const struct policy *from, const struct policy *to, e
     case SETTING_LEVEL: /* what it sets is compared instead */
         return false;
     case SETTING_SUBSTRATE:
-        return old == SUBSTRATE_GVISOR && value != old;
+        return substrate_traits(old)->own_kernel && !substrate_traits(value)->own_kernel;
     case SETTING_IMAGE:
         return !text_is(from->settings[id].text ?: "", to->settings[id].text ?: "");
     case SETTING_MEMORY:

@@ -30,7 +30,7 @@ static int add_target(struct arena *arena, int folder, const char *id, targets *
     int result = message_await_answer(link, GREETING_MILLISECONDS, &greeting);
     if (result < 0)
         return fail_within(result, "sandbox %s", id);
-    TRY(VEC_PUSH(arena, out, (struct target){link, greeting.json}));
+    TRY(VEC_PUSH(arena, out, (struct own_sandbox){link, greeting.json}));
     json_object_del(TAKE(greeting.json), "protocol");
     fd_take(&link);
     return 0;
@@ -58,7 +58,8 @@ int targets_find(struct arena *arena, const struct caller *caller, const char *p
                                      : 0;
 }
 
-int target_open(const struct target *target, const struct caller *caller, struct client *client)
+int target_open(const struct own_sandbox *target, const struct caller *caller,
+                struct client *client)
 {
     SCOPED(helper_close) struct helper frontend = HELPER_NONE;
     SCOPED_FD program = frontend_program_open();

@@ -10,11 +10,11 @@
 #include "ipc/message.h"
 
 /* A sandbox that has no agent. */
-struct target {
+struct own_sandbox {
     int link;
     json_t *description;
 };
-typedef VEC(struct target) targets;
+typedef VEC(struct own_sandbox) targets;
 
 /* Connects to those whose ids start with `prefix`. With "" one that does not answer is passed over.
  */
@@ -23,7 +23,8 @@ int targets_find(struct arena *arena, const struct caller *caller, const char *p
 void targets_close(targets *list);
 
 /* Whatever the result of these, close the client afterwards. */
-int target_open(const struct target *target, const struct caller *caller, struct client *client);
+int target_open(const struct own_sandbox *target, const struct caller *caller,
+                struct client *client);
 
 /* Reaches the one sandbox whose id starts so. It returns 1 if that has no agent. */
 int target_reach(const char *prefix, const struct caller *caller, struct client *client);

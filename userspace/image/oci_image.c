@@ -2,8 +2,8 @@
 
 #include <sha2.h>
 
+#include "base/json.h"
 #include "base/text.h"
-#include "ipc/message.h"
 
 #if defined(__x86_64__)
 #define ARCHITECTURE "amd64"

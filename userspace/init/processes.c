@@ -23,8 +23,8 @@
 
 #define TAG_MAX (1ULL << 62)
 
-struct task {
-    struct task *next;
+struct init_child {
+    struct init_child *next;
     uint32_t id; /* 0 for a file worker */
     pid_t pid;
     uint64_t tag; /* 0 for the command that has the limit as it was */
@@ -34,7 +34,7 @@ struct task {
     int status;
 };
 
-static struct task *tasks;
+static struct init_child *children;
 static int tag_resource;
 static struct rlimit untagged;
 
@@ -61,7 +61,7 @@ static int choose_tag_resource(void)
 
 static int choose_tag(struct launch *launch)
 {
-    const struct task *other = tasks;
+    const struct init_child *other = children;
 
     while (other && !other->id)
         other = other->next;
@@ -77,32 +77,32 @@ static int choose_tag(struct launch *launch)
     return 0;
 }
 
-static void task_free(struct task *task)
+static void child_free(struct init_child *child)
 {
-    pumps_drain(task->id);
-    fd_close(&task->master);
-    fd_close(&task->terminal);
-    free(task);
+    pumps_drain(child->id);
+    fd_close(&child->master);
+    fd_close(&child->terminal);
+    free(child);
 }
 
 static int spawn(const struct frame *frame, struct launch *launch)
 {
-    SCOPED_FREE struct task *task = malloc(sizeof(*task));
+    SCOPED_FREE struct init_child *child = malloc(sizeof(*child));
     struct spawn_request request;
 
-    NEED(task);
+    NEED(child);
     TRY(choose_tag(launch));
     TRY(spawn_request_unpack(frame, &request));
     launch->request = &request;
     pid_t pid = launch_command(launch);
     launch->request = NULL;
     free(request.arguments);
-    *task = (struct task){tasks, frame->id, pid, launch->tag, launch->master, launch->terminal,
-                          false, false,     0};
+    *child = (struct init_child){
+        children, frame->id, pid, launch->tag, launch->master, launch->terminal, false, false, 0};
     if (pid < 0)
-        task_free(TAKE(task));
+        child_free(TAKE(child));
     else
-        tasks = TAKE(task);
+        children = TAKE(child);
     return pid;
 }
 
@@ -129,9 +129,9 @@ static void become_file_worker(const struct frame *frame, int signals)
     close(CHANNEL_FD);
     close(signals);
     pumps_close();
-    for (struct task *task = tasks; task; task = task->next) {
-        fd_close(&task->master);
-        fd_close(&task->terminal);
+    for (struct init_child *child = children; child; child = child->next) {
+        fd_close(&child->master);
+        fd_close(&child->terminal);
     }
     prctl(PR_SET_NAME, "bailey-files");
     memcpy(&budget, frame->bytes, sizeof(budget));
@@ -143,62 +143,62 @@ void processes_start_file_worker(const struct frame *frame, int signals)
 {
     if (frame->fd_count != 2 || frame->size != sizeof(uint64_t))
         return;
-    struct task *task = malloc(sizeof(*task));
-    pid_t pid = task ? fork() : -1;
+    struct init_child *child = malloc(sizeof(*child));
+    pid_t pid = child ? fork() : -1;
 
     if (pid == 0)
         become_file_worker(frame, signals);
     if (pid > 0) {
-        *task = (struct task){.next = tasks, .pid = pid, .master = -1, .terminal = -1};
-        tasks = task;
+        *child = (struct init_child){.next = children, .pid = pid, .master = -1, .terminal = -1};
+        children = child;
         return;
     }
     struct frame failure = frame_of_result(fail_errno("cannot start a process in the sandbox"));
     channel_send(frame->fds[0], &failure);
-    free(task);
+    free(child);
 }
 
-static const struct task *find_running(uint32_t id)
+static const struct init_child *find_running(uint32_t id)
 {
-    const struct task *task = tasks;
+    const struct init_child *child = children;
 
-    while (task && (task->id != id || task->ending))
-        task = task->next;
-    return task;
+    while (child && (child->id != id || child->ending))
+        child = child->next;
+    return child;
 }
 
 void processes_signal(const struct frame *frame)
 {
-    const struct task *task = find_running(frame->id);
+    const struct init_child *child = find_running(frame->id);
 
-    if (task)
-        kill(frame->value < 0 ? -task->pid : task->pid, abs(frame->value));
+    if (child)
+        kill(frame->value < 0 ? -child->pid : child->pid, abs(frame->value));
 }
 
 void processes_resize(const struct frame *frame)
 {
-    const struct task *task = find_running(frame->id);
+    const struct init_child *child = find_running(frame->id);
 
-    if (task && task->master >= 0)
-        terminal_resize(task->master, frame->value);
+    if (child && child->master >= 0)
+        terminal_resize(child->master, frame->value);
 }
 
-static struct task *owner_of(pid_t pid)
+static struct init_child *owner_of(pid_t pid)
 {
-    struct task *tagged = NULL, *task;
+    struct init_child *tagged = NULL, *child;
     struct rlimit limit = {0};
 
     prlimit(pid, choose_tag_resource(), NULL, &limit);
-    for (task = tasks; task; task = task->next) {
-        if (task->pid == pid && !task->ending)
-            return task;
-        if (task->id && limit.rlim_max == (task->tag ?: untagged.rlim_max))
-            tagged = task;
+    for (child = children; child; child = child->next) {
+        if (child->pid == pid && !child->ending)
+            return child;
+        if (child->id && limit.rlim_max == (child->tag ?: untagged.rlim_max))
+            tagged = child;
     }
     pid_t group = tagged ? 0 : getpgid(pid);
-    for (task = tasks; task && !tagged; task = task->next)
-        if (task->id && task->pid == group)
-            tagged = task;
+    for (child = children; child && !tagged; child = child->next)
+        if (child->id && child->pid == group)
+            tagged = child;
     return tagged;
 }
 
@@ -215,7 +215,7 @@ static bool kill_leftovers(void)
 
         if (pid <= 1)
             continue;
-        struct task *owner = owner_of(pid);
+        struct init_child *owner = owner_of(pid);
         if (owner && !owner->ending)
             continue;
         kill(pid, SIGKILL);
@@ -230,18 +230,18 @@ static void reap(int flags)
     int status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, flags | __WALL)) > 0;) {
-        struct task *task = tasks;
+        struct init_child *child = children;
 
-        while (task && (task->pid != pid || task->ending))
-            task = task->next;
-        if (!task)
+        while (child && (child->pid != pid || child->ending))
+            child = child->next;
+        if (!child)
             continue;
-        task->ending = !WIFSTOPPED(status);
-        task->status = status;
-        if (task->id && task->ending)
+        child->ending = !WIFSTOPPED(status);
+        child->status = status;
+        if (child->id && child->ending)
             kill(-pid, SIGKILL);
-        else if (task->id)
-            tell_supervisor((struct frame){.type = FRAME_STOPPED, .id = task->id});
+        else if (child->id)
+            tell_supervisor((struct frame){.type = FRAME_STOPPED, .id = child->id});
     }
 }
 
@@ -250,25 +250,25 @@ bool processes_tend(void)
     bool some_end = false, some_go_on = false, again = false;
 
     reap(WNOHANG | WUNTRACED);
-    for (struct task *task = tasks; task; task = task->next) {
-        some_end |= task->ending && task->id;
-        some_go_on |= !task->ending;
-        task->lingers = false;
+    for (struct init_child *child = children; child; child = child->next) {
+        some_end |= child->ending && child->id;
+        some_go_on |= !child->ending;
+        child->lingers = false;
     }
     /* Where nothing is to be spared, one signal reaches every process at once. */
     if (some_end && !(some_go_on && kill_leftovers())) {
         kill(-1, SIGKILL);
         reap(0);
     }
-    for (struct task **place = &tasks, *task; (task = *place);) {
-        again |= task->lingers;
-        if (!task->ending || task->lingers) {
-            place = &task->next;
+    for (struct init_child **place = &children, *child; (child = *place);) {
+        again |= child->lingers;
+        if (!child->ending || child->lingers) {
+            place = &child->next;
             continue;
         }
-        struct frame ended = {.type = FRAME_ENDED, .id = task->id, .value = task->status};
-        *place = task->next;
-        task_free(task);
+        struct frame ended = {.type = FRAME_ENDED, .id = child->id, .value = child->status};
+        *place = child->next;
+        child_free(child);
         if (ended.id)
             tell_supervisor(ended);
     }

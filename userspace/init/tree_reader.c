@@ -67,10 +67,11 @@ static int read_folder(struct tree_reader *reader, int *fd, unsigned depth)
 static int open_entry(const struct tree_reader *reader, int folder, const char *name, bool follows,
                       struct stat *status)
 {
-    mode_t type = status->st_mode & S_IFMT;
+    mode_t type = status->st_mode & S_IFMT, needed = S_ISDIR(type) ? 0500 : 0400;
 
-    if (reader->forces && (status->st_mode & 0500) != 0500)
-        fchmodat(folder, name, status->st_mode | (S_ISDIR(type) ? 0500 : 0400), 0);
+    if (reader->forces && (status->st_mode & needed) != needed &&
+        fchmodat(folder, name, status->st_mode | needed, 0) < 0)
+        return fail_errno("cannot read %s", reader->path);
     SCOPED_FD fd = openat(
         folder, name, O_RDONLY | O_CLOEXEC | O_NOCTTY | (follows ? 0 : O_NOFOLLOW | O_NONBLOCK));
     if (fd < 0 || fstat(fd, status) < 0)
