@@ -12,14 +12,23 @@
 static const struct {
     int error, status;
 } statuses[] = {
-    {0, 0},         {ECANCELED, 1},    {EINVAL, 3},  {EBADMSG, 3},
-    {EILSEQ, 3},    {ENAMETOOLONG, 3}, {EISDIR, 3},  {ENOTDIR, 3},
-    {ELOOP, 3},     {ETIMEDOUT, 4},    {ENOENT, 5},  {ESRCH, 5},
-    {EPERM, 7},     {EACCES, 7},       {EROFS, 7},   {EEXIST, 6},
-    {ENOTEMPTY, 9}, {EXDEV, 9},        {EDQUOT, 8},  {EMSGSIZE, 8},
-    {ENOSPC, 8},    {E2BIG, 8},        {EAGAIN, 8},  {ENOMEM, 8},
-    {EFBIG, 8},     {EMFILE, 8},       {ENOTSUP, 9}, {EBUSY, 9},
-    {EREMOTEIO, 9}, {EPIPE, 10},       {ENOSYS, 12}, {EIO, STATUS_INTERNAL},
+    {0, 0},          {ECANCELED, 1},
+    {EINVAL, 3},     {EBADMSG, 3},
+    {EILSEQ, 3},     {ENAMETOOLONG, 3},
+    {EISDIR, 3},     {ENOTDIR, 3},
+    {ELOOP, 3},      {ETIMEDOUT, 4},
+    {ENOENT, 5},     {ESRCH, 5},
+    {EPERM, 7},      {EACCES, 7},
+    {EROFS, 7},      {EEXIST, 6},
+    {ENOTEMPTY, 9},  {EXDEV, 9},
+    {EADDRINUSE, 9}, {ENETDOWN, 9},
+    {EDQUOT, 8},     {EMSGSIZE, 8},
+    {ENOSPC, 8},     {E2BIG, 8},
+    {EAGAIN, 8},     {ENOMEM, 8},
+    {EFBIG, 8},      {EMFILE, 8},
+    {ENOTSUP, 9},    {EBUSY, 9},
+    {EREMOTEIO, 9},  {EPIPE, 10},
+    {ENOSYS, 12},    {EIO, STATUS_INTERNAL},
     {ENOTCONN, 14},
 };
 

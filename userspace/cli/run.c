@@ -140,7 +140,7 @@ static int run_task(struct run *run)
         return result->error ? explain_not_started(run) : opened;
     if (!options->observer)
         rule_statuses_warn(sandbox->plan->policy, &sandbox->statuses);
-    TRY(supervisor_claim(supervisor, options->input));
+    TRY(supervisor_claim(supervisor, NULL, options->input));
 
     const struct resolved *resolved = &sandbox->plan->resolved;
     TRY(foreground_run(supervisor,

@@ -25,6 +25,7 @@ struct waiting_claim {
     int channel;
     struct principal principal;
     uint64_t since, idle_timeout, lifetime;
+    json_t *labels, *publish; /* or null */
     unsigned attempts;
 };
 
@@ -64,6 +65,8 @@ static void dismiss(struct pool *pool, struct waiting_claim *waiter, int result)
         message_answer(waiter->channel, result, NULL, NULL, 0);
     TAILQ_REMOVE(&pool->waiters, waiter, siblings);
     pool->waiting--;
+    json_decref(waiter->labels);
+    json_decref(waiter->publish);
     fd_close(&waiter->channel);
     free(waiter);
 }
@@ -117,7 +120,8 @@ static struct sandbox_entry *oldest_warm(const struct pool *pool)
 static void hand_over(struct pool *pool, struct sandbox_entry *entry, struct waiting_claim *waiter)
 {
     json_t *claim = json_pack(
-        "{ss sI sI sI sI sb}", "op", "claim", "account", (json_int_t)pool->account, "owner",
+        "{ss sO* sO* sI sI sI sI sb}", "op", "claim", "labels", waiter->labels, "publish",
+        waiter->publish, "account", (json_int_t)pool->account, "owner",
         (json_int_t)waiter->principal.name, "idle_timeout_ms", (json_int_t)waiter->idle_timeout,
         "lifetime_ms", (json_int_t)waiter->lifetime, "moves", entry->account != pool->account);
 
@@ -371,6 +375,8 @@ int pool_claim(struct manager *manager, const struct principal *principal, const
     struct waiting_claim *waiter = malloc(sizeof(*waiter));
     NEED(waiter);
     *waiter = asked;
+    waiter->labels = json_incref(json_object_get(request, "labels"));
+    waiter->publish = json_incref(json_object_get(request, "publish"));
     waiter->channel = fd_take(channel);
     TAILQ_INSERT_TAIL(&pool->waiters, waiter, siblings);
     pool->waiting++;

@@ -1,10 +1,13 @@
 #include "daemon/requests.h"
 
+#include <netinet/in.h>
+
 #include "base/text.h"
 #include "daemon/catalog.h"
 #include "daemon/metrics_page.h"
 #include "daemon/pool.h"
 #include "daemon/watch.h"
+#include "policy/publish.h"
 
 static int check_room(const struct manager *manager, const struct principal *principal)
 {
@@ -25,9 +28,24 @@ static int check_room(const struct manager *manager, const struct principal *pri
     return 0;
 }
 
+/* The supervisor is root, and could bind any. */
+static int check_ports(const struct principal *principal, const json_t *request)
+{
+    JSON_EACH (text, json_object_get(request, "publish")) {
+        struct publication publication;
+
+        TRY(publication_parse(json_string_value(text) ?: "", &publication));
+        if (!principal->trusted && publication.host_port < IPPORT_RESERVED)
+            return fail(EPERM, "only root may publish port %u; choose one above %d",
+                        publication.host_port, IPPORT_RESERVED - 1);
+    }
+    return 0;
+}
+
 static int serve_claim(struct manager *manager, const struct principal *principal,
                        const json_t *request, int *channel)
 {
+    TRY(check_ports(principal, request));
     if (check_room(manager, principal) < 0) {
         entries_catch_up(manager, principal);
         TRY(check_room(manager, principal));
@@ -44,29 +62,60 @@ static int serve_attach(struct manager *manager, const struct principal *princip
     return entry_hand(entry, json_pack("{ss}", "op", "attach"), *channel);
 }
 
-static int serve_update(struct manager *manager, const struct principal *principal,
-                        const json_t *request, int *channel)
+/* The installed policy is read again, and the caller's rules are joined to it. */
+static int read_replacement(const struct manager *manager, const struct principal *principal,
+                            const struct sandbox_entry *entry, json_t *policy, json_t *update)
 {
-    json_t *add = json_object_get(request, "add"), *policy = json_object_get(request, "policy");
-    json_auto_t *wanted = json_is_object(policy) ? json_copy(policy) : NULL;
+    json_auto_t *wanted = json_copy(policy);
     json_auto_t *template = NULL;
-    struct sandbox_entry *entry;
 
-    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
-    if (!wanted == (json_array_size(add) == 0))
-        return fail(EINVAL, "an update needs either a policy or rules to add");
-    if (!wanted) {
-        TRY(catalog_check_additions(principal, add));
-        return entry_hand(entry, json_pack("{ss sO}", "op", "update", "add", add), *channel);
-    }
-    if (!text_is(json_member(wanted, "name") ?: entry->policy, entry->policy))
+    if (!text_is(json_member(policy, "name") ?: entry->policy, entry->policy))
         return fail(EINVAL, "the sandbox was made from the policy %s, and stays with it",
                     entry->policy);
     NEED(json_object_set_new(wanted, "name", json_string(entry->policy)) == 0);
     TRY(catalog_template(manager, principal, wanted, &template));
-    return entry_hand(
-        entry, json_pack("{ss sO}", "op", "update", "lines", json_object_get(template, "lines")),
-        *channel);
+    NEED(json_object_set(update, "lines", json_object_get(template, "lines")) == 0);
+    return 0;
+}
+
+static int serve_update(struct manager *manager, const struct principal *principal,
+                        const json_t *request, int *channel)
+{
+    json_t *add = json_object_get(request, "add"), *policy = json_object_get(request, "policy");
+    json_t *publish = json_object_get(request, "publish"),
+           *labels = json_object_get(request, "labels"),
+           *lifetime = json_object_get(request, "lifetime_ms");
+    json_auto_t *update =
+        json_pack("{ss sO* sO* sO* sO* sI}", "op", "update", "add", add, "publish", publish,
+                  "labels", labels, "lifetime_ms", lifetime, "lifetime_max_ms",
+                  (json_int_t)(principal->trusted ? 0 : manager->settings.lifetime));
+    struct sandbox_entry *entry;
+
+    NEED(update);
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
+    if ((add && policy) || !(add || policy || publish || labels || lifetime))
+        return fail(
+            EINVAL,
+            "an update needs either a policy or rules to add, or else ports, labels or a lifetime");
+    if ((publish || labels || lifetime) && entry->description &&
+        !json_count(entry->description, "protocol"))
+        return fail(ENOTSUP, SESSION_TOO_OLD);
+    TRY(check_ports(principal, request));
+    if (add)
+        TRY(catalog_check_additions(principal, add));
+    if (policy)
+        TRY(read_replacement(manager, principal, entry, policy, update));
+    return entry_hand(entry, json_incref(update), *channel);
+}
+
+static bool has_labels(const json_t *description, const json_t *wanted)
+{
+    size_t found = 0;
+
+    JSON_EACH (label, wanted)
+        JSON_EACH (own, json_object_get(description, "labels"))
+            found += json_equal(label, own);
+    return found == json_array_size(wanted);
 }
 
 static int serve_list(struct manager *manager, const struct principal *principal,
@@ -74,11 +123,11 @@ static int serve_list(struct manager *manager, const struct principal *principal
 {
     json_auto_t *list = json_array();
 
-    (void)request;
     entries_catch_up(manager, principal);
     LIST_EACH (entry, &manager->entries)
         if (entry_is_visible(entry, principal) && entry->phase == PHASE_CLAIMED &&
-            entry->description)
+            entry->description &&
+            has_labels(entry->description, json_object_get(request, "labels")))
             NEED(json_object_set_new(entry->description, "state", json_string(entry->state)) == 0 &&
                  json_array_append(list, entry->description) == 0);
     return message_send(*channel, json_pack("{sO}", "sandboxes", list), NULL, 0);

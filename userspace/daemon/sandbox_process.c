@@ -74,12 +74,12 @@ static int claim(void *context, const json_t *request)
 
     own->claimed = true;
     supervisor->idle_timeout = json_count(request, "idle_timeout_ms");
-    supervisor->deadline = clock_milliseconds() + json_count(request, "lifetime_ms");
+
     timer_set(own->usage, FIRST_USAGE_MILLISECONDS);
     NEED(json_object_set(supervisor->about, "owner", json_object_get(request, "owner")) == 0);
     if (json_flag(request, "moves"))
         TRY(move_to_owner(own, json_count(request, "account")));
-    return supervisor_claim(supervisor, NULL);
+    return supervisor_claim(supervisor, request, NULL);
 }
 
 static void lose_manager(struct sandbox_process *own)

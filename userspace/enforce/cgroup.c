@@ -232,6 +232,11 @@ int64_t cgroup_oom_kills(const struct cgroup *cgroup)
                        "oom_kill ");
 }
 
+int64_t cgroup_shared_memory(const struct cgroup *cgroup)
+{
+    return read_number(cgroup_folder(cgroup, CONTROLLER_MEMORY), "memory.stat", "shmem ");
+}
+
 struct usage cgroup_usage(const struct cgroup *cgroup)
 {
     int memory = cgroup_folder(cgroup, CONTROLLER_MEMORY),

@@ -69,6 +69,9 @@ static inline int cgroup_folder(const struct cgroup *cgroup, enum controller con
 int64_t cgroup_oom_kills(const struct cgroup *cgroup);
 
 struct usage cgroup_usage(const struct cgroup *cgroup);
+
+/* The bytes in tmpfs files and shared memory, which no kill need free; or -1. */
+int64_t cgroup_shared_memory(const struct cgroup *cgroup);
 void cgroup_close(struct cgroup *cgroup);
 
 /* Removes a cgroup, waiting a moment for processes that are ending. One that is gone is fine. */

@@ -176,11 +176,22 @@ static int set_up_end(int network_namespace, int (*address)(bool ipv4), bool ipv
     return ipv6 ? address(false) : 0;
 }
 
+static void remove_link(int index)
+{
+    struct batch batch = {0};
+    struct ifinfomsg *link = batch_begin(&batch, RTM_DELLINK, NLM_F_ACK, sizeof(*link));
+
+    link->ifi_index = index;
+    batch_send(&batch, NETLINK_ROUTE);
+}
+
 int veth_enter(void)
 {
     SCOPED_FD outside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     SCOPED_FD inside = -1;
 
+    /* The namespace of an earlier stack may take a moment to go. */
+    remove_link(LINK_INDEX);
     TRY(tproxy_claim_addresses(true));
     int result = tproxy_claim_addresses(false);
     bool ipv6 = result != -EAFNOSUPPORT;
@@ -197,11 +208,7 @@ int veth_enter(void)
 
 void veth_leave_pod(void)
 {
-    struct batch batch = {0};
-    struct ifinfomsg *link = batch_begin(&batch, RTM_DELLINK, NLM_F_ACK, sizeof(*link));
-
-    link->ifi_index = BLY_GATEWAY_LINK;
-    batch_send(&batch, NETLINK_ROUTE);
+    remove_link(BLY_GATEWAY_LINK);
 }
 
 struct joining {

@@ -49,12 +49,16 @@ enum frame_type {
     FRAME_ENDED, /* the value is a wait status; nothing that the process started is left */
 
     /* A client makes one of these requests of a file worker. The value has enum file_flag. */
-    FRAME_GET, /* the bytes are an absolute path; answered with entries and their data */
-    FRAME_PUT, /* entries and their data follow, and then FRAME_DONE */
+    FRAME_GET,    /* the bytes are an absolute path; answered with entries and their data */
+    FRAME_PUT,    /* entries and their data follow, and then FRAME_DONE */
+    FRAME_RENAME, /* two paths, with a NUL between them */
+    FRAME_REMOVE,
+    FRAME_WATCH, /* answered with changes, until the client leaves */
 
     /* Either way between those two. A request ends with FRAME_DONE or FRAME_FAILED. */
     FRAME_ENTRY, /* a struct tree_entry */
     FRAME_DATA,
+    FRAME_CHANGE, /* the value is an enum file_change, and the bytes are a path */
     FRAME_DONE,
 
     /* From a file worker to the supervisor, which answers with FRAME_DONE or FRAME_FAILED */
@@ -64,9 +68,17 @@ enum frame_type {
 };
 
 enum file_flag {
-    FILE_FOLLOW = 1, /* follows symlinks as a command would; FRAME_PUT then writes in place */
-    FILE_LINKS = 2,  /* sends symlinks as such */
-    FILE_NAMES = 4,  /* sends no data; the frame's id is how many levels down it goes */
+    FILE_FOLLOW = 1,    /* follows symlinks as a command would; FRAME_PUT then writes in place */
+    FILE_LINKS = 2,     /* sends symlinks as such */
+    FILE_NAMES = 4,     /* sends no data; the frame's id is how many levels down it goes */
+    FILE_RECURSIVE = 8, /* for FRAME_REMOVE and FRAME_WATCH */
+};
+
+enum file_change {
+    CHANGE_WATCHING,
+    CHANGE_CREATED,
+    CHANGE_MODIFIED,
+    CHANGE_REMOVED,
 };
 
 struct frame_head {

@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "init/channel.h"
+#include "init/file_watch.h"
 
 #define REPORTED_BYTES (1 << 20)
 #define BYTES_PER_ENTRY 4096 /* about what the kernel takes for a file, beside its data */
@@ -116,7 +117,7 @@ static int on_entry(void *context, const struct tree_entry *entry, int error)
     struct tree_entry sent = *entry;
 
     if (result < 0 && strcmp(entry->path, worker->path) == 0) {
-        if (S_ISLNK(entry->mode))
+        if (S_ISLNK(entry->mode) && result == -EINVAL)
             return fail(EINVAL, "%s is a symlink", entry->path);
         if (!entry->mode || result == -EACCES)
             return result;
@@ -204,6 +205,61 @@ static int put(struct file_worker *worker)
     return result;
 }
 
+/* Neither of these follows a symlink at the end of its path. */
+static int locate_to_change(struct file_worker *worker, const char *path)
+{
+    TRY(locate(worker, path, false));
+    if (!worker->real[1] || strcmp(worker->real, WORKSPACE) == 0)
+        return fail(EINVAL, "%s itself has to stay; name something in it", worker->real);
+    return ask(worker, frame_of_text(FRAME_MAY_WRITE, 0, worker->real));
+}
+
+static int rename_path(struct file_worker *worker, const struct frame *request)
+{
+    size_t length = strlen(request->bytes);
+    char from[PATH_MAX];
+
+    if (length == request->size)
+        return fail(EBADMSG, "a rename needs two paths");
+    TRY(locate_to_change(worker, request->bytes));
+    stpcpy(from, worker->real);
+    TRY(locate_to_change(worker, request->bytes + length + 1));
+    if (rename(from, worker->real) == 0)
+        return 0;
+    if (errno == EXDEV)
+        return fail(EXDEV, "%s and %s are on different mounts; copy it, and remove the first", from,
+                    worker->real);
+    return fail_errno("cannot rename %s to %s", from, worker->real);
+}
+
+static int remove_entry(int folder, const char *name, unsigned depth)
+{
+    if (unlinkat(folder, name, 0) == 0 || errno == ENOENT)
+        return 0;
+    if (errno != EISDIR && errno != EPERM)
+        return fail_errno("cannot remove %s", name);
+    SCOPED_DIR *dir = depth > 0 ? dir_open(folder, name) : NULL;
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        TRY(remove_entry(dirfd(dir), entry->d_name, depth - 1));
+    return unlinkat(folder, name, AT_REMOVEDIR) < 0 ? fail_errno("cannot remove %s", name) : 0;
+}
+
+static int remove_path(struct file_worker *worker, const struct frame *request)
+{
+    TRY(locate_to_change(worker, request->bytes));
+    if (!entry_exists(AT_FDCWD, worker->real))
+        return fail_errno("cannot remove %s", worker->path);
+    return remove_entry(AT_FDCWD, worker->real,
+                        worker->flags & FILE_RECURSIVE ? TREE_DEPTH_MAX : 0);
+}
+
+static int watch(struct file_worker *worker, const struct frame *request)
+{
+    TRY(locate(worker, request->bytes, true));
+    TRY(ask(worker, frame_of_text(FRAME_MAY_READ, 0, worker->real)));
+    return file_watch(worker->client, worker->path, worker->real, worker->flags & FILE_RECURSIVE);
+}
+
 static int serve(struct file_worker *worker)
 {
     SCOPED(frame_release) struct frame request = {0};
@@ -217,6 +273,12 @@ static int serve(struct file_worker *worker)
         return get(worker, &request);
     case FRAME_PUT:
         return put(worker);
+    case FRAME_RENAME:
+        return rename_path(worker, &request);
+    case FRAME_REMOVE:
+        return remove_path(worker, &request);
+    case FRAME_WATCH:
+        return watch(worker, &request);
     default:
         return fail(ENOSYS, "the sandbox does not know that request");
     }

@@ -67,11 +67,19 @@ static int serve(int signals, int console)
     }
 }
 
+/* It outlasts the runtime, and so keeps the mounts for the next. */
 static int keep(void)
 {
-    while (waitpid(-1, NULL, __WALL) > 0)
-        ;
-    return 0;
+    sigset_t children;
+
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &children, NULL);
+    do
+        while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+            continue;
+    while (sigwaitinfo(&children, NULL) > 0 || errno == EINTR);
+    return errno;
 }
 
 /* Returns a signalfd for its children. */

@@ -12,6 +12,7 @@
 
 #define TREE_CHUNK_SIZE 65536
 #define TREE_DEPTH_MAX 256
+#define TREE_DRAFT ".bailey-draft-" /* how the name of a file starts until it is whole */
 
 struct tree_entry {
     const char *path;

@@ -125,7 +125,7 @@ static int open_draft(struct tree_writer *writer, const struct tree_entry *entry
 
     if (getrandom(&random, sizeof(random), 0) != sizeof(random))
         return fail_errno("cannot get random bytes");
-    snprintf(writer->draft, sizeof(writer->draft), ".bailey-%016llx", random);
+    snprintf(writer->draft, sizeof(writer->draft), TREE_DRAFT "%016llx", random);
     if (S_ISLNK(entry->mode))
         return symlinkat(entry->target, writer->folder, writer->draft) < 0 ? cannot_write(writer)
                                                                            : 0;

@@ -17,13 +17,18 @@
  *   metrics, healthz, readyz                         has "text"; from the metrics frontend alone
  *
  * The manager checks the first three, and passes them on to a supervisor over a link of its own. It
- * gives `update` the policy as "lines", and `claim` an "owner" and whether the sandbox "moves" to
- * the cgroups of that owner's "account". A session leads straight to the supervisor.
+ * gives `update` the policy as "lines" and a caller's "lifetime_max_ms", and `claim` an "owner" and
+ * whether the sandbox "moves" to the cgroups of that owner's "account". A session leads straight to
+ * the supervisor.
  *
  *   in a session    with                             descriptors
  *   keep            no answer; a new sandbox would otherwise end with its first session
  *   exec            command, last; RESULT            three pipes
- *   signal          signal; no answer
+ *   join            process, recent_only             three pipes; terminal, and later an EXECOUTPUT
+ *   signal          signal, resize, close_stdin      for either of those; no answer
+ *   start           command; PROCESS
+ *   kill            process, signal; PROCESS
+ *   processes       LISTPROCESSESRESPONSE
  *   files                                            answered with a file worker's stream
  *   remove          answered after the teardown
  *
@@ -65,6 +70,8 @@
 
 /* That of a session. Version 1 did not name itself, and daemon/frontend/version_1.c serves it. */
 #define SESSION_PROTOCOL 2
+#define SESSION_TOO_OLD                                                                            \
+    "this sandbox was started by an earlier release, which cannot do that; create a new one"
 
 #define FRONTEND_API "bailey-api"
 #define FRONTEND_METRICS "bailey-metrics"

@@ -68,7 +68,7 @@ static int open_box(struct mcp *mcp)
     TRY(sandbox_read_policy(mcp->lines, NULL, &box->policy));
     TRY(supervisor_open(&box->supervisor, &spec, NULL));
     settings->on_open(spec.context, &box->supervisor.sandbox);
-    return supervisor_claim(&box->supervisor, settings->input);
+    return supervisor_claim(&box->supervisor, NULL, settings->input);
 }
 
 static void stop(struct mcp *mcp, int status)

@@ -5,12 +5,14 @@
 static const struct substrate_traits traits[SUBSTRATE_COUNT] = {
     [SUBSTRATE_NATIVE] = {.isolation = "namespaces, seccomp",
                           .addresses = "cgroup-bpf",
-                          .memory_rlimit = RLIMIT_DATA},
+                          .memory_rlimit = RLIMIT_DATA,
+                          .memory_reserve = 16 << 20},
     [SUBSTRATE_RUNC] = {.runtime = "runc",
                         .isolation = "runc, namespaces, seccomp",
                         .addresses = "cgroup-bpf",
                         .supplied = {"/proc"},
-                        .memory_rlimit = RLIMIT_DATA},
+                        .memory_rlimit = RLIMIT_DATA,
+                        .memory_reserve = 16 << 20},
     [SUBSTRATE_GVISOR] =
         {
             .runtime = "runsc",
@@ -19,6 +21,7 @@ static const struct substrate_traits traits[SUBSTRATE_COUNT] = {
             .own_kernel = "gVisor",
             .supplied = {"/proc", "/dev"},
             .memory_rlimit = RLIMIT_AS, /* it counts only the heap as data */
+            .memory_reserve = 48 << 20,
             .hides_hooks = true,
             .restrictions = "under gVisor " PRESENT_FILES,
             .memory_without_cgroup = "without a cgroup it bounds the address space of each "

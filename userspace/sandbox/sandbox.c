@@ -10,6 +10,7 @@
 #include "enforce/link_guard.h"
 #include "image/image.h"
 #include "sandbox/folders.h"
+#include "sandbox/memory.h"
 #include "sandbox/substrate/substrate.h"
 
 /* After the sandbox's id, in the name of its gateway's cgroup. */
@@ -278,6 +279,35 @@ int sandbox_claim(struct sandbox *sandbox)
     TRY(network_bind_secrets(&sandbox->network));
     return network_set_rules(&sandbox->network, &sandbox->plan->egress,
                              policy_audits(sandbox->plan->policy));
+}
+
+int sandbox_need_gateway(struct sandbox *sandbox)
+{
+    if (!sandbox->network.started)
+        return sandbox_start_gateway(sandbox) ?: sandbox_claim(sandbox);
+    return sandbox->network.gateway.socket < 0
+               ? fail(ENETDOWN, "the gateway has ended, so this sandbox has no network")
+               : 0;
+}
+
+bool sandbox_can_restart(const struct sandbox *sandbox)
+{
+    return sandbox->init.pid > 0 && substrate_of(sandbox->plan)->restart;
+}
+
+/* The new link is guarded before any command, as the first was. */
+int sandbox_restart(struct sandbox *sandbox)
+{
+    struct init_process *init = &sandbox->init;
+
+    fd_close(&init->workspace);
+    fd_close(&init->console);
+    init->console_user = 0;
+    TRY(memory_make_room(sandbox, MEMORY_FOR_FILES, false));
+    TRY(substrate_of(sandbox->plan)->restart(sandbox));
+    if (sandbox->binding.programs)
+        TRY(guard_link(sandbox, binding_guard_link));
+    return sandbox->spec.shared ? offer_to_oom_killer(sandbox) : 0;
 }
 
 void sandbox_stop(struct sandbox *sandbox)

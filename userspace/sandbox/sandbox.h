@@ -30,9 +30,11 @@ struct sandbox_spec {
 struct init_process {
     pid_t pid; /* 0 when there is none; killing it ends every process of the sandbox */
     int pidfd;
-    int channel;   /* until the supervisor makes it the link */
-    int workspace; /* the host's way to that folder, which outlasts the init; or -1 */
-    int console;   /* the master of a terminal that the runtime has for one command, or -1 */
+    int channel;         /* until the supervisor makes it the link */
+    int workspace;       /* the host's way to that folder, which outlasts the init; or -1 */
+    int console;         /* the master of a terminal that the runtime has for one command, or -1 */
+    const char *runtime; /* its program, as the first process sees it; or null */
+    unsigned runtime_release;
     uint32_t console_user;
     struct termios console_settings; /* as they were at first */
 };
@@ -56,6 +58,9 @@ struct sandbox {
     struct init_process init;
     struct frame_link link;
     struct network network;
+    uint64_t memory_limit,
+        input_bytes; /* see sandbox/memory.h; the first is 0 while it is the plan's */
+    bool has_been_used;
     struct usage usage;   /* known once it has been stopped */
     uint64_t lost_events; /* by bindings and gateways that have ended */
 };
@@ -78,6 +83,13 @@ int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared);
 
 /* For a sandbox that was opened without a gateway. It allows nothing yet. */
 int sandbox_start_gateway(struct sandbox *sandbox);
+
+/* The same, unless it has one, and with the policy's rules in force. */
+int sandbox_need_gateway(struct sandbox *sandbox);
+
+/* Whether the substrate can start a new init over the same files, and doing so. It sets `init`. */
+bool sandbox_can_restart(const struct sandbox *sandbox);
+int sandbox_restart(struct sandbox *sandbox);
 
 /* Ends every process at once. The workspace can still be read. */
 void sandbox_stop(struct sandbox *sandbox);

@@ -9,19 +9,19 @@
 /* An old policy's memory lasts as long as the sandbox. */
 #define HEAP_MAX (256UL << 20)
 
-enum change {
-    CHANGE_NAMES,     /* only the gateway's rules */
-    CHANGE_ADDRESSES, /* the table too; rules keep their numbers */
-    CHANGE_PATHS,     /* the table, and the numbers */
+enum update_kind {
+    UPDATE_NAMES,     /* only the gateway's rules */
+    UPDATE_ADDRESSES, /* the table too; rules keep their numbers */
+    UPDATE_PATHS,     /* the table, and the numbers */
 };
 
 /* The kernel's events are read to the end from the old binding, then from the new. */
-static int rebind(struct sandbox *sandbox, const struct plan *next, enum change change)
+static int rebind(struct sandbox *sandbox, const struct plan *next, enum update_kind change)
 {
     struct binding binding, model = sandbox->binding;
     struct kernel_events *events = &sandbox->events;
 
-    if (change == CHANGE_PATHS)
+    if (change == UPDATE_PATHS)
         model.entry.first_baseline_rule = policy_first_baseline_rule(next->policy);
     TRY(binding_supersede(&model, &next->table, &binding));
     while (kernel_events_read(events))
@@ -46,7 +46,7 @@ static void announce(const struct sandbox *sandbox, const char *operation,
                                                             .rule = rule->origin.label});
 }
 
-static int switch_to(struct sandbox *sandbox, const struct plan *next, enum change change)
+static int switch_to(struct sandbox *sandbox, const struct plan *next, enum update_kind change)
 {
     const struct plan *plan = sandbox->plan;
     const struct policy *policy = plan->policy;
@@ -58,7 +58,7 @@ static int switch_to(struct sandbox *sandbox, const struct plan *next, enum chan
     if (sandbox->network.started)
         TRY(network_set_rules(&sandbox->network, &next->egress, policy_audits(next->policy)));
     int result =
-        change != CHANGE_NAMES && sandbox->binding.programs ? rebind(sandbox, next, change) : 0;
+        change != UPDATE_NAMES && sandbox->binding.programs ? rebind(sandbox, next, change) : 0;
     if (result < 0 && sandbox->network.started)
         network_set_rules(&sandbox->network, &plan->egress, policy_audits(plan->policy));
     TRY(result);
@@ -84,7 +84,7 @@ static int replace_policy(struct sandbox *sandbox, struct policy *wanted)
     /* This reads no file, so nothing that the task has done can make it fail. */
     if (!changed) {
         TRY(plan_revise_network(plan, wanted, policy, next, &table_changes));
-        return switch_to(sandbox, next, table_changes ? CHANGE_ADDRESSES : CHANGE_NAMES);
+        return switch_to(sandbox, next, table_changes ? UPDATE_ADDRESSES : UPDATE_NAMES);
     }
     if (!(sandbox->binding.programs && sandbox->binding.entry.flags & BLY_BIND_FILES))
         return fail(ENOTSUP,
@@ -93,7 +93,7 @@ static int replace_policy(struct sandbox *sandbox, struct policy *wanted)
                     changed->origin.label);
     *policy = *wanted;
     TRY(plan_revise_files(plan, &sandbox->spec.request, policy, next));
-    return switch_to(sandbox, next, CHANGE_PATHS);
+    return switch_to(sandbox, next, UPDATE_PATHS);
 }
 
 int sandbox_read_policy(const json_t *lines, const struct rule *guards, struct policy *policy)

@@ -3,6 +3,7 @@
 #include "policy/compile/decide.h"
 #include "policy/compile/explain.h"
 #include "sandbox/command.h"
+#include "sandbox/memory.h"
 #include "sandbox/transfer.h"
 
 #define WORKERS_MAX 256
@@ -40,7 +41,9 @@ static void on_question(void *context, int result, const struct frame *frame)
 
     if (frame) {
         judge->supervisor->last_used = clock_milliseconds();
-        if (frame->type != FRAME_WROTE)
+        if (frame->type == FRAME_WROTE)
+            result = memory_note_input(sandbox, frame->value);
+        else
             result = judge_path(sandbox, frame->bytes,
                                 frame->type == FRAME_MAY_READ ? BLY_READ : BLY_WRITE);
         result = frame_link_send(&judge->link, frame_of_result(result));
@@ -56,6 +59,8 @@ int files_open(struct supervisor *supervisor)
 
     if (supervisor->file_judge_count == WORKERS_MAX)
         return fail(EBUSY, "the sandbox has %d requests for files open already", WORKERS_MAX);
+    TRY(memory_make_room(&supervisor->sandbox, MEMORY_FOR_FILES,
+                         !supervisor->running && !supervisor->file_judge_count));
     TRY(sandbox_open_streams(
         &supervisor->sandbox,
         (struct frame){.type = FRAME_FILES, .size = sizeof(budget), .bytes = (char *)&budget},

@@ -80,12 +80,20 @@ static void port_free(struct port *port)
     free(port);
 }
 
-static int publish(struct supervisor *supervisor, const struct publication *publication)
+int ports_publish(struct supervisor *supervisor, const struct publication *publication)
 {
     union bly_address loopback = address_loopback(true);
     union endpoint local = endpoint_of(&loopback, publication->host_port);
-    struct port *port = malloc(sizeof(*port));
 
+    LIST_EACH (other, &supervisor->ports)
+        if (other->publication.host_port == publication->host_port &&
+            other->publication.port == publication->port)
+            return 0;
+    if (json_array_size(supervisor->published) == PUBLISHED_MAX)
+        return fail(E2BIG, "a sandbox may publish %d ports", PUBLISHED_MAX);
+    NEED(json_array_append_new(supervisor->published, json_sprintf("%u:%u", publication->host_port,
+                                                                   publication->port)) == 0);
+    struct port *port = malloc(sizeof(*port));
     NEED(port);
     *port =
         (struct port){.supervisor = supervisor,
@@ -102,28 +110,21 @@ static int publish(struct supervisor *supervisor, const struct publication *publ
     return loop_watch(supervisor->loop, port->listener, on_connection, port, &port->accepting);
 }
 
-int ports_publish(struct supervisor *supervisor, const publications *wanted)
+void ports_withdraw(struct supervisor *supervisor, size_t kept)
 {
-    size_t kept = 0;
-    int result = 0;
-
-    LIST_EACH (port, &supervisor->ports)
-        kept++;
-    VEC_EACH (publication, wanted)
-        result = result ?: publish(supervisor, publication);
+    while (json_array_remove(supervisor->published, kept) == 0)
+        continue;
     LIST_EACH (port, &supervisor->ports) {
         if (kept)
             kept--;
-        else if (result < 0)
+        else
             port_free(port);
     }
-    return result;
 }
 
 void ports_close(struct supervisor *supervisor)
 {
     LIST_EACH (connection, &supervisor->connections)
         connection_free(connection);
-    LIST_EACH (port, &supervisor->ports)
-        port_free(port);
+    ports_withdraw(supervisor, 0);
 }

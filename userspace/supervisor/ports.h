@@ -7,6 +7,9 @@
 
 #include "supervisor/state.h"
 
-/* Publishes all of them, or none. The sandbox must have a gateway. */
-int ports_publish(struct supervisor *supervisor, const publications *wanted);
+/* Connections are served once the sandbox has a gateway. One that is published already stays. */
+int ports_publish(struct supervisor *supervisor, const struct publication *publication);
+
+/* Keeps only the first ones. The others must not have had a step in which to take a connection. */
+void ports_withdraw(struct supervisor *supervisor, size_t kept);
 void ports_close(struct supervisor *supervisor);

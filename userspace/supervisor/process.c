@@ -4,14 +4,16 @@
 #include <sys/param.h>
 #include <sys/wait.h>
 
-#include "base/json.h"
 #include "base/shortage.h"
 #include "policy/compile/decide.h"
 #include "policy/compile/explain.h"
 #include "sandbox/init_link.h"
+#include "sandbox/memory.h"
 
 #define DENIALS_MAX 100
-#define VARIABLES_MAX 1000
+
+#define LISTED_BYTES_MAX 1024
+#define ARGUMENT_KIB_MAX 128 /* the kernel's, with its NUL */
 /* How long an init has to end a command, before the whole sandbox is stopped. */
 #define KILL_MILLISECONDS 5000
 
@@ -19,6 +21,7 @@ static void process_free(struct process *process)
 {
     TAILQ_REMOVE(&process->supervisor->processes, process, siblings);
     loop_event_free(&process->timer);
+    json_decref(process->argv);
     arena_free(&process->arena);
     free(process);
 }
@@ -42,10 +45,10 @@ static void finish(struct process *process, struct result result)
     supervisor->last_used = clock_milliseconds();
     if (process->result.outcome != OUTCOME_ERROR)
         sandbox_announce(sandbox, "completed");
+    supervisor->on_process_change(process);
+    process->reported = true;
     if (process->released)
         process_free(process);
-    else
-        supervisor->on_process_end(process);
 }
 
 static void finish_with_error(struct process *process, int error, const char *why)
@@ -69,25 +72,51 @@ static struct result result_of(const struct process *process, int status)
     return result;
 }
 
-/* A fault is why the sandbox has to go. The commands that it explains end with it. */
-static void stop_all(struct supervisor *supervisor, int fault, const char *why)
+static void finish_all(struct supervisor *supervisor, int fault, const char *why)
 {
-    sandbox_stop(&supervisor->sandbox);
-    frame_link_close(&supervisor->sandbox.link);
-    if (!supervisor->has_foreground)
-        supervisor_end(supervisor, "error", why);
     LIST_EACH (process, &supervisor->processes) {
         if (process->ended)
             continue;
-        /* The kernel may pick the init, or gVisor's kernel, when memory runs out. */
+        /* The kernel may pick the init, or a kernel of the sandbox's own, when memory runs out. */
         bool starved =
             fault == -EPIPE && oom_watch_explains(&supervisor->oom, process->earlier_oom_kills, 0);
-        if (fault && !starved)
+        if (fault && !starved && !process->killing)
             finish_with_error(process, -fault, why);
         else
             finish(process, (struct result){starved ? OUTCOME_OUT_OF_MEMORY : OUTCOME_SIGNALED,
                                             EXIT_SIGNAL + SIGKILL, SIGKILL, 0});
     }
+}
+
+static int restart(struct supervisor *supervisor, const char *why)
+{
+    struct sandbox *sandbox = &supervisor->sandbox;
+
+    TRY(sandbox_restart(sandbox));
+    TRY(frame_link_open(&sandbox->link, supervisor->loop, fd_take(&sandbox->init.channel)));
+    event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                                    .target = "restarted",
+                                                    .rule = "baseline:lifetime",
+                                                    .error = why});
+    return 0;
+}
+
+/* Every command ends. With a cause in `why`, the files stay if the substrate can start again. */
+static void stop_all(struct supervisor *supervisor, int fault, const char *why)
+{
+    struct sandbox *sandbox = &supervisor->sandbox;
+    bool restarts =
+        why && !supervisor->has_foreground && !supervisor->ending && sandbox_can_restart(sandbox);
+    int restarted = -1;
+
+    frame_link_close(&sandbox->link);
+    if (restarts && (restarted = restart(supervisor, why)) < 0)
+        supervisor_end(supervisor, "error", error_message());
+    if (restarted < 0)
+        sandbox_stop(sandbox);
+    if (restarted < 0 && !supervisor->has_foreground)
+        supervisor_end(supervisor, "error", why);
+    finish_all(supervisor, fault, why);
 }
 
 void processes_stop(struct supervisor *supervisor)
@@ -157,6 +186,12 @@ static void on_not_started(struct process *process, int error, const char *progr
 {
     if (error == ENOENT) {
         finish(process, (struct result){OUTCOME_NOT_FOUND, EXIT_NOT_FOUND, 0, ENOENT});
+    } else if (error == E2BIG) {
+        error_set(0,
+                  "cannot start %s: an argument or a variable is too long; each may have %d KiB, "
+                  "so put more in a file or on standard input",
+                  program, ARGUMENT_KIB_MAX);
+        finish_with_error(process, error, error_message());
     } else if (is_shortage(error) && !process->foreground) {
         error_set(error, "cannot start %s", program);
         finish_with_error(process, error, error_message());
@@ -171,16 +206,21 @@ static void on_news(struct process *process, const struct frame *frame)
 {
     int result = frame_result(frame);
 
-    if (result < 0)
+    if (result < 0) {
         finish_with_error(process, -result, error_message());
-    else if (frame->type == FRAME_STARTED)
+    } else if (frame->type == FRAME_STARTED) {
         process->pid = frame->value;
-    else if (frame->type == FRAME_NOT_STARTED)
+        process->supervisor->on_process_change(process);
+    } else if (frame->type == FRAME_NOT_STARTED) {
         on_not_started(process, frame->value, frame->bytes);
-    else if (frame->type == FRAME_ENDED)
+    } else if (frame->type == FRAME_ENDED) {
         finish(process, result_of(process, frame->value));
-    else if (frame->type == FRAME_STOPPED)
+    } else if (frame->type == FRAME_STOPPED) {
         process->stopped = true;
+        /* No shell is there to take the terminal back. */
+        if (process->has_terminal && !process->foreground)
+            sandbox_signal(&process->supervisor->sandbox, process->id, -SIGCONT);
+    }
 }
 
 void processes_on_frame(void *context, int result, const struct frame *frame)
@@ -203,6 +243,26 @@ void processes_note(struct supervisor *supervisor, const struct audit_event *eve
             denials_note(&process->arena, &process->denials, DENIALS_MAX, event);
 }
 
+static int note_command(struct process *process, const struct command *command)
+{
+    size_t room = LISTED_BYTES_MAX;
+
+    clock_gettime(CLOCK_REALTIME, &process->time);
+    NEED((process->folder = arena_strdup(&process->arena, command->folder)) &&
+         (process->argv = json_array()));
+    for (char *const *word = command->arguments; *word && room > 0; word++) {
+        const char *kept = arena_strndup(&process->arena, *word, strnlen(*word, room));
+
+        NEED(kept &&
+             json_array_append_new(process->argv,
+                                   text_is_utf8(kept) ? json_string(kept) : json_text(kept)) == 0);
+        room -= MIN(room, strlen(kept) + 1);
+    }
+    ARRAY_EACH (source, command->sources)
+        process->has_terminal |= *source == STREAM_TERMINAL;
+    return 0;
+}
+
 static int spawn(struct process *process, const struct command *command, uint64_t timeout)
 {
     struct supervisor *supervisor = process->supervisor;
@@ -210,7 +270,9 @@ static int spawn(struct process *process, const struct command *command, uint64_
     uint64_t limit = sandbox->plan->limits.timeout;
 
     NEED(process->timer = evtimer_new(supervisor->loop, on_deadline, process));
-    NEED(process->folder = arena_strdup(&process->arena, command->folder));
+    TRY(note_command(process, command));
+    TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND,
+                         !supervisor->running && !supervisor->file_judge_count));
     if (!supervisor->oom.cgroup)
         oom_watch_open(&supervisor->oom, &sandbox->cgroup, !sandbox->plan->traits->own_kernel);
     process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
@@ -246,52 +308,6 @@ int process_start(struct supervisor *supervisor, const struct command *command, 
     return result;
 }
 
-static int read_arguments(struct arena *arena, const json_t *list, strings *out)
-{
-    JSON_EACH (item, list) {
-        if (!json_is_string(item))
-            return fail(EINVAL, "the command's arguments must be strings");
-        TRY(VEC_PUSH(arena, out, json_string_value(item)));
-    }
-    if (out->count == 0 || !*out->at[0])
-        return fail(EINVAL, "there is no command to run");
-    return VEC_PUSH(arena, out, NULL);
-}
-
-static int read_environment(struct arena *arena, const struct plan *plan, const json_t *list,
-                            strings *out)
-{
-    if (json_array_size(list) > VARIABLES_MAX)
-        return fail(E2BIG, "a command may set at most %d variables", VARIABLES_MAX);
-    VEC_EACH (entry, &plan->resolved.environment)
-        TRY(VEC_PUSH(arena, out, *entry));
-    JSON_EACH (item, list) {
-        const char *entry = json_string_value(item) ?: "", *equals = strchr(entry, '=');
-
-        if (!equals || equals == entry)
-            return fail(EINVAL, "a variable must be written as NAME=VALUE");
-        TRY(VEC_PUSH(arena, out, entry));
-    }
-    return environment_settle(arena, out);
-}
-
-int process_start_requested(struct supervisor *supervisor, const json_t *request,
-                            const int streams[3], struct process **out)
-{
-    const struct plan *plan = supervisor->sandbox.plan;
-    strings arguments = {0}, environment = {0};
-    struct command command = {.folder = plan->resolved.cwd, .environment = &environment};
-    SCOPED_ARENA arena = {0};
-
-    TRY(read_arguments(&arena, json_object_get(request, "argv"), &arguments));
-    TRY(read_environment(&arena, plan, json_object_get(request, "env"), &environment));
-    command.arguments = (char *const *)arguments.at;
-    for (int stream = 0; stream < 3; stream++)
-        command.sources[stream] =
-            (command.passed[stream] = streams[stream]) < 0 ? STREAM_NULL : STREAM_PASSED;
-    return process_start(supervisor, &command, json_count(request, "timeout_ms"), out);
-}
-
 int process_signal(struct process *process, int number)
 {
     static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM};
@@ -316,42 +332,23 @@ void process_release(struct process **process)
     if (!*process)
         return;
     (*process)->released = true;
-    ((*process)->ended ? process_free : kill_process)(*process);
+    ((*process)->reported ? process_free : kill_process)(*process);
     *process = NULL;
 }
 
-int process_result(const struct process *process, json_t **out)
+int process_find(const struct supervisor *supervisor, uint64_t id, struct process **out)
 {
-    const struct result *result = &process->result;
-
-    if (result->outcome == OUTCOME_ERROR)
-        return fail(result->error, "%s", process->why ?: "out of memory");
-    if (out)
-        NEED(*out = json_pack("{si ss si so sI sI}", "exit_code", result->exit_code, "outcome",
-                              outcome_name(result->outcome), "signal", result->signal, "denials",
-                              denials_to_json(&process->denials, process->supervisor->sandbox.id),
-                              "denial_count", (json_int_t)process->denials.count, "microseconds",
-                              (json_int_t)process->microseconds));
-    return 0;
+    LIST_EACH (process, &supervisor->processes) {
+        *out = process;
+        if (process->id == id)
+            return 0;
+    }
+    return fail(ESRCH, "the sandbox has no process %llu; bailey ps %s lists them",
+                (unsigned long long)id, supervisor->sandbox.id);
 }
 
 void processes_close(struct supervisor *supervisor)
 {
     LIST_EACH (process, &supervisor->processes)
         process_free(process);
-}
-
-const char *outcome_name(enum outcome outcome)
-{
-    static const char *const names[] = {
-        [OUTCOME_ERROR] = "error",
-        [OUTCOME_EXITED] = "exited",
-        [OUTCOME_SIGNALED] = "signaled",
-        [OUTCOME_TIMEOUT] = "timeout",
-        [OUTCOME_OUT_OF_MEMORY] = "out-of-memory",
-        [OUTCOME_NOT_PERMITTED] = "not-permitted",
-        [OUTCOME_NOT_FOUND] = "not-found",
-    };
-
-    return names[outcome];
 }

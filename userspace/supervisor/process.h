@@ -29,8 +29,12 @@ struct process {
     uint32_t id;
     pid_t pid; /* inside; 0 until it has started */
     const char *folder;
-    bool foreground; /* the sandbox ends with it */
-    bool has_terminal, stopped, killing, timed_out, ended, released;
+    json_t *argv; /* for a list; cut short */
+    struct timespec time;
+    struct detached *detached; /* or null */
+    bool foreground;           /* the sandbox ends with it */
+    bool has_terminal, stopped, killing, timed_out, ended;
+    bool reported, released; /* it is freed once both are so */
     uint64_t started, microseconds;
     uint64_t deadline; /* milliseconds, or 0 */
     loop_event *timer;
@@ -47,6 +51,14 @@ int process_start(struct supervisor *supervisor, const struct command *command, 
 /* The same, from the members of a Command in api/agent.proto. A stream of -1 is /dev/null. */
 int process_start_requested(struct supervisor *supervisor, const json_t *command,
                             const int streams[3], struct process **out);
+
+int process_find(const struct supervisor *supervisor, uint64_t id, struct process **out);
+
+/* The members of a Process in api/agent.proto. Null when out of memory. */
+json_t *process_describe(const struct process *process, bool with_denials);
+
+/* `terminal` has the members of a Terminal. */
+void process_resize(const struct process *process, const json_t *terminal);
 
 /* For a caller's signal. SIGKILL ends all that the command has started. */
 int process_signal(struct process *process, int number);

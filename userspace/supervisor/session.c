@@ -1,12 +1,14 @@
 #include "supervisor/session.h"
 
 #include <linux/magic.h>
+#include <signal.h>
 #include <sys/vfs.h>
 
 #include "base/shortage.h"
 #include "ipc/protocol.h"
-#include "sandbox/update.h"
+#include "supervisor/detached.h"
 #include "supervisor/files.h"
+#include "supervisor/settings.h"
 
 #define SESSIONS_MAX 2048
 #define REQUEST_BYTES_MAX (8 << 20)
@@ -22,6 +24,10 @@ struct session {
     bool removes;            /* it waits for the teardown */
     bool is_last;            /* the sandbox ends with its command */
     struct process *process; /* its command, which ends with it */
+    struct process
+        *awaited; /* one whose start or end is to be answered, or that it is attached to */
+    bool awaits_start;
+    struct attachment *attachment;
 };
 
 struct session_request {
@@ -38,6 +44,7 @@ static void session_close(struct session *session)
     if (session->tethers)
         supervisor_end(supervisor, NULL, NULL);
     process_release(&session->process);
+    attachment_free(&session->attachment);
     TAILQ_REMOVE(&supervisor->sessions, session, siblings);
     supervisor->session_count--;
     loop_event_free(&session->readable);
@@ -58,19 +65,39 @@ static void answer(struct session *session, int result, struct message *message)
         session_close(session);
 }
 
-void sessions_note_end(struct process *process)
+static void answer_command(struct session *session)
+{
+    SCOPED_MESSAGE result = {0};
+
+    /* The caller's quota is free by the time that it has the result. */
+    if (session->is_last)
+        supervisor_end(session->supervisor, NULL, NULL);
+    int failure = process_result(session->process, &result.json);
+    process_release(&session->process);
+    answer(session, failure, &result);
+}
+
+static int describe_process(const struct process *process, struct message *message)
+{
+    NEED(message->json = process_describe(process, true));
+    return 0;
+}
+
+void sessions_note(struct process *process)
 {
     LIST_EACH (session, &process->supervisor->sessions) {
-        SCOPED_MESSAGE result = {0};
+        SCOPED_MESSAGE described = {0};
 
-        if (session->process != process)
-            continue;
-        /* The caller's quota is free by the time that it has the result. */
-        if (session->is_last)
-            supervisor_end(session->supervisor, NULL, NULL);
-        int failure = process_result(process, &result.json);
-        process_release(&session->process);
-        return answer(session, failure, &result);
+        if (session->process == process && process->ended) {
+            answer_command(session);
+        } else if (session->awaited == process && !session->attachment &&
+                   (process->ended || session->awaits_start)) {
+            int failure =
+                process->ended && session->awaits_start ? process_result(process, NULL) : 0;
+
+            session->awaited = NULL;
+            answer(session, failure ?: describe_process(process, &described), &described);
+        }
     }
 }
 
@@ -93,11 +120,7 @@ static int serve_attach(struct session_request *request)
 
 static int serve_update(struct session_request *request)
 {
-    const json_t *json = request->message->json, *add = json_object_get(json, "add");
-    const json_t *lines =
-        json_object_get(json, "lines") ?: json_object_get(json_object_get(json, "policy"), "rules");
-
-    TRY(sandbox_update(&request->supervisor->sandbox, add ?: lines, add));
+    TRY(supervisor_update(request->supervisor, request->message->json));
     return describe(request);
 }
 
@@ -134,8 +157,6 @@ static int serve_exec(struct session_request *request)
     const struct message *message = request->message;
     struct session *session = request->session;
 
-    if (session->process || (request->supervisor->running && request->supervisor->host.on_link))
-        return fail(EBUSY, "the sandbox is running another command");
     TRY(check_pipes(message));
     session->is_last = json_flag(message->json, "last");
     TRY(process_start_requested(request->supervisor, json_object_get(message->json, "command"),
@@ -143,12 +164,86 @@ static int serve_exec(struct session_request *request)
     return LATER;
 }
 
+static int serve_start(struct session_request *request)
+{
+    struct detached *detached;
+
+    TRY(detached_start(request->supervisor, json_object_get(request->message->json, "command"),
+                       &detached));
+    request->session->awaited = detached->process;
+    request->session->awaits_start = true;
+    return LATER;
+}
+
+static void on_attachment_done(void *context, const struct detached *detached, uint64_t dropped)
+{
+    struct session *session = context;
+    SCOPED_MESSAGE result = {0};
+    int failure = detached->process->ended ? process_result(detached->process, &result.json) : 0;
+
+    session->awaited = NULL;
+    if (failure == 0 && !(result.json = json_pack("{so* sI}", "result", result.json, "dropped",
+                                                  (json_int_t)dropped)))
+        failure = fail(ENOMEM, "out of memory");
+    answer(session, failure, &result);
+}
+
+static int serve_join(struct session_request *request)
+{
+    const struct message *message = request->message;
+    struct session *session = request->session;
+    struct detached *detached;
+
+    TRY(check_pipes(message));
+    TRY(detached_find(request->supervisor, json_count(message->json, "process"), &detached));
+    TRY(detached_attach(detached,
+                        (struct attachment_terms){message->fds,
+                                                  json_flag(message->json, "recent_only"),
+                                                  on_attachment_done, session},
+                        &session->attachment));
+    session->awaited = detached->process;
+    NEED(request->answer.json = json_pack("{sb}", "terminal", detached->process->has_terminal));
+    return 0;
+}
+
+/* For the session's own command, or the one that it is attached to. */
 static int serve_signal(struct session_request *request)
 {
-    if (request->session->process)
-        TRY(process_signal(request->session->process,
-                           (int)json_count(request->message->json, "signal")));
+    const json_t *json = request->message->json, *terminal = json_object_get(json, "resize");
+    const struct session *session = request->session;
+    struct process *process = session->process ?: session->awaited;
+
+    if (process && terminal)
+        process_resize(process, terminal);
+    if (process && json_count(json, "signal"))
+        TRY(process_signal(process, (int)json_count(json, "signal")));
+    if (session->attachment && json_flag(json, "close_stdin"))
+        attachment_close_input(session->attachment);
     return LATER;
+}
+
+static int serve_kill(struct session_request *request)
+{
+    int number = (int)json_count(request->message->json, "signal") ?: SIGKILL;
+    struct process *process;
+
+    TRY(process_find(request->supervisor, json_count(request->message->json, "process"), &process));
+    TRY(process_signal(process, number));
+    if (process->ended || number != SIGKILL)
+        return describe_process(process, &request->answer);
+    request->session->awaited = process;
+    request->session->awaits_start = false;
+    return LATER;
+}
+
+static int serve_processes(struct session_request *request)
+{
+    json_auto_t *list = json_array();
+
+    LIST_EACH (process, &request->supervisor->processes)
+        NEED(json_array_append_new(list, process_describe(process, false)) == 0);
+    NEED(request->answer.json = json_pack("{sO}", "processes", list));
+    return 0;
 }
 
 static int serve_files(struct session_request *request)
@@ -178,17 +273,23 @@ static void dispatch(struct session *session, struct message *message, bool on_l
         {"attach", true, serve_attach}, {"update", true, serve_update},
         {"watch", true, serve_watch},   {"keep", false, serve_keep},
         {"exec", false, serve_exec},    {"signal", false, serve_signal},
+        {"start", false, serve_start},  {"join", false, serve_join},
+        {"kill", false, serve_kill},    {"processes", false, serve_processes},
         {"files", false, serve_files},  {"remove", false, serve_remove},
     };
     struct session_request request = {session->supervisor, session, message, {0}};
+    const char *op = json_member(message->json, "op") ?: "";
+    bool is_busy = session->process || session->awaited;
     int result = -ENOSYS;
 
     session->supervisor->last_used = clock_milliseconds();
     ARRAY_EACH (known, requests)
-        if (known->on_link == on_link && text_is(json_member(message->json, "op") ?: "", known->op))
+        if (known->on_link == on_link && text_is(op, known->op) &&
+            (!is_busy || known->serve == serve_signal))
             result = known->serve(&request);
     if (result == -ENOSYS)
-        error_set(0, "the sandbox's supervisor does not know that request");
+        error_set(0, "the sandbox's supervisor does not take that request%s",
+                  is_busy ? " before it has answered the last" : "");
     if (result != LATER)
         answer(session, result, &request.answer);
     message_free(&request.answer);

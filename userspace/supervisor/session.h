@@ -14,7 +14,8 @@ void session_open_link(struct supervisor *supervisor, int link);
 void session_open(struct supervisor *supervisor, struct message *request,
                   int (*claim)(void *context, const json_t *request));
 
-void sessions_note_end(struct process *process);
+/* Answers those who wait for the process to start or to end. */
+void sessions_note(struct process *process);
 
 /* Those who asked for the removal are told `result`. */
 void sessions_close(struct supervisor *supervisor, int result);

@@ -26,6 +26,26 @@ void supervisor_end(struct supervisor *supervisor, const char *state, const char
     error_set(0, "%s", latest ?: "out of memory");
 }
 
+/* The members that a caller can change. */
+static int describe_settings(const struct supervisor *supervisor, json_t *description)
+{
+    json_auto_t *labels = json_array();
+    struct timespec expires = timespec_of(supervisor->deadline - supervisor->claimed_at);
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (supervisor->labels, name, value)
+        TRY(json_array_append_new(labels, json_pack("{ss sO}", "key", name, "value", value)));
+    expires.tv_nsec += supervisor->started.tv_nsec;
+    expires = (struct timespec){expires.tv_sec + supervisor->started.tv_sec +
+                                    expires.tv_nsec / 1000000000,
+                                expires.tv_nsec % 1000000000};
+    if (supervisor->deadline)
+        TRY(json_object_set_new(description, "expires", json_time(expires)));
+    return json_object_set(description, "labels", labels)
+               ?: json_object_set_new(description, "published", json_copy(supervisor->published));
+}
+
 json_t *supervisor_describe(const struct supervisor *supervisor)
 {
     const struct plan *plan = supervisor->sandbox.plan;
@@ -46,7 +66,8 @@ json_t *supervisor_describe(const struct supervisor *supervisor)
                   substrate_name(policy_substrate(plan->policy)), "pid", getpid(), "started",
                   json_time(supervisor->started), "partial", partial, "unobserved", unobserved,
                   "protocol", SESSION_PROTOCOL);
-    return lost || json_object_update(description, supervisor->about) < 0
+    return lost || json_object_update(description, supervisor->about) < 0 ||
+                   describe_settings(supervisor, description) < 0
                ? NULL
                : json_incref(description);
 }

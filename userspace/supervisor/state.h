@@ -29,13 +29,16 @@ struct supervisor {
     const char *state;
     bool ending;
     bool has_foreground; /* its host reports that command's end, and any fault, itself */
+    json_t *labels;
     struct timespec started;
+    uint64_t claimed_at;
     uint64_t deadline, idle_timeout, last_used; /* milliseconds; the first two may be 0 for none */
 
     TAILQ_HEAD(, process) processes;
+    TAILQ_HEAD(, detached) detached;
     size_t running;
     uint32_t last_id;
-    void (*on_process_end)(struct process *process);
+    void (*on_process_change)(struct process *process); /* it has started, or has ended */
     struct oom_watch oom;
     bool oom_noticed;
 
@@ -43,6 +46,7 @@ struct supervisor {
     TAILQ_HEAD(, file_judge) file_judges;
     TAILQ_HEAD(, port) ports;
     TAILQ_HEAD(, port_connection) connections;
+    json_t *published; /* each as HOSTPORT:PORT */
     size_t session_count, file_judge_count, connection_count;
 
     int listener;

@@ -4,10 +4,12 @@
 
 #include "sandbox/transfer.h"
 #include "supervisor/control_socket.h"
+#include "supervisor/detached.h"
 #include "supervisor/files.h"
 #include "supervisor/ports.h"
 #include "supervisor/process.h"
 #include "supervisor/session.h"
+#include "supervisor/settings.h"
 
 static void deliver(void *context, const struct audit_event *event)
 {
@@ -45,6 +47,12 @@ CALLBACK(on_oom_notice)
     ((struct supervisor *)context)->oom_noticed = true;
 }
 
+static void on_process_change(struct process *process)
+{
+    detached_note(process);
+    sessions_note(process);
+}
+
 int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
                     struct supervisor_host host)
 {
@@ -52,9 +60,10 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
                                       .loop = loop,
                                       .sink = {deliver, supervisor},
                                       .state = "dormant",
-                                      .on_process_end = sessions_note_end,
+                                      .on_process_change = on_process_change,
                                       .listener = -1};
     TAILQ_INIT(&supervisor->processes);
+    TAILQ_INIT(&supervisor->detached);
     TAILQ_INIT(&supervisor->sessions);
     TAILQ_INIT(&supervisor->file_judges);
     TAILQ_INIT(&supervisor->ports);
@@ -63,7 +72,8 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
     TRY(sandbox_init(&supervisor->sandbox, &supervisor->sink));
     supervisor->sandbox.link =
         (struct frame_link){.on_frame = processes_on_frame, .context = supervisor};
-    NEED((supervisor->about = json_object()) &&
+    NEED((supervisor->about = json_object()) && (supervisor->labels = json_object()) &&
+         (supervisor->published = json_array()) &&
          (supervisor->tick = evtimer_new(loop, on_tick, supervisor)) &&
          (supervisor->kernel_events = evtimer_new(loop, on_kernel_events, supervisor)) &&
          (supervisor->gateway_events = evtimer_new(loop, on_gateway_events, supervisor)) &&
@@ -96,13 +106,16 @@ int supervisor_open(struct supervisor *supervisor, const struct sandbox_spec *sp
                       &supervisor->accepting);
 }
 
-int supervisor_claim(struct supervisor *supervisor, const char *input)
+int supervisor_claim(struct supervisor *supervisor, const json_t *settings, const char *input)
 {
     struct sandbox *sandbox = &supervisor->sandbox;
 
     clock_gettime(CLOCK_REALTIME, &supervisor->started);
+    supervisor->claimed_at = clock_milliseconds();
     TRY(sandbox_claim(sandbox));
-    TRY(ports_publish(supervisor, &sandbox->plan->policy->published));
+    VEC_EACH (publication, &sandbox->plan->policy->published)
+        TRY(ports_publish(supervisor, publication));
+    TRY(supervisor_update(supervisor, settings));
     if (input)
         TRY(transfer_in(sandbox, input));
     supervisor->last_used = clock_milliseconds();
@@ -186,8 +199,11 @@ int supervisor_close(struct supervisor *supervisor)
     int result = sandbox_destroy(&supervisor->sandbox);
     SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
     sessions_close(supervisor, result);
+    detached_close_all(supervisor);
     processes_close(supervisor);
     event_log_close(&supervisor->log);
     json_decref(TAKE(supervisor->about));
+    json_decref(TAKE(supervisor->labels));
+    json_decref(TAKE(supervisor->published));
     return result < 0 ? fail(-result, "%s", why ?: "out of memory") : 0;
 }

@@ -17,8 +17,12 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
 int supervisor_open(struct supervisor *supervisor, const struct sandbox_spec *spec,
                     const char *folder);
 
-/* Makes the sandbox ready for commands: its secrets, its network rules, its ports, and `input`. */
-int supervisor_claim(struct supervisor *supervisor, const char *input);
+/*
+ * Makes the sandbox ready for commands: its secrets, its network rules and its ports. `settings`
+ * has further ports, labels and a lifetime, as for an update, and `input` is copied in. Both may be
+ * null.
+ */
+int supervisor_claim(struct supervisor *supervisor, const json_t *settings, const char *input);
 
 /* Waits until something happens, and serves it. The host's own events on the loop count too. */
 void supervisor_step(struct supervisor *supervisor);

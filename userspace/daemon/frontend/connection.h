@@ -3,7 +3,7 @@
 
 #include "daemon/frontend/call.h"
 
-#define CONNECTION_CALLS_MAX 128
+#define CONNECTION_CALLS_MAX 256
 #define CONNECTION_INPUT_MAX (32 << 20)
 
 struct connection {

@@ -1,4 +1,4 @@
-/* Exec: a command with streamed input and output. */
+/* Exec and Attach: a command's streams, both ways, and then its result. */
 #include "daemon/frontend/methods.h"
 
 static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
@@ -9,48 +9,97 @@ static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
     return call_send(call, &output.base);
 }
 
-static int on_result(struct call *call, struct message *answer)
+/* The init passes on a terminal's last output after it has reported the end. */
+static int on_room(struct call *call)
 {
     struct pipes *pipes = call->state;
-    json_auto_t *output = json_pack("{sO}", "result", answer->json);
 
-    NEED(output);
+    if (!pipes->last || (pipes->is_terminal && pipes->fds[1] >= 0))
+        return pipes_resume(pipes);
     TRY(pipes_drain(pipes));
-    TRY(call_send_json(call, output));
-    return call_finish(call, 0);
+    return call_finish(call, call_send_json(call, pipes->last));
 }
 
+static int on_last(struct call *call, struct message *answer)
+{
+    struct pipes *pipes = call->state;
+
+    NEED(pipes->last = call->method == &method_attach ? json_incref(answer->json)
+                                                      : json_pack("{sO}", "result", answer->json));
+    return 0;
+}
+
+/* A terminal's input stays open, since its end is only a key. */
 static int take_input(struct call *call, const Bailey__V1__ExecInput *input)
 {
     struct pipes *pipes = call->state;
+    bool closes = input->close_stdin && call->method == &method_attach && !pipes->is_terminal;
+    json_auto_t *size = NULL;
 
+    pipes->types_end |= input->close_stdin;
+    if (input->resize)
+        TRY(message_to_json(&input->resize->base, &size));
+    if (size || closes)
+        TRY(call_ask(
+            call, json_pack("{ss sO* sb}", "op", "signal", "resize", size, "close_stdin", closes),
+            NULL, 0, on_last));
     TRY(pipes_feed(pipes, input->stdin, input->close_stdin));
-    if (!input->signal)
-        return 0;
-    return call_ask(call, json_pack("{ss si}", "op", "signal", "signal", input->signal), NULL, 0,
-                    on_result);
+    return input->signal
+               ? call_ask(call, json_pack("{ss si}", "op", "signal", "signal", input->signal), NULL,
+                          0, on_last)
+               : 0;
 }
 
-static int on_attached(struct call *call)
+static int start_exec(struct call *call)
 {
     const Bailey__V1__ExecInput *first = call->first;
     struct pipes *pipes = call->state;
+    json_t *request;
 
     pipes->deliver = deliver;
-    TRY(pipes_start(pipes, call, first->command, false, on_result));
+    pipes->is_terminal = pipes->types_end = first->command->terminal;
+    TRY(exec_request(first->command, false, &request));
+    TRY(pipes_start(pipes, call, request, on_last));
     return take_input(call, first);
 }
 
-static int on_message(struct call *call, void *message)
+static int on_exec(struct call *call, void *message)
 {
     const Bailey__V1__ExecInput *input = message;
 
     if (!input->command == (call->messages == 1))
         return fail(EINVAL, "the first message of Exec, and no other, must have the command");
-    if (call->messages > 1)
-        return take_input(call, input);
+    return call->messages > 1 ? take_input(call, input) : session_attach(call, start_exec);
+}
 
-    return session_attach(call, input->sandbox, on_attached);
+static int on_joined(struct call *call, struct message *answer)
+{
+    ((struct pipes *)call->state)->is_terminal = json_flag(answer->json, "terminal");
+    call->on_answer = on_last;
+    return take_input(call, call->first);
+}
+
+static int start_attach(struct call *call)
+{
+    const Bailey__V1__ExecInput *first = call->first;
+    struct pipes *pipes = call->state;
+
+    pipes->deliver = deliver;
+    return pipes_start(pipes, call,
+                       json_pack("{ss sI sb}", "op", "join", "process", (json_int_t)first->process,
+                                 "recent_only", first->recent_only),
+                       on_joined);
+}
+
+static int on_attach(struct call *call, void *message)
+{
+    const Bailey__V1__ExecInput *input = message;
+
+    if (input->command || !input->process == (call->messages == 1))
+        return fail(
+            EINVAL,
+            "the first message of Attach, and no other, must have the process, and none a command");
+    return call->messages > 1 ? take_input(call, input) : session_attach(call, start_attach);
 }
 
 static int on_end(struct call *call)
@@ -58,15 +107,22 @@ static int on_end(struct call *call)
     return pipes_feed(call->state, (ProtobufCBinaryData){0}, true);
 }
 
-static int on_room(struct call *call)
-{
-    return pipes_resume(call->state);
-}
-
-static void close_exec(struct call *call)
+static void close_streams(struct call *call)
 {
     pipes_close(call->state);
 }
 
-const struct method method_exec = {"Exec",  true,      sizeof(struct pipes), on_message, on_end,
-                                   on_room, close_exec};
+const struct method method_exec = {.name = "Exec",
+                                   .streams_input = true,
+                                   .state_size = sizeof(struct pipes),
+                                   .on_message = on_exec,
+                                   .on_end = on_end,
+                                   .on_room = on_room,
+                                   .close = close_streams};
+const struct method method_attach = {.name = "Attach",
+                                     .streams_input = true,
+                                     .state_size = sizeof(struct pipes),
+                                     .on_message = on_attach,
+                                     .on_end = on_end,
+                                     .on_room = on_room,
+                                     .close = close_streams};

@@ -44,9 +44,12 @@ static int on_attached(struct call *call, struct message *answer)
     return call->on_attached(call);
 }
 
-int session_attach(struct call *call, const char *sandbox, call_step *then)
+int session_attach(struct call *call, call_step *then)
 {
-    json_t *request = json_pack("{ss ss}", "op", "attach", "sandbox", sandbox);
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(call->types->input, "sandbox");
+    json_t *request = json_pack("{ss ss}", "op", "attach", "sandbox",
+                                *(char **)((char *)call->first + field->offset));
 
     if (!request)
         return fail(EILSEQ, "the sandbox's id is not UTF-8");
@@ -103,25 +106,36 @@ static int watch(struct call *call, void *message)
     return pass_on(call, "watch", message, on_event);
 }
 
-static int ask_removal(struct call *call)
+/* For a method that is one request in a session. */
+static int ask_in_session(struct call *call)
 {
-    return call_ask(call, json_pack("{ss}", "op", "remove"), NULL, 0, reply);
+    json_t *request;
+
+    TRY(request_from_message(call->method->op, call->first, &request));
+    return call_ask(call, request, NULL, 0, reply);
 }
 
-static int remove_sandbox(struct call *call, void *message)
+static int in_session(struct call *call, void *message)
 {
-    return session_attach(call, ((Bailey__V1__RemoveRequest *)message)->sandbox, ask_removal);
+    (void)message;
+    return session_attach(call, ask_in_session);
 }
 
 const struct method *method_find(const char *name)
 {
     static const struct method plain[] = {
-        {.name = "Create", .on_message = create},         {.name = "List", .on_message = list},
-        {.name = "Update", .on_message = update},         {.name = "Watch", .on_message = watch},
-        {.name = "Remove", .on_message = remove_sandbox},
+        {.name = "Create", .on_message = create},
+        {.name = "List", .on_message = list},
+        {.name = "Update", .on_message = update},
+        {.name = "Watch", .on_message = watch},
+        {.name = "Remove", .on_message = in_session, .op = "remove"},
+        {.name = "Start", .on_message = in_session, .op = "start"},
+        {.name = "Kill", .on_message = in_session, .op = "kill"},
+        {.name = "ListProcesses", .on_message = in_session, .op = "processes"},
     };
-    static const struct method *const others[] = {&method_run, &method_exec, &method_copy_in,
-                                                  &method_copy_out};
+    static const struct method *const others[] = {
+        &method_run,  &method_exec,       &method_attach, &method_copy_in,     &method_copy_out,
+        &method_stat, &method_list_files, &method_rename, &method_remove_file, &method_watch_files};
 
     ARRAY_EACH (method, plain)
         if (text_is(method->name, name))

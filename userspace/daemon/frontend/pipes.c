@@ -32,6 +32,12 @@ static int write_input(struct pipes *pipes)
         else
             *input = (ProtobufCBinaryData){input->len - written, input->data + written};
     }
+    /* A terminal has no end of input, but a key that means it at the start of a line. */
+    if (pipes->input_ends && pipes->is_terminal && pipes->types_end && pipes->fds[0] >= 0) {
+        pipes->types_end = false;
+        return pipes_feed(pipes, (ProtobufCBinaryData){1 + pipes->mid_line, (uint8_t *)"\4\4"},
+                          true);
+    }
     pipes->call->busy = false;
     if (pipes->input_ends)
         close_stream(pipes, 0);
@@ -40,6 +46,7 @@ static int write_input(struct pipes *pipes)
 
 int pipes_feed(struct pipes *pipes, ProtobufCBinaryData input, bool ends)
 {
+    pipes->mid_line = input.len ? input.data[input.len - 1] != '\n' : pipes->mid_line;
     pipes->input = input;
     pipes->input_ends = ends;
     return write_input(pipes);
@@ -83,14 +90,23 @@ int pipes_drain(struct pipes *pipes)
     for (int stream = 1; stream < 3; stream++)
         for (int more = 1, reads = 0; more && reads < DRAIN_READS_MAX; reads++)
             TRY(more = read_output(pipes, stream));
-    pipes_close(pipes);
+    for (int stream = 0; stream < 3; stream++)
+        close_stream(pipes, stream);
     return 0;
 }
 
-int pipes_start(struct pipes *pipes, struct call *call, const Bailey__V1__Command *command,
-                bool last, answer_handler *then)
+int exec_request(const Bailey__V1__Command *command, bool last, json_t **out)
 {
-    SCOPED_MESSAGE theirs = {.fds = {-1, -1, -1}, .fd_count = 3};
+    json_auto_t *json = NULL;
+
+    TRY(message_to_json(&command->base, &json));
+    NEED(*out = json_pack("{ss sO sb}", "op", "exec", "command", json, "last", last));
+    return 0;
+}
+
+int pipes_start(struct pipes *pipes, struct call *call, json_t *request, answer_handler *then)
+{
+    SCOPED_MESSAGE theirs = {.json = request, .fds = {-1, -1, -1}, .fd_count = 3};
 
     pipes->call = call;
     ARRAY_EACH (fd, pipes->fds)
@@ -98,14 +114,12 @@ int pipes_start(struct pipes *pipes, struct call *call, const Bailey__V1__Comman
     for (int stream = 0; stream < 3; stream++)
         TRY(loop_pipe(call->loop, stream == 0, on_ready, pipes, &pipes->fds[stream],
                       &theirs.fds[stream], &pipes->ready[stream]));
-    TRY(message_to_json(&command->base, &theirs.json));
-    return call_ask(call,
-                    json_pack("{ss sO sb}", "op", "exec", "command", theirs.json, "last", last),
-                    theirs.fds, 3, then);
+    return call_ask(call, TAKE(theirs.json), theirs.fds, 3, then);
 }
 
 void pipes_close(struct pipes *pipes)
 {
+    json_decref(TAKE(pipes->last));
     for (int stream = 0; pipes->call && stream < 3; stream++)
         close_stream(pipes, stream);
 }

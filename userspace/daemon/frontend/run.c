@@ -104,7 +104,8 @@ static int collect(struct call *call)
     run->worker.on_entry = take_entry;
     run->worker.on_data = take_data;
     run->worker.on_done = on_collected;
-    return files_request(&run->worker, FRAME_GET, 0, run->request->collect);
+    return files_request(&run->worker, (struct frame){.type = FRAME_GET}, run->request->collect,
+                         NULL);
 }
 
 static int on_result(struct call *call, struct message *answer)
@@ -130,10 +131,12 @@ static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
 static int start_command(struct call *call, int copied)
 {
     struct run_call *run = call->state;
+    json_t *request;
 
     TRY(copied);
     run->pipes.deliver = deliver;
-    TRY(pipes_start(&run->pipes, call, run->request->command, !*run->request->collect, on_result));
+    TRY(exec_request(run->request->command, !*run->request->collect, &request));
+    TRY(pipes_start(&run->pipes, call, request, on_result));
     return pipes_feed(&run->pipes, run->request->stdin, true);
 }
 
@@ -142,7 +145,7 @@ static int send_files(struct call *call)
     struct run_call *run = call->state;
 
     run->worker.on_done = start_command;
-    TRY(files_request(&run->worker, FRAME_PUT, 0, ""));
+    TRY(files_request(&run->worker, (struct frame){.type = FRAME_PUT}, "", NULL));
     for (size_t i = 0; i < run->request->n_files; i++)
         TRY(files_put(&run->worker, run->request->files[i]));
     return frame_link_send(&run->worker.link, frame_of_result(0));
@@ -164,6 +167,8 @@ static int on_message(struct call *call, void *message)
 
     if (!request->command || request->command->n_argv == 0)
         return fail(EINVAL, "there is no command to run");
+    if (request->command->terminal)
+        return fail(EINVAL, "Run has no terminal; use Create and Exec");
     if (request->reply_limit > REPLY_MAX)
         return fail(EINVAL, "reply_limit is at most %d; use Exec and CopyOut for more", REPLY_MAX);
     run->request = request;
@@ -194,5 +199,8 @@ static void close_run(struct call *call)
             evbuffer_free(run->outputs[i]);
 }
 
-const struct method method_run = {"Run",   false,    sizeof(struct run_call), on_message, NULL,
-                                  on_room, close_run};
+const struct method method_run = {.name = "Run",
+                                  .state_size = sizeof(struct run_call),
+                                  .on_message = on_message,
+                                  .on_room = on_room,
+                                  .close = close_run};

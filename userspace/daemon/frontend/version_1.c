@@ -39,6 +39,8 @@ static int put(struct call *call, void *message)
     SCOPED_MESSAGE answer = {0};
     json_t *request;
 
+    if (chunk && *chunk->symlink)
+        return fail(ENOTSUP, "%s is a symlink, and " SESSION_TOO_OLD, chunk->path);
     if (chunk && *chunk->path) {
         TRY(request_from_message("put", chunk, &request) ?: ask(call, request, &answer));
         copy->files += copy->file >= 0;
@@ -111,11 +113,32 @@ static void close_copy(struct call *call)
     json_decref(copy->entries);
 }
 
+/* Such a supervisor would pass over what it does not know, and do something else. */
+static bool is_of_version_1(const struct call *call)
+{
+    const Bailey__V1__ExecInput *exec = call->first;
+    const Bailey__V1__CopyOutRequest *copy_out = call->first;
+
+    if (call->method == &method_exec)
+        return !*exec->command->cwd && !exec->command->terminal;
+    if (call->method == &method_copy_in)
+        return !((const Bailey__V1__CopyInRequest *)call->first)->in_place;
+    return call->method == &method_copy_out ? !copy_out->follow && !copy_out->symlinks
+                                            : text_is(call->method->name, "Remove");
+}
+
 int version_1_serve(struct call *call, call_step *usual)
 {
-    static const struct method copy_in = {"CopyIn", true, 0, put, end_put, NULL, close_copy};
-    static const struct method copy_out = {"CopyOut", false, 0, list, NULL, send_some, close_copy};
+    static const struct method copy_in = {.name = "CopyIn",
+                                          .streams_input = true,
+                                          .on_message = put,
+                                          .on_end = end_put,
+                                          .close = close_copy};
+    static const struct method copy_out = {
+        .name = "CopyOut", .on_message = list, .on_room = send_some, .close = close_copy};
 
+    if (!is_of_version_1(call))
+        return fail(ENOTSUP, SESSION_TOO_OLD);
     if (call->method != &method_copy_in && call->method != &method_copy_out)
         return usual(call);
     struct old_copy *copy = arena_alloc(&call->arena, 1, sizeof(*copy));

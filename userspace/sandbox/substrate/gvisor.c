@@ -152,6 +152,9 @@ static int place_file(const char *path, struct blob content, mode_t mode)
 {
     SCOPED_FD fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 
+    /* It is there already when the runtime is started again. */
+    if (fd < 0 && errno == EEXIST)
+        return 0;
     if (fd < 0 || fchmod(fd, mode) < 0 || fd_write_all(fd, content.data, content.size) < 0)
         return fail_errno("cannot write %s", path);
     return 0;
@@ -263,10 +266,22 @@ static int launch(struct sandbox *sandbox)
     return runtime_launch(sandbox, &runtime, program);
 }
 
-static int await(struct sandbox *sandbox)
+static uint64_t host_pids(const struct sandbox *sandbox)
 {
-    return runtime_await(sandbox, &runsc,
-                         sandbox->plan->limits.pids * HOST_PIDS_EACH + HOST_PIDS_FIXED);
+    return sandbox->plan->limits.pids * HOST_PIDS_EACH + HOST_PIDS_FIXED;
 }
 
-const struct substrate gvisor_substrate = {.launch = launch, .await = await, .link = VETH_OUTER};
+static int await(struct sandbox *sandbox)
+{
+    return runtime_await(sandbox, &runsc, host_pids(sandbox));
+}
+
+static int restart(struct sandbox *sandbox)
+{
+    struct runtime runtime = runsc_of_release(sandbox->init.runtime_release);
+
+    return runtime_restart(sandbox, &runtime, host_pids(sandbox));
+}
+
+const struct substrate gvisor_substrate = {
+    .launch = launch, .await = await, .restart = restart, .link = VETH_OUTER};

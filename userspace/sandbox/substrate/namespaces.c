@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -212,4 +213,50 @@ int namespaces_start(struct sandbox *sandbox, const struct namespaces *namespace
         result = start_child(sandbox, namespaces, trees, layers);
     rootfs_trees_close(trees, count);
     return result;
+}
+
+/* Only a child of the process that enters a pid namespace is in it. */
+static int work_inside(const struct sandbox *sandbox, const struct namespaces *namespaces)
+{
+    if (setns(sandbox->init.pidfd, NAMESPACES | CLONE_NEWCGROUP) < 0)
+        return fail_errno("cannot enter the sandbox's namespaces");
+    TRY(take_identity(sandbox->plan->caller, namespaces->inside));
+    pid_t pid = fork();
+    if (pid < 0)
+        return fail_errno("cannot start a process in the sandbox");
+    if (pid > 0) {
+        close(STDIN_FILENO);
+        waitpid(pid, NULL, 0);
+        _exit(0);
+    }
+    int channel = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, CHANNEL_FD + 1);
+    if (channel < 0 || (kill(-1, SIGKILL) < 0 && errno != ESRCH) ||
+        prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return fail_errno("cannot clear the sandbox's namespaces");
+    int result =
+        arrange_descriptors() ?: namespaces->body(sandbox, NULL, channel, namespaces->context);
+    dup2(channel, STDIN_FILENO);
+    return result;
+}
+
+int namespaces_enter(struct sandbox *sandbox, const struct namespaces *namespaces,
+                     struct helper *entered)
+{
+    pid_t pid = helper_fork((struct helper_setup){.kept = &sandbox->init.pidfd,
+                                                  .kept_count = 1,
+                                                  .stream = true,
+                                                  .place = &sandbox->cgroup,
+                                                  .fork_into = cgroup_fork},
+                            entered);
+
+    TRY(pid);
+    if (pid == 0) {
+        int result = work_inside(sandbox, namespaces);
+
+        if (result < 0)
+            init_send(&(struct init_process){.channel = STDIN_FILENO}, frame_of_result(result));
+        _exit(0);
+    }
+    sandbox->init.channel = fd_take(&entered->socket);
+    return 0;
 }

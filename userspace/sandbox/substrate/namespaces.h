@@ -19,6 +19,14 @@ struct namespaces {
 /* Sets the sandbox's `init` to the child. A failure in the child comes over the channel. */
 int namespaces_start(struct sandbox *sandbox, const struct namespaces *namespaces);
 
+/*
+ * Starts another child in the namespaces of the first, which must have deferred none, and kills all
+ * else that is there. It sets the sandbox's channel, and `entered` to a process that ends with the
+ * child.
+ */
+int namespaces_enter(struct sandbox *sandbox, const struct namespaces *namespaces,
+                     struct helper *entered);
+
 /* Makes the deferred namespaces for the calling thread, names the host and brings loopback up. */
 int namespaces_complete(const struct namespaces *namespaces);
 

@@ -11,6 +11,7 @@
 #include "sandbox/substrate/runtime_parent.h"
 
 #define START_SECONDS 120
+#define START_MEMORY (256 << 20) /* more than a runtime takes to start */
 #define STAGE_TMP_SIZE (64 << 20)
 
 json_t *runtime_bind_mount(const char *path, const char *access, const char *exec)
@@ -93,6 +94,8 @@ int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const
     struct runtime_parent parent = {.runtime = runtime};
 
     TRY(plan_stage(plan, program, &parent));
+    sandbox->init.runtime = parent.program;
+    sandbox->init.runtime_release = runtime->release;
     NEED(parent.trees = rootfs_trees_new(plan->arena, parent.stage.count));
     int result = open_trees(plan, &parent.stage, parent.trees);
     if (result == 0)
@@ -139,5 +142,25 @@ int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64
     init->channel = launched.fds[--launched.fd_count];
     TRY(wait_for_word(init, runtime));
     TRY(init_expect(init, FRAME_READY, &none));
-    return cgroup_limit(&sandbox->cgroup, &sandbox->plan->limits, own_pids);
+    struct limits limits = sandbox->plan->limits;
+    limits.memory = sandbox->memory_limit ?: limits.memory;
+    return cgroup_limit(&sandbox->cgroup, &limits, own_pids);
+}
+
+int runtime_restart(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids)
+{
+    struct runtime_parent parent = {.runtime = runtime, .program = sandbox->init.runtime};
+    struct limits to_start = {.memory = (sandbox->memory_limit ?: sandbox->plan->limits.memory) +
+                                        START_MEMORY};
+    struct helper entered = HELPER_NONE;
+
+    TRY(cgroup_limit(&sandbox->cgroup, &to_start, 0));
+    TRY(namespaces_enter(sandbox,
+                         &(struct namespaces){.inside = {runtime->id, runtime->id},
+                                              .body = runtime_parent_run_again,
+                                              .context = &parent},
+                         &entered));
+    int result = runtime_await(sandbox, runtime, own_pids);
+    helper_stop(&entered, result < 0 ? 0 : START_SECONDS * 1000);
+    return result;
 }

@@ -38,5 +38,8 @@ int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const
 /* The limits come last, since a runtime takes more to start than to run. */
 int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids);
 
+/* Does both again, in the namespaces and on the mounts that the first runtime had. */
+int runtime_restart(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids);
+
 /* A mount that shows the sandbox's root at `path` again. `options` are two words. */
 json_t *runtime_bind_mount(const char *path, const char *access, const char *exec);

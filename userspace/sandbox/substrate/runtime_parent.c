@@ -14,12 +14,14 @@
 #include "base/text.h"
 #include "enforce/confine.h"
 #include "enforce/landlock.h"
+#include "enforce/leftovers.h"
 #include "enforce/rootfs.h"
 #include "enforce/tool.h"
 #include "sandbox/init_link.h"
 #include "sandbox/substrate/namespaces.h"
 
 #define CHECK_MILLISECONDS 100
+#define STAGE_STATE "/tmp/state"
 
 static struct mount preload_mount(const struct plan *plan, const char *content)
 {
@@ -92,7 +94,7 @@ static int become_runtime(const struct sandbox *sandbox, const struct runtime_pa
     strings words = {0};
     sigset_t none;
 
-    TRY(push_words(arena, &words, (const char *[]){parent->program, "--root=/tmp/state", NULL}));
+    TRY(push_words(arena, &words, (const char *[]){parent->program, "--root=" STAGE_STATE, NULL}));
     TRY(push_words(arena, &words, runtime->options));
     TRY(push_words(arena, &words, (const char *[]){"run", "--detach", "--bundle=/bundle", NULL}));
     TRY(push_words(arena, &words, runtime->run_options));
@@ -232,4 +234,19 @@ int runtime_parent_run(const struct sandbox *sandbox, const int *trees, int supe
     execveat(program, "", (char *[]){"bailey-parent", "keep", NULL}, (char *[]){NULL},
              AT_EMPTY_PATH);
     return fail_errno("cannot run the runtime's parent");
+}
+
+int runtime_parent_run_again(const struct sandbox *sandbox, const int *trees, int supervisor,
+                             const void *context)
+{
+    struct frame launched = {.type = FRAME_LAUNCHED};
+    mode_t mask = umask(022);
+
+    (void)trees;
+    TRY(leftover_remove_tree(AT_FDCWD, STAGE_STATE));
+    TRY(leftover_remove_tree(AT_FDCWD, STAGE_CONSOLE));
+    TRY(place_init());
+    umask(mask);
+    TRY(launch(sandbox, context, &launched));
+    return init_send(&(struct init_process){.channel = supervisor}, launched);
 }

@@ -15,3 +15,7 @@ struct runtime_parent {
 /* The first process's work, for a struct runtime_parent. */
 int runtime_parent_run(const struct sandbox *sandbox, const int *trees, int supervisor,
                        const void *context);
+
+/* The same on a stage that has had a runtime before. It returns once the init has started. */
+int runtime_parent_run_again(const struct sandbox *sandbox, const int *trees, int supervisor,
+                             const void *context);

@@ -14,6 +14,8 @@ struct substrate {
     int (*launch)(struct sandbox *sandbox);
     /* Waits until the init is confined and takes commands, and the limits are set. */
     int (*await)(struct sandbox *sandbox);
+    /* Null, or ends what is left of a kernel of its own, and starts another over the same files. */
+    int (*restart)(struct sandbox *sandbox);
     /* The link by which the sandbox's own network stack reaches that namespace, or null. */
     const char *link;
     /* The gateway can be given its sockets before `await`. */
