@@ -1,4 +1,4 @@
-/* `bailey cp`: regular files and folders, into a running sandbox or out of it. */
+/* `bailey cp`: files, folders and symlinks, into a running sandbox or out of it. */
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,25 +11,14 @@
 #include "cli/target.h"
 #include "cli/verbs.h"
 #include "init/tree.h"
+#include "ipc/protocol.h"
 
 struct sender {
     struct client *client;
     const char *sandbox, *target;
     size_t source_length;
+    bool symlinks;
 };
-
-static int send_chunk(const struct sender *sender, Bailey__V1__FileChunk *chunk)
-{
-    Bailey__V1__CopyInRequest request = BAILEY__V1__COPY_IN_REQUEST__INIT;
-    struct client *client = sender->client;
-
-    request.sandbox = (char *)sender->sandbox;
-    request.chunk = chunk;
-    TRY(client_send(client, &request.base));
-    while (client_queued(client) > 0 && !client->closed)
-        TRY(client_exchange(client, true));
-    return client->closed ? client_reply(client, NULL) : 0;
-}
 
 static int send_entry(void *context, const struct tree_entry *entry, int error)
 {
@@ -38,7 +27,8 @@ static int send_entry(void *context, const struct tree_entry *entry, int error)
     SCOPED_ARENA arena = {0};
 
     TRY(error);
-    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)) {
+    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode) &&
+        !(S_ISLNK(entry->mode) && sender->symlinks)) {
         say("%s is left out: it is neither a regular file nor a folder", entry->path);
         return 1;
     }
@@ -46,29 +36,44 @@ static int send_entry(void *context, const struct tree_entry *entry, int error)
              arena_printf(&arena, "%s%s", sender->target, entry->path + sender->source_length));
     chunk.mode = entry->mode & 0777;
     chunk.folder = S_ISDIR(entry->mode);
-    return send_chunk(sender, &chunk);
+    chunk.symlink = (char *)entry->target;
+    return remote_send_chunk(sender->client, sender->sandbox, &chunk, false);
 }
 
 static int send_data(void *context, uint64_t offset, const char *data, size_t size)
 {
     Bailey__V1__FileChunk chunk = BAILEY__V1__FILE_CHUNK__INIT;
 
+    const struct sender *sender = context;
+
     (void)offset;
     chunk.data = (ProtobufCBinaryData){size, (uint8_t *)data};
-    return send_chunk(context, &chunk);
+    return remote_send_chunk(sender->client, sender->sandbox, &chunk, false);
+}
+
+static int send_tree(struct sender *sender, const char *source, json_t **summary)
+{
+    struct tree_reader reader = {send_entry, send_data, sender, TREE_DEPTH_MAX, .named = true};
+
+    snprintf(reader.path, sizeof(reader.path), "%s", source);
+    TRY(client_begin(sender->client, "CopyIn"));
+    TRY(tree_read(&reader, AT_FDCWD, source));
+    client_end_input(sender->client);
+    return client_reply(sender->client, summary);
 }
 
 int remote_copy_in(struct client *client, const char *sandbox, const char *source,
                    const char *target, json_t **summary)
 {
-    struct sender sender = {client, sandbox, target, text_is(source, "/") ? 0 : strlen(source)};
-    struct tree_reader reader = {send_entry, send_data, &sender, TREE_DEPTH_MAX, .named = true};
+    struct sender sender = {client, sandbox, target, text_is(source, "/") ? 0 : strlen(source),
+                            true};
+    int result = send_tree(&sender, source, summary);
 
-    snprintf(reader.path, sizeof(reader.path), "%s", source);
-    TRY(client_begin(client, "CopyIn"));
-    TRY(tree_read(&reader, AT_FDCWD, source));
-    client_end_input(client);
-    return client_reply(client, summary);
+    /* A sandbox that release 0.1.0 started takes no symlinks. */
+    sender.symlinks = false;
+    return result < 0 && strstr(error_message(), SESSION_TOO_OLD)
+               ? send_tree(&sender, source, summary)
+               : result;
 }
 
 struct receiver {
@@ -77,7 +82,7 @@ struct receiver {
     const char *name;   /* what the first path is called in the writer's top */
     const char *first;  /* the path that was asked for, as the sandbox spells it */
     const char *spared; /* the latest that was left out, with all below it */
-    bool skips;
+    bool symlinks, skips;
     uint64_t offset, files, bytes, skipped;
 };
 
@@ -99,6 +104,8 @@ static int begin_entry(struct receiver *receiver, const Bailey__V1__FileChunk *c
         return 0;
     if (*chunk->skipped)
         return skip(receiver, chunk->path, chunk->skipped);
+    if (*chunk->symlink && !receiver->symlinks)
+        return fail(EPROTO, "the sandbox sent a symlink that was not asked for");
     const char *rest =
         text_is(receiver->first, ".") ? chunk->path : text_after(chunk->path, receiver->first);
     if (!rest || text_has_word(rest, '/', ".."))
@@ -107,9 +114,11 @@ static int begin_entry(struct receiver *receiver, const Bailey__V1__FileChunk *c
 
     struct tree_entry entry = {
         *rest && !text_is(rest, ".") ? path_join(&arena, receiver->name, rest) : receiver->name,
+        chunk->symlink,
         "",
-        "",
-        (chunk->mode & 0777) | (chunk->folder ? S_IFDIR : S_IFREG),
+        (chunk->mode & 0777) | (chunk->folder     ? S_IFDIR
+                                : *chunk->symlink ? S_IFLNK
+                                                  : S_IFREG),
         0,
         0};
     NEED(entry.path);
@@ -156,10 +165,12 @@ static char *without_last_slashes(struct arena *arena, const char *path)
     return arena_strndup(arena, path, length);
 }
 
-static int copy_out(struct arena *arena, struct client *client, const char *sandbox,
-                    const char *source, const char *target, json_t **summary)
+static int copy_out(const struct options *options, struct client *client, const char *source,
+                    json_t **summary)
 {
-    struct receiver receiver = {.arena = arena};
+    struct arena *arena = options->policy.arena;
+    const char *sandbox = options->words[0], *target = options->words[1];
+    struct receiver receiver = {.arena = arena, .symlinks = options->symlinks};
     SCOPED_FD top = open(target, O_PATH | O_DIRECTORY | O_CLOEXEC);
     NEED((source = without_last_slashes(arena, source)) &&
          (target = without_last_slashes(arena, target)));
@@ -173,7 +184,8 @@ static int copy_out(struct arena *arena, struct client *client, const char *sand
             return fail_errno("cannot write %s", target);
     }
     TRY(client_request(client, "CopyOut",
-                       json_pack("{ss ss}", "sandbox", sandbox, "path", source)));
+                       json_pack("{ss ss sb}", "sandbox", sandbox, "path", source, "symlinks",
+                                 options->symlinks)));
     receiver.writer = TREE_WRITER(.top = top, .prefix = "", .to_host = true);
     int result = receive_files(client, &receiver);
     tree_writer_close(&receiver.writer);
@@ -195,9 +207,7 @@ static int copy_in(struct arena *arena, struct client *client, const char *sandb
     if (is_whole_workspace(target) || text_ends_with(target, "/"))
         NEED(target = path_join(arena, *target ? target : ".", name));
     TRY(remote_copy_in(client, sandbox, source, target, summary));
-    json_auto_t *defaults = json_pack("{si si}", "files", 0, "bytes", 0);
-    NEED(json_object_update_missing(*summary, defaults) == 0);
-    return 0;
+    return remote_fill(*summary, json_pack("{si si}", "files", 0, "bytes", 0));
 }
 
 /* The path after "ID:", which is cut off from it; or null for a path of the host. */
@@ -225,7 +235,7 @@ int verb_cp(struct options *options, const struct caller *caller)
                             "bailey cp ID:plot.png .");
     TRY(target_reach(words[from ? 0 : 1], caller, &client));
     ACCESS_FILES_AS(caller->uid, caller->gid);
-    int status = from ? copy_out(arena, &client, words[0], from, words[1], &summary)
+    int status = from ? copy_out(options, &client, from, &summary)
                       : copy_in(arena, &client, words[1], words[0], to, &summary);
     TRY(status);
     if (options->json)

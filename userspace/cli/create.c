@@ -24,15 +24,16 @@ static int copy_input(struct client *client, const char *id, const char *source)
 int verb_create(struct options *options, const struct caller *caller)
 {
     json_auto_t *policy = NULL;
+    json_auto_t *request = NULL;
     json_auto_t *sandbox = NULL;
     SCOPED_CLIENT(client);
 
     TRY(remote_policy(options, caller, &policy));
     TRY(client_open(&client));
-    TRY(client_request(&client, "Create",
-                       json_pack("{sO sI sI}", "policy", policy, "idle_timeout_ms",
-                                 (json_int_t)options->idle_timeout, "lifetime_ms",
-                                 (json_int_t)options->lifetime)));
+    TRY(options_settings(options, true, &request));
+    TRY(remote_fill(request, json_pack("{sO sI}", "policy", policy, "idle_timeout_ms",
+                                       (json_int_t)options->idle_timeout)));
+    TRY(client_request(&client, "Create", json_incref(request)));
     TRY(client_reply(&client, &sandbox));
     TRY(remote_complete(sandbox));
     const char *id = json_member(sandbox, "sandbox") ?: "";

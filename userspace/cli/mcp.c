@@ -28,11 +28,15 @@ int verb_mcp(struct options *options, const struct caller *caller)
     struct journal journal = {.arena = options->policy.arena, .audit = -1};
     const char *audit = options->outputs[OUTPUT_AUDIT];
 
+    json_auto_t *settings = NULL;
+
     TRY(options_read_files(options));
+    TRY(options_settings(options, true, &settings));
     /* The caller's own Python is granted, as it would be by `bailey run`. Without a gateway the
      * network would fail silently. */
     int status = mcp_serve(&(struct mcp_settings){
         .policy = &options->policy,
+        .settings = settings,
         .input = options->input,
         .spec = {.caller = caller,
                  .request = {.command = "python3", .outputs[OUTPUT_AUDIT] = audit},

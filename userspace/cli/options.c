@@ -33,11 +33,6 @@ READER(read_setting)
     return policy_set(&options->policy, option->id, value ? value : "true", origin);
 }
 
-READER(read_policy)
-{
-    return VEC_PUSH(options->policy.arena, &options->files, value);
-}
-
 READER(read_use)
 {
     if (preset_is_name(value))
@@ -82,18 +77,6 @@ READER(read_lifetime)
     return parse_duration(value, option->id ? &options->lifetime : &options->idle_timeout);
 }
 
-READER(read_review)
-{
-    options->review = true;
-    return 0;
-}
-
-READER(read_recent)
-{
-    options->recent = true;
-    return 0;
-}
-
 static int set_once(const char **slot, const char *value)
 {
     if (*slot)
@@ -104,52 +87,43 @@ static int set_once(const char **slot, const char *value)
     return 0;
 }
 
-READER(read_input)
+READER(read_path)
 {
-    return set_once(&options->input, value);
+    return set_once((const char **)((char *)options + option->id), value);
 }
 
-READER(read_output)
+READER(read_flag)
 {
-    return set_once(&options->outputs[option->id], value);
-}
-
-READER(read_author_flag)
-{
-    *(bool *)((char *)&options->author + option->id) = true;
+    *(bool *)((char *)options + option->id) = true;
     return 0;
 }
 
-READER(read_author_text)
+READER(read_text)
 {
     if (!*value)
         return fail(EINVAL, "the value is empty");
     if (strchr(option->value, '|') && !text_has_word(option->value, '|', value))
         return fail(EINVAL, "'%s' is not one of %s", value, option->value);
-    return set_once((const char **)((char *)&options->author + option->id), value);
+    return set_once((const char **)((char *)options + option->id), value);
 }
 
-READER(read_log)
+READER(read_list)
 {
-    return VEC_PUSH(options->policy.arena, &options->author.logs, value);
+    return VEC_PUSH(options->policy.arena, (strings *)((char *)options + option->id), value);
 }
 
-#define AUTHOR(member) offsetof(struct author_options, member)
-
-READER(read_json)
+READER(read_label)
 {
-    options->json = true;
-    return 0;
+    if (!strchr(value, '='))
+        return fail(EINVAL, "write NAME=VALUE");
+    return read_list(options, option, value, origin);
 }
 
-READER(read_help)
-{
-    options->help = true;
-    return 0;
-}
+#define AT(member) offsetof(struct options, member)
+#define OPTIONS_WORKSPACE (OPTIONS_RUN | OPTIONS_CREATE | OPTIONS_MCP | OPTIONS_UPDATE)
 
 static const struct option table[] = {
-    {"policy", "FILE", OPTIONS_POLICY, read_policy, 0, "read a policy file; also -p"},
+    {"policy", "FILE", OPTIONS_POLICY, read_list, AT(files), "read a policy file; also -p"},
     {"use", "PRESET", OPTIONS_POLICY, read_use, 0, "join a preset, or by its path another policy"},
     {"level", "low|medium|high", OPTIONS_POLICY, read_setting, SETTING_LEVEL,
      "the baseline; medium by default"},
@@ -163,6 +137,8 @@ static const struct option table[] = {
     {"allow", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_ALLOW,
      "allow a host, a URL, an address or a network"},
     {"block", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_DENY, "deny one, whatever allows it"},
+    {"secret", "NAME@HOST", OPTIONS_CREATE, read_secret, 0,
+     "let it use the agent's variable NAME at HOST, without holding it"},
     {"secret", "NAME@HOST", OPTIONS_POLICY, read_secret, 0,
      "let it use your variable NAME at HOST, without holding it"},
     {"env", "NAME[=VALUE]", OPTIONS_POLICY | OPTIONS_EXEC, read_env, 0,
@@ -176,44 +152,61 @@ static const struct option table[] = {
      SETTING_SUBSTRATE, "what the sandbox runs on"},
     {"image", "PATH", OPTIONS_POLICY, read_setting, SETTING_IMAGE,
      "take the system from a root folder or an OCI image"},
-    {"publish", "HOSTPORT:PORT", OPTIONS_RUN, read_publish, 0,
+    {"publish", "HOSTPORT:PORT", OPTIONS_WORKSPACE, read_publish, 0,
      "let 127.0.0.1:HOSTPORT reach a port inside"},
-    {"review", NULL, OPTIONS_RUN, read_review, 0,
+    {"label", "NAME=VALUE", OPTIONS_WORKSPACE, read_label, AT(labels),
+     "label the sandbox; an empty value removes the label"},
+    {"label", "NAME=VALUE", OPTIONS_PS, read_label, AT(labels),
+     "list only the sandboxes with this label"},
+    {"review", NULL, OPTIONS_RUN, read_flag, AT(review),
      "keep its changes to granted folders aside, for bailey review"},
-    {"in", "PATH", OPTIONS_RUN | OPTIONS_CREATE | OPTIONS_MCP, read_input, 0,
+    {"in", "PATH", OPTIONS_RUN | OPTIONS_CREATE | OPTIONS_MCP, read_path, AT(input),
      "copy a file, or a folder's content, to /workspace"},
-    {"out", "DIR", OPTIONS_RUN, read_output, OUTPUT_FOLDER,
+    {"out", "DIR", OPTIONS_RUN, read_path, AT(outputs[OUTPUT_FOLDER]),
      "copy the regular files of /workspace here at the end"},
-    {"audit", "FILE", OPTIONS_RUN | OPTIONS_HOOK | OPTIONS_MCP, read_output, OUTPUT_AUDIT,
-     "append events, as JSON Lines"},
-    {"report", "FILE", OPTIONS_RUN, read_output, OUTPUT_REPORT,
+    {"keep-symlinks", NULL, OPTIONS_RUN | OPTIONS_CP, read_flag, AT(symlinks),
+     "copy symlinks onto the host too, wherever they lead"},
+    {"audit", "FILE", OPTIONS_RUN | OPTIONS_HOOK | OPTIONS_MCP, read_path,
+     AT(outputs[OUTPUT_AUDIT]), "append events, as JSON Lines"},
+    {"report", "FILE", OPTIONS_RUN, read_path, AT(outputs[OUTPUT_REPORT]),
      "write the task's receipt, as JSON"},
     {"idle-timeout", "TIME", OPTIONS_CREATE, read_lifetime, 0, "remove it after so long unused"},
     {"lifetime", "TIME", OPTIONS_CREATE, read_lifetime, 1, "remove it after so long in any case"},
-    {"code", "own|model|untrusted", OPTIONS_INIT, read_author_text, AUTHOR(code),
+    {"lifetime", "TIME", OPTIONS_UPDATE, read_lifetime, 1, "remove it so long from now"},
+    {"cwd", "DIR", OPTIONS_EXEC, read_path, AT(cwd), "start in this folder of the sandbox"},
+    {"detach", NULL, OPTIONS_EXEC, read_flag, AT(detach),
+     "print a process id, and leave it running; also -d"},
+    {"tty", NULL, OPTIONS_EXEC, read_flag, AT(tty), "give it a terminal; also -t"},
+    {"interactive", NULL, OPTIONS_EXEC, read_flag, AT(interactive),
+     "pass input on, which is the default; also -i"},
+    {"signal", "NAME", OPTIONS_KILL, read_text, AT(signal),
+     "send it TERM, INT, HUP, QUIT, USR1 or USR2, and do not wait"},
+    {"recursive", NULL, OPTIONS_TREE, read_flag, AT(recursive),
+     "take in all that is below it; also -r"},
+    {"code", "own|model|untrusted", OPTIONS_INIT, read_text, AT(author.code),
      "who writes the code, which sets the level"},
-    {"regulated", NULL, OPTIONS_INIT, read_author_flag, AUTHOR(regulated),
+    {"regulated", NULL, OPTIONS_INIT, read_flag, AT(author.regulated),
      "it has regulated data, or hostile tenants"},
-    {"offline", NULL, OPTIONS_INIT, read_author_flag, AUTHOR(offline), "allow no package mirror"},
-    {"from", "FILE", OPTIONS_LEARN, read_log, 0,
+    {"offline", NULL, OPTIONS_INIT, read_flag, AT(author.offline), "allow no package mirror"},
+    {"from", "FILE", OPTIONS_LEARN, read_list, AT(author.logs),
      "learn from an audit file or a log; - is standard input"},
-    {"namespace", "NAME", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_NAMESPACE]),
+    {"namespace", "NAME", OPTIONS_LEARN, read_text, AT(author.wanted[AUDIT_NAMESPACE]),
      "take only the events of this namespace"},
-    {"pod", "NAME", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_POD]),
+    {"pod", "NAME", OPTIONS_LEARN, read_text, AT(author.wanted[AUDIT_POD]),
      "only those of these pods, as in 'web-*'"},
-    {"container", "NAME", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_CONTAINER]),
+    {"container", "NAME", OPTIONS_LEARN, read_text, AT(author.wanted[AUDIT_CONTAINER]),
      "only those of this container"},
-    {"sandbox", "ID", OPTIONS_LEARN, read_author_text, AUTHOR(wanted[AUDIT_SANDBOX]),
+    {"sandbox", "ID", OPTIONS_LEARN, read_text, AT(author.wanted[AUDIT_SANDBOX]),
      "only those of this sandbox"},
-    {"output", "FILE", OPTIONS_INIT | OPTIONS_LEARN, read_author_text, AUTHOR(output),
+    {"output", "FILE", OPTIONS_INIT | OPTIONS_LEARN, read_text, AT(author.output),
      "write the policy here, or with - print it; also -o"},
-    {"force", NULL, OPTIONS_INIT | OPTIONS_LEARN, read_author_flag, AUTHOR(force),
+    {"force", NULL, OPTIONS_INIT | OPTIONS_LEARN, read_flag, AT(author.force),
      "replace that file if it exists"},
-    {"containers", NULL, OPTIONS_DIFF, read_author_flag, AUTHOR(containers),
+    {"containers", NULL, OPTIONS_DIFF, read_flag, AT(author.containers),
      "compare them as policies for containers"},
-    {"json", NULL, OPTIONS_QUERY, read_json, 0, "answer in JSON"},
-    {"recent", NULL, OPTIONS_EVENTS, read_recent, 0, "show the recent events, and do not wait"},
-    {"help", NULL, ~0U, read_help, 0, "show this help; also -h"},
+    {"json", NULL, OPTIONS_QUERY, read_flag, AT(json), "answer in JSON"},
+    {"recent", NULL, OPTIONS_FOLLOW, read_flag, AT(recent), "show what is recent, and do not wait"},
+    {"help", NULL, ~0U, read_flag, AT(help), "show this help; also -h"},
 };
 
 static int find_option(unsigned groups, const char *name, const struct option **out)
@@ -243,31 +236,51 @@ static int apply(struct options *options, const struct option *option, const cha
     return result < 0 ? fail_within(result, "--%s", option->name) : 0;
 }
 
-/* Reads the option at **cursor, and leaves *cursor on the last word that it used. */
-static int read_option(struct options *options, unsigned groups, char ***cursor)
+static const char *name_of_letter(char letter)
 {
-    const char *word = **cursor, *name = word + 2, *value = NULL;
-    const struct option *option;
+    static const char *const names[] = {"detach", "help",      "interactive", "output",
+                                        "policy", "recursive", "tty"};
 
-    if (text_is(word, "-h")) {
-        name = "help";
-    } else if (word[1] == 'p' || word[1] == 'o') {
-        name = word[1] == 'p' ? "policy" : "output";
-        value = word[2] ? word + 2 : NULL;
-    } else if (word[1] != '-') {
-        return fail(EINVAL, "unknown option %s", word);
-    } else if ((value = strchr(name, '='))) {
-        NEED(name = arena_strndup(options->policy.arena, name, value++ - name));
-    }
-    TRY(find_option(groups, name, &option));
+    ARRAY_EACH (name, names)
+        if (**name == letter)
+            return *name;
+    return NULL;
+}
+
+/* `value` is the one that came in the same word, or null. */
+static int read_named(struct options *options, const struct option *option, const char *value,
+                      char ***cursor)
+{
     if (value && !option->value)
-        return fail(EINVAL, "--%s takes no value", name);
+        return fail(EINVAL, "--%s takes no value", option->name);
     if (!value && option->value) {
         value = *++*cursor;
         if (!value || text_is(value, "--"))
-            return fail(EINVAL, "--%s needs a value: %s", name, option->value);
+            return fail(EINVAL, "--%s needs a value: %s", option->name, option->value);
     }
     return apply(options, option, value);
+}
+
+/* Reads the options in **cursor, and leaves *cursor on the last word that it used. */
+static int read_option(struct options *options, unsigned groups, char ***cursor)
+{
+    const char *word = **cursor, *name = word + 2, *value = strchr(word, '=');
+    const struct option *option;
+
+    if (word[1] == '-') {
+        if (value)
+            NEED(name = arena_strndup(options->policy.arena, name, value++ - name));
+        TRY(find_option(groups, name, &option));
+        return read_named(options, option, value, cursor);
+    }
+    for (const char *letter = word + 1; *letter; letter++) {
+        if (!(name = name_of_letter(*letter)) || find_option(groups, name, &option) < 0)
+            return fail(EINVAL, "unknown option %s", word);
+        if (option->value)
+            return read_named(options, option, letter[1] ? letter + 1 : NULL, cursor);
+        TRY(apply(options, option, NULL));
+    }
+    return 0;
 }
 
 int options_parse(struct options *options, unsigned groups, int argc, char **argv)
@@ -314,11 +327,37 @@ int options_load_named_policy(struct options *options)
     return 0;
 }
 
-/* scripts/make-manuals reads this, so two spaces always come before an option's help. */
+int options_settings(const struct options *options, bool ports, json_t **out)
+{
+    json_auto_t *labels = json_array();
+    json_auto_t *published = json_array();
+
+    VEC_EACH (label, &options->labels) {
+        size_t length = strcspn(*label, "=");
+
+        if (json_array_append_new(labels, json_pack("{ss% ss}", "key", *label, length, "value",
+                                                    *label + length + 1)) < 0)
+            return fail(EILSEQ, "--label %s: it must be UTF-8", *label);
+    }
+    VEC_EACH (port, &options->policy.published)
+        NEED(!ports || json_array_append_new(
+                           published, json_sprintf("%u:%u", port->host_port, port->port)) == 0);
+    NEED(*out = json_pack("{sO sO sI}", "labels", labels, "publish", published, "lifetime_ms",
+                          (json_int_t)options->lifetime));
+    return 0;
+}
+
+/*
+ * Of two options with one name, a verb has the first that it takes. scripts/make-manuals reads
+ * this, so two spaces always come before an option's help.
+ */
 void options_print_help(FILE *stream, unsigned groups)
 {
+    const struct option *taken;
+
     ARRAY_EACH (option, table)
-        if (option->groups & groups)
+        if (option->groups & groups && find_option(groups, option->name, &taken) == 0 &&
+            taken == option)
             fprintf(stream, "  --%s %-*s  %s\n", option->name, 20 - (int)strlen(option->name),
                     option->value ? option->value : "", option->help);
 }

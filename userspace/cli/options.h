@@ -1,6 +1,7 @@
 /* One table of options, which drives both parsing and help. */
 #pragma once
 
+#include <jansson.h>
 #include <stdio.h>
 
 #include "author/audit_log.h"
@@ -11,15 +12,20 @@ enum option_group {
     OPTIONS_POLICY = 1,
     OPTIONS_RUN = 2,
     OPTIONS_QUERY = 4,
-    OPTIONS_EVENTS = 8,
+    OPTIONS_FOLLOW = 8,
     OPTIONS_MCP = 16,
     OPTIONS_HOOK = 32,
     OPTIONS_CREATE = 64,
     OPTIONS_EXEC = 128,
     OPTIONS_VERIFY = 256,
+    OPTIONS_UPDATE = 1 << 9,
+    OPTIONS_PS = 1 << 10,
+    OPTIONS_KILL = 1 << 11,
     OPTIONS_INIT = 1 << 12,
     OPTIONS_LEARN = 1 << 13,
     OPTIONS_DIFF = 1 << 14,
+    OPTIONS_CP = 1 << 15,
+    OPTIONS_TREE = 1 << 16,
 };
 
 /* Those of the verbs that write and compare policies. */
@@ -39,10 +45,11 @@ struct observer {
 struct options {
     struct policy policy;
     strings uses, files; /* policy files, not yet read */
-    const char *input;
+    strings labels;      /* each as NAME=VALUE */
+    const char *input, *cwd, *signal;
     const char *outputs[OUTPUT_COUNT];
     uint64_t idle_timeout, lifetime; /* milliseconds; 0 where not given */
-    bool json, help, recent, review;
+    bool json, help, recent, review, detach, interactive, tty, recursive, symlinks;
     struct author_options author;
     struct observer *observer; /* null but under `policy learn` */
     char **words;              /* what is not an option; it ends with null */
@@ -61,5 +68,8 @@ int options_load_policy(struct options *options);
 
 /* The same, for a verb whose words are policy files too, and that needs a policy. */
 int options_load_named_policy(struct options *options);
+
+/* The labels and the lifetime, and with `ports` those, as members of a request in the API. */
+int options_settings(const struct options *options, bool ports, json_t **out);
 
 void options_print_help(FILE *stream, unsigned groups);

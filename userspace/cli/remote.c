@@ -35,6 +35,10 @@ static int localise(struct policy *policy, const struct caller *caller, bool *us
         if (caller->privileged && path_within(rule->text, "~"))
             NEED(rule->text = absolute_path(policy->arena, caller, rule->text));
     }
+    VEC_EACH (secret, &policy->secrets)
+        if (text_after(secret->from, "env:"))
+            say("%s: the agent reads its own variable %s, not yours", secret->origin.label,
+                text_after(secret->from, "env:"));
     VEC_EACH (variable, &policy->variables)
         if (variable->value || (variable->value = getenv(variable->name)))
             TRY(policy_add_variable(&local, *variable));
@@ -71,11 +75,43 @@ int remote_policy(struct options *options, const struct caller *caller, json_t *
     return *out ? 0 : fail(EILSEQ, "the agent takes only UTF-8 in names");
 }
 
+int remote_fill(json_t *object, json_t *defaults)
+{
+    json_auto_t *owned = defaults;
+
+    NEED(json_object_update_missing(object, owned) == 0);
+    return 0;
+}
+
 int remote_complete(json_t *sandbox)
 {
-    json_auto_t *defaults = json_pack("{si s[] s[]}", "owner", 0, "partial", "unobserved");
+    json_auto_t *labels = json_object();
 
-    NEED(json_object_update_missing(sandbox, defaults) == 0);
+    JSON_EACH (label, json_object_get(sandbox, "labels"))
+        NEED(json_object_set(labels, json_member(label, "key"), json_object_get(label, "value")) ==
+             0);
+    NEED(json_object_set(sandbox, "labels", labels) == 0);
+    return remote_fill(
+        sandbox, json_pack("{si s[] s[] s[]}", "owner", 0, "partial", "unobserved", "published"));
+}
+
+int remote_processes(struct client *client, const char *id, json_t **out)
+{
+    json_auto_t *answer = NULL;
+
+    TRY(client_request(client, "ListProcesses", json_pack("{ss}", "sandbox", id)));
+    TRY(client_reply(client, &answer));
+    TRY(remote_fill(answer, json_pack("{s[]}", "processes")));
+    JSON_EACH (process, json_object_get(answer, "processes")) {
+        json_t *result = json_object_get(process, "result");
+
+        TRY(remote_fill(process,
+                        json_pack("{sb sb si}", "detached", false, "terminal", false, "pid", 0)));
+        if (result)
+            TRY(remote_fill(
+                result, json_pack("{si si si}", "exit_code", 0, "signal", 0, "denial_count", 0)));
+    }
+    *out = json_incref(json_object_get(answer, "processes"));
     return 0;
 }
 
@@ -83,4 +119,18 @@ int remote_remove(struct client *client, const char *id)
 {
     TRY(client_request(client, "Remove", json_pack("{ss}", "sandbox", id)));
     return client_reply(client, NULL);
+}
+
+int remote_send_chunk(struct client *client, const char *id, Bailey__V1__FileChunk *chunk,
+                      bool in_place)
+{
+    Bailey__V1__CopyInRequest request = BAILEY__V1__COPY_IN_REQUEST__INIT;
+
+    request.sandbox = (char *)id;
+    request.chunk = chunk;
+    request.in_place = in_place;
+    TRY(client_send(client, &request.base));
+    while (client_queued(client) > 0 && !client->closed)
+        TRY(client_exchange(client, true));
+    return client->closed ? client_reply(client, NULL) : 0;
 }

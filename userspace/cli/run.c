@@ -140,7 +140,9 @@ static int run_task(struct run *run)
         return result->error ? explain_not_started(run) : opened;
     if (!options->observer)
         rule_statuses_warn(sandbox->plan->policy, &sandbox->statuses);
-    TRY(supervisor_claim(supervisor, NULL, options->input));
+    json_auto_t *settings = NULL;
+    TRY(options_settings(options, false, &settings));
+    TRY(supervisor_claim(supervisor, settings, options->input));
 
     const struct resolved *resolved = &sandbox->plan->resolved;
     TRY(foreground_run(supervisor,
@@ -151,9 +153,9 @@ static int run_task(struct run *run)
                        run->signals, result));
     if (result->error)
         return explain_not_started(run);
-    return run->destination < 0
-               ? 0
-               : transfer_out(sandbox, run->destination, resolved->outputs[OUTPUT_FOLDER]);
+    return run->destination < 0 ? 0
+                                : transfer_out(sandbox, run->destination,
+                                               resolved->outputs[OUTPUT_FOLDER], options->symlinks);
 }
 
 static void note_failure(struct run *run)

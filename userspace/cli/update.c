@@ -19,13 +19,17 @@ int verb_update(struct options *options, const struct caller *caller)
 {
     bool replaces = options->files.count || options->uses.count;
     SCOPED_CLIENT(client);
+    bool has_settings =
+        options->labels.count || options->policy.published.count || options->lifetime;
     json_auto_t *policy = NULL;
+    json_auto_t *request = NULL;
     json_auto_t *lines = json_array();
 
     if (!replaces)
         TRY(list_additions(options, lines));
-    if (options->word_count != 1 || !*options->words[0] || !(replaces || json_array_size(lines)))
-        return fail(EINVAL, "update needs an id from bailey ps and a rule, as in: "
+    if (options->word_count != 1 || !*options->words[0] ||
+        !(replaces || has_settings || json_array_size(lines)))
+        return fail(EINVAL, "update needs an id from bailey ps and a change, as in: "
                             "bailey update ID --allow example.com");
     int is_own = target_reach(options->words[0], caller, &client);
     TRY(is_own);
@@ -35,8 +39,9 @@ int verb_update(struct options *options, const struct caller *caller)
     } else if (replaces) {
         TRY(remote_policy(options, caller, &policy));
     }
-    TRY(client_request(&client, "Update",
-                       json_pack("{ss sO* sO*}", "sandbox", options->words[0], "add",
-                                 replaces ? NULL : lines, "policy", policy)));
+    TRY(options_settings(options, true, &request));
+    TRY(remote_fill(request, json_pack("{so sO* sO*}", "sandbox", json_text(options->words[0]),
+                                       "add", replaces ? NULL : lines, "policy", policy)));
+    TRY(client_request(&client, "Update", json_incref(request)));
     return client_reply(&client, NULL);
 }

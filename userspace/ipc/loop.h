@@ -19,6 +19,12 @@ typedef struct event loop_event;
     static void name(__attribute__((unused)) evutil_socket_t fd,                                   \
                      __attribute__((unused)) short what, void *context)
 
+/* For a timer that only ends a wait. */
+static inline void loop_wake(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what, (void)context;
+}
+
 /* libevent has said why, and cannot go on. */
 static inline void loop_give_up(int error)
 {

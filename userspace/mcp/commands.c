@@ -1,4 +1,4 @@
-/* The tools that run commands. */
+/* The tools that run a command and wait for it. */
 #include <fcntl.h>
 #include <sys/param.h>
 
@@ -10,7 +10,6 @@
 #define TAIL_SIZE 16384
 #define ARGUMENT_MAX 131072 /* the kernel's, with its NUL */
 #define TIMEOUT_SECONDS 120
-#define TIMEOUT_SECONDS_MAX 86400
 #define DRAIN_READS_MAX 1024
 
 /* A model can use only so much, and a failure is told at the end; so the middle is dropped. */
@@ -104,12 +103,16 @@ static int start_captured(struct tool_call *call, const json_t *command, struct 
     return process_start_requested(call->supervisor, command, theirs.fds, out);
 }
 
-/* Adds to `answer` what a model can use of a command's result. */
-static int describe_end(const struct process *process, json_t *answer)
+/* Adds to `answer` what a model can use of a command's result, or of its denials so far. */
+int tool_describe_command(const struct process *process, bool has_ended, json_t *answer)
 {
     json_auto_t *result = NULL;
 
-    TRY(process_result(process, &result));
+    if (has_ended)
+        TRY(process_result(process, &result));
+    else
+        NEED(result = json_pack("{so sI}", "denials", denials_to_json(&process->denials, ""),
+                                "denial_count", (json_int_t)process->denials.count));
     JSON_EACH (denial, json_object_get(result, "denials")) {
         json_object_del(denial, "time");
         json_object_del(denial, "sandbox");
@@ -124,17 +127,17 @@ static int describe_end(const struct process *process, json_t *answer)
     return 0;
 }
 
-static int make_command(const struct tool_call *call, const char *program, const char *flag,
-                        const char *code, double seconds, json_t **out)
+int tool_make_command(const struct tool_call *call, const char *const argv[3], double seconds,
+                      json_t **out)
 {
     const json_t *given = json_object_get(call->arguments, "timeout_seconds");
 
     seconds = given ? json_number_value(given) : seconds;
-    if (given && (seconds <= 0 || seconds > TIMEOUT_SECONDS_MAX))
+    if (given && (seconds <= 0 || seconds > TOOL_SECONDS_MAX))
         return fail(EINVAL, "timeout_seconds must be above 0, and a day at most");
-    if (strlen(code) >= ARGUMENT_MAX)
+    if (strlen(argv[2]) >= ARGUMENT_MAX)
         return fail(E2BIG, "that is more than 128 KiB; write it to a file, and run the file");
-    NEED(*out = json_pack("{s[sss] sI}", "argv", program, flag, code, "timeout_ms",
+    NEED(*out = json_pack("{s[sss] sI}", "argv", argv[0], argv[1], argv[2], "timeout_ms",
                           (json_int_t)MAX(seconds * 1000, !!given)));
     return 0;
 }
@@ -145,7 +148,7 @@ static int run(struct tool_call *call, const char *program, const char *flag, co
     SCOPED(process_release) struct process *process = NULL;
     json_auto_t *command = NULL;
 
-    TRY(make_command(call, program, flag, code, TIMEOUT_SECONDS, &command));
+    TRY(tool_make_command(call, (const char *[]){program, flag, code}, TIMEOUT_SECONDS, &command));
     TRY(start_captured(call, command, &capture, &process));
     while (!process->ended && !call->supervisor->ending) {
         if (call->cancelled)
@@ -157,7 +160,7 @@ static int run(struct tool_call *call, const char *program, const char *flag, co
 
     json_auto_t *answer = json_pack("{so so}", "stdout", finish_output(&capture, 1), "stderr",
                                     finish_output(&capture, 2));
-    TRY(describe_end(process, answer));
+    TRY(tool_describe_command(process, true, answer));
     return tool_answer(call, answer, process->result.exit_code);
 }
 

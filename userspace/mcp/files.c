@@ -53,9 +53,6 @@ static int begin(struct file_request *request, enum frame_type type, int32_t fla
     const char *path = json_member(request->call->arguments, "path") ?: ".";
 
     NEED(request->path = path_join(&request->arena, supervisor->sandbox.plan->resolved.cwd, path));
-    if (!path_within(request->path, WORKSPACE) &&
-        !path_within(request->path, supervisor->sandbox.plan->resolved.cwd))
-        return fail(EINVAL, "%s: only paths in " WORKSPACE " can be copied", path);
     int stream = files_open(supervisor);
     TRY(stream);
     struct frame first = frame_of_text(type, flags | FILE_FOLLOW, request->path);

@@ -12,6 +12,7 @@ enum rpc_error {
     RPC_INVALID_REQUEST = -32600,
     RPC_NO_SUCH_METHOD = -32601,
     RPC_INVALID_PARAMETERS = -32602,
+    RPC_UNSUPPORTED_REVISION = -32022,
 };
 
 struct mcp_reader {

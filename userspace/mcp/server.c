@@ -5,13 +5,13 @@
 
 #include "ipc/signals.h"
 #include "mcp/message.h"
+#include "mcp/revision.h"
 #include "mcp/tools.h"
 #include "policy/flat.h"
 #include "sandbox/update.h"
 
 #define QUEUE_MAX 256
-#define VERSIONS "2025-11-25 2025-06-18 2025-03-26 2024-11-05"
-#define LATEST_VERSION "2025-11-25"
+#define PROGRESS_MILLISECONDS 1000
 
 /* A sandbox, and all that ends with it. */
 struct mcp_box {
@@ -30,6 +30,7 @@ struct mcp {
     json_t *queue;         /* requests that wait their turn */
     json_t *current;       /* the one that is being served */
     struct tool_call call; /* likewise */
+    loop_event *progress;
     bool stopping;
     int status;
 };
@@ -68,7 +69,7 @@ static int open_box(struct mcp *mcp)
     TRY(sandbox_read_policy(mcp->lines, NULL, &box->policy));
     TRY(supervisor_open(&box->supervisor, &spec, NULL));
     settings->on_open(spec.context, &box->supervisor.sandbox);
-    return supervisor_claim(&box->supervisor, NULL, settings->input);
+    return supervisor_claim(&box->supervisor, settings->settings, settings->input);
 }
 
 static void stop(struct mcp *mcp, int status)
@@ -91,11 +92,6 @@ static void send_message(struct mcp *mcp, json_t *message)
         stop(mcp, EXIT_REFUSED);
 }
 
-static json_t *success(json_t *id, json_t *result)
-{
-    return json_pack("{ss sO so}", "jsonrpc", "2.0", "id", id, "result", result);
-}
-
 static void cancel(struct mcp *mcp, const json_t *id)
 {
     mcp->call.cancelled |= json_equal(id, json_object_get(mcp->current, "id"));
@@ -104,18 +100,43 @@ static void cancel(struct mcp *mcp, const json_t *id)
             json_array_remove(mcp->queue, i);
 }
 
-static json_t *introduce(const json_t *parameters)
+static void report_progress(struct mcp *mcp, const json_t *request)
 {
-    const char *asked = json_member(parameters, "protocolVersion") ?: "";
+    json_t *token = json_object_get(json_object_get(json_object_get(request, "params"), "_meta"),
+                                    "progressToken");
+    uint64_t seconds = (clock_milliseconds() - json_count(request, "received")) / 1000;
 
-    return json_pack("{ss s{s{}} s{ss ss} ss}", "protocolVersion",
-                     text_has_word(VERSIONS, ' ', asked) ? asked : LATEST_VERSION, "capabilities",
-                     "tools", "serverInfo", "name", "bailey", "version", BAILEY_VERSION,
-                     "instructions",
-                     "These tools work in one sandbox, and relative paths start in the same folder "
-                     "for all of them. Files stay from call to call; processes and variables do "
-                     "not. What its policy denies is listed in a "
-                     "result's denials, and only the user can change the policy.");
+    if ((json_is_string(token) || json_is_integer(token)) &&
+        seconds > json_count(request, "reported") &&
+        json_object_set_new((json_t *)request, "reported", json_integer((json_int_t)seconds)) == 0)
+        send_message(
+            mcp,
+            json_pack("{ss ss s{sO sI ss}}", "jsonrpc", "2.0", "method", "notifications/progress",
+                      "params", "progressToken", token, "progress", (json_int_t)seconds, "message",
+                      request == mcp->current ? "running" : "waiting for an earlier call"));
+}
+
+/* A client gives up on a call of which it hears nothing. The progress is the seconds so far. */
+CALLBACK(on_progress_due)
+{
+    struct mcp *mcp = context;
+
+    if (mcp->current && !mcp->call.cancelled)
+        report_progress(mcp, mcp->current);
+    JSON_EACH (request, mcp->queue)
+        report_progress(mcp, request);
+    if (mcp->current || json_array_size(mcp->queue) > 0)
+        timer_set(mcp->progress, PROGRESS_MILLISECONDS);
+}
+
+static int enqueue(struct mcp *mcp, json_t *request)
+{
+    if (json_array_size(mcp->queue) == QUEUE_MAX)
+        return -EBUSY;
+    TRY(json_object_set_new(request, "received", json_integer((json_int_t)clock_milliseconds())));
+    if (!evtimer_pending(mcp->progress, NULL))
+        timer_set(mcp->progress, PROGRESS_MILLISECONDS);
+    return json_array_append(mcp->queue, request);
 }
 
 /* Only a tool's call has to wait for the one before it. */
@@ -123,7 +144,7 @@ static int on_message(void *context, json_t *message)
 {
     const json_t *parameters = json_object_get(message, "params");
     const char *method = json_member(message, "method");
-    json_t *id = json_object_get(message, "id");
+    json_t *id = json_object_get(message, "id"), *refusal;
     struct mcp *mcp = context;
 
     if (!method)
@@ -132,15 +153,19 @@ static int on_message(void *context, json_t *message)
         cancel(mcp, json_object_get(parameters, "requestId"));
     else if (!id)
         return 0;
+    else if ((refusal = revision_refusal(message)))
+        send_message(mcp, refusal);
+    else if (text_is(method, "server/discover"))
+        send_message(mcp, revision_answer(message, revision_discover()));
     else if (text_is(method, "initialize"))
-        send_message(mcp, success(id, introduce(parameters)));
+        send_message(mcp, revision_answer(message, revision_initialize(parameters)));
     else if (text_is(method, "ping"))
-        send_message(mcp, success(id, json_object()));
+        send_message(mcp, revision_answer(message, json_object()));
     else if (text_is(method, "tools/list"))
-        send_message(mcp, success(id, json_pack("{so}", "tools", mcp_list_tools())));
+        send_message(mcp, revision_answer(message, json_pack("{so}", "tools", mcp_list_tools())));
     else if (!text_is(method, "tools/call"))
         send_message(mcp, rpc_failure(id, RPC_NO_SUCH_METHOD, "this server has only tools"));
-    else if (json_array_size(mcp->queue) == QUEUE_MAX || json_array_append(mcp->queue, message) < 0)
+    else if (enqueue(mcp, message) < 0)
         send_message(mcp, rpc_failure(id, RPC_INVALID_REQUEST, "too many calls are waiting"));
     return 0;
 }
@@ -201,13 +226,14 @@ static void serve_call(struct mcp *mcp)
     if (result < 0)
         answer = json_pack("{s[{ss so}] sb}", "content", "type", "text", "text",
                            json_text(error_message()), "isError", true);
-    send_message(mcp, success(id, TAKE(answer)));
+    send_message(mcp, revision_answer(message, TAKE(answer)));
 }
 
 static int serve(struct mcp *mcp)
 {
     NEED((mcp->queue = json_array()) && (mcp->lines = json_array()));
     TRY(loop_open(true, &mcp->loop));
+    NEED(mcp->progress = evtimer_new(mcp->loop, on_progress_due, mcp));
     TRY(signals_catch(mcp->loop, on_signal, mcp));
     TRY(loop_watch(mcp->loop, STDIN_FILENO, on_input, mcp, &mcp->input));
     TRY(policy_flatten(mcp->settings->policy, mcp->lines));
@@ -238,6 +264,7 @@ int mcp_serve(const struct mcp_settings *settings)
     int closed = close_box(&mcp);
     mcp_reader_close(&mcp.reader);
     loop_event_free(&mcp.input);
+    loop_event_free(&mcp.progress);
     loop_close(&mcp.loop);
     json_decref(mcp.queue);
     json_decref(mcp.lines);

@@ -7,6 +7,7 @@
 
 struct mcp_settings {
     const struct policy *policy; /* without its baseline */
+    const json_t *settings;      /* its ports and labels, as for supervisor_claim() */
     const char *input;           /* what is copied into each sandbox, or null */
     struct sandbox_spec spec;    /* but for its policy */
     struct event_sink events;

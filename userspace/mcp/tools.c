@@ -31,8 +31,9 @@ static int check_arguments(const json_t *schema, const json_t *arguments)
 
         if (!type)
             return fail(EINVAL, "this tool has no argument '%s'", key);
-        if (text_is(type, "number") ? !json_is_number(value) : !json_is_string(value))
-            return fail(EINVAL, "'%s' must be a %s", key, type);
+        if (text_is(type, "string") ? !json_is_string(value) : !json_is_number(value))
+            return fail(EINVAL, "'%s' must be a %s", key,
+                        text_is(type, "string") ? type : "number");
         if (json_is_string(value) && !text_has_word("content stdin", ' ', key) &&
             strlen(json_string_value(value)) != json_string_length(value))
             return fail(EINVAL, "'%s' may not hold a NUL", key);
@@ -49,9 +50,15 @@ int mcp_call_tool(const char *name, struct tool_call *call)
         const char *name;
         int (*call)(struct tool_call *call);
     } tools[] = {
-        {"run_code", tool_run_code},     {"run_command", tool_run_command},
-        {"read_file", tool_read_file},   {"write_file", tool_write_file},
+        {"run_code", tool_run_code},
+        {"run_command", tool_run_command},
+        {"read_file", tool_read_file},
+        {"write_file", tool_write_file},
         {"list_files", tool_list_files},
+        {"start_command", tool_start_command},
+        {"read_output", tool_read_output},
+        {"kill_command", tool_kill_command},
+        {"list_processes", tool_list_processes},
     };
     json_auto_t *descriptions = mcp_list_tools();
 

@@ -4,6 +4,8 @@
 #include "ipc/message.h"
 #include "supervisor/supervisor.h"
 
+#define TOOL_SECONDS_MAX 86400
+
 /* One call of a tool. It takes the supervisor's steps until it is done, or is cancelled. */
 struct tool_call {
     struct supervisor *supervisor;
@@ -28,6 +30,17 @@ int tool_answer(struct tool_call *call, json_t *structured, bool failed);
 /* commands.c */
 int tool_run_code(struct tool_call *call);
 int tool_run_command(struct tool_call *call);
+
+/* These two are for background.c as well. `seconds` is the timeout if the call gives none. */
+int tool_make_command(const struct tool_call *call, const char *const argv[3], double seconds,
+                      json_t **out);
+int tool_describe_command(const struct process *process, bool has_ended, json_t *answer);
+
+/* background.c */
+int tool_start_command(struct tool_call *call);
+int tool_read_output(struct tool_call *call);
+int tool_kill_command(struct tool_call *call);
+int tool_list_processes(struct tool_call *call);
 
 /* files.c */
 int tool_read_file(struct tool_call *call);

@@ -17,6 +17,7 @@ struct transfer {
     uint64_t budget;  /* hard links would let a small workspace fill the host's disk */
     int failure;      /* outward, one bad entry does not cost the others */
     const char *why;
+    bool symlinks;
 };
 
 /* The written rule that forbids this, or 0. */
@@ -75,7 +76,7 @@ static int copy_entry(struct transfer *transfer, const struct tree_entry *entry,
     copy.path = transfer->name ?: entry->path + transfer->skipped;
     snprintf(to, sizeof(to), "%s%s", transfer->writer.prefix, copy.path);
     if (!error && !S_ISREG(entry->mode) && !S_ISDIR(entry->mode) &&
-        !(S_ISLNK(entry->mode) && !transfer->writer.to_host))
+        !(S_ISLNK(entry->mode) && transfer->symlinks))
         return 1;
     int left_out = *copy.path || !transfer->writer.to_host ? check(transfer, entry->path, to) : 0;
     if (left_out || error || !*copy.path)
@@ -143,7 +144,8 @@ static int copy(const struct sandbox *sandbox, struct transfer *transfer, int fo
 int transfer_in(const struct sandbox *sandbox, const char *source)
 {
     struct transfer transfer = {
-        .writer = TREE_WRITER(.top = sandbox->init.workspace, .prefix = WORKSPACE)};
+        .writer = TREE_WRITER(.top = sandbox->init.workspace, .prefix = WORKSPACE),
+        .symlinks = true};
     const struct plan *plan = sandbox->plan;
     struct location location;
 
@@ -172,11 +174,12 @@ int transfer_open_destination(const struct plan *plan, const char *path)
     return tree_open_parent(root, "", inside, true);
 }
 
-int transfer_out(const struct sandbox *sandbox, int folder, const char *path)
+int transfer_out(const struct sandbox *sandbox, int folder, const char *path, bool symlinks)
 {
     struct transfer transfer = {.writer =
                                     TREE_WRITER(.top = folder, .prefix = path, .to_host = true),
-                                .skipped = strlen(WORKSPACE)};
+                                .skipped = strlen(WORKSPACE),
+                                .symlinks = symlinks};
 
     fchmod(sandbox->init.workspace, 0755);
     return copy(sandbox, &transfer, sandbox->init.workspace, ".", WORKSPACE);

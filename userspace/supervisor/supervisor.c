@@ -27,11 +27,6 @@ static void deliver(void *context, const struct audit_event *event)
     event_emit(&supervisor->host.events, event);
 }
 
-CALLBACK(on_tick)
-{
-    (void)context;
-}
-
 CALLBACK(on_kernel_events)
 {
     kernel_events_read(&((struct supervisor *)context)->sandbox.events);
@@ -74,7 +69,7 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
         (struct frame_link){.on_frame = processes_on_frame, .context = supervisor};
     NEED((supervisor->about = json_object()) && (supervisor->labels = json_object()) &&
          (supervisor->published = json_array()) &&
-         (supervisor->tick = evtimer_new(loop, on_tick, supervisor)) &&
+         (supervisor->tick = evtimer_new(loop, loop_wake, NULL)) &&
          (supervisor->kernel_events = evtimer_new(loop, on_kernel_events, supervisor)) &&
          (supervisor->gateway_events = evtimer_new(loop, on_gateway_events, supervisor)) &&
          (supervisor->oom_notice = evtimer_new(loop, on_oom_notice, supervisor)));
