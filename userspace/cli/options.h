@@ -26,6 +26,7 @@ enum option_group {
     OPTIONS_DIFF = 1 << 14,
     OPTIONS_CP = 1 << 15,
     OPTIONS_TREE = 1 << 16,
+    OPTIONS_HELP = 1 << 17, /* for a verb that has no other */
 };
 
 /* Those of the verbs that write and compare policies. */

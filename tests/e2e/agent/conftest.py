@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 import tempfile
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agents import Agent, generated
+from workspaces import open_workspace
 
 sys.path.append(str(Path(__file__).parents[1] / "network"))
 # Otherwise gRPC stops its threads at each subprocess.
@@ -18,6 +20,14 @@ def agent(root):
     made = Agent(root)
     yield made
     made.close()
+
+
+@pytest.fixture
+def workspace(agent):
+    """Opens one, from a kind, a caller, flags and the keys of a policy."""
+    with contextlib.ExitStack() as stack:
+        yield lambda kind, caller, *flags, **policy: stack.enter_context(
+            open_workspace(kind, agent, caller, *flags, **policy))
 
 
 @pytest.fixture(scope="session")

@@ -90,7 +90,7 @@ def test_bad_requests_name_their_cause_and_cost_no_files(agent, api):
         (run, {"argv": ["true"], "env": ["X"]}, "NAME=VALUE"),
         (run, {"argv": ["echo", "a\0b"]}, "holds a NUL"),
         (put, "../escape", "may not hold '..'"),
-        (put, "/etc/passwd", "only paths in /workspace"),
+        (put, "/etc/passwd", "PERMISSION_DENIED: the policy denies /etc/passwd"),
         (put, "up/passwd", "cannot use /workspace/up as a folder"),
         (put, "sub/.env", "PERMISSION_DENIED: the policy denies /workspace/sub/.env (--deny"),
         (get, "up/passwd", "symlink"),

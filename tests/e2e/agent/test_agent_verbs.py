@@ -32,11 +32,11 @@ def test_a_sandbox_keeps_its_files_and_passes_streams_and_statuses(agent, caller
     assert agent.is_gone(box) and "bailey ps" in agent.call("rm", box, status=125).stderr
 
 
-def test_signals_reach_the_command_and_one_runs_at_a_time(agent):
+def test_signals_reach_the_command_and_no_other(agent):
     box = agent.start().create()
     with agent.live(box, "sh", "-c", "trap 'exit 5' TERM; echo on; sleep 900 & wait") as first:
         assert first.stdout.readline() == "on\n"
-        assert "another command" in agent.sh(box, "true", status=125).stderr
+        agent.sh(box, "kill $$", status=143)
         assert agent.ps()[0]["state"] == "executing"
         first.send_signal(signal.SIGTERM)
         assert first.wait(PATIENCE) == 5
@@ -48,11 +48,16 @@ def test_cp_copies_trees_both_ways_and_follows_no_symlink(agent, user):
     user.file("tree/deep/tool", "#!/bin/sh\n", 0o755)
     user.file("tree/empty", "")
     user.link("tree/link", "/etc/passwd")
-    assert "link is left out" in agent.call("cp", "tree", f"{box}:", by=user).stderr
+    os.mkfifo(user.project / "tree/fifo")
+    assert "fifo is left out" in agent.call("cp", "tree", f"{box}:", by=user).stderr
+    assert agent.sh(box, "readlink tree/link").stdout == "/etc/passwd\n"
     agent.call("cp", "tree/deep/tool", f"{box}:/workspace/new/name", by=user)
     agent.sh(box, "mkdir -p tree/.git tree/trap && echo x >tree/.git/config &&"
                   "echo x >tree/trap/planted")
-    agent.call("cp", f"{box}:tree", "back", by=user)
+    assert "link is left out" in agent.call("cp", f"{box}:tree", "back", by=user).stderr
+    agent.call("cp", "--keep-symlinks", f"{box}:tree", "whole", by=user)
+    assert not (user.project / "back/link").is_symlink()
+    assert os.readlink(user.project / "whole/link") == "/etc/passwd"
     assert (user.project / "back/deep/tool").stat().st_mode & stat.S_IXUSR
     assert (user.project / "back/empty").stat().st_uid == user.uid
     agent.call("cp", f"{box}:new/name", ".", by=user)
@@ -70,9 +75,9 @@ def test_cp_copies_trees_both_ways_and_follows_no_symlink(agent, user):
 def test_cp_stays_in_a_folder_that_is_swapped_for_a_symlink_meanwhile(agent, user):
     box = agent.start().create(by=user)
     for number in range(30):
-        user.file(f"tree/inner/{number}", "public\n"), user.link(f"tree/inner/link{number}", "x")
-        user.file(f"../home/{number}", "private\n"), user.link(f"../home/link{number}", "x")
-    # It is held at its first remark, about a symlink, by a pipe that is full.
+        for folder, content in (("tree/inner", "public\n"), ("../home", "private\n")):
+            os.mkfifo(f"{user.file(f'{folder}/{number}', content)}.fifo")
+    # It is held at its first remark, about a fifo, by a pipe that is full.
     reader, writer = os.pipe()
     os.write(writer, b" " * fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096))
     with user.start(user.bailey, "cp", "tree", f"{box}:", env=agent.environment,

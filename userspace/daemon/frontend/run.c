@@ -62,6 +62,7 @@ static int take_entry(struct call *call, const json_t *entry)
     Bailey__V1__FileChunk *file = message_from_json(&call->arena, DESCRIPTOR(file_chunk), entry);
     NEED(file && (file->path = arena_strdup(&call->arena, file->path)) &&
          (file->skipped = arena_strdup(&call->arena, file->skipped)));
+    file->symlink = ""; /* none was asked for */
     if (run->expected > run->room) {
         file->skipped = "it does not fit in reply_limit; use Create and CopyOut";
     } else if (run->expected > 0) {
