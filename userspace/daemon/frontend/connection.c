@@ -46,6 +46,18 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame,
     return 0;
 }
 
+static bool is_draining(const struct connection *connection)
+{
+    return !event_pending(connection->link_closed, EV_READ, NULL);
+}
+
+static void go_away(struct connection *connection, uint32_t code, const char *why)
+{
+    nghttp2_submit_goaway(connection->session, 0,
+                          nghttp2_session_get_last_proc_stream_id(connection->session), code,
+                          (const uint8_t *)why, strlen(why));
+}
+
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     struct connection *connection = context;
@@ -53,6 +65,9 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 
     (void)session;
     connection->greeted = true;
+    if (frame->hd.type == NGHTTP2_PING && frame->hd.flags & NGHTTP2_FLAG_ACK &&
+        is_draining(connection))
+        go_away(connection, NGHTTP2_NO_ERROR, "the agent has stopped");
     if (!call || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     call->input_ended |= frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
@@ -194,17 +209,10 @@ void connection_settle(struct connection *connection)
         end_with(connection, -armed);
     else if (done && !waits)
         end(connection);
-    if (done)
+    if (done || (is_draining(connection) && TAILQ_EMPTY(&connection->calls)))
         timer_set(connection->quiet, LINGER_MILLISECONDS);
     else if (connection->greeted)
         timer_set(connection->quiet, IDLE_MILLISECONDS);
-}
-
-static void go_away(struct connection *connection, uint32_t code, const char *why)
-{
-    nghttp2_submit_goaway(connection->session, 0,
-                          nghttp2_session_get_last_proc_stream_id(connection->session), code,
-                          (const uint8_t *)why, strlen(why));
 }
 
 static void hang_up(struct connection *connection, uint32_t code, const char *why)
@@ -247,18 +255,27 @@ CALLBACK(on_quiet)
     if (!connection->greeted)
         hang_up(connection, NGHTTP2_SETTINGS_TIMEOUT, "the client stalled before its greeting");
     else if (TAILQ_EMPTY(&connection->calls) || evbuffer_get_length(connection->out) > 0)
-        hang_up(connection, NGHTTP2_NO_ERROR, "the connection was idle");
+        hang_up(connection, NGHTTP2_NO_ERROR,
+                is_draining(connection) ? "the agent has stopped" : "the connection was idle");
     else
         timer_set(connection->quiet, IDLE_MILLISECONDS);
 }
 
-/* Calls that have their sandbox go on without the manager. New ones belong to the next. */
+/*
+ * Calls that have their sandbox go on without the manager. New ones belong to the next.
+ *
+ * The GOAWAY that names the last stream waits for the answer to a PING (RFC 9113, section 6.8), so
+ * that calls already on their way get a status. grpcio can wait for ever on one that was dropped.
+ */
 CALLBACK(on_link_closed)
 {
     struct connection *connection = context;
 
     event_del(connection->link_closed);
-    go_away(connection, NGHTTP2_NO_ERROR, "the agent has stopped");
+    nghttp2_submit_shutdown_notice(connection->session);
+    /* nghttp2 would send the PING ahead of a notice that was still in its queue. */
+    send_some(connection);
+    nghttp2_submit_ping(connection->session, 0, NULL);
     connection_settle(connection);
 }
 
