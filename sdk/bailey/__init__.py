@@ -1,11 +1,15 @@
-"""A client for baileyd.
+"""A client for baileyd. bailey.aio has the same names for asyncio.
 
     import bailey
     result = bailey.run(["python3", "-c", "open('answer', 'w').write('42')"])
     print(result.files["answer"])
 """
 
-from .client import Client, Sandbox, create, run
-from .types import Error, Event, Info, Result
+from .client import Client, connect, create, run
+from .process import Process
+from .sandbox import Sandbox, Watch
+from .session import Session
+from .types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Result
 
-__all__ = ["Client", "Error", "Event", "Info", "Result", "Sandbox", "create", "run"]
+__all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
+           "ProcessInfo", "Result", "Sandbox", "Session", "Watch", "connect", "create", "run"]

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+# The client finds a sandbox by this label when the answer to Create is lost.
+CLAIM_LABEL = "bailey.claim"
+
 
 class Error(Exception):
     """The agent failed or refused. `code` is the name of a gRPC status, like "NOT_FOUND"."""
@@ -48,12 +51,17 @@ class Info:
     started: str
     partial: tuple[str, ...]  # the written rules that this host holds only in part
     unobserved: tuple[str, ...]  # the kinds of denial that leave no event
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+    published: tuple[str, ...] = ()  # HOSTPORT:PORT
+    expires: str = ""  # when its lifetime is over
 
     @classmethod
     def of(cls, message: Any) -> "Info":
         return cls(message.sandbox, message.state, message.policy, message.policy_hash,
                    message.substrate, message.owner, message.started, tuple(message.partial),
-                   tuple(message.unobserved))
+                   tuple(message.unobserved),
+                   {key: value for key, value in message.labels.items() if key != CLAIM_LABEL},
+                   tuple(message.published), message.expires)
 
 
 @dataclass(frozen=True)
@@ -70,3 +78,64 @@ class Result:
     seconds: float
     files: dict[str, bytes] = field(default_factory=dict)  # from run(): those in /workspace
     skipped: dict[str, str] = field(default_factory=dict)  # the others, each with the reason
+
+    @classmethod
+    def of(cls, message: Any) -> "Result":
+        """It has no output."""
+        return cls(message.exit_code, message.outcome, b"", b"", False,
+                   tuple(map(Event.of, message.denials)), message.denial_count,
+                   message.microseconds / 1e6)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of a command's output. It may end in the middle of a line or of a character."""
+
+    stdout: bytes
+    stderr: bytes
+    dropped: int  # of a detached command: the bytes before these that had left its buffer
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    """A command, as the agent describes it."""
+
+    id: int
+    argv: tuple[str, ...]  # cut short if it is long
+    state: str  # running or ended
+    detached: bool
+    terminal: bool
+    started: str
+    pid: int  # inside the sandbox
+    result: Result | None  # once it has ended, and without its output
+
+    @classmethod
+    def of(cls, message: Any) -> "ProcessInfo":
+        return cls(message.process, tuple(message.argv), message.state, message.detached,
+                   message.terminal, message.started, message.pid,
+                   Result.of(message.result) if message.HasField("result") else None)
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A path in a sandbox. One in /workspace is relative to it."""
+
+    path: str
+    kind: str  # file, folder, symlink or other
+    size: int
+    mode: int
+    modified_ns: int
+    symlink: str  # its target
+    skipped: str  # in a list: why no more is known of this path
+
+    @classmethod
+    def of(cls, message: Any) -> "FileInfo":
+        return cls(**{each.name: getattr(message, each.name) for each in fields(cls)})
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """What a watch saw. A rename is a removal and a creation."""
+
+    path: str
+    change: str  # created, modified or removed

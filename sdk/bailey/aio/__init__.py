@@ -1,0 +1,12 @@
+"""The client for asyncio. It has the names and arguments of `bailey`, and its calls are awaited.
+
+    from bailey import aio
+    async with await aio.create() as box:
+        result = await box.exec("uname")
+"""
+
+from ..types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Result
+from .twins import Client, Process, Sandbox, Session, Watch, connect, create, run
+
+__all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
+           "ProcessInfo", "Result", "Sandbox", "Session", "Watch", "connect", "create", "run"]
