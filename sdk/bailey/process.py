@@ -1,5 +1,6 @@
 """A detached command."""
 
+import itertools
 import math
 import signal
 from typing import Any
@@ -38,24 +39,27 @@ class Process:
 
     def output(self) -> Session:
         """Its recent output alone."""
-        return Session(self._connection, "Attach", self._input(recent_only=True))
+        return Session(self._connection, "Attach", self._input(recent_only=True), only_reads=True)
 
     def wait(self, timeout: float | None = None, *, output_limit: int = OUTPUT_LIMIT,
              on_stdout: Callback | None = None, on_stderr: Callback | None = None) -> Result:
         """Its result, with its recent output. A timeout ends the wait, and not the command."""
         seconds = messages.milliseconds(timeout) / 1000 or math.inf
-        session = Session(self._connection, "Attach", self._input(), seconds=seconds)
+        session = Session(self._connection, "Attach", self._input(), seconds=seconds,
+                          only_reads=True)
         return session.wait(output_limit=output_limit, on_stdout=on_stdout, on_stderr=on_stderr)
 
-    def _send(self, **fields: Any) -> None:
+    def _send(self, data: Source = b"", **fields: Any) -> None:
+        """With recent_only, the call ends once the command has been given all of the input."""
+        inputs = itertools.chain([self._input(recent_only=True, **fields)],
+                                 (api.ExecInput(stdin=piece) for piece in pieces(data)))
         self._connection.await_agent()
-        first = self._input(recent_only=True, **fields)
-        for _ in self._connection.open("Attach", iter([first]), self._connection.patience):
+        for _ in self._connection.open("Attach", inputs, self._connection.patience):
             pass
 
     def write(self, data: Source) -> None:
-        for piece in pieces(data):
-            self._send(stdin=piece)
+        """Returns when all of it is in the command's pipe. The input stays open."""
+        self._send(data)
 
     def close_stdin(self) -> None:
         self._send(close_stdin=True)
@@ -64,9 +68,9 @@ class Process:
         self._send(resize=messages.terminal((rows, columns)))
 
     def signal(self, number: int = signal.SIGTERM) -> None:
-        request = api.KillRequest(sandbox=self._sandbox, process=self.id, signal=number)
         if not number:
             raise ValueError("0 is not a signal")
+        request = api.KillRequest(sandbox=self._sandbox, process=self.id, signal=number)
         self._connection.ask_once("Kill", request)
 
     def kill(self) -> ProcessInfo:

@@ -66,9 +66,12 @@ class Session:
     """
 
     def __init__(self, connection: Connection, method: str, first: Any,
-                 stdin: Source | None = None, seconds: float = math.inf) -> None:
+                 stdin: Source | None = None, seconds: float = math.inf, only_reads: bool = False,
+                 ) -> None:
         self.result: Result | None = None  # once the output has ended; it holds none of that
-        self._mailbox, self._takes_stdin = _Mailbox(), stdin is None
+        self._mailbox, self._takes_stdin = _Mailbox(), stdin is None and not only_reads
+        if only_reads:
+            self._mailbox.close()
         inputs = _inputs(first, None if stdin is None else pieces(stdin), self._mailbox)
         connection.await_agent(recent=bool(first.command.cwd) or first.command.HasField("terminal"))
         silence = connection.patience if first.recent_only else math.inf
