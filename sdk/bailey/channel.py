@@ -36,6 +36,8 @@ def errors() -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
+        # The call raises itself, and that cycle would keep the callers' frames and their data.
+        error.__traceback__ = None
         raise Error(error.code().name, error.details()) from None
     except grpc.FutureCancelledError:
         raise Error("CANCELLED", "the call was cancelled") from None

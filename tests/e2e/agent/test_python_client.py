@@ -183,7 +183,8 @@ def test_a_detached_command_takes_input_until_that_is_closed(box):
     assert refusal(process.wait, 0.1) == "DEADLINE_EXCEEDED" and process.info().result is None
     process.write(iter(["y", "z"]))
     process.close_stdin()
-    assert process.wait().stdout == b"ready\n1000002\n" and process.info().result.exit_code == 0
+    assert process.wait(PATIENCE).stdout == b"ready\n1000002\n"
+    assert process.info().result.exit_code == 0
     assert refusal(box.process, process.id + 99) == "NOT_FOUND"
 
     flood = box.start("head -c 9000000 /dev/zero")
@@ -200,14 +201,14 @@ def test_terminals(box):
     assert box.exec("stty size >&2", terminal=True).stdout == b"24 80\r\n"
     script = ("stty size; trap 'stty size; exec sleep 900' WINCH; echo ready;"
               "while :; do sleep 0.02; done")
-    process = box.start(script, terminal=(30, 100))
-    for session, control in ((box.stream(script, terminal=(30, 100)), None),
-                             (process.attach(), process)):
+    process = box.start(script, terminal=(30, 100), timeout=PATIENCE)
+    streamed = box.stream(script, terminal=(30, 100), timeout=PATIENCE)
+    for session, control in ((streamed, streamed), (process.attach(), process)):
         with session:
             assert b"30 100\r\n" in read_until(session, b"ready")
-            (control or session).resize(50, 132)
+            control.resize(50, 132)
             read_until(session, b"50 132")
-            (control or session).write("\3")
+            control.write("\3")
             assert session.wait().exit_code == 130
 
 
