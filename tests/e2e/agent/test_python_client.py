@@ -295,14 +295,14 @@ def test_a_path_from_the_sandbox_cannot_leave_the_target(tmp_path, path):
 
 
 @pytest.mark.parametrize("kind", ["blocking", "aio"])
-@pytest.mark.parametrize("mib", [64, pytest.param(300, marks=pytest.mark.extra)])
+@pytest.mark.parametrize("mib", [48, pytest.param(300, marks=pytest.mark.extra)])
 def test_transfers_take_flat_memory(agent, root, mib, kind):
     done = root.host(sys.executable, "-B", Path(__file__).with_name("python_transfers.py"), mib,
                      kind, env=agent.start().environment)
     assert done.returncode == 0, done.stderr
     peaks = json.loads(done.stdout)
     held = dict.fromkeys(["write", "stdin", "run", "read"], mib)
-    assert all(peak < peaks["idle"] + held.get(name, 0) + 40 for name, peak in peaks.items()), peaks
+    assert all(peak < peaks["idle"] + held.get(name, 0) + 32 for name, peak in peaks.items()), peaks
 
 
 def test_with_no_agent_a_first_call_does_not_wait(bailey):
