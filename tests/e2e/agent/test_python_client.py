@@ -43,7 +43,7 @@ def client(bailey, agent):
 
 @pytest.fixture
 def box(client):
-    with client.create(rules={"files": {"deny": ["**/.env"]}}) as made:
+    with client.create() as made:
         yield made
 
 
