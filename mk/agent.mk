@@ -3,7 +3,8 @@
 API_LIBRARIES := -lprotobuf-c -lnghttp2
 AGENT_LIBRARIES := $(API_LIBRARIES) -lseccomp
 MCP_SDK_VERSION := 1.32.3
-MCP_SDK := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bailey/mcp-sdk-$(MCP_SDK_VERSION)
+MCP_CLIENT_VERSION := 2.6.0
+MCP_SDK := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bailey/mcp-sdk-$(MCP_SDK_VERSION)-$(MCP_CLIENT_VERSION)
 
 $(call embedding,mcp/tools): userspace/mcp/tools.json
 
@@ -13,10 +14,10 @@ $(BUILD)/tests/claim_time: $(BUILD)/obj/tests/bench/claim_time.o $(BUILD)/obj/li
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(API_LIBRARIES) -ljansson
 
-# The tests drive `bailey mcp` with the official client.
+# The tests drive `bailey mcp` with both generations of the official client.
 $(MCP_SDK)/installed:
 	npm install --silent --no-audit --no-fund --ignore-scripts --no-package-lock --prefix $(@D) \
-		@modelcontextprotocol/sdk@$(MCP_SDK_VERSION)
+		@modelcontextprotocol/sdk@$(MCP_SDK_VERSION) @modelcontextprotocol/client@$(MCP_CLIENT_VERSION)
 	@touch $@
 
 $(BUILD)/tests/mcp-sdk: $(MCP_SDK)/installed

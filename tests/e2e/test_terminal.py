@@ -1,15 +1,10 @@
 """A terminal behaves as it does without the sandbox."""
 
-import contextlib
-import fcntl
-import os
-import select
-import struct
 import termios
 
 import pytest
 
-from harness import PATIENCE, descendants, is_alive
+from harness import descendants, is_alive
 from terminals import shell
 
 

@@ -74,3 +74,10 @@ def test_a_small_workspace_cannot_fill_the_hosts_disk(caller):
 def test_results_come_out_after_a_timeout(caller):
     done = caller.shell("echo >early; sleep 999", "--timeout", "3s", "--out", "out")
     assert done.returncode == 124 and tree(caller.project / "out") == ["early"]
+
+
+def test_symlinks_come_out_only_when_asked_for(caller):
+    for folder, flags in (("plain", []), ("whole", ["--keep-symlinks"])):
+        assert caller.shell("ln -s /nowhere link", "--out", folder, *flags).returncode == 0
+    assert os.listdir(caller.project / "plain") == []
+    assert os.readlink(caller.project / "whole/link") == "/nowhere"

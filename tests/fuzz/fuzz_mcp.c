@@ -3,10 +3,19 @@
 #include "fuzz.h"
 #include "ipc/message.h"
 #include "mcp/message.h"
+#include "mcp/revision.h"
 
 static int deliver(void *context, json_t *message)
 {
     REQUIRE(!json_member(message, "method") != !json_object_get(message, "error"));
+    if (json_member(message, "method") && json_object_get(message, "id")) {
+        json_auto_t *answer =
+            revision_refusal(message)
+                ?: revision_answer(message,
+                                   revision_initialize(json_object_get(message, "params")));
+
+        REQUIRE(json_equal(json_object_get(answer, "id"), json_object_get(message, "id")));
+    }
     return json_array_append(context, message);
 }
 

@@ -25,7 +25,7 @@
  *   keep            no answer; a new sandbox would otherwise end with its first session
  *   exec            command, last; RESULT            three pipes
  *   join            process, recent_only             three pipes; terminal, and later an EXECOUTPUT
- *   signal          signal, resize, close_stdin      for either of those; no answer
+ *   signal          signal, resize, last, close_stdin    none; for either of those; no answer
  *   start           command; PROCESS
  *   kill            process, signal; PROCESS
  *   processes       LISTPROCESSESRESPONSE

@@ -31,6 +31,7 @@ struct attachment {
     loop_event *writable[2];
     uint64_t at[2], until[2], dropped;
     bool lags; /* the command does not wait for it */
+    bool has_said_all;
 };
 
 static uint64_t start_of(const struct output_buffer *buffer)
@@ -128,7 +129,8 @@ static void serve_attachment(struct attachment *attachment)
     if (!has_output || !has_errors)
         return;
     attachment->lags = false;
-    if (detached_is_over(detached) || (terms.recent_only && !attachment->feeder)) {
+    if (detached_is_over(detached) ||
+        (terms.recent_only && attachment->has_said_all && !attachment->feeder)) {
         attachment_free(attachment->holder);
         terms.on_done(terms.context, detached, dropped);
     }
@@ -285,14 +287,14 @@ int detached_attach(struct detached *detached, struct attachment_terms terms,
     return result;
 }
 
-void attachment_close_input(struct attachment *attachment)
+void attachment_end_input(struct attachment *attachment, bool closes)
 {
-    if (attachment->feeder) {
-        attachment->feeder->closes_input = true;
-    } else {
+    attachment->has_said_all = true;
+    if (attachment->feeder)
+        attachment->feeder->closes_input |= closes;
+    else if (closes)
         close_input(attachment->detached);
-        timer_set(attachment->detached->stall, 0);
-    }
+    event_active(attachment->writable[0], EV_WRITE, 0);
 }
 
 void attachment_free(struct attachment **holder)

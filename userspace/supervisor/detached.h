@@ -41,7 +41,7 @@ size_t detached_read(struct detached *detached, int stream, char out[OUTPUT_BUFF
 
 struct attachment_terms {
     const int *pipes; /* the caller's three, which are borrowed */
-    bool recent_only;
+    bool recent_only; /* it ends with the caller's input, and has only the output so far */
     /* The attachment is over, and has been freed. `dropped` is the output that it missed. */
     void (*on_done)(void *context, const struct detached *detached, uint64_t dropped);
     void *context;
@@ -51,8 +51,9 @@ struct attachment_terms {
 int detached_attach(struct detached *detached, struct attachment_terms terms,
                     struct attachment **out);
 
-/* Has the command's input closed, once all that this caller sends has been passed on. */
-void attachment_close_input(struct attachment *attachment);
+/* The caller sends no more. With `closes` the command's input ends, once that has been passed on.
+ */
+void attachment_end_input(struct attachment *attachment, bool closes);
 
 /* Input that is on its way still arrives. */
 void attachment_free(struct attachment **attachment);

@@ -217,8 +217,8 @@ static int serve_signal(struct session_request *request)
         process_resize(process, terminal);
     if (process && json_count(json, "signal"))
         TRY(process_signal(process, (int)json_count(json, "signal")));
-    if (session->attachment && json_flag(json, "close_stdin"))
-        attachment_close_input(session->attachment);
+    if (session->attachment && json_flag(json, "last"))
+        attachment_end_input(session->attachment, json_flag(json, "close_stdin"));
     return LATER;
 }
 

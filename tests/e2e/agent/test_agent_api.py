@@ -9,7 +9,9 @@ import sys
 
 import pytest
 
+from agents import free_port
 from harness import PATIENCE, REPOSITORY, processes_matching, wait_until
+from workspaces import fetch
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
 
@@ -68,6 +70,45 @@ def test_every_method_works_from_the_proto_alone(agent, api, substrate):
     assert states == ["running", *["executing", "completed"] * 3, "a.test", "teardown"]
 
 
+@pytest.mark.parametrize("substrate", ["native", "runc", "gvisor"])
+def test_a_server_is_started_edited_fetched_reattached_and_killed(agent, api, substrate):
+    def write(data):
+        chunk = {"path": "site/page", "data": data}
+        agent.api.CopyIn(iter([api.CopyInRequest(sandbox=box, chunk=chunk, in_place=True)]))
+
+    agent.install("own", substrate=substrate)
+    stub, port = agent.start("--warm", "").api, free_port()
+    box = stub.Create(api.CreateRequest(policy={"name": "own"}, publish=[f"{port}:8000"])).sandbox
+    write(b"one")
+    server = stub.Start(api.StartRequest(sandbox=box, command={
+        "argv": ["python3", "-um", "http.server", "8000"], "cwd": "site"})).process
+    wait_until(lambda: fetch(port, "page") == "one")
+    changes = stub.WatchFiles(api.WatchFilesRequest(sandbox=box, path="site"), timeout=PATIENCE)
+    assert next(changes).change == "watching"
+    write(b"two!")
+    assert next(changes).path == "site/page"
+    changes.cancel()
+    stub.Rename(api.RenameRequest(sandbox=box, path="site/page", to="site/moved"))
+    assert stub.Stat(api.StatRequest(sandbox=box, path="site/moved")).size == 4
+    inside = stub.Exec(iter([api.ExecInput(sandbox=box, command={
+        "argv": ["curl", "-s", "127.0.0.1:8000/moved"]})]), timeout=PATIENCE)
+    assert b"".join(each.stdout for each in inside) == b"two!"
+
+    agent.restart()
+    stub = agent.api
+    (listed,) = stub.ListProcesses(api.ListProcessesRequest(sandbox=box)).processes
+    assert (listed.process, listed.state, fetch(port, "moved")) == (server, "running", "two!")
+    outputs = stub.Attach(iter([api.ExecInput(sandbox=box, process=server)]), timeout=PATIENCE)
+    first = next(outputs)
+    assert stub.Kill(api.KillRequest(sandbox=box, process=server)).result.exit_code == 137
+    *streams, last = first, *outputs
+    assert b"".join(each.stderr for each in streams).count(b"GET /moved") == 2
+    assert last.result.outcome == "signaled" and fetch(port, "moved") is None
+    stub.RemoveFile(api.RemoveFileRequest(sandbox=box, path="site/moved"))
+    assert [each.path for each in stub.ListFiles(
+        api.ListFilesRequest(sandbox=box, recursive=True))] == ["site"]
+
+
 def test_bad_requests_name_their_cause_and_cost_no_files(agent, api):
     stub = agent.start().api
     box = agent.create("--deny", "**/.env")
@@ -89,6 +130,7 @@ def test_bad_requests_name_their_cause_and_cost_no_files(agent, api):
         (run, {"argv": []}, "INVALID_ARGUMENT: there is no command"),
         (run, {"argv": ["true"], "env": ["X"]}, "NAME=VALUE"),
         (run, {"argv": ["echo", "a\0b"]}, "holds a NUL"),
+        (run, {"argv": ["echo", "x" * (128 << 10)]}, "an argument or a variable is too long"),
         (put, "../escape", "may not hold '..'"),
         (put, "/etc/passwd", "PERMISSION_DENIED: the policy denies /etc/passwd"),
         (put, "up/passwd", "cannot use /workspace/up as a folder"),

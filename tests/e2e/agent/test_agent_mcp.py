@@ -28,10 +28,10 @@ server.connect(new StdioServerTransport());
 """
 
 
-def through_sdk(root, command, *calls):
+def through_sdk(root, command, *calls, major=1):
     assert SDK.exists(), "make test-all installs the SDK"
     done = root.host(shutil.which("node"), Path(__file__).with_name("mcp_client.mjs"),
-                     SDK.resolve(), *command, input=json.dumps(calls))
+                     SDK.resolve(), major, *command, input=json.dumps(calls))
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -50,17 +50,18 @@ def test_the_official_client_runs_code_and_sees_denials(root, substrate):
         ("run_code", {"code": "print(int(open('in/é.txt').read()) * int(input()))", "stdin": "2"}),
         ("run_command", {"command": "echo made >out; getent ahostsv4 blocked.test"}),
         ("run_command", {"command": "sleep 900", "timeout_seconds": 0.1}),
-        ("run_command", {"command": "sleep 900"}, 200),
+        ("run_command", {"command": "sleep 900"}, {"timeout": 200}),
         ("read_file", {"path": "/workspace/out"}),
         ("write_file", {"path": "p.png", "content": PICTURE, "encoding": "base64"}),
         ("read_file", {"path": "p.png"}),
         ("list_files", {}),
         ("run_command", {"command": r"printf 'a\377\0b\n'; seq 100000 >&2"}),
         ("write_file", {"path": ".env", "content": ""}),
-        ("read_file", {"path": "/etc/passwd"}),
+        ("read_file", {"path": "/etc/shadow"}),
         ("run_code", {"cod": "1"}),
         ("no_tool", {}))
-    assert answer["tools"] == ["run_code", "run_command", "read_file", "write_file", "list_files"]
+    assert answer["tools"] == ["run_code", "run_command", "read_file", "write_file", "list_files",
+                               "start_command", "read_output", "kill_command", "list_processes"]
     (_, product, denied, timed, cancelled, text, _, picture, listing, noisy, *refused,
      unknown) = answer["results"]
     assert product["structuredContent"]["stdout"] == "42\n" and not product["isError"]
@@ -75,10 +76,40 @@ def test_the_official_client_runs_code_and_sees_denials(root, substrate):
     output = noisy["structuredContent"]
     assert output["stdout"].lower() == "a\\xff\\x00b\n" and "bytes left out" in output["stderr"]
     assert output["stderr"].startswith("1\n2\n") and output["stderr"].endswith("\n100000\n")
-    for result, words in zip(refused, ["--deny **/.env", "only paths in", "no argument 'cod'"],
+    for result, words in zip(refused, ["--deny **/.env", "No such file", "no argument 'cod'"],
                              strict=True):
         assert result["isError"] and words in text_of(result)
     assert "no tool 'no_tool'" in unknown["thrown"]
+
+
+@pytest.mark.host
+@pytest.mark.extra
+@pytest.mark.parametrize("major, substrate", [(1, "native"), (2, "native"), (2, "gvisor")])
+def test_the_official_client_keeps_a_server_running_and_hears_of_progress(root, major, substrate):
+    get = "until curl -s 127.0.0.1:8000/page; do sleep 0.05; done"
+    answer = through_sdk(
+        root, [root.bailey, "mcp", "--substrate", substrate],
+        ("start_command", {"command": "getent ahostsv4 a.test; python3 -m http.server 8000"}),
+        ("write_file", {"path": "page", "content": "served"}),
+        ("run_command", {"command": get}),
+        ("read_output", {"process": 1}),
+        ("start_command", {"command": "cat; sleep 2.5; seq 100000; exit 3"}),
+        ("read_output", {"process": 3, "wait_seconds": PATIENCE}),
+        ("list_processes", {}),
+        ("kill_command", {"process": 1}),
+        ("read_output", {"process": 2}), major=major)
+    *results, refused = answer["results"]
+    started, _, fetched, log, _, built, listed, killed = (
+        each["structuredContent"] for each in results)
+    assert (started["process"], started["running"], fetched["stdout"]) == (1, True, "served")
+    assert "GET /page" in log["stderr"] and log["denials"][0]["target"] == "a.test"
+    assert (built["running"], built["exit_code"]) == (False, 3)
+    assert "left out" in built["stdout"][:40] and built["stdout"].endswith("\n100000\n")
+    assert [(each["process"], each["running"]) for each in listed["processes"]] == [
+        (1, True), (3, False)]
+    assert (killed["exit_code"], killed["stderr"]) == (137, "")
+    assert refused["isError"] and "no background command 2" in text_of(refused)
+    assert answer["progress"] and answer.get("revision") == ("2026-07-28" if major == 2 else None)
 
 
 @pytest.mark.host
@@ -109,6 +140,32 @@ def test_bad_lines_get_errors_and_the_rest_are_served(user):
     assert served["result"]["structuredContent"]["stdout"] == "served\n" and done.returncode == 0
     done = user.verb("mcp", "--read", "/proc")
     assert (done.returncode, done.stdout) == (125, "") and "cannot be granted" in done.stderr
+
+
+@pytest.mark.host
+def test_each_request_is_answered_in_its_own_revision(user):
+    def request(method, revision=None, **meta):
+        if revision:
+            meta |= {"io.modelcontextprotocol/protocolVersion": revision,
+                     "io.modelcontextprotocol/clientCapabilities": {}}
+        return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": {
+            "_meta": meta, "protocolVersion": "2026-07-28", "name": "run_command",
+            "arguments": {"command": "sleep 1.2"}}})
+
+    done = user.verb("mcp", input="\n".join([
+        request("initialize"), request("server/discover", "2026-07-28"), request("tools/list"),
+        request("tools/list", "2026-07-28"), request("tools/list", "2099-01-01"),
+        request("server/discover"), request("tools/call"),
+        request("tools/call", "2026-07-28", progressToken="waits")]))
+    opened, found, old, new, unknown, bare, *rest = map(json.loads, done.stdout.splitlines())
+    assert opened["result"]["protocolVersion"] == "2025-11-25" and list(old["result"]) == ["tools"]
+    assert found["result"]["supportedVersions"] == unknown["error"]["data"]["supported"]
+    assert (unknown["error"]["code"], bare["error"]["code"]) == (-32022, -32602)
+    assert (new["result"]["resultType"], new["result"]["cacheScope"]) == ("complete", "public")
+    assert [each["result"].get("resultType") for each in rest if "id" in each] == [None, "complete"]
+    notices = [each["params"] for each in rest if "id" not in each]
+    steps = [each["progress"] for each in notices if each["progressToken"] == "waits"]
+    assert len(steps) == len(notices) > 0 and steps == sorted(set(steps))
 
 
 @pytest.mark.host

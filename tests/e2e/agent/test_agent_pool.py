@@ -156,6 +156,6 @@ def test_memory_and_descriptors_stay_flat(agent, api):
         return figures
 
     before, after = measure(tasks // 8), measure(tasks - tasks // 8)
-    print(f"KiB and descriptors of the manager, the frontend and the audit writer: {before} {after}")
+    print("KiB and descriptors of the manager, the frontend and the audit writer:", before, after)
     for (old_memory, old_count), (memory, count) in zip(before, after, strict=True):
         assert memory <= old_memory + 256 and count <= old_count + 1

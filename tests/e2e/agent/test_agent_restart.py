@@ -123,6 +123,20 @@ def test_across_a_restart_denials_hold_and_nothing_restarts(enclosed, root, user
     wait_until(lambda: any(each["target"] == "six.example.test" for each in agent.audit))
 
 
+@pytest.mark.parametrize("substrate", ["native", "gvisor"])
+def test_the_network_holds_after_memory_has_run_out(enclosed, agents_world, substrate):
+    enclosed.install("own", substrate=substrate, net={"allow": ["app.example.test:7000"]},
+                     limits={"memory": "128M"})
+    box = enclosed.start().create("-p", "own", "--publish", "8080:8000")
+    enclosed.sh(box, "echo kept >page; python3 -c 'b\"x\" * (1 << 30)'", status=137)
+    with enclosed.live(box, "python3", "-c", PROBE) as probe:
+        assert [ask(probe, f"new {host}") for host in (
+            "app.example.test", "six.example.test", "192.0.2.11")] == ["ping", "refused", "refused"]
+    enclosed.call("exec", "-d", box, "python3", "-m", "http.server", "8000")
+    wait_until(lambda: agents_world.call("curl", "-s", "127.0.0.1:8080/page", check=False)
+               == "kept\n")
+
+
 def test_a_supervisor_of_an_unknown_release_is_removed(agent):
     agent.start().stop()
     path = agent.state / "supervisors" / "0123456789ab"

@@ -175,7 +175,7 @@ def test_what_parses_requests_has_no_privilege_and_no_environment(agent, api):
     agent.start(env={"KEY": "value"}).api.List(api.ListRequest())
     assert agent.get("/metrics")[0] == 200
     frontends = [*children_of(agent.process.pid, "bailey-api")[:1],
-              *children_of(agent.process.pid, "bailey-metrics")]
+                 *children_of(agent.process.pid, "bailey-metrics")]
     assert len(frontends) == 2
     for frontend in frontends:
         status = dict(line.split(":\t", 1) for line in Path(f"/proc/{frontend}/status").open())

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -135,3 +136,24 @@ def test_the_agents_state_in_the_first_format_opens(agent, root):
     root.file(agent.state / "audit.jsonl", line), root.folder(agent.state / "supervisors")
     assert agent.start().run("echo ran").stdout == b"ran\n"
     assert (agent.state / "audit.jsonl").read_text().startswith(line)
+
+
+def test_a_sandbox_of_the_first_release_takes_its_calls_and_no_others(agent, root):
+    agent.start().stop()
+    box, data = "0123456789ab", "data\n" * 100000
+    root.file("tree/deep/file", data), root.link("tree/link", "deep")
+    with root.start(sys.executable, Path(__file__).with_name("supervisor_version_1.py"),
+                    agent.state / "supervisors" / box, root.folder("workspace")) as supervisor:
+        assert supervisor.stdout.readline() == "listening\n" and agent.start().ids() == {box}
+        assert "link is left out" in agent.call("cp", "tree", f"{box}:").stderr
+        assert agent.sh(box, "cat - tree/deep/file; exit 3", input="in", status=3).stdout == (
+            "in" + data)
+        agent.call("cp", f"{box}:tree", "back")
+        assert (root.project / "back/deep/file").read_text() == data
+        agent.call("update", box, "--block", "a.test")
+        for words in ("exec -d {} true", "exec -t {} true", "exec --cwd tree {} true", "ps {}",
+                      "kill {} 1", "file read {} a", "file write {} a", "file remove {} a",
+                      "cp --keep-symlinks {}:tree .", "update {} --label a=b"):
+            assert "earlier release" in agent.call(*words.format(box).split(), status=125).stderr
+        agent.call("rm", box)
+        assert supervisor.stdout.read() == "remove\n"

@@ -52,7 +52,7 @@ def test_each_operation_is_judged_as_a_command_would_be(workspace, caller):
     box = workspace("run", caller, "--write", rw, "--read", ro, "--deny", "**/.env")
     for verb, *paths in [
         *(("read", path) for path in (rw / ".env", rw / "to-env", outside / "file",
-                                      rw / "to-outside/file", "/proc/1/environ")),
+                                      rw / "to-outside/file")),
         *(("write", path) for path in (ro / "file", ro / "new", rw / "to-ro", rw / "new/.env",
                                        rw / "to-outside/new", "/usr/bin/new")),
         ("list", outside), ("stat", outside / "file"), ("watch", outside), ("remove", ro / "file"),
@@ -66,6 +66,10 @@ def test_each_operation_is_judged_as_a_command_would_be(workspace, caller):
     box.call("file write", rw / "new/twin", input="x")
     box.call("file rename", rw / "file", rw / "moved"), box.call("file remove", rw / "other")
     assert (rw / "new/twin").stat().st_uid == caller.uid and not (rw / "other").exists()
+    for path in ("/proc/1/environ", "/proc/1/mem", "/dev/tty", "/etc/shadow"):
+        by_command = box.call("exec", "cat", path, status=None)
+        assert box.call("file read", path, status=by_command.returncode and 125).stdout == (
+            by_command.stdout)
     assert "--deny **/.env" in box.call("events", "--recent").stdout
 
 

@@ -75,8 +75,8 @@ def test_200_commands_at_once_keep_their_streams_apart(workspace, root, kind):
             streams = list(pool.map(lambda each: each.communicate("\n", PATIENCE), commands))
     for number, command in enumerate(commands):
         assert command.returncode == number
-        assert streams[number] == tuple("".join(f"{number}{sign}{line}\n" for line in range(1, 3001))
-                                        for sign in "-+")
+        assert streams[number] == tuple(
+            "".join(f"{number}{sign}{line}\n" for line in range(1, 3001)) for sign in "-+")
 
 
 @pytest.mark.host

@@ -14,8 +14,8 @@ pytestmark = [pytest.mark.host, pytest.mark.once]
 def test_only_root_publishes_a_port_below_1024(enclosed, user):
     """The agent has a network of its own here, so the port is not the host's."""
     agent = enclosed.start()
-    for verb, words in (("create", []), ("update", [agent.create("--publish", "1024:80", by=user)])):
-        done = agent.call(verb, *words, "--publish", "1023:80", by=user, status=125)
+    for words in (["create"], ["update", agent.create("--publish", "1024:80", by=user)]):
+        done = agent.call(*words, "--publish", "1023:80", by=user, status=125)
         assert "only root may publish port 1023" in done.stderr
     agent.create("--publish", "1023:80")
     assert sorted(each["published"] for each in agent.ps()) == [["1023:80"], ["1024:80"]]

@@ -29,25 +29,39 @@ static int on_last(struct call *call, struct message *answer)
     return 0;
 }
 
+/* Takes over `members`. */
+static int signal_command(struct call *call, json_t *members)
+{
+    json_auto_t *request = members;
+
+    NEED(json_object_set_new(request, "op", json_string("signal")) == 0);
+    return call_ask(call, json_incref(request), NULL, 0, on_last);
+}
+
 /* A terminal's input stays open, since its end is only a key. */
+static int end_input(struct call *call, bool closes)
+{
+    const struct pipes *pipes = call->state;
+
+    if (call->method != &method_attach)
+        return 0;
+    return signal_command(
+        call, json_pack("{sb sb}", "last", true, "close_stdin", closes && !pipes->is_terminal));
+}
+
 static int take_input(struct call *call, const Bailey__V1__ExecInput *input)
 {
     struct pipes *pipes = call->state;
-    bool closes = input->close_stdin && call->method == &method_attach && !pipes->is_terminal;
-    json_auto_t *size = NULL;
+    json_t *size;
 
     pipes->types_end |= input->close_stdin;
     if (input->resize)
-        TRY(message_to_json(&input->resize->base, &size));
-    if (size || closes)
-        TRY(call_ask(
-            call, json_pack("{ss sO* sb}", "op", "signal", "resize", size, "close_stdin", closes),
-            NULL, 0, on_last));
+        TRY(message_to_json(&input->resize->base, &size)
+                ?: signal_command(call, json_pack("{so}", "resize", size)));
     TRY(pipes_feed(pipes, input->stdin, input->close_stdin));
-    return input->signal
-               ? call_ask(call, json_pack("{ss si}", "op", "signal", "signal", input->signal), NULL,
-                          0, on_last)
-               : 0;
+    if (input->signal)
+        TRY(signal_command(call, json_pack("{si}", "signal", input->signal)));
+    return input->close_stdin ? end_input(call, true) : 0;
 }
 
 static int start_exec(struct call *call)
@@ -104,7 +118,7 @@ static int on_attach(struct call *call, void *message)
 
 static int on_end(struct call *call)
 {
-    return pipes_feed(call->state, (ProtobufCBinaryData){0}, true);
+    return pipes_feed(call->state, (ProtobufCBinaryData){0}, true) ?: end_input(call, false);
 }
 
 static void close_streams(struct call *call)

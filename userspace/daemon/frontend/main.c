@@ -8,8 +8,8 @@
 
 static int serve_client(void)
 {
-    SCOPED(connection_close) struct connection connection = {.loop = event_base_new()};
     SCOPED_MESSAGE start = {0};
+    SCOPED(connection_close) struct connection connection = {.loop = event_base_new()};
 
     NEED(connection.loop);
     int result = frontend_begin(FRONTEND_API, &start);
