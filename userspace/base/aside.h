@@ -9,7 +9,8 @@
 
 #include "base/macros.h"
 
-/* The CPUs that the caller may use, and those of them that it is not on. False if there are none.
+/*
+ * The CPUs that the caller may use, and those of them that it is not on. False if there are none.
  */
 static inline bool other_cpus(cpu_set_t *all, cpu_set_t *others)
 {

@@ -16,7 +16,9 @@ struct own_sandbox {
 };
 typedef VEC(struct own_sandbox) targets;
 
-/* Connects to those whose ids start with `prefix`. With "" one that does not answer is passed over.
+/*
+ * Connects to the sandboxes whose ids start with `prefix`. With an empty prefix, one that does not
+ * answer is skipped.
  */
 int targets_find(struct arena *arena, const struct caller *caller, const char *prefix,
                  targets *out);
@@ -26,7 +28,9 @@ void targets_close(targets *list);
 int target_open(const struct own_sandbox *target, const struct caller *caller,
                 struct client *client);
 
-/* Reaches the one sandbox whose id starts so. It returns 1 if that has no agent. */
+/*
+ * Connects to the one sandbox whose id has that prefix. It returns 1 if that sandbox has no agent.
+ */
 int target_reach(const char *prefix, const struct caller *caller, struct client *client);
 
 /* Leaves the client closed where there is no agent. */

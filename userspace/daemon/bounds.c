@@ -210,7 +210,8 @@ bool bounds_prune(const struct bounds *bounds, bool (*is_needed)(const void *con
     return busy;
 }
 
-/* A service manager removes the manager's cgroup once that is empty, and the top is always there.
+/*
+ * A service manager removes the manager's cgroup once that is empty, and the top is always there.
  */
 void bounds_leave(const struct bounds *bounds)
 {

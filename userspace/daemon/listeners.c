@@ -30,7 +30,8 @@ struct frontend {
     loop_event *readable;
 };
 
-/* A frontend that waits for a client. It is born in a caller's cgroup, so it is for that one alone.
+/*
+ * A frontend that waits for a client. It is born in a caller's cgroup, so it is for that one alone.
  */
 struct spare {
     uid_t account;

@@ -267,7 +267,8 @@ CALLBACK(adjust)
         timer_set(pool->timer, pool->retry_at - now);
         return;
     }
-    /* The operator may have mended the policy, and no caller comes to an agent that is not ready.
+    /*
+     * The operator may have mended the policy, and no caller comes to an agent that is not ready.
      */
     if (pool->pinned && pool->failures)
         warm_up(pool->manager, name_of(pool));

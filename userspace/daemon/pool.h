@@ -19,11 +19,11 @@ int pools_warm(struct manager *manager);
 /* Fails with the cause if one of those cannot make sandboxes. */
 int pools_check_ready(const struct manager *manager);
 
-/* Has every pool look again, soon, at what it needs. */
+/* Schedules a check of every pool, which makes or retires sandboxes as needed. */
 void pools_adjust(struct manager *manager);
 size_t pools_waiting(const struct manager *manager, const struct principal *principal);
 
-/* What becomes of a pool's sandboxes. The failure is the latest error. */
+/* Tell a pool what has happened to one of its sandboxes. A failure's cause is the latest error. */
 void pool_note_ready(struct pool *pool, bool poolable);
 void pool_note_failure(struct pool *pool, int result, bool lasting);
 void pool_note_unused(struct pool *pool);

@@ -28,7 +28,7 @@ static int check_room(const struct manager *manager, const struct principal *pri
     return 0;
 }
 
-/* The supervisor is root, and could bind any. */
+/* The supervisor runs as root and could bind any port, so the caller's right is checked here. */
 static int check_ports(const struct principal *principal, const json_t *request)
 {
     JSON_EACH (text, json_object_get(request, "publish")) {
@@ -163,7 +163,7 @@ int requests_serve_web(struct manager *manager, const json_t *request, int chann
     }
     if (text_is(op, "readyz") && !manager->open)
         return fail(EAGAIN, "the sandboxes of the last agent are being adopted");
-    /* The cause is in the agent's log, since this port has no idea who asks. */
+    /* The metrics port has no authentication, so the cause is only in the agent's log. */
     if (text_is(op, "readyz") && pools_check_ready(manager) < 0)
         return fail(EAGAIN, "a pool that --warm names has yet to make a sandbox");
     return message_send(channel, json_pack("{ss*}", "text", text), NULL, 0);

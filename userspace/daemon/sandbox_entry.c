@@ -141,7 +141,7 @@ static void read_messages(struct sandbox_entry *entry, int most)
         if (result != -EPIPE)
             say("the sandbox %s is removed: %s", entry->id, error_message());
         loop_event_free(&entry->messages);
-        /* One that ends before it is adopted was idle, and has nobody to tell. */
+        /* A supervisor that ends before it is adopted was idle, so no caller is waiting for it. */
         entry->left_cleanly |= entry->phase == PHASE_ADOPTING;
         pidfd_send_signal(entry->pidfd, SIGTERM, NULL, 0);
         fail_start(entry, fail(EPIPE, "its supervisor ended unexpectedly"), false);

@@ -7,7 +7,7 @@
 enum phase {
     PHASE_STARTING,
     PHASE_WARM,
-    PHASE_ADOPTING, /* it has yet to say whose it is */
+    PHASE_ADOPTING, /* its supervisor has not yet named its owner */
     PHASE_CLAIMED,
     PHASE_LEAVING,
 };
@@ -32,7 +32,10 @@ struct sandbox_entry {
     loop_event *messages, *ended, *deadline;
 };
 
-/* The parts of the manager that use entries hear of them through these, so no entry calls them. */
+/*
+ * Callbacks for the parts of the manager that use entries, so that this file depends on none of
+ * them.
+ */
 struct entry_observer {
     void (*ready)(struct pool *pool, bool poolable);
     void (*failed)(struct pool *pool, int result, bool lasting);
@@ -45,14 +48,16 @@ struct entry_observer {
 
 int entry_start(struct manager *manager, struct pool *pool, const json_t *template, uid_t account);
 
-/* Takes on the supervisors of an earlier manager. */
+/* Adopts the supervisors that an earlier manager started. */
 int entries_adopt(struct manager *manager);
 bool entries_adopting(const struct manager *manager);
 
 /* Reads what every supervisor of that caller has sent. None is freed. */
 void entries_catch_up(struct manager *manager, const struct principal *principal);
 
-/* The caller's one sandbox whose id starts so. Another's is not found. */
+/*
+ * Finds the caller's one sandbox whose id has that prefix. Other callers' sandboxes are not found.
+ */
 int entry_find(struct manager *manager, const struct principal *principal, const char *prefix,
                struct sandbox_entry **out);
 bool entry_is_visible(const struct sandbox_entry *entry, const struct principal *principal);

@@ -14,7 +14,7 @@
 /* A caller who comes back within this time finds the cgroups still there. */
 #define PRUNE_MILLISECONDS 1000
 
-/* Has the cgroups of callers who have gone removed, soon. */
+/* Schedules the removal of the cgroups of callers who have left. */
 static void prune_soon(struct manager *manager)
 {
     if (!evtimer_pending(manager->pruning, NULL))
@@ -66,7 +66,8 @@ static bool is_needed(const void *context, uid_t account)
     return listeners_serve(manager, account);
 }
 
-/* A frontend may go on after its link has closed, and one of an earlier manager is not our child.
+/*
+ * A frontend may go on after its link has closed, and one of an earlier manager is not our child.
  */
 CALLBACK(on_pruning)
 {

@@ -1,4 +1,4 @@
-/* Those who follow events. One who is slow loses events, is told how many, and delays nobody. */
+/* The callers of Watch. A slow one loses events and is told how many, so it delays no sandbox. */
 #pragma once
 
 #include "daemon/sandbox_entry.h"

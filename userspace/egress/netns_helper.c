@@ -14,7 +14,7 @@
 static int set_up(int network_namespace, int gateway)
 {
     TRY(tproxy_enter(network_namespace));
-    /* The sandbox's first process may not have come to this yet. */
+    /* The sandbox's first process may not have brought loopback up yet. */
     TRY(loopback_up());
     for (int ipv4 = 1; ipv4 >= 0; ipv4--) {
         SCOPED_MESSAGE answer = {0};

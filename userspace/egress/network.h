@@ -41,11 +41,13 @@ struct network {
 
 void network_init(struct network *network, const char *sandbox, const struct event_sink *sink);
 
-/* Starts the gateway, which allows nothing yet. With a host's CA store it fills `stores` meanwhile.
+/*
+ * Starts the gateway, which allows nothing yet. If the host has a CA store, it fills `stores`
+ * meanwhile.
  */
 int network_start(struct network *network, const struct gateway_settings *settings);
 
-/* For a pod: waits for one of those, and reads it. */
+/* For a pod: waits for one of the CA stores, and reads it. */
 int network_read_store(struct network *network, enum store store, struct arena *arena,
                        struct blob *out);
 
@@ -55,7 +57,7 @@ void network_defer(struct network *network);
 /* Steers the traffic of that network namespace to the gateway. */
 int network_attach(struct network *network, int namespace);
 
-/* Instead of that, for a pod: lends the gateway its sockets for one address family. */
+/* For a pod, in place of network_attach(): lends the gateway its sockets for one address family. */
 int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS]);
 
 /* Has the secrets fetched, and delivered to the gateway. */
@@ -64,14 +66,15 @@ int network_bind_secrets(struct network *network);
 /* Puts rules in force. On failure the old ones stay. */
 int network_set_rules(struct network *network, const struct egress *egress, bool audits);
 
-/* Lends the gateway both ends of a connection to a published port. A negative `inner` is an errno.
+/*
+ * Lends the gateway both ends of a connection to a published port. A negative `inner` is an errno.
  */
 int network_join(struct network *network, const struct publication *port, int outer, int inner);
 
 /* Delivers the events that are waiting. */
 void network_relay(struct network *network);
 
-/* Delivers those that the gateway is holding back for a batch too. */
+/* Like network_relay(), but also with the events that the gateway is still batching. */
 void network_catch_up(struct network *network);
 
 /* Ends the gateway and delivers its last events, then waits for leases to be revoked. */

@@ -3,7 +3,8 @@
 
 #include "base/caller.h"
 
-/* Ids for sandboxes: above the ranges that systemd and shadow give to containers, and below 2^31.
+/*
+ * Ids for sandboxes: above the ranges that systemd and shadow give to containers, and below 2^31.
  */
 #define SANDBOX_UID_FIRST 0x70000000U
 #define SANDBOX_UID_COUNT 0x0f000000U

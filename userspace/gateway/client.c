@@ -47,7 +47,7 @@ static bool linger(struct http_client *client)
 
 static int begin_exchange(struct http_client *client)
 {
-    NEED(client->exchange = exchange_new(client->wire->gateway, client->wire->sleeper));
+    NEED(client->exchange = exchange_new(client->wire->gateway, client->wire->wakeup));
     client->writer = (struct http1_writer){0};
     wire_set_idle(client->wire, GATEWAY_BUSY_SECONDS);
     return http1_begin(&client->reader, &client->exchange->request, HTTP_REQUEST);
@@ -79,7 +79,7 @@ static void read_request(struct http_client *client)
     /* The rest of the body is read and dropped, because the next request follows it. */
     if (exchange->routed && !exchange->held_by_back && !buffer_is_empty(request->body)) {
         buffer_clear(request->body);
-        wake(wire->sleeper);
+        wake(wire->wakeup);
     }
 }
 
@@ -96,12 +96,12 @@ static int write_reply(struct http_client *client)
         client->writer.closes = client->unreadable || client->writer.old_peer || reply->websocket ||
                                 (client->reader.complete && !client->reader.keep_alive);
         if (reply->websocket)
-            wake(client->wire->sleeper);
+            wake(client->wire->wakeup);
     }
     bool was_full = buffer_is_full(reply->body);
     TRY(http1_write(&client->writer, reply, client->wire->out));
     if (was_full && !buffer_is_full(reply->body))
-        wake(client->wire->sleeper);
+        wake(client->wire->wakeup);
     return 0;
 }
 
@@ -114,7 +114,7 @@ static void end_exchange(struct http_client *client)
         !client->reader.keep_alive)
         client->step = linger;
     if (client->step == linger || client->wire->ended || !buffer_is_empty(client->wire->in))
-        wake(client->wire->sleeper);
+        wake(client->wire->wakeup);
 }
 
 static bool is_finished(const struct http_client *client)

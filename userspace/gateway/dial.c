@@ -17,7 +17,7 @@ struct dial_attempt {
     struct dial *dial;
     struct bly_destination to;
     int fd;
-    loop_event *sleeper;
+    loop_event *wakeup;
 };
 
 struct dial {
@@ -27,8 +27,8 @@ struct dial {
     dial_done *done;
     void *owner;
 
-    void (*step)(struct dial *dial); /* what `sleeper` runs */
-    loop_event *sleeper, *deadline;
+    void (*step)(struct dial *dial); /* what `wakeup` runs */
+    loop_event *wakeup, *deadline;
     struct waiter waiter;
     struct dial_attempt attempts[NAME_ADDRESSES_MAX];
     size_t count, started, running;
@@ -38,8 +38,8 @@ struct dial {
 
 static void end_attempt(struct dial_attempt *attempt)
 {
-    if (attempt->sleeper)
-        event_free(TAKE(attempt->sleeper));
+    if (attempt->wakeup)
+        event_free(TAKE(attempt->wakeup));
     fd_close(&attempt->fd);
 }
 
@@ -56,8 +56,8 @@ void dial_cancel(struct dial *dial)
     end_attempts(dial);
     resolver_cancel(&dial->waiter);
     wire_reset(dial->wire);
-    if (dial->sleeper)
-        event_free(dial->sleeper);
+    if (dial->wakeup)
+        event_free(dial->wakeup);
     if (dial->deadline)
         event_free(dial->deadline);
     dial->gateway->dials--;
@@ -144,7 +144,7 @@ static void connected(struct dial_attempt *attempt)
     if (!route->proxied)
         route->to = attempt->to;
     end_attempts(dial);
-    event_del(dial->sleeper);
+    event_del(dial->wakeup);
     dial->wire = wire_new(dial->gateway, fd, route);
     if (!dial->wire)
         give_up(dial, "cannot connect", strerror(ENOMEM));
@@ -191,8 +191,8 @@ static bool start_attempt(struct dial *dial, struct dial_attempt *attempt)
         setsockopt(attempt->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (connect(attempt->fd, &endpoint.any, sizeof(endpoint)) < 0 && errno != EINPROGRESS)
         return false;
-    attempt->sleeper = event_new(dial->gateway->loop, attempt->fd, EV_WRITE, on_attempt, attempt);
-    return attempt->sleeper && event_add(attempt->sleeper, NULL) == 0;
+    attempt->wakeup = event_new(dial->gateway->loop, attempt->fd, EV_WRITE, on_attempt, attempt);
+    return attempt->wakeup && event_add(attempt->wakeup, NULL) == 0;
 }
 
 static void try_next(struct dial *dial)
@@ -203,7 +203,7 @@ static void try_next(struct dial *dial)
         if (start_attempt(dial, attempt)) {
             dial->running++;
             dial->step = try_next;
-            evtimer_add(dial->sleeper, &(struct timeval){.tv_usec = HEAD_START_MICROSECONDS});
+            evtimer_add(dial->wakeup, &(struct timeval){.tv_usec = HEAD_START_MICROSECONDS});
             return;
         }
         dial->last_error = errno;
@@ -230,7 +230,7 @@ static void add_attempt(struct dial *dial, struct bly_destination to)
 static void resolve(struct dial *dial, struct name *name, void (*next)(struct dial *dial))
 {
     dial->step = next;
-    if (resolver_ask(dial->gateway, name, &dial->waiter, dial->sleeper) < 0)
+    if (resolver_ask(dial->gateway, name, &dial->waiter, dial->wakeup) < 0)
         give_up(dial, "cannot resolve the name", error_message());
 }
 
@@ -329,15 +329,15 @@ struct dial *dial_start(struct gateway *gateway, const struct route *route,
         .done = done,
         .owner = owner,
         .step = begin,
-        .sleeper = evtimer_new(gateway->loop, on_step, dial),
+        .wakeup = evtimer_new(gateway->loop, on_step, dial),
         .deadline = evtimer_new(gateway->loop, on_deadline, dial),
     };
     gateway->dials++;
-    if (!dial->sleeper || !dial->deadline ||
+    if (!dial->wakeup || !dial->deadline ||
         evtimer_add(dial->deadline, &(struct timeval){.tv_sec = GATEWAY_DIAL_SECONDS}) < 0) {
         dial_cancel(dial);
         return NULL;
     }
-    wake(dial->sleeper);
+    wake(dial->wakeup);
     return dial;
 }

@@ -124,8 +124,8 @@ static bool answer_next(struct dns_stream *stream)
         return false;
     struct name *name = stream->asked ? NULL : dns_awaits(client->gateway, query + 2, size);
     if (name)
-        stream->asked = resolver_ask(client->gateway, name, &stream->waiter, client->sleeper) == 0;
-    if (stream->waiter.sleeper)
+        stream->asked = resolver_ask(client->gateway, name, &stream->waiter, client->wakeup) == 0;
+    if (stream->waiter.wakeup)
         return false;
     stream->asked = false;
     size_t written = dns_answer(client->gateway, query + 2, size, reply + 2);

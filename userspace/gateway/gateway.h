@@ -30,10 +30,10 @@
 #define GATEWAY_POOLED_SECONDS 30
 #define GATEWAY_BUSY_SECONDS 3600 /* a silent tunnel, or a request in flight */
 
-static inline void wake(loop_event *sleeper)
+static inline void wake(loop_event *wakeup)
 {
-    if (sleeper)
-        event_active(sleeper, 0, 0);
+    if (wakeup)
+        event_active(wakeup, 0, 0);
 }
 
 struct gateway {

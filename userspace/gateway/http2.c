@@ -91,7 +91,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     /* Even a stream that will only get a 503 holds memory for as long as its client likes. */
     if (http2->wire->gateway->exchanges >= (size_t)2 * GATEWAY_EXCHANGES_MAX)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    struct exchange *exchange = exchange_new(http2->wire->gateway, http2->wire->sleeper);
+    struct exchange *exchange = exchange_new(http2->wire->gateway, http2->wire->wakeup);
     struct stream *stream = exchange ? stream_new(http2, exchange) : NULL;
     if (!stream) {
         if (exchange)
@@ -211,7 +211,7 @@ static ssize_t read_body(nghttp2_session *session, int32_t id, uint8_t *buffer, 
     (void)id;
     /* A reply is refilled by our own pump, and a request by the client's. */
     if ((was_full && !buffer_is_full(flow->body)) || flow->broken)
-        wake(http2->dialled ? http2->wire->sleeper : stream->exchange->front);
+        wake(http2->dialled ? http2->wire->wakeup : stream->exchange->front);
     if (got < 0)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     if (!flow_is_drained(flow)) {

@@ -109,7 +109,7 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
     answer->expires = now() + MAX(seconds, CACHE_SECONDS_MIN);
     answer->pending = false;
     while (!LIST_EMPTY(&answer->waiters)) {
-        wake(LIST_FIRST(&answer->waiters)->sleeper);
+        wake(LIST_FIRST(&answer->waiters)->wakeup);
         resolver_cancel(LIST_FIRST(&answer->waiters));
     }
 }
@@ -125,7 +125,7 @@ int resolver_fix(struct gateway *gateway, struct name *name, const union bly_add
 }
 
 int resolver_ask(struct gateway *gateway, struct name *name, struct waiter *waiter,
-                 loop_event *sleeper)
+                 loop_event *wakeup)
 {
     const union bly_address loopback[] = {address_loopback(true), address_loopback(false)};
 
@@ -144,16 +144,16 @@ int resolver_ask(struct gateway *gateway, struct name *name, struct waiter *wait
         set_timer(gateway->resolver);
     }
     if (!answer->pending) {
-        wake(sleeper);
+        wake(wakeup);
         return 0;
     }
-    waiter->sleeper = sleeper;
+    waiter->wakeup = wakeup;
     LIST_INSERT_HEAD(&answer->waiters, waiter, link);
     return 0;
 }
 
 void resolver_cancel(struct waiter *waiter)
 {
-    if (TAKE(waiter->sleeper))
+    if (TAKE(waiter->wakeup))
         LIST_REMOVE(waiter, link);
 }

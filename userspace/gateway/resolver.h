@@ -5,15 +5,15 @@
 
 struct waiter {
     LIST_ENTRY(waiter) link;
-    loop_event *sleeper; /* null when it is not waiting */
+    loop_event *wakeup; /* null when it is not waiting */
 };
 
 /* Reads the host's resolver settings, so it comes before the gateway is confined. */
 int resolver_open(struct gateway *gateway);
 
-/* Makes `name->answer` fresh, and wakes `sleeper` once it is no longer pending. */
+/* Makes `name->answer` fresh, and wakes `wakeup` once it is no longer pending. */
 int resolver_ask(struct gateway *gateway, struct name *name, struct waiter *waiter,
-                 loop_event *sleeper);
+                 loop_event *wakeup);
 void resolver_cancel(struct waiter *waiter);
 
 /* Gives a name its addresses for good. */

@@ -133,7 +133,7 @@ static void move(struct direction *direction)
     while (moves < MOVES_PER_TURN && move_once(direction))
         moves++;
     if (moves == MOVES_PER_TURN)
-        wake(from->sleeper);
+        wake(from->wakeup);
     return_pipe(direction);
     if (from->ended && direction->waiting == 0)
         wire_shut(to);

@@ -75,7 +75,7 @@ static void pump(void *owner)
     if (server->failed)
         flow_end(flow, server->over_budget || !had_failed);
     else if (server->readable)
-        wake(server->sleeper);
+        wake(server->wakeup);
 }
 
 static void forward(struct udp_flow *flow, struct blob payload)
@@ -94,7 +94,7 @@ static void forward(struct udp_flow *flow, struct blob payload)
     if (!server->failed && wire_spend(server, payload.size + 1) &&
         send(server->fd, payload.data, payload.size, 0) < 0 && errno == ECONNREFUSED)
         send_back(flow->listener, &flow->ends, NULL);
-    wake(server->sleeper);
+    wake(server->wakeup);
 }
 
 static void on_dialled(void *owner, struct wire *server, const struct refusal *refusal)
@@ -157,7 +157,7 @@ struct lookup {
     struct listener *listener;
     struct datagram ends;
     struct waiter waiter;
-    loop_event *sleeper;
+    loop_event *wakeup;
     size_t size;
     char query[DNS_REPLY_MAX];
 };
@@ -169,7 +169,7 @@ static void on_resolved(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     answer(lookup->listener, &lookup->ends, (struct blob){lookup->query, lookup->size});
     lookup->listener->lookups--;
-    event_free(lookup->sleeper);
+    event_free(lookup->wakeup);
     free(lookup);
 }
 
@@ -181,7 +181,7 @@ static void look_up(struct listener *listener, const struct datagram *ends, stru
     struct lookup *lookup =
         name && listener->lookups < GATEWAY_CLIENTS_MAX ? calloc(1, sizeof(*lookup)) : NULL;
 
-    if (!lookup || !(lookup->sleeper = evtimer_new(gateway->loop, on_resolved, lookup))) {
+    if (!lookup || !(lookup->wakeup = evtimer_new(gateway->loop, on_resolved, lookup))) {
         free(lookup);
         answer(listener, ends, query);
         return;
@@ -191,8 +191,8 @@ static void look_up(struct listener *listener, const struct datagram *ends, stru
     lookup->size = MIN(query.size, sizeof(lookup->query));
     memcpy(lookup->query, query.data, lookup->size);
     listener->lookups++;
-    if (resolver_ask(gateway, name, &lookup->waiter, lookup->sleeper) < 0)
-        wake(lookup->sleeper);
+    if (resolver_ask(gateway, name, &lookup->waiter, lookup->wakeup) < 0)
+        wake(lookup->wakeup);
 }
 
 static void deliver(struct listener *listener, const struct datagram *ends, struct blob payload)

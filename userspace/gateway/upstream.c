@@ -142,7 +142,7 @@ static void start(struct upstream *upstream, struct exchange *exchange)
         TAILQ_INSERT_TAIL(&upstream->waiting, exchange, link);
         return;
     }
-    exchange->back = upstream->wire->sleeper;
+    exchange->back = upstream->wire->wakeup;
     wake(exchange->back);
     if ((upstream->http2 ? http2_send(upstream->http2, exchange)
                          : start_http1(upstream, exchange)) < 0)

@@ -31,14 +31,14 @@ struct wire *wire_new(struct gateway *gateway, int fd, const struct route *route
     *wire = (struct wire){
         .gateway = gateway,
         .fd = fd,
-        .sleeper =
+        .wakeup =
             event_new(gateway->loop, fd, EV_READ | EV_WRITE | EV_ET | EV_PERSIST, on_event, wire),
         .in = evbuffer_new(),
         .out = evbuffer_new(),
         .readable = true,
         .writable = true,
     };
-    if (!wire->sleeper || !wire->in || !wire->out) {
+    if (!wire->wakeup || !wire->in || !wire->out) {
         wire_free(wire);
         return NULL;
     }
@@ -59,8 +59,8 @@ void wire_free(struct wire *wire)
     if (wire->outbound)
         LIST_REMOVE(wire, link);
     wire->gateway->clients -= wire->counted;
-    if (wire->sleeper)
-        event_free(wire->sleeper);
+    if (wire->wakeup)
+        event_free(wire->wakeup);
     buffer_free(wire->in);
     buffer_free(wire->out);
     SSL_free(wire->tls);
@@ -77,9 +77,9 @@ void wire_reset(struct wire *wire)
 
 void wire_set_idle(struct wire *wire, int idle_seconds)
 {
-    if (event_add(wire->sleeper, &(struct timeval){.tv_sec = idle_seconds}) < 0) {
+    if (event_add(wire->wakeup, &(struct timeval){.tv_sec = idle_seconds}) < 0) {
         wire->failed = true;
-        wake(wire->sleeper);
+        wake(wire->wakeup);
     }
 }
 
@@ -88,7 +88,7 @@ void wire_hand_to(struct wire *wire, void (*pump)(void *owner), void *owner, int
     wire->pump = pump;
     wire->owner = owner;
     wire_set_idle(wire, idle_seconds);
-    wake(wire->sleeper);
+    wake(wire->wakeup);
 }
 
 void wire_note_error(struct wire *wire, bool *ready)
@@ -189,7 +189,7 @@ void wire_flush(struct wire *wire)
     while (wire->paid > 0 && wire->writable && !wire->failed)
         wire->paid -= write_some(wire);
     if (may_read(wire) || (was_full && !buffer_is_full(wire->out)))
-        wake(wire->sleeper);
+        wake(wire->wakeup);
 }
 
 void wire_shut(struct wire *wire)
@@ -226,6 +226,6 @@ void wires_review(struct gateway *gateway)
         if (wire->failed || route_review(gateway, &wire->route))
             continue;
         wire->failed = true;
-        wake(wire->sleeper);
+        wake(wire->wakeup);
     }
 }

@@ -14,7 +14,7 @@ struct wire {
     struct gateway *gateway;
     int fd;
     SSL *tls;
-    loop_event *sleeper;
+    loop_event *wakeup;
     struct evbuffer *in, *out;
     void (*pump)(void *owner);
     void *owner;

@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
-/* `budget` is the most that one request may take from /workspace. It returns when it has answered.
+/*
+ * `budget` is the most that one request may take from /workspace. It returns when it has answered.
  */
 void file_worker_serve(int client, int supervisor, uint64_t budget);

@@ -1,4 +1,5 @@
-/* How an init that a runtime has started reaches its supervisor, and gives up what it began with.
+/*
+ * How an init that a runtime has started reaches its supervisor, and gives up what it began with.
  */
 #pragma once
 

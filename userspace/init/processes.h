@@ -12,6 +12,7 @@ void processes_start_file_worker(const struct frame *frame, int signals);
 void processes_signal(const struct frame *frame);
 void processes_resize(const struct frame *frame);
 
-/* Reaps, and kills what ended commands have left. It returns true if it must be called again soon.
+/*
+ * Reaps, and kills what ended commands have left. It returns true if it must be called again soon.
  */
 bool processes_tend(void);

@@ -24,7 +24,8 @@ struct tree_entry {
 };
 
 struct tree_reader {
-    /* Returns 1 to pass over the entry's content. If that cannot be read, `error` is the failure.
+    /*
+     * Returns 1 to pass over the entry's content. If that cannot be read, `error` is the failure.
      */
     int (*on_entry)(void *context, const struct tree_entry *entry, int error);
     /* Null leaves files unopened. */

@@ -64,7 +64,8 @@ static void drop_draft(struct tree_writer *writer)
     fd_close(&writer->folder);
 }
 
-/* The draft is renamed into place, so it follows no symlink there and spoils nothing if it fails.
+/*
+ * The draft is renamed into place, so it follows no symlink there and spoils nothing if it fails.
  */
 static int commit(struct tree_writer *writer)
 {

@@ -52,5 +52,5 @@ int helper_drop_privilege(enum helper_role role, const struct caller *caller);
 /* Closes its socket, gives it `patience` milliseconds to end, and returns whether it ended well. */
 bool helper_stop(struct helper *helper, int patience);
 
-/* Lets go of it without waiting. Someone else reaps it. */
+/* Closes the helper's descriptors without waiting for it. The caller reaps it later. */
 void helper_close(struct helper *helper);

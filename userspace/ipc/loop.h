@@ -25,7 +25,7 @@ static inline void loop_wake(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what, (void)context;
 }
 
-/* libevent has said why, and cannot go on. */
+/* For libevent's fatal errors, which it has already logged. */
 static inline void loop_give_up(int error)
 {
     (void)error;
@@ -55,15 +55,15 @@ static inline void loop_close(struct event_base **loop)
         event_base_free(TAKE(*loop));
 }
 
-static inline void loop_event_free(loop_event **sleeper)
+static inline void loop_event_free(loop_event **event)
 {
-    if (*sleeper)
-        event_free(TAKE(*sleeper));
+    if (*event)
+        event_free(TAKE(*event));
 }
 
-static inline int loop_event_arm(loop_event *sleeper)
+static inline int loop_event_arm(loop_event *event)
 {
-    return event_add(sleeper, NULL) < 0 ? fail_errno("cannot watch a descriptor") : 0;
+    return event_add(event, NULL) < 0 ? fail_errno("cannot watch a descriptor") : 0;
 }
 
 /* Runs `callback` whenever `fd` is readable. */
@@ -74,7 +74,8 @@ static inline int loop_watch(struct event_base *loop, int fd, event_callback_fn 
     return loop_event_arm(*out);
 }
 
-/* Makes a pipe whose one end is ours and does not block, and an event that fires once when armed.
+/*
+ * Makes a pipe whose end at `ours` does not block, and an event for it that fires once when armed.
  */
 static inline int loop_pipe(struct event_base *loop, bool we_write, event_callback_fn callback,
                             void *context, int *ours, int *theirs, loop_event **out)
@@ -91,7 +92,7 @@ static inline int loop_pipe(struct event_base *loop, bool we_write, event_callba
     return 0;
 }
 
-/* A process that ends leaves nothing unconfined, and one that has lost a deadline might. */
+/* A lost timer could let a command run past its deadline, so this exits, which ends the sandbox. */
 static inline void timer_set(loop_event *timer, uint64_t milliseconds)
 {
     struct timeval wait = timeval_of(milliseconds);

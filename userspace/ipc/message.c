@@ -97,7 +97,10 @@ int message_receive(int socket, size_t limit, struct message *out)
                              .msg_controllen = sizeof(rights)};
     ssize_t got = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
-    /* A peer that left ours unread is reported first, and what it sent is still there. */
+    /*
+     * If the peer closed with our messages unread, ECONNRESET comes first, and its messages can
+     * still be read.
+     */
     if (got < 0 && errno == ECONNRESET)
         got = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (got < 0 && errno == EAGAIN)

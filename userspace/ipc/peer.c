@@ -31,7 +31,7 @@ int peer_identify(int socket, struct ucred *out)
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, out, &(socklen_t){sizeof(*out)}) < 0)
         return fail_errno("cannot identify the caller");
     int process = -1;
-    /* From Linux 6.5 it can be shown that the number was still the peer's when it was used. */
+    /* From Linux 6.5 a pidfd proves that the pid was still the peer's when it was used. */
     int named = getsockopt(socket, SOL_SOCKET, PEER_PIDFD, &process, &(socklen_t){sizeof(process)});
     SCOPED_FD peer = process;
     if (named < 0 && errno != ENOPROTOOPT)

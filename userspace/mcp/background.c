@@ -18,7 +18,8 @@ static int find(const struct tool_call *call, struct detached **out)
     return 0;
 }
 
-/* Other callers can make the supervisor forget a command that has ended, so it is looked up anew.
+/*
+ * Other callers can make the supervisor forget a command that has ended, so it is looked up anew.
  */
 static int await(struct tool_call *call, uint32_t id, bool (*is_done)(const struct detached *),
                  uint64_t milliseconds, struct detached **out)

@@ -7,7 +7,7 @@
 #include "base/path.h"
 #include "base/shortage.h"
 
-/* A caller's runs take turns, so none looks at a folder between another's two steps on it. */
+/* Locks out the caller's other runs, so that none sees a folder that is made but not yet locked. */
 static int take_turn(const struct record *record)
 {
     SCOPED_FD turn = open_exact(record->folder, ".", O_RDONLY | O_DIRECTORY);
@@ -43,7 +43,9 @@ static int make_folder(const struct plan *plan, struct record *record, const cha
     return 0;
 }
 
-/* One that was there when the plan was made may have gone since, with the run that made it. */
+/*
+ * A folder that existed when the plan was made may since have been removed by the run that made it.
+ */
 static int prepare_folder(const struct plan *plan, struct record *record, const char *path)
 {
     SCOPED_FD folder = open_exact(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
@@ -100,7 +102,7 @@ int folder_remove(const struct record *record, const char *path)
     if (folder >= 0 && is_locked(folder, path))
         return 1;
     TRY(shortage_verdict(shortages, 0));
-    /* Every other failure means that it is now the task's, or gone. */
+    /* Any other failure means that the folder has gone, or that the task has put files in it. */
     if (unlinkat(parent, path_name(path), AT_REMOVEDIR) < 0 && is_shortage(errno))
         return fail_errno("cannot remove %s", path);
     return 0;

@@ -19,7 +19,7 @@ static void dequeue(struct frame_link *link, struct queued_frame *queued)
     free(queued);
 }
 
-/* Returns 1 once all of it has gone, or never can. */
+/* Returns 1 once the whole frame has been sent, or the peer has closed the link. */
 static int send_more(const struct frame_link *link, const struct frame *frame, size_t *sent)
 {
     ssize_t more = channel_send_more(link->fd, frame, *sent, MSG_DONTWAIT);

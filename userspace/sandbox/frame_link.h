@@ -1,4 +1,6 @@
-/* A stream of the init's frames, on an event loop. What is sent waits in a queue, so no call does.
+/*
+ * A stream of the init's frames, on an event loop. Outgoing frames are queued, so sending never
+ * blocks.
  */
 #pragma once
 

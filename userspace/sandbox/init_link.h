@@ -12,5 +12,8 @@ int init_receive(const struct init_process *init, struct frame *out);
 /* Waits for one kind of message, and takes its descriptor: -1 if it has none. */
 int init_expect(const struct init_process *init, enum frame_type type, int *fd);
 
-/* Passes on the result of one of those. If the init has ended, it adds what its status says. */
+/*
+ * Returns the result of one of the calls above. If the init has ended, its wait status is added to
+ * the error.
+ */
 int init_explain_end(const struct init_process *init, int result);

@@ -2,8 +2,7 @@
 
 #include <sys/param.h>
 
-/* A command that is killed for filling one reserve leaves the next, in which to remove its files.
- */
+/* If a command fills one reserve and is killed, the next one still has room to remove its files. */
 #define RESERVES_FOR_COMMANDS 2
 
 static int set_limit(struct sandbox *sandbox, enum memory_use use, bool idle, uint64_t files)
@@ -26,7 +25,7 @@ static int set_limit(struct sandbox *sandbox, enum memory_use use, bool idle, ui
 
 int memory_make_room(struct sandbox *sandbox, enum memory_use use, bool idle)
 {
-    /* Nothing can be there before the first use, which is the one that has to be quick. */
+    /* A new sandbox has no files, so its first command is spared reading the cgroup's counters. */
     int64_t files = sandbox->has_been_used ? cgroup_shared_memory(&sandbox->cgroup) : -1;
 
     sandbox->has_been_used = true;

@@ -15,5 +15,7 @@ enum memory_use {
 /* With `idle` no command is running, so the limit may come down again. */
 int memory_make_room(struct sandbox *sandbox, enum memory_use use, bool idle);
 
-/* A caller has copied so much in. It takes nothing from the commands, up to limits.disk. */
+/*
+ * Counts bytes that a caller has copied in. Up to limits.disk, they are added to the memory limit.
+ */
 int memory_note_input(struct sandbox *sandbox, uint32_t size);

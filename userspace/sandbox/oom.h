@@ -11,7 +11,7 @@ struct oom_watch {
     int notice, source;          /* wait for the first to be readable, with oom_watch_patience() */
     bool sees_commands;          /* they are processes of the host's kernel */
     int64_t seen;                /* kills so far */
-    int64_t settled;             /* kills whose news a shell would have passed on by now */
+    int64_t settled;             /* kills that a shell has had time to report */
     struct arena arena;
     process_list survivors; /* of the kills that were seen, by their pids inside */
     uint64_t alert_until, quiet_since, scanned_at;

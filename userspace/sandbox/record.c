@@ -186,7 +186,7 @@ int records_sweep(int state_folder)
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         int result = sweep_one(dirfd(dir), entry->d_name);
 
-        /* Another task's remains are no reason to refuse this one. */
+        /* A failure to clear up after another task does not stop this one. */
         if (result < 0)
             say("cannot clear the sandbox %s: %s", entry->d_name, error_message());
         count += result != 0;

@@ -187,7 +187,7 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
     NEED(plan);
     sandbox->spec = *spec;
     TRY(machine_open(arena, spec->caller, &sandbox->machine));
-    /* An agent, whose sandboxes share a limit, has a process of its own for this. */
+    /* baileyd, whose sandboxes share a limit, sweeps in a process of its own. */
     if (!spec->shared)
         TRY(sandboxes_sweep(&sandbox->machine));
     request->state_folder = sandbox->machine.state.path;
@@ -212,7 +212,10 @@ int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec)
                         plan_accept_report(sandbox->plan, &sandbox->report, &sandbox->statuses));
 }
 
-/* The new cgroup is bound while it is empty, and the old one until it is. */
+/*
+ * The new cgroup is bound before any process enters it, and the old one stays bound until it is
+ * empty.
+ */
 static int rebind(struct sandbox *sandbox, const struct binding *old)
 {
     struct binding *binding = &sandbox->binding;
@@ -295,7 +298,7 @@ bool sandbox_can_restart(const struct sandbox *sandbox)
     return sandbox->init.pid > 0 && substrate_of(sandbox->plan)->restart;
 }
 
-/* The new link is guarded before any command, as the first was. */
+/* The runtime makes a new veth, which gets the tc program before any command starts. */
 int sandbox_restart(struct sandbox *sandbox)
 {
     struct init_process *init = &sandbox->init;

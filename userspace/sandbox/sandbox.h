@@ -71,20 +71,24 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink);
 /* The first half of sandbox_open(): it plans and accepts, and makes nothing. */
 int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec);
 
-/* The one way to a sandbox: it plans, builds every boundary, starts the init, and accepts the
- * whole. */
+/*
+ * The one way to open a sandbox: it plans, builds every boundary, starts the init, and accepts the
+ * result.
+ */
 int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec);
 
 /* Fetches the secrets and puts the network rules in force. Until then nothing is allowed. */
 int sandbox_claim(struct sandbox *sandbox);
 
-/* Puts one that shares a limit, and has run no command, under another. On failure, destroy it. */
+/*
+ * Moves a sandbox that has run no command from one shared limit to another. On failure, destroy it.
+ */
 int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared);
 
 /* For a sandbox that was opened without a gateway. It allows nothing yet. */
 int sandbox_start_gateway(struct sandbox *sandbox);
 
-/* The same, unless it has one, and with the policy's rules in force. */
+/* Starts a gateway if the sandbox has none, and puts the policy's network rules in force. */
 int sandbox_need_gateway(struct sandbox *sandbox);
 
 /* Whether the substrate can start a new init over the same files, and doing so. It sets `init`. */

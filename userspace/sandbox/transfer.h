@@ -1,4 +1,7 @@
-/* Copies files into and out of a sandbox's workspace, while no command is running in it. */
+/*
+ * Copies files between the host and a sandbox's workspace, for --in and --out. No command may be
+ * running.
+ */
 #pragma once
 
 #include "sandbox/sandbox.h"

@@ -6,7 +6,8 @@
 /* In the state folder, for the supervisors that have no agent. */
 #define CONTROL_FOLDER "consoles"
 
-/* Makes the folder if need be. The socket goes into the record, and so is removed with the sandbox.
+/*
+ * Makes the folder if need be. The socket goes into the record, and so is removed with the sandbox.
  */
 int control_socket_listen(const char *folder, struct record *record);
 

@@ -51,7 +51,8 @@ struct attachment_terms {
 int detached_attach(struct detached *detached, struct attachment_terms terms,
                     struct attachment **out);
 
-/* The caller sends no more. With `closes` the command's input ends, once that has been passed on.
+/*
+ * The caller sends no more. With `closes` the command's input ends, once that has been passed on.
  */
 void attachment_end_input(struct attachment *attachment, bool closes);
 

@@ -1,4 +1,5 @@
-/* Processes as the API has them: a Command on the way in, and a Result or a Process on the way out.
+/*
+ * Processes as the API has them: a Command on the way in, and a Result or a Process on the way out.
  */
 #include <sys/param.h>
 

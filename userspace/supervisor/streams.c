@@ -16,7 +16,8 @@ static bool is_anonymous_pipe(int fd)
     return fstatfs(fd, &status) == 0 && status.f_type == PIPEFS_MAGIC;
 }
 
-/* Another kernel stops a descriptor from blocking, which must not reach others who share this one.
+/*
+ * Another kernel stops a descriptor from blocking, which must not reach others who share this one.
  */
 static int open_again(int stream)
 {

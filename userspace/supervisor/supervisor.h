@@ -12,7 +12,8 @@
 int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
                     struct supervisor_host host);
 
-/* Opens the sandbox, and listens in `folder`; with null, where the verbs look for a `bailey run`.
+/*
+ * Opens the sandbox, and listens in `folder`; with null, where the verbs look for a `bailey run`.
  */
 int supervisor_open(struct supervisor *supervisor, const struct sandbox_spec *spec,
                     const char *folder);

@@ -191,9 +191,9 @@ def test_a_detached_command_takes_input_until_that_is_closed(box):
     wait_until(lambda: flood.info().state == "ended")
     assert flood.wait().truncated
     assert sum(len(each.stdout) + each.dropped for each in flood.output()) == 9000000
-    sleeper = box.start(["sleep", "900"])
-    sleeper.signal(signal.SIGTERM)
-    assert sleeper.wait().exit_code == 143
+    wakeup = box.start(["sleep", "900"])
+    wakeup.signal(signal.SIGTERM)
+    assert wakeup.wait().exit_code == 143
 
 
 def test_terminals(box):

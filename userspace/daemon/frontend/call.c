@@ -11,7 +11,9 @@ static void close_channel(struct call *call)
     fd_close(&call->channel);
 }
 
-/* Closing the channel is what ends the call's command, and a sandbox that was for it alone. */
+/*
+ * Closing the channel kills the call's command, and removes a sandbox that was made for this call.
+ */
 static void release(struct call *call)
 {
     if (call->state && call->method->close)

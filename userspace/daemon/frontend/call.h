@@ -1,4 +1,5 @@
-/* One gRPC call, as the code of a method sees it. A failure that a handler returns ends the call.
+/*
+ * One gRPC call, as the code of a method sees it. A failure that a handler returns ends the call.
  */
 #pragma once
 

@@ -161,7 +161,7 @@ static void end(struct connection *connection)
     event_base_loopbreak(connection->loop);
 }
 
-/* The client cannot be told. That it has left is no news. */
+/* The failure cannot be sent to the client, so it is logged, unless the client has simply left. */
 static void end_with(struct connection *connection, int cause)
 {
     if (cause != EPIPE && cause != ECONNRESET)

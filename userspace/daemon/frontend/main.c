@@ -1,5 +1,7 @@
-/* The program of baileyd's frontends. `bailey` carries it too, to reach a sandbox that has no
- * agent. */
+/*
+ * The program of baileyd's frontends. `bailey` carries it too, to reach a sandbox that has no
+ * agent.
+ */
 #include <unistd.h>
 
 #include "daemon/frontend/connection.h"

@@ -94,11 +94,11 @@ static int update(struct call *call, void *message)
     return pass_on(call, "update", message, reply);
 }
 
-static int on_event(struct call *call, struct message *packet)
+static int on_event(struct call *call, struct message *answer)
 {
-    if (json_flag(packet->json, "end"))
+    if (json_flag(answer->json, "end"))
         return call_finish(call, 0);
-    return call_send_json(call, packet->json);
+    return call_send_json(call, answer->json);
 }
 
 static int watch(struct call *call, void *message)

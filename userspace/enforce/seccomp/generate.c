@@ -32,7 +32,8 @@ static const uint32_t architectures[] = {SCMP_ARCH_AARCH64};
 #error "the seccomp filter is not written for this architecture"
 #endif
 
-/* Each has a space on both sides. A name that only some architectures have is skipped on the rest.
+/*
+ * Each has a space on both sides. A name that only some architectures have is skipped on the rest.
  */
 static const char allowed[] =
     /* Descriptors */

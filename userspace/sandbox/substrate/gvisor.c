@@ -117,7 +117,8 @@ static int describe_views(const struct plan *plan, json_t *list)
     return 0;
 }
 
-/* gVisor has nothing that lets a library load where a program may not run, once noexec stops both.
+/*
+ * gVisor has nothing that lets a library load where a program may not run, once noexec stops both.
  */
 static int describe_loadable_views(const struct plan *plan, json_t *list)
 {
@@ -131,7 +132,8 @@ static int describe_loadable_views(const struct plan *plan, json_t *list)
     return describe_views(&loadable, list);
 }
 
-/* runsc runs as an ordinary user, as it does under rootless Podman, and so needs a user namespace.
+/*
+ * runsc runs as an ordinary user, as it does under rootless Podman, and so needs a user namespace.
  */
 static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
 {

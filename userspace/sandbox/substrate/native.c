@@ -102,7 +102,10 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
 static int launch(struct sandbox *sandbox)
 {
     const struct caller *caller = sandbox->plan->caller;
-    /* A gateway's sockets are made in the network namespace meanwhile, so it must be there. */
+    /*
+     * The network namespace must exist by now, since the gateway's sockets are made in it
+     * meanwhile.
+     */
     struct namespaces namespaces = {
         .inside = {inside_id(caller->uid), inside_id(caller->gid)},
         .deferred = CLONE_NEWIPC | CLONE_NEWUTS | (sandbox->network.started ? 0 : CLONE_NEWNET),

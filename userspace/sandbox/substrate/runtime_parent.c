@@ -32,8 +32,10 @@ static struct mount preload_mount(const struct plan *plan, const char *content)
     return file;
 }
 
-/* The sandbox's root has the bootstrap folder besides its plan's mounts, and perhaps a list to
- * preload. */
+/*
+ * Besides the plan's mounts, the sandbox's root gets the bootstrap folder and perhaps
+ * /etc/ld.so.preload.
+ */
 static int enter_stage(const struct sandbox *sandbox, const struct runtime_parent *parent,
                        const int *trees)
 {

@@ -60,7 +60,9 @@ static int ask(struct arena *arena, const struct caller *caller, const char *pro
     return 0;
 }
 
-/* Asking would add a tenth to each start, so the answer is kept as a symlink in the state folder.
+/*
+ * Running `--version` would add a tenth to each start, so the version is cached as a symlink in the
+ * state folder.
  */
 int runtime_version(struct arena *arena, const struct machine *machine, const char *program,
                     const char **out)
