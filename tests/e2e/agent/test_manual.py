@@ -1,17 +1,17 @@
 """The manual's examples run, or where they need a cluster or a real host, are read by bailey.
 
 The quick start is in test_install.py, and the README's walk-through in network/test_readme.py.
+Those of the Python client are in test_python_client.py.
 """
 
 import re
 import shlex
-import sys
 
 import pytest
 import yaml
 
 from agents import generated
-from harness import REPOSITORY, SYSTEM_PATH
+from harness import SYSTEM_PATH
 from manual import PAGES, blocks
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
@@ -29,7 +29,7 @@ def commands(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_policies_and_links_of_each_page_are_sound(root, page):
     for words in commands(page):
-        count = 2 if words[0] in ("policy", "review") else 1
+        count = 2 if words[0] in ("policy", "review", "file") else 1
         done = root.verb(*words[:count], "--help", *words[count:])
         assert done.returncode == 0, (words, done.stderr)
     root.file("team.yaml", "version: 1"), root.file("Makefile")
@@ -77,17 +77,20 @@ def test_the_agents_verbs(agent, user):
     assert follow(user, script, **agent.environment) == "4\n"
 
 
-def test_the_python_examples(agent):
+def test_the_workspace_example(enclosed, agents_world, user):
+    """It runs in a network of its own, where its port is free."""
+    enclosed.start()
+    output = agents_world.call("sh", "-ec", blocks("docs/workspaces.md", "sh")[0], env={
+        "PATH": f"{user.programs}:{SYSTEM_PATH}", **enclosed.environment})
+    assert output.startswith("hello\n") and enclosed.ids() == set()
+
+
+def test_the_grpc_example(agent):
     import grpc
 
     agent.start()
     messages, stubs = generated()
-    names = {"code": "open('plot.png', 'w').write('picture')", "text": "1\n2\n", "grpc": grpc,
-             "agent_pb2": messages, "agent_pb2_grpc": stubs}
-    plot, raw, session = blocks("docs/agent.md", "python")
+    names = {"grpc": grpc, "agent_pb2": messages, "agent_pb2_grpc": stubs}
+    (raw,) = blocks("docs/agent.md", "python")
     exec(raw.replace("/run/baileyd/api.sock", str(agent.socket)), names)
     assert names["answer"].stdout == b"Linux\n"
-    script = f"code, text = {names['code']!r}, {names['text']!r}\n{plot}print(picture)\n{session}"
-    done = agent.owner.host(sys.executable, "-B", "-c", script,
-                            env={"PYTHONPATH": str(REPOSITORY / "sdk"), **agent.environment})
-    assert re.fullmatch(r"b'picture'\n0 .*b'2 data.csv\\n'\n", done.stdout), done
