@@ -153,6 +153,8 @@ static int run_task(struct run *run)
                        run->signals, result));
     if (result->error)
         return explain_not_started(run);
+    if (supervisor->ending && result->outcome == OUTCOME_SIGNALED)
+        say("the sandbox was removed, or its lifetime ran out");
     return run->destination < 0 ? 0
                                 : transfer_out(sandbox, run->destination,
                                                resolved->outputs[OUTPUT_FOLDER], options->symlinks);

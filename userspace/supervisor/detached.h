@@ -57,7 +57,7 @@ int detached_attach(struct detached *detached, struct attachment_terms terms,
 void attachment_end_input(struct attachment *attachment, bool closes);
 
 /* Input that is on its way still arrives. */
-void attachment_free(struct attachment **attachment);
+void attachment_free(struct attachment **holder);
 
 /* For the supervisor. */
 void detached_note(struct process *process);

@@ -11,7 +11,7 @@ void session_open_link(struct supervisor *supervisor, int link);
  * Serves a request that came on a link, and takes its channel for a new session. With `claim` that
  * function serves it, and the sandbox then ends with the session unless that asks to keep it.
  */
-void session_open(struct supervisor *supervisor, struct message *request,
+void session_open(struct supervisor *supervisor, struct message *message,
                   int (*claim)(void *context, const json_t *request));
 
 /* Answers those who wait for the process to start or to end. */

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from agents import free_port
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
 
@@ -67,3 +67,14 @@ def test_create_says_whose_variable_a_secret_is_read_from(agent, root):
     for name, status in (("MINE", 125), ("THEIRS", 0)):
         done = agent.call("create", "--secret", f"{name}@a.test", status=status)
         assert f"the agent reads its own variable {name}, not yours" in done.stderr
+
+
+@pytest.mark.parametrize("words", [["rm"], ["update", "--lifetime", "1ms"]])
+def test_a_run_that_is_ended_from_outside_says_so_and_keeps_its_results(user, words):
+    with user.start(user.bailey, "run", "--out", "out", "sh", "-c", "echo | tee made; cat") as run:
+        assert run.stdout.readline()
+        (box,) = (each["sandbox"] for each in json.loads(user.verb("ps", "--json").stdout)
+                  if each["pid"] == run.pid)
+        assert user.verb(*words, box).returncode == 0
+        assert run.wait(PATIENCE) == 137 and "removed, or its lifetime" in run.stderr.read()
+    assert (user.project / "out/made").exists()
