@@ -46,14 +46,6 @@ static const char *scope_of(const struct paths *paths, const char *path, bool wr
     return found;
 }
 
-static bool is_below_any(const char *path, const strings *folders)
-{
-    VEC_EACH (folder, folders)
-        if (path_within(path, *folder))
-            return true;
-    return false;
-}
-
 static bool is_broad(const struct paths *paths, const char *path)
 {
     return path_is_broad(path, paths->proposer->caller);
@@ -303,7 +295,7 @@ static int add_list(struct paths *paths, enum rule_kind kind, const strings *lis
             TRY(proposer_omit(paths->proposer, OMIT_UNFIT, *path));
             continue;
         }
-        if (kind == RULE_READ && is_below_any(*path, &paths->writes))
+        if (kind == RULE_READ && path_within_any(*path, &paths->writes))
             continue;
         if (kind == RULE_EXEC_ALLOW && text && is_live(paths) && is_system_program_path(*path))
             TRY(name_program(paths, *path, &text));
@@ -350,8 +342,9 @@ static int deny_credentials(struct paths *paths)
     strings granted = {0};
 
     VEC_EACH (path, &paths->credentials)
-        if (is_below_any(*path, &paths->reads) || is_below_any(*path, &paths->writes) ||
-            is_below_any(*path, &paths->runs) || (plan && resolved_shows(&plan->resolved, *path)))
+        if (path_within_any(*path, &paths->reads) || path_within_any(*path, &paths->writes) ||
+            path_within_any(*path, &paths->runs) ||
+            (plan && resolved_shows(&plan->resolved, *path)))
             TRY(VEC_PUSH(paths->arena, &granted, *path));
     drop_covered(&granted);
     VEC_EACH (path, &granted) {
@@ -401,7 +394,7 @@ int propose_paths(struct proposer *proposer)
     TRY(add_list(&paths, RULE_EXEC_ALLOW, &paths.runs));
     TRY(deny_credentials(&paths));
     if (proposer->run->project && proposer->run->watched) {
-        if (is_below_any(paths.cwd, &paths.writes))
+        if (path_within_any(paths.cwd, &paths.writes))
             TRY(restrict_entries(&paths, RULE_READONLY));
         TRY(restrict_entries(&paths, RULE_DENY));
     }

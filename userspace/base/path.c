@@ -57,3 +57,11 @@ size_t path_next(const char **cursor)
         (*cursor)++;
     return strchrnul(*cursor, '/') - *cursor;
 }
+
+bool path_within_any(const char *path, const strings *folders)
+{
+    VEC_EACH (folder, folders)
+        if (path_within(path, *folder))
+            return true;
+    return false;
+}

@@ -8,6 +8,7 @@
 
 /* Whether `path` is `folder` or lies below it. */
 bool path_within(const char *path, const char *folder);
+bool path_within_any(const char *path, const strings *folders);
 
 /* Orders paths so that all below a folder follow it directly. */
 int path_compare(const char *left, const char *right);

@@ -27,20 +27,12 @@
 
 static const struct identity tool_identity = {1000, 1000};
 
-static bool is_within_any(const char *path, const strings *folders)
-{
-    VEC_EACH (folder, folders)
-        if (path_within(path, *folder))
-            return true;
-    return false;
-}
-
 static bool is_trusted(const struct location *location, const strings *writable)
 {
     VEC_EACH (link, &location->links)
-        if (is_within_any(link->path, writable))
+        if (path_within_any(link->path, writable))
             return false;
-    return !is_within_any(location->path, writable);
+    return !path_within_any(location->path, writable);
 }
 
 /* A program that is installed below a prefix of its own has its libraries there too. */

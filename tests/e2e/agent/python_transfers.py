@@ -21,7 +21,7 @@ def peak(transfer):
 
 
 def measure(bailey, mib, folder):
-    size, rules = mib * MIB, {"limits": {"disk": f"{2 * mib + 10}M"}}
+    size, rules, held = mib * MIB, {"limits": {"disk": f"{2 * mib + 10}M"}}, []
 
     def pieces():
         return (b"x" * MIB for _ in range(mib))
@@ -41,10 +41,10 @@ def measure(bailey, mib, folder):
             "read_chunks": lambda: expect(sum(map(len, box.read_chunks("big")))),
             "stdin iterator": lambda: count(pieces()),
             "on_stdout": lambda: box.exec("cat big", output_limit=0, on_stdout=len),
-            "write": lambda: box.write({"big": b"x" * size}),
-            "stdin": lambda: count(b"x" * size),
-            "run": lambda: bailey.run("rm big", files={"big": b"x" * size}, rules=rules),
-            "read": lambda: expect(len(box.read("big"))),
+            "read": lambda: held.append(box.read("big")),
+            "write": lambda: box.write({"big": held[0]}),
+            "stdin": lambda: count(held[0]),
+            "run": lambda: bailey.run("rm big", files={"big": held[0]}, rules=rules),
         }.items()}
 
 
