@@ -237,6 +237,15 @@ int64_t cgroup_shared_memory(const struct cgroup *cgroup)
     return read_number(cgroup_folder(cgroup, CONTROLLER_MEMORY), "memory.stat", "shmem ");
 }
 
+int64_t cgroup_kernel_memory(const struct cgroup *cgroup)
+{
+    int memory = cgroup_folder(cgroup, CONTROLLER_MEMORY);
+
+    return cgroup->on_unified[CONTROLLER_MEMORY]
+               ? read_number(memory, "memory.stat", "slab ")
+               : read_number(memory, "memory.kmem.usage_in_bytes", "");
+}
+
 struct usage cgroup_usage(const struct cgroup *cgroup)
 {
     int memory = cgroup_folder(cgroup, CONTROLLER_MEMORY),

@@ -72,6 +72,9 @@ struct usage cgroup_usage(const struct cgroup *cgroup);
 
 /* The bytes in tmpfs files and shared memory, which no kill need free; or -1. */
 int64_t cgroup_shared_memory(const struct cgroup *cgroup);
+
+/* The bytes in the kernel's own objects, such as those files' inodes; or -1. */
+int64_t cgroup_kernel_memory(const struct cgroup *cgroup);
 void cgroup_close(struct cgroup *cgroup);
 
 /* Removes a cgroup, waiting a moment for processes that are ending. One that is gone is fine. */

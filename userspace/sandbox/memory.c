@@ -5,14 +5,16 @@
 /* If a command fills one reserve and is killed, the next one still has room to remove its files. */
 #define RESERVES_FOR_COMMANDS 2
 
-static int set_limit(struct sandbox *sandbox, enum memory_use use, bool idle, uint64_t files)
+static int set_limit(struct sandbox *sandbox, enum memory_use use, bool idle, uint64_t data)
 {
+    uint64_t files = data + MAX(cgroup_kernel_memory(&sandbox->cgroup), 0);
     uint64_t own = sandbox->plan->limits.memory, reserve = sandbox->plan->traits->memory_reserve;
     uint64_t usual = own + MIN(sandbox->input_bytes, files), current = sandbox->memory_limit ?: own;
     uint64_t most = usual + reserve * (RESERVES_FOR_COMMANDS + (use == MEMORY_FOR_FILES));
     uint64_t wanted = files > usual - own / 2 ? MIN(MAX(usual, files + reserve), most) : usual;
 
-    if (use == MEMORY_FOR_COMMAND && idle && files + reserve / 2 > most)
+    /* Some of the kernel's memory is only a cache, so it is no reason to refuse. */
+    if (use == MEMORY_FOR_COMMAND && idle && data + reserve / 2 > most)
         return fail(ENOSPC, "files fill the sandbox's memory, so no command can start; remove some "
                             "with bailey file remove");
     if (wanted == current || (wanted < current && !idle))

@@ -120,3 +120,14 @@ def test_running_out_of_memory_keeps_the_files(workspace, root, kind):
         assert "out of memory" in box.call("exec", "python3", "-c", HOG, status=137).stderr
         assert box.sh("cat /workspace/a /tmp/b").stdout == "kept\ntoo\n"
     assert ("restarted" in box.call("events", "--recent").stdout) == GVISOR
+
+
+@pytest.mark.host
+@pytest.mark.extra
+def test_memory_that_is_full_of_empty_files_can_be_freed(workspace, root):
+    box = workspace("create", root, "--memory", "64M")
+    box.sh("echo >kept; mkdir many")
+    fill = "for n in range(10**6): open(f'many/{n:0200}', 'w').close()"
+    box.call("exec", "python3", "-c", fill, status=137)
+    box.call("file remove", "-r", "many")
+    assert box.sh("ls").stdout == "kept\n"
