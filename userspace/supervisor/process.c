@@ -114,6 +114,7 @@ static void stop_all(struct supervisor *supervisor, int fault, const char *why)
         supervisor_end(supervisor, "error", error_message());
     if (restarted < 0)
         sandbox_stop(sandbox);
+    supervisor->past_oom_kills = cgroup_oom_kills(&sandbox->cgroup);
     if (restarted < 0 && !supervisor->has_foreground)
         supervisor_end(supervisor, "error", why);
     finish_all(supervisor, fault, why);
@@ -130,6 +131,23 @@ void processes_fail(struct supervisor *supervisor, int result)
     SCOPED_FREE char *why = strdup(error_message());
     stop_all(supervisor, result, why ?: "out of memory");
     error_set(0, "%s", why ?: "out of memory");
+}
+
+/* A kernel of its own may hang, or end a command with any status, once it has lost a process. */
+static bool kernel_was_hit(const struct supervisor *supervisor)
+{
+    const struct sandbox *sandbox = &supervisor->sandbox;
+
+    return sandbox->plan->traits->own_kernel && sandbox->init.pid > 0 &&
+           cgroup_oom_kills(&sandbox->cgroup) > MAX(supervisor->past_oom_kills, 0);
+}
+
+void processes_watch_memory(struct supervisor *supervisor)
+{
+    oom_watch_look(&supervisor->oom, supervisor->oom_noticed);
+    supervisor->oom_noticed = false;
+    if (supervisor->oom.seen > supervisor->past_oom_kills && kernel_was_hit(supervisor))
+        stop_all(supervisor, -EPIPE, "the sandbox ran out of memory");
 }
 
 static void kill_process(struct process *process)
@@ -213,6 +231,8 @@ static void on_news(struct process *process, const struct frame *frame)
         process->supervisor->on_process_change(process);
     } else if (frame->type == FRAME_NOT_STARTED) {
         on_not_started(process, frame->value, frame->bytes);
+    } else if (frame->type == FRAME_ENDED && kernel_was_hit(process->supervisor)) {
+        process->supervisor->oom_noticed = true;
     } else if (frame->type == FRAME_ENDED) {
         finish(process, result_of(process, frame->value));
     } else if (frame->type == FRAME_STOPPED) {

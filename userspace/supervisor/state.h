@@ -41,6 +41,7 @@ struct supervisor {
     void (*on_process_change)(struct process *process); /* it has started, or has ended */
     struct oom_watch oom;
     bool oom_noticed;
+    int64_t past_oom_kills; /* those from before the present init started */
 
     TAILQ_HEAD(, session) sessions;
     TAILQ_HEAD(, file_judge) file_judges;

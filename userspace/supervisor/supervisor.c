@@ -158,8 +158,7 @@ static int wait_and_serve(struct supervisor *supervisor, uint64_t patience)
     timer_set(supervisor->tick, MIN(patience, brief < 0 ? INT32_MAX : (uint64_t)brief));
     if (event_base_loop(supervisor->loop, EVLOOP_ONCE) < 0)
         return fail_errno("cannot wait for the sandbox");
-    oom_watch_look(&supervisor->oom, supervisor->oom_noticed);
-    supervisor->oom_noticed = false;
+    processes_watch_memory(supervisor);
     return 0;
 }
 
