@@ -41,10 +41,11 @@ uninstall: ## remove what that installed
 	done
 
 # The package's programs load Debian's libraries, so Debian's security updates reach them.
+# The C library comes first, so that the loader finds most symbols in the first place that it looks.
 $(call programs_in,$(BUILD)/packaged,obj)
 $(addprefix $(BUILD)/packaged/,$(PROGRAMS)):
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $($(@F)_libraries)
+	$(LINK) -o $@ $^ -lc $($(@F)_libraries)
 
 deb: $(addprefix $(BUILD)/packaged/,$(PROGRAMS)) $(INSTALLED) ## build the Debian package, in build/
 	rm -rf $(BUILD)/packaged/debian

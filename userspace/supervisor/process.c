@@ -293,10 +293,12 @@ static int spawn(struct process *process, const struct command *command, uint64_
     TRY(note_command(process, command));
     TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND,
                          !supervisor->running && !supervisor->file_judge_count));
+    if (supervisor->oom.cgroup)
+        process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
+    TRY(sandbox_spawn(sandbox, process->id, command));
+    /* The first command need not wait for this, since a kill that comes sooner is still counted. */
     if (!supervisor->oom.cgroup)
         oom_watch_open(&supervisor->oom, &sandbox->cgroup, !sandbox->plan->traits->own_kernel);
-    process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
-    TRY(sandbox_spawn(sandbox, process->id, command));
     if ((timeout = limit && (!timeout || limit < timeout) ? limit : timeout)) {
         process->deadline = clock_milliseconds() + timeout;
         timer_set(process->timer, timeout);

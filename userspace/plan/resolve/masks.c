@@ -70,8 +70,8 @@ static int find_matches(struct mask_finder *finder, const path_rules *paths,
         if (covered && path_within(root->path, covered))
             continue;
         covered = root->path;
-        TRY(scan(table, root->place == PLACE_IMAGE ? finder->image_root : "", root->path, add_match,
-                 finder));
+        TRY(scan(table, root->place == PLACE_IMAGE ? finder->image_root : "", root->path, NULL,
+                 add_match, finder));
     }
     return 0;
 }

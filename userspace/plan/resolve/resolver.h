@@ -3,6 +3,7 @@
 
 #include "plan/resolve/locate.h"
 #include "plan/resolve/resolve.h"
+#include "plan/resolve/scan.h"
 
 struct resolver {
     struct arena *arena;
@@ -12,8 +13,9 @@ struct resolver {
     const char *home; /* as HOME has it */
     struct resolved out;
     struct folder_memo folders;
-    strings variables;    /* NAME=VALUE that a toolchain needs */
-    const char *git_user; /* the caller's name and email, and what the git preset sets */
+    struct listing listing; /* several of the baseline's patterns start in /etc */
+    strings variables;      /* NAME=VALUE that a toolchain needs */
+    const char *git_user;   /* the caller's name and email, and what the git preset sets */
 };
 
 /* Whether an earlier sandbox with this policy could have written `path`. */

@@ -12,6 +12,7 @@ struct scanner {
     scan_visitor *visit;
     void *context;
     char *path;
+    struct listing *listing; /* null below the first folder */
 };
 
 static int scan_folder(struct scanner *scanner, int fd, size_t length,
@@ -60,6 +61,23 @@ static int scan_entry(struct scanner *scanner, DIR *dir, const struct dirent *en
     return descend(scanner, dirfd(dir), entry->d_name, length + 1 + name_length, &walk);
 }
 
+static int list_once(struct listing *listing, DIR *dir, const char *folder)
+{
+    if (listing->folder && text_is(listing->folder, folder))
+        return 0;
+    *listing = (struct listing){.arena = listing->arena};
+    for (const struct dirent *entry; (entry = dir_next(dir));) {
+        void *copy = arena_alloc(listing->arena, 1, entry->d_reclen);
+
+        NEED(copy);
+        TRY(VEC_PUSH(listing->arena, &listing->entries, memcpy(copy, entry, entry->d_reclen)));
+    }
+    if (errno)
+        return fail_errno("cannot list %s", folder);
+    NEED(listing->folder = arena_strdup(listing->arena, folder));
+    return 0;
+}
+
 /* Takes over `fd`. */
 static int scan_folder(struct scanner *scanner, int fd, size_t length, const struct path_walk *walk)
 {
@@ -69,14 +87,22 @@ static int scan_folder(struct scanner *scanner, int fd, size_t length, const str
         fd_close(&fd);
         return fail_errno("cannot list %s", scanner->path);
     }
+    if (scanner->listing) {
+        struct listing *listing = TAKE(scanner->listing);
+
+        TRY(list_once(listing, dir, scanner->path));
+        VEC_EACH (entry, &listing->entries)
+            TRY(scan_entry(scanner, dir, *entry, length, walk));
+        return 0;
+    }
     for (const struct dirent *entry; (entry = dir_next(dir));)
         TRY(scan_entry(scanner, dir, entry, length, walk));
     scanner->path[length] = '\0';
     return errno ? fail_errno("cannot list %s", scanner->path) : 0;
 }
 
-int scan(const struct bly_table *table, const char *root, const char *folder, scan_visitor *visit,
-         void *context)
+int scan(const struct bly_table *table, const char *root, const char *folder,
+         struct listing *listing, scan_visitor *visit, void *context)
 {
     struct path_walk walk = walk_path(table, folder);
 
@@ -87,7 +113,7 @@ int scan(const struct bly_table *table, const char *root, const char *folder, sc
     const char *start = arena_printf(&scratch, "%s%s", root, folder);
     NEED(path && start);
     size_t length = stpcpy(path, folder) - path;
-    TRY(descend(&(struct scanner){visit, context, path}, AT_FDCWD, start, length == 1 ? 0 : length,
-                &walk));
+    TRY(descend(&(struct scanner){visit, context, path, listing}, AT_FDCWD, start,
+                length == 1 ? 0 : length, &walk));
     return 0;
 }
