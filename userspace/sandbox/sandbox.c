@@ -158,6 +158,8 @@ static int create(struct sandbox *sandbox)
     /* The binding is prepared while the init sets itself up, and armed before any command. */
     if (plan->host->bpf_net)
         TRY(prepare_binding(sandbox));
+    if (sandbox->meanwhile)
+        TRY(sandbox->meanwhile(sandbox->link.context));
     /* If the init fails meanwhile, its own message says more than the missing namespace does. */
     int attached = has_gateway && substrate->attaches_early ? attach_gateway(sandbox) : 0;
     TRY(substrate->await(sandbox));

@@ -48,7 +48,9 @@ struct sandbox {
     mount_report report;     /* what was found only while mounting */
     rule_statuses statuses;  /* the plan's, with that report */
     const char *layers;      /* for --review, where the writes go; set by `prepare` */
-    bool policy_at_fault;    /* opening failed in a way that another try would not mend */
+    /* Null, or the owner's own set-up, done during the init's. It gets the link's context. */
+    int (*meanwhile)(void *context);
+    bool policy_at_fault; /* opening failed in a way that another try would not mend */
 
     struct identity identity;
     struct record record;

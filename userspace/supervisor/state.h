@@ -50,6 +50,7 @@ struct supervisor {
     json_t *published; /* each as HOSTPORT:PORT */
     size_t session_count, file_judge_count, connection_count;
 
+    const char *folder; /* of the control socket, or null for the usual one */
     int listener;
     loop_event *accepting, *tick, *kernel_events, *gateway_events, *oom_notice;
 };

@@ -87,18 +87,29 @@ CALLBACK(on_caller)
         session_open_link(supervisor, link);
 }
 
+static int listen_for_callers(void *context)
+{
+    struct supervisor *supervisor = context;
+    struct sandbox *sandbox = &supervisor->sandbox;
+    const char *folder =
+        supervisor->folder
+            ?: path_join(sandbox->plan->arena, sandbox->machine.state.path, CONTROL_FOLDER);
+
+    NEED(folder);
+    TRY(supervisor->listener = control_socket_listen(folder, &sandbox->record));
+    return loop_watch(supervisor->loop, supervisor->listener, on_caller, supervisor,
+                      &supervisor->accepting);
+}
+
 int supervisor_open(struct supervisor *supervisor, const struct sandbox_spec *spec,
                     const char *folder)
 {
     struct sandbox *sandbox = &supervisor->sandbox;
 
+    supervisor->folder = folder;
+    sandbox->meanwhile = listen_for_callers;
     TRY(sandbox_open(sandbox, spec));
-    TRY(frame_link_open(&sandbox->link, supervisor->loop, fd_take(&sandbox->init.channel)));
-    NEED(folder ||
-         (folder = path_join(sandbox->plan->arena, sandbox->machine.state.path, CONTROL_FOLDER)));
-    TRY(supervisor->listener = control_socket_listen(folder, &sandbox->record));
-    return loop_watch(supervisor->loop, supervisor->listener, on_caller, supervisor,
-                      &supervisor->accepting);
+    return frame_link_open(&sandbox->link, supervisor->loop, fd_take(&sandbox->init.channel));
 }
 
 int supervisor_claim(struct supervisor *supervisor, const json_t *settings, const char *input)
