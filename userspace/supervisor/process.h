@@ -49,7 +49,7 @@ int process_start(struct supervisor *supervisor, const struct command *command, 
                   struct process **out);
 
 /* The same, from the members of a Command in api/agent.proto. A stream of -1 is /dev/null. */
-int process_start_requested(struct supervisor *supervisor, const json_t *command,
+int process_start_requested(struct supervisor *supervisor, const json_t *request,
                             const int streams[3], struct process **out);
 
 int process_find(const struct supervisor *supervisor, uint64_t id, struct process **out);
