@@ -302,11 +302,13 @@ bool cgroup_exists(int mount, uint64_t id)
     return fd >= 0 || errno != ESTALE;
 }
 
-/* Where it fails, the kernel goes by size alone. */
+/*
+ * This leaves an init room to rank its children higher still. Where it fails, size alone decides.
+ */
 void oom_kill_first(pid_t process)
 {
     char path[48];
 
     snprintf(path, sizeof(path), "/proc/%d/oom_score_adj", process);
-    file_write(AT_FDCWD, path, "1000");
+    file_write(AT_FDCWD, path, "975");
 }

@@ -16,6 +16,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "init/join.h"
+#include "init/oom_score.h"
 #include "init/processes.h"
 #include "init/pump.h"
 
@@ -89,6 +90,7 @@ static int set_up(bool joins, int *console)
 
     if (joins && join_supervisor(console) < 0)
         _exit(1);
+    oom_score_open();
     const char *failed = joins ? join_confine() : NULL;
     if (failed)
         return fail_errno("%s", failed);

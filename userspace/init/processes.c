@@ -19,6 +19,7 @@
 #include "base/fd.h"
 #include "init/file_worker.h"
 #include "init/launch.h"
+#include "init/oom_score.h"
 #include "init/pump.h"
 
 #define TAG_MAX (1ULL << 62)
@@ -94,7 +95,9 @@ static int spawn(const struct frame *frame, struct launch *launch)
     TRY(choose_tag(launch));
     TRY(spawn_request_unpack(frame, &request));
     launch->request = &request;
+    oom_score_raise();
     pid_t pid = launch_command(launch);
+    oom_score_restore();
     launch->request = NULL;
     free(request.arguments);
     *child = (struct init_child){
@@ -129,6 +132,7 @@ static void become_file_worker(const struct frame *frame, int signals)
     close(CHANNEL_FD);
     close(signals);
     pumps_close();
+    oom_score_close();
     for (struct init_child *child = children; child; child = child->next) {
         fd_close(&child->master);
         fd_close(&child->terminal);
@@ -144,10 +148,14 @@ void processes_start_file_worker(const struct frame *frame, int signals)
     if (frame->fd_count != 2 || frame->size != sizeof(uint64_t))
         return;
     struct init_child *child = malloc(sizeof(*child));
+    oom_score_raise();
     pid_t pid = child ? fork() : -1;
+    int error = errno;
 
     if (pid == 0)
         become_file_worker(frame, signals);
+    oom_score_restore();
+    errno = error;
     if (pid > 0) {
         *child = (struct init_child){.next = children, .pid = pid, .master = -1, .terminal = -1};
         children = child;

@@ -9,6 +9,12 @@ from harness import GVISOR
 from workspaces import KINDS
 
 HOG = "x = [b'x' * (1 << 20) + bytes(1) for _ in range(1024)]"
+TINY_WRITER = """
+#include <sys/syscall.h>
+#include <unistd.h>
+static char block[4096];
+void _start(void) { for (;;) syscall(SYS_write, 1, block, sizeof(block)); }
+"""
 
 
 def answer(box, verb, *words):
@@ -131,3 +137,14 @@ def test_memory_that_is_full_of_empty_files_can_be_freed(workspace, root):
     box.call("exec", "python3", "-c", fill, status=137)
     box.call("file remove", "-r", "many")
     assert box.sh("ls").stdout == "kept\n"
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("kind", ["create", "mcp"])
+def test_a_command_that_is_smaller_than_the_init_is_killed_first(workspace, root, kind):
+    writer = root.folder("bin") / "writer"
+    root.host("cc", "-static", "-nostartfiles", "-O", "-xc", "-", "-o", writer, input=TINY_WRITER,
+              check=True)
+    box = workspace(kind, root, "--memory", "64M", "--exec", writer)
+    box.sh(f"cd /workspace; echo kept >kept; exec {writer} >big", status=137)
+    assert box.call("file read", "kept").stdout == "kept\n"
