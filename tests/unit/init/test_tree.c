@@ -8,14 +8,14 @@
 #include "base/fd.h"
 #include "init/tree.h"
 
-struct scratch {
+struct temp_folder {
     char path[32];
     int fd;
 };
 
-static struct scratch scratch_open(void)
+static struct temp_folder scratch_open(void)
 {
-    struct scratch scratch = {"/tmp/bailey-tree-XXXXXX", -1};
+    struct temp_folder scratch = {"/tmp/bailey-tree-XXXXXX", -1};
 
     assert_non_null(mkdtemp(scratch.path));
     assert_true((scratch.fd = open(scratch.path, O_RDONLY | O_DIRECTORY)) >= 0);
@@ -37,7 +37,7 @@ static struct stat status_of(int folder, const char *path)
 }
 
 /* A scratch folder can be removed only if these were all that it held. */
-static void assert_holds_only(struct scratch *scratch, const char *const *paths)
+static void assert_holds_only(struct temp_folder *scratch, const char *const *paths)
 {
     for (; *paths; paths++)
         assert_int_equal(
@@ -60,7 +60,7 @@ static int copy_data(void *writer, uint64_t offset, const char *data, size_t siz
 
 TEST(a_copy_keeps_modes_symlinks_and_holes)
 {
-    struct scratch scratch = scratch_open();
+    struct temp_folder scratch = scratch_open();
     struct tree_writer writer = TREE_WRITER(.top = scratch.fd, .prefix = "");
     static struct tree_reader reader = {copy_entry,     copy_data,      NULL,
                                         TREE_DEPTH_MAX, .sparse = true, .path = "to"};
@@ -85,7 +85,7 @@ TEST(a_copy_keeps_modes_symlinks_and_holes)
 
 TEST(a_writer_stays_below_its_top_and_leaves_no_half_file)
 {
-    struct scratch scratch = scratch_open(), outside = scratch_open();
+    struct temp_folder scratch = scratch_open(), outside = scratch_open();
     struct tree_writer writer = TREE_WRITER(.top = scratch.fd, .prefix = "");
 
     assert_ok(
