@@ -51,7 +51,7 @@ static int serve(int signals, int console)
     for (bool lingering = false;;) {
         size_t count = 2 + pumps_count();
 
-        if (count > room &&
+        if ((!watched || count > room) &&
             !(watched =
                   realloc(watched, (room = 2 * count) * sizeof(*watched)))) // NOLINT: it then ends
             return ENOMEM;
