@@ -29,6 +29,11 @@ json_t *json_text(const char *text)
     return escaped ? json_string_nocheck(escaped) : NULL;
 }
 
+json_t *json_utf8(const char *text)
+{
+    return json_string(text) ?: json_text(text);
+}
+
 json_t *json_time(struct timespec time)
 {
     char seconds[32];

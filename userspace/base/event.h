@@ -58,5 +58,8 @@ json_t *event_to_json(const struct audit_event *event, const char *sandbox);
 /* Any bytes as an escaped JSON string; null for null. */
 json_t *json_text(const char *text);
 
+/* The text as it is if it is UTF-8, and otherwise escaped. */
+json_t *json_utf8(const char *text);
+
 /* RFC 3339 in UTC, to the microsecond. */
 json_t *json_time(struct timespec time);

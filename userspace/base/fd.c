@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -113,6 +114,15 @@ int file_write(int dir, const char *path, const char *text)
     if (fd < 0 || write(fd, text, strlen(text)) < 0)
         return fail_errno("cannot write %s", path);
     return 0;
+}
+
+int fd_reopen(int fd, int flags)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    int reopened = open(path, flags | O_CLOEXEC);
+    return reopened < 0 ? fail_errno("cannot open a stream anew") : reopened;
 }
 
 DIR *dir_open(int dir, const char *path)

@@ -45,6 +45,9 @@ int file_write(int dir, const char *path, const char *text);
  */
 int open_exact(int dir, const char *path, int flags);
 
+/* Opens the same file anew, so that its flags are not shared with `fd`. */
+int fd_reopen(int fd, int flags);
+
 /* Lists a folder without following a symlink at `path`. Null on failure, with errno. */
 DIR *dir_open(int dir, const char *path);
 

@@ -27,8 +27,7 @@ static int send_entry(void *context, const struct tree_entry *entry, int error)
     SCOPED_ARENA arena = {0};
 
     TRY(error);
-    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode) &&
-        !(S_ISLNK(entry->mode) && sender->symlinks)) {
+    if (!tree_carries(entry->mode, sender->symlinks)) {
         say("%s is left out: it is neither a regular file nor a folder", entry->path);
         return 1;
     }
@@ -43,7 +42,6 @@ static int send_entry(void *context, const struct tree_entry *entry, int error)
 static int send_data(void *context, uint64_t offset, const char *data, size_t size)
 {
     Bailey__V1__FileChunk chunk = BAILEY__V1__FILE_CHUNK__INIT;
-
     const struct sender *sender = context;
 
     (void)offset;

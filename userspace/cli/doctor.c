@@ -124,7 +124,6 @@ static int report(const struct options *options, const struct plan *plan,
                   const struct machine *machine)
 {
     const struct host *host = &machine->host;
-
     struct utsname system = {0};
     const struct feature features[] = {
         sandbox_feature(

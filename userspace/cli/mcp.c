@@ -27,7 +27,6 @@ int verb_mcp(struct options *options, const struct caller *caller)
 {
     struct journal journal = {.arena = options->policy.arena, .audit = -1};
     const char *audit = options->outputs[OUTPUT_AUDIT];
-
     json_auto_t *settings = NULL;
 
     TRY(options_read_files(options));

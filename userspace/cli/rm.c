@@ -11,7 +11,6 @@
 int verb_rm(struct options *options, const struct caller *caller)
 {
     json_auto_t *removed = json_array();
-
     int failures = 0;
 
     if (options->word_count == 0)

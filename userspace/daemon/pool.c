@@ -14,7 +14,6 @@
 #define BACKOFF_FIRST 100
 #define BACKOFF_MAX 30000
 #define BACKOFF_WORTH_WAITING 2000
-#define LIFETIME_MAX (366ULL * 24 * 3600 * 1000)
 
 /* Making the next sandbox would slow the short command that has just claimed one. */
 #define REFILL_MILLISECONDS 4

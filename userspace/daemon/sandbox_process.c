@@ -7,6 +7,7 @@
 #include "daemon/state_folder.h"
 #include "ipc/signals.h"
 #include "sandbox/update.h"
+#include "supervisor/description.h"
 #include "supervisor/session.h"
 
 #define FIRST_USAGE_MILLISECONDS 1000

@@ -20,6 +20,7 @@ static void prune_soon(struct manager *manager)
     if (!evtimer_pending(manager->pruning, NULL))
         timer_set(manager->pruning, PRUNE_MILLISECONDS);
 }
+
 static int sweep(const struct caller *caller)
 {
     SCOPED_ARENA arena = {0};

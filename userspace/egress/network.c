@@ -30,10 +30,8 @@ void network_init(struct network *network, const char *sandbox, const struct eve
     *network = (struct network){.sandbox = sandbox,
                                 .sink = sink,
                                 .gateway = HELPER_NONE,
-
                                 .secrets = HELPER_NONE,
                                 .stores = {{-1, -1}, {-1, -1}},
-
                                 .events = -1};
 }
 
@@ -145,7 +143,6 @@ static int start_secret_helper(struct network *network)
 /* Making a CA takes as long as making the root, so the root's stores are filled last. */
 static int start_with_trust(struct network *network, int events)
 {
-
     struct late_file *stores = network->stores;
     SCOPED_FD store = open_store(&network->settings);
     int ends[2];

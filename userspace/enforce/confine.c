@@ -13,7 +13,6 @@ size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURC
 {
     const struct limits *limits = &plan->limits;
     const bool *has_cgroup = plan->host->controllers;
-
     size_t count = 0;
 
     out[count++] = (struct resource_limit){RLIMIT_CORE, 0};

@@ -161,7 +161,8 @@ int file_watch(int client, const char *path, const char *real, bool recursive)
         .client = client, .inotify = inotify_init1(IN_CLOEXEC), .path = path, .real = real};
     if (watcher.inotify < 0 || stat(real, &status) < 0)
         return fail_errno("cannot watch %s", path);
-    snprintf(folder, sizeof(folder), "%.*s", S_ISDIR(status.st_mode) ? PATH_MAX : (int)(path_name(real) - real - 1) ?: 1, real);
+    int above = (int)(path_name(real) - real - 1) ?: 1;
+    snprintf(folder, sizeof(folder), "%.*s", S_ISDIR(status.st_mode) ? PATH_MAX : above, real);
     TRY(watcher.top = watch_folder(&watcher, folder));
     if ((watcher.recursive = recursive && S_ISDIR(status.st_mode)))
         TRY(watch_tree(&watcher, real));

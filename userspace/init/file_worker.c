@@ -99,8 +99,7 @@ static int check_entry(struct file_worker *worker, const struct tree_entry *entr
     if (error != -ENOENT)
         TRY(ask(worker, frame_of_text(FRAME_MAY_READ, 0, real)));
     TRY(error);
-    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode) &&
-        !(S_ISLNK(entry->mode) && worker->flags & FILE_LINKS))
+    if (!tree_carries(entry->mode, worker->flags & FILE_LINKS))
         return fail(EINVAL, "it is neither a regular file nor a folder");
     if (!path_within(real, WORKSPACE))
         return 0;

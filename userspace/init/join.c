@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "init/channel.h"
 
 #define NOBODY 65534
@@ -34,26 +35,19 @@ int join_supervisor(int *console)
     return close(null);
 }
 
-static int write_file(const char *path, const char *text)
-{
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-
-    return fd < 0 || write(fd, text, strlen(text)) < 0 ? -1 : close(fd);
-}
-
 static int map_id(const char *path, uint32_t id)
 {
     char map[32];
 
     snprintf(map, sizeof(map), "%u 0 1", id);
-    return write_file(path, map);
+    return file_write(AT_FDCWD, path, map);
 }
 
 /* A runtime needs an id 0, and an ordinary user has only one id to give it. So it is renamed. */
 static int become_user(const struct confinement *wanted)
 {
     if (unshare(CLONE_NEWUSER) < 0 ||
-        (write_file("/proc/self/setgroups", "deny") < 0 && errno != ENOENT) ||
+        (file_write(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 && errno != ENOENT) ||
         map_id("/proc/self/uid_map", wanted->uid) < 0)
         return -1;
     return map_id("/proc/self/gid_map", wanted->gid);

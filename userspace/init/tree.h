@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #define TREE_CHUNK_SIZE 65536
 #define TREE_DEPTH_MAX 256
@@ -22,6 +23,12 @@ struct tree_entry {
     uint64_t size;       /* a writer extends a file to it, which keeps a hole at the end */
     int64_t modified;    /* nanoseconds; a writer takes 0 for now */
 };
+
+/* Whether a copy carries this kind of entry. */
+static inline bool tree_carries(uint32_t mode, bool symlinks)
+{
+    return S_ISREG(mode) || S_ISDIR(mode) || (S_ISLNK(mode) && symlinks);
+}
 
 struct tree_reader {
     /*

@@ -137,9 +137,7 @@ int message_answer(int socket, int result, json_t *json, const int *fds, size_t 
     if (result >= 0)
         return message_send(socket, json ? json : json_object(), fds, fd_count);
     json_decref(json);
-    json_t *text = json_string(error_message());
-    json =
-        json_pack("{so si}", "failure", text ? text : json_text(error_message()), "code", -result);
+    json = json_pack("{so si}", "failure", json_utf8(error_message()), "code", -result);
     return message_send(socket, json, NULL, 0);
 }
 

@@ -73,5 +73,7 @@
 #define SESSION_TOO_OLD                                                                            \
     "this sandbox was started by an earlier release, which cannot do that; create a new one"
 
+#define LIFETIME_MAX (366ULL * 24 * 3600 * 1000) /* milliseconds */
+
 #define FRONTEND_API "bailey-api"
 #define FRONTEND_METRICS "bailey-metrics"

@@ -8,7 +8,6 @@
 
 #define HEAD_SIZE 49152
 #define TAIL_SIZE 16384
-#define ARGUMENT_MAX 131072 /* the kernel's, with its NUL */
 #define TIMEOUT_SECONDS 120
 #define DRAIN_READS_MAX 1024
 

@@ -176,7 +176,7 @@ static int take_name(struct file_request *request, const struct frame *frame)
     const char *rest =
         path_within(entry.path, request->folder) ? entry.path + strlen(request->folder) : "";
     json_t *path = json_from_bytes(blob_of(*rest ? rest + (*rest == '/') : "."));
-    bool is_plain = (S_ISREG(entry.mode) || S_ISDIR(entry.mode)) && !*entry.skipped;
+    bool is_plain = tree_carries(entry.mode, false) && !*entry.skipped;
     NEED(json_array_append_new(
              request->entries,
              is_plain

@@ -37,21 +37,15 @@ int table_unpack(struct arena *arena, int file, struct bly_table *table)
     return 0;
 }
 
-/* A label may hold a file's name, which need not be UTF-8. */
-static json_t *pack_label(const char *label)
-{
-    return json_string(label) ?: json_text(label);
-}
-
 static int pack_rules(const struct egress *egress, json_t *json)
 {
     VEC_EACH (rule, &egress->rules)
         NEED(json_array_append_new(json_object_get(json, "rules"),
                                    json_pack("[i s o I b]", rule->role, rule->text,
-                                             pack_label(rule->label), (json_int_t)rule->secret,
+                                             json_utf8(rule->label), (json_int_t)rule->secret,
                                              rule->only)) == 0);
     VEC_EACH (label, &egress->labels)
-        NEED(json_array_append_new(json_object_get(json, "labels"), pack_label(*label)) == 0);
+        NEED(json_array_append_new(json_object_get(json, "labels"), json_utf8(*label)) == 0);
     return 0;
 }
 

@@ -2,12 +2,7 @@
  * One process for each pod, which holds the pod's bindings and gateway, and reads its events. It
  * takes over whatever it finds in the kernel, so it can be restarted at any moment.
  *
- *   from the agent  with                                              descriptors
- *   assign          policy, rules, audits, privileged, refusal, stamp
- *   bind            a container's id, pid, config and root            the hook's socket, to answer
- *   sync            running: the ids of the pod's containers
- *
- * It sends {event} and {status}, and ends when the agent shuts the link.
+ * ipc/protocol.h lists its messages. It ends when the agent shuts the link.
  */
 #pragma once
 

@@ -75,8 +75,7 @@ static int copy_entry(struct transfer *transfer, const struct tree_entry *entry,
 
     copy.path = transfer->name ?: entry->path + transfer->skipped;
     snprintf(to, sizeof(to), "%s%s", transfer->writer.prefix, copy.path);
-    if (!error && !S_ISREG(entry->mode) && !S_ISDIR(entry->mode) &&
-        !(S_ISLNK(entry->mode) && transfer->symlinks))
+    if (!error && !tree_carries(entry->mode, transfer->symlinks))
         return 1;
     int left_out = *copy.path || !transfer->writer.to_host ? check(transfer, entry->path, to) : 0;
     if (left_out || error || !*copy.path)

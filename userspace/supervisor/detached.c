@@ -221,16 +221,6 @@ CALLBACK(on_input)
     settle(detached);
 }
 
-/* The caller could make its own descriptor block, and with it the supervisor. */
-static int open_again(int pipe, int flags)
-{
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", pipe);
-    int fd = open(path, flags | O_NONBLOCK | O_CLOEXEC);
-    return fd < 0 ? fail_errno("cannot take a caller's stream") : fd;
-}
-
 static int add_feeder(struct attachment *attachment, int pipe)
 {
     struct detached *detached = attachment->detached;
@@ -263,7 +253,9 @@ static int join(struct attachment *attachment)
         attachment->until[stream] =
             attachment->terms.recent_only ? detached->outputs[stream].end : UINT64_MAX;
         attachment->dropped += attachment->at[stream] = start_of(&detached->outputs[stream]);
-        TRY(attachment->fds[stream] = open_again(attachment->terms.pipes[stream + 1], O_WRONLY));
+        /* The caller could make its own descriptor block, and with it the supervisor. */
+        TRY(attachment->fds[stream] =
+                fd_reopen(attachment->terms.pipes[stream + 1], O_WRONLY | O_NONBLOCK));
         NEED(attachment->writable[stream] =
                  event_new(detached->process->supervisor->loop, attachment->fds[stream], EV_WRITE,
                            on_ready, detached));

@@ -57,7 +57,9 @@ static int feed(struct log_watcher *watcher)
         TRY(message_send(watcher->channel, event_to_json(&event, log->sandbox), NULL, 0));
         watcher->at += size;
     }
-    return watcher->at < watcher->until ? 0 : message_send(watcher->channel, json_pack("{sb}", "end", true), NULL, 0) ?: -EPIPE;
+    if (watcher->at < watcher->until)
+        return 0;
+    return message_send(watcher->channel, json_pack("{sb}", "end", true), NULL, 0) ?: -EPIPE;
 }
 
 CALLBACK(on_room)

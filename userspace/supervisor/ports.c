@@ -75,6 +75,7 @@ CALLBACK(on_connection)
 static void port_free(struct port *port)
 {
     TAILQ_REMOVE(&port->supervisor->ports, port, siblings);
+    port->supervisor->port_count--;
     loop_event_free(&port->accepting);
     fd_close(&port->listener);
     free(port);
@@ -89,10 +90,8 @@ int ports_publish(struct supervisor *supervisor, const struct publication *publi
         if (other->publication.host_port == publication->host_port &&
             other->publication.port == publication->port)
             return 0;
-    if (json_array_size(supervisor->published) == PUBLISHED_MAX)
+    if (supervisor->port_count == PUBLISHED_MAX)
         return fail(E2BIG, "a sandbox may publish %d ports", PUBLISHED_MAX);
-    NEED(json_array_append_new(supervisor->published, json_sprintf("%u:%u", publication->host_port,
-                                                                   publication->port)) == 0);
     struct port *port = malloc(sizeof(*port));
     NEED(port);
     *port =
@@ -100,6 +99,7 @@ int ports_publish(struct supervisor *supervisor, const struct publication *publi
                       .publication = *publication,
                       .listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
     TAILQ_INSERT_TAIL(&supervisor->ports, port, siblings);
+    supervisor->port_count++;
     if (port->listener < 0 ||
         setsockopt(port->listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         setsockopt(port->listener, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) < 0 ||
@@ -110,10 +110,19 @@ int ports_publish(struct supervisor *supervisor, const struct publication *publi
     return loop_watch(supervisor->loop, port->listener, on_connection, port, &port->accepting);
 }
 
+json_t *ports_describe(const struct supervisor *supervisor)
+{
+    json_auto_t *list = json_array();
+
+    LIST_EACH (port, &supervisor->ports)
+        if (json_array_append_new(list, json_sprintf("%u:%u", port->publication.host_port,
+                                                     port->publication.port)) < 0)
+            return NULL;
+    return json_incref(list);
+}
+
 void ports_withdraw(struct supervisor *supervisor, size_t kept)
 {
-    while (json_array_remove(supervisor->published, kept) == 0)
-        continue;
     LIST_EACH (port, &supervisor->ports) {
         if (kept)
             kept--;

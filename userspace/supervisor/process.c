@@ -11,9 +11,7 @@
 #include "sandbox/memory.h"
 
 #define DENIALS_MAX 100
-
 #define LISTED_BYTES_MAX 1024
-#define ARGUMENT_KIB_MAX 128 /* the kernel's, with its NUL */
 /* How long an init has to end a command, before the whole sandbox is stopped. */
 #define KILL_MILLISECONDS 5000
 
@@ -208,7 +206,7 @@ static void on_not_started(struct process *process, int error, const char *progr
         error_set(0,
                   "cannot start %s: an argument or a variable is too long; each may have %d KiB, "
                   "so put more in a file or on standard input",
-                  program, ARGUMENT_KIB_MAX);
+                  program, ARGUMENT_MAX >> 10);
         finish_with_error(process, error, error_message());
     } else if (is_shortage(error) && !process->foreground) {
         error_set(error, "cannot start %s", program);
@@ -273,9 +271,7 @@ static int note_command(struct process *process, const struct command *command)
     for (char *const *word = command->arguments; *word && room > 0; word++) {
         const char *kept = arena_strndup(&process->arena, *word, strnlen(*word, room));
 
-        NEED(kept &&
-             json_array_append_new(process->argv,
-                                   text_is_utf8(kept) ? json_string(kept) : json_text(kept)) == 0);
+        NEED(kept && json_array_append_new(process->argv, json_utf8(kept)) == 0);
         room -= MIN(room, strlen(kept) + 1);
     }
     ARRAY_EACH (source, command->sources)
@@ -291,8 +287,7 @@ static int spawn(struct process *process, const struct command *command, uint64_
 
     NEED(process->timer = evtimer_new(supervisor->loop, on_deadline, process));
     TRY(note_command(process, command));
-    TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND,
-                         !supervisor->running && !supervisor->file_judge_count));
+    TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND, supervisor_is_idle(supervisor)));
     if (supervisor->oom.cgroup)
         process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
     TRY(sandbox_spawn(sandbox, process->id, command));

@@ -5,6 +5,8 @@
 #include "sandbox/command.h"
 #include "supervisor/state.h"
 
+#define ARGUMENT_MAX (128 << 10) /* the kernel's, with its NUL */
+
 enum outcome {
     OUTCOME_ERROR, /* bailey failed or refused */
     OUTCOME_EXITED,

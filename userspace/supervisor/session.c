@@ -6,6 +6,7 @@
 
 #include "base/shortage.h"
 #include "ipc/protocol.h"
+#include "supervisor/description.h"
 #include "supervisor/detached.h"
 #include "supervisor/files.h"
 #include "supervisor/settings.h"

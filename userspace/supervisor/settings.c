@@ -1,13 +1,12 @@
 #include "supervisor/settings.h"
 
-#include "base/json.h"
+#include "ipc/protocol.h"
 #include "sandbox/update.h"
 #include "supervisor/ports.h"
 
 #define LABELS_MAX 64
 #define LABEL_NAME_MAX 128
 #define LABEL_VALUE_MAX 1024
-#define LIFETIME_MAX (366ULL * 24 * 3600 * 1000)
 
 static int join_labels(json_t *labels, const json_t *list)
 {
@@ -70,7 +69,7 @@ int supervisor_update(struct supervisor *supervisor, const json_t *request)
                  *policy = json_object_get(request, "policy");
     const json_t *lines = add ?: json_object_get(request, "lines");
     json_auto_t *labels = json_copy(supervisor->labels);
-    size_t ports = json_array_size(supervisor->published);
+    size_t ports = supervisor->port_count;
     uint64_t deadline;
 
     NEED(labels);

@@ -1,12 +1,5 @@
 #include "supervisor/state.h"
 
-#include <unistd.h>
-
-#include "ipc/protocol.h"
-#include "policy/digest.h"
-
-#define NOTES_MAX 20
-
 void supervisor_end(struct supervisor *supervisor, const char *state, const char *why)
 {
     SCOPED_FREE char *latest = strdup(error_message());
@@ -24,50 +17,4 @@ void supervisor_end(struct supervisor *supervisor, const char *state, const char
         supervisor->host.on_change(supervisor->host.context);
     /* The caller may still have a failure to report. */
     error_set(0, "%s", latest ?: "out of memory");
-}
-
-/* The members that a caller can change. */
-static int describe_settings(const struct supervisor *supervisor, json_t *description)
-{
-    json_auto_t *labels = json_array();
-    struct timespec expires = timespec_of(supervisor->deadline - supervisor->claimed_at);
-    const char *name;
-    json_t *value;
-
-    json_object_foreach (supervisor->labels, name, value)
-        TRY(json_array_append_new(labels, json_pack("{ss sO}", "key", name, "value", value)));
-    expires.tv_nsec += supervisor->started.tv_nsec;
-    expires = (struct timespec){expires.tv_sec + supervisor->started.tv_sec +
-                                    expires.tv_nsec / 1000000000,
-                                expires.tv_nsec % 1000000000};
-    if (supervisor->deadline)
-        TRY(json_object_set_new(description, "expires", json_time(expires)));
-    return json_object_set(description, "labels", labels)
-               ?: json_object_set_new(description, "published", json_copy(supervisor->published));
-}
-
-json_t *supervisor_describe(const struct supervisor *supervisor)
-{
-    const struct plan *plan = supervisor->sandbox.plan;
-    json_auto_t *partial = json_array();
-    json_auto_t *unobserved = json_array();
-    char digest[POLICY_DIGEST_SIZE] = "";
-    int lost = policy_digest(plan->policy, digest);
-
-    VEC_EACH (status, &supervisor->sandbox.statuses)
-        if (rule_status_asked_by(status) && status->limit && json_array_size(partial) < NOTES_MAX)
-            lost |= json_array_append_new(
-                partial, json_sprintf("%s: %s", rule_status_asked_by(status), status->limit));
-    VEC_EACH (kind, &plan->unobserved)
-        lost |= json_array_append_new(unobserved, json_text(*kind));
-    json_auto_t *description =
-        json_pack("{ss ss ss ss si so sO sO si}", "sandbox", supervisor->sandbox.id, "state",
-                  supervisor->state, "policy_hash", digest, "substrate",
-                  substrate_name(policy_substrate(plan->policy)), "pid", getpid(), "started",
-                  json_time(supervisor->started), "partial", partial, "unobserved", unobserved,
-                  "protocol", SESSION_PROTOCOL);
-    return lost || json_object_update(description, supervisor->about) < 0 ||
-                   describe_settings(supervisor, description) < 0
-               ? NULL
-               : json_incref(description);
 }

@@ -47,16 +47,18 @@ struct supervisor {
     TAILQ_HEAD(, file_judge) file_judges;
     TAILQ_HEAD(, port) ports;
     TAILQ_HEAD(, port_connection) connections;
-    json_t *published; /* each as HOSTPORT:PORT */
-    size_t session_count, file_judge_count, connection_count;
+    size_t session_count, file_judge_count, port_count, connection_count;
 
     const char *folder; /* of the control socket, or null for the usual one */
     int listener;
     loop_event *accepting, *tick, *kernel_events, *gateway_events, *oom_notice;
 };
 
+/* No command and no file worker is running. */
+static inline bool supervisor_is_idle(const struct supervisor *supervisor)
+{
+    return !supervisor->running && !supervisor->file_judge_count;
+}
+
 /* Begins the end; the host then closes the supervisor. `why`, if given, becomes an event. */
 void supervisor_end(struct supervisor *supervisor, const char *state, const char *why);
-
-/* The members of a Sandbox in api/agent.proto, and "protocol". Null when out of memory. */
-json_t *supervisor_describe(const struct supervisor *supervisor);

@@ -16,17 +16,6 @@ static bool is_anonymous_pipe(int fd)
     return fstatfs(fd, &status) == 0 && status.f_type == PIPEFS_MAGIC;
 }
 
-/*
- * Another kernel stops a descriptor from blocking, which must not reach others who share this one.
- */
-static int open_again(int stream)
-{
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", stream);
-    return open(path, (stream == STDIN_FILENO ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
-}
-
 static int pass_copy(int fd, int *passed)
 {
     *passed = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -47,7 +36,9 @@ static int open_stream(struct streams *streams, const struct substrate_traits *t
     }
     if (is_anonymous_pipe(stream) && !traits->own_kernel)
         return pass_copy(stream, passed);
-    if (is_anonymous_pipe(stream) && (*passed = open_again(stream)) >= 0)
+    /* Another kernel stops a pipe from blocking, which must not reach others who share it. */
+    if (is_anonymous_pipe(stream) &&
+        (*passed = fd_reopen(stream, stream == STDIN_FILENO ? O_RDONLY : O_WRONLY)) >= 0)
         return 0;
     /* After 2>&1 both must share one pipe, or their order would be lost. */
     if (stream == STDERR_FILENO && fstat(STDOUT_FILENO, &output) == 0 &&

@@ -68,7 +68,6 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
     supervisor->sandbox.link =
         (struct frame_link){.on_frame = processes_on_frame, .context = supervisor};
     NEED((supervisor->about = json_object()) && (supervisor->labels = json_object()) &&
-         (supervisor->published = json_array()) &&
          (supervisor->tick = evtimer_new(loop, loop_wake, NULL)) &&
          (supervisor->kernel_events = evtimer_new(loop, on_kernel_events, supervisor)) &&
          (supervisor->gateway_events = evtimer_new(loop, on_gateway_events, supervisor)) &&
@@ -209,6 +208,5 @@ int supervisor_close(struct supervisor *supervisor)
     event_log_close(&supervisor->log);
     json_decref(TAKE(supervisor->about));
     json_decref(TAKE(supervisor->labels));
-    json_decref(TAKE(supervisor->published));
     return result < 0 ? fail(-result, "%s", why ?: "out of memory") : 0;
 }

@@ -14,7 +14,6 @@
 
 struct web {
     struct event_base *loop;
-
     uint64_t patience;
     TAILQ_HEAD(, visitor) visitors;
     size_t count;

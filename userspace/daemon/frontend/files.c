@@ -9,8 +9,7 @@ static json_t *path_to_json(const char *path)
 {
     const char *rest = path_within(path, WORKSPACE) ? path + strlen(WORKSPACE) : NULL;
 
-    path = !rest ? path : *rest ? rest + 1 : ".";
-    return text_is_utf8(path) ? json_string(path) : json_text(path);
+    return json_utf8(!rest ? path : *rest ? rest + 1 : ".");
 }
 
 static json_t *entry_to_json(const struct tree_entry *entry)

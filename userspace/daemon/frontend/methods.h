@@ -25,9 +25,9 @@ struct pipes {
     int fds[3];
     loop_event *ready[3];
     ProtobufCBinaryData input; /* what is still to be written; the call is busy meanwhile */
+    bool input_ends;           /* after that */
     bool is_terminal, mid_line, types_end;
-    json_t *last;    /* the last answer, while a terminal's output is still coming */
-    bool input_ends; /* after that */
+    json_t *last; /* the last answer, while a terminal's output is still coming */
     int (*deliver)(struct call *call, int stream, ProtobufCBinaryData data);
 };
 

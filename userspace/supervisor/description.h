@@ -1,0 +1,7 @@
+/* What callers are told of a sandbox. */
+#pragma once
+
+#include "supervisor/state.h"
+
+/* The members of a Sandbox in api/agent.proto, and "protocol". Null when out of memory. */
+json_t *supervisor_describe(const struct supervisor *supervisor);
