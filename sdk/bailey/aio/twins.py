@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .. import claims, client, process, sandbox, session
@@ -12,6 +12,7 @@ from .bridge import Items, perform
 
 P = ParamSpec("P")
 R = TypeVar("R")
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -53,38 +54,36 @@ def _as_it_is(result: Result) -> Result:
     return result
 
 
-class Watch(Items[FileChange]):
+class _Stream(Items[T]):
+    """Leaving an `async with` block closes the blocking iterator."""
+
+    def __init__(self, items: Iterator[T], close: Callable[[], None]) -> None:
+        super().__init__(items)
+        self._close = close
+
+    async def __aenter__(self: S) -> S:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._stop()
+
+    def _stop(self) -> None:
+        self._close()
+
+
+class Watch(_Stream[FileChange]):
     """An asynchronous iterator of the changes to files."""
 
     def __init__(self, blocking: sandbox.Watch) -> None:
-        super().__init__(blocking)
-        self._blocking = blocking
-
-    async def __aenter__(self) -> "Watch":
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
-        self._blocking.close()
+        super().__init__(blocking, blocking.close)
 
 
-class Session(Items[Output]):
+class Session(_Stream[Output]):
     """An asynchronous iterator of a command's Output. One task may write while another reads."""
 
     def __init__(self, blocking: session.Session) -> None:
-        super().__init__(blocking)
+        super().__init__(blocking, blocking.close)
         self._blocking = blocking
-
-    async def __aenter__(self) -> "Session":
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
-        self._blocking.close()
 
     @property
     def result(self) -> Result | None:
