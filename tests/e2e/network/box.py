@@ -58,8 +58,9 @@ class Live:
         """The /proc folder of the supervisor's living child of that name, or None."""
         pid = self.process.pid
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            if Path(f"/proc/{child}/cmdline").read_text() == name + "\0":
-                return Path(f"/proc/{child}")
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+                if Path(f"/proc/{child}/cmdline").read_text() == name + "\0":
+                    return Path(f"/proc/{child}")
         return None
 
 
