@@ -15,6 +15,7 @@ import pytest
 
 from agents import children_of, is_alive
 from harness import PATIENCE, processes_matching, wait_until
+from workspaces import HOG
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
 
@@ -57,6 +58,32 @@ def test_network_rules_change_either_way_and_a_bad_policy_changes_none(enclosed,
         agent.install("own", substrate=substrate, net={"allow": ["six.example.test:7000"]})
         agent.call("update", box, "-p", "own")
         assert (ask(probe, "held -"), ask(probe, "new six.example.test")) == ("refused", "ping")
+
+
+@pytest.mark.parametrize("substrate", ["native", "gvisor"])
+def test_the_rules_hold_after_memory_ran_out(enclosed, root, substrate):
+    """gVisor is started again then, on a new veth."""
+    agent, opened, denied = enclosed, root.file("data/open", "x"), root.file("data/denied", "x")
+    agent.install("own", substrate=substrate, limits={"memory": "128M"},
+                  net={"allow": ["app.example.test:7000"]},
+                  files={"read": [str(opened.parent)], "deny": [str(denied)]})
+    box = agent.start("--warm", "").create("-p", "own")
+    agent.call("exec", box, "python3", "-c", HOG, status=137)
+    assert ("restarted" in agent.call("events", box, "--recent").stdout) == (substrate == "gvisor")
+    with agent.live(box, "python3", "-c", PROBE) as probe:
+        assert ask(probe, "new app.example.test") == "ping"
+        assert ask(probe, "new 192.0.2.11") == "refused"
+    assert agent.sh(box, f"cat {opened} {denied}", status=1).stdout == "x"
+
+    # The gateway's listener would accept this, so only the kernel's refusal fails the connect.
+    [gateway] = children_of(agent.supervisor(box), "bailey-gateway")
+    connect = "import socket; print(socket.socket().connect_ex(('192.0.2.11', 7000)) != 0)"
+    os.kill(gateway, signal.SIGSTOP)
+    with agent.live(box, "python3", "-c", connect) as probe:
+        try:
+            assert probe.stdout.readline() == "True\n"
+        finally:
+            os.kill(gateway, signal.SIGCONT)
 
 
 def test_a_running_bailey_run_takes_a_new_policy_too(agents_world, caller):

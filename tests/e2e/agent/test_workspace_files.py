@@ -6,9 +6,8 @@ import os
 import pytest
 
 from harness import GVISOR
-from workspaces import KINDS
+from workspaces import HOG, KINDS
 
-HOG = "x = [b'x' * (1 << 20) + bytes(1) for _ in range(1024)]"
 TINY_WRITER = """
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -1,7 +1,10 @@
 """Many commands in one sandbox: detached ones, terminals, and whose processes end with whom."""
 
 import contextlib
+import json
+import os
 import signal
+import socket
 import termios
 from concurrent.futures import ThreadPoolExecutor
 
@@ -119,6 +122,32 @@ def test_what_cannot_be_done_with_a_process_names_its_cause(workspace, user):
             assert cause in box.call(verb, *words, status=status).stderr
         box.call("kill", "--signal", "15", "1")
         assert plain.wait(PATIENCE) == 143
+
+
+@pytest.mark.host
+@pytest.mark.once
+def test_a_supervisor_gives_a_command_only_pipes(workspace, root):
+    """This speaks ipc/protocol.h, as a frontend that has been taken over could."""
+    box = workspace("run", root)
+
+    def ask(peer, request, fds, answerer=None):
+        socket.send_fds(peer, [json.dumps(request).encode()], fds)
+        return json.loads((answerer or peer).recv(65536))
+
+    with contextlib.ExitStack() as stack:
+        link = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        session, theirs = map(stack.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
+        reader, writer = (stack.enter_context(open(fd, mode)).fileno()
+                          for fd, mode in zip(os.pipe(), "rw", strict=True))
+        host_file = stack.enter_context(root.file("host").open("a")).fileno()
+        session.settimeout(PATIENCE)
+        link.connect(f"/run/bailey/consoles/{box.id}")
+        assert json.loads(link.recv(65536))["sandbox"] == box.id
+        assert ask(link, {"op": "attach"}, [theirs.fileno()], session)["protocol"]
+        echo = {"op": "exec", "command": {"argv": ["echo", "hello"]}}
+        assert "three pipes" in ask(session, echo, [reader, host_file, writer])["failure"]
+        assert ask(session, echo, [reader, writer, writer])["exit_code"] == 0
+        assert os.read(reader, 99) == b"hello\n"
 
 
 @pytest.mark.host

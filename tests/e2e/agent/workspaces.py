@@ -7,6 +7,7 @@ import urllib.request
 from harness import PATIENCE, SUBSTRATE, wait_until
 
 KINDS = ["create", "run", "mcp"]
+HOG = "x = [b'x' * (1 << 20) + bytes(1) for _ in range(1024)]"
 
 
 def fetch(port, path=""):
