@@ -135,3 +135,7 @@ BLY_INLINE __u32 bly_hash(__u32 seed, __u64 low, __u64 high, __u32 scope)
     hash = (hash ^ hash >> 32 ^ scope) * 0x9e3779b97f4a7c15ULL;
     return hash >> 32;
 }
+
+/* The modes by which the programs know what stands in for a hidden file or folder. */
+#define BLY_STAND_IN_FILE 01444
+#define BLY_STAND_IN_FOLDER 01555

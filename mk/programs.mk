@@ -1,6 +1,6 @@
-# bailey, baileyd and their two helpers. The package and the tests link them in ways of their own.
+# bailey, baileyd and their helpers. The package and the tests link them in ways of their own.
 
-PROGRAMS := bailey baileyd bailey-gateway bailey-secrets
+PROGRAMS := bailey baileyd bailey-gateway bailey-secrets bailey-git
 
 # $(1) is the kind of object.
 with_frontend = $(BUILD)/$(1)/userspace/daemon/frontend_program.o
@@ -8,12 +8,14 @@ bailey_objects = $(call with_frontend,$(1)) $(call program,$(1),cli/main)
 baileyd_objects = $(call with_frontend,$(1)) $(call program,$(1),daemon/main)
 bailey-gateway_objects = $(call program,$(1),gateway/main)
 bailey-secrets_objects = $(call program,$(1),secrets/main)
+bailey-git_objects = $(call program,$(1),git/guard/main)
 
 bailey_libraries = $(LIBRARIES) $(API_LIBRARIES)
 baileyd_libraries = $(LIBRARIES)
 frontend_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
 bailey-gateway_libraries = $(GATEWAY_LIBRARIES)
 bailey-secrets_libraries = $(GATEWAY_LIBRARIES)
+bailey-git_libraries = -ljansson -lmd -lz
 
 # Declares them in the folder $(1), from objects of the kind $(2).
 programs_in = $(foreach name,$(PROGRAMS),$(eval $(1)/$(name): $(call $(name)_objects,$(2))))
@@ -21,7 +23,7 @@ programs_in = $(foreach name,$(PROGRAMS),$(eval $(1)/$(name): $(call $(name)_obj
 # The programs that have their libraries linked in, or 1 for all. Loading them would be a tenth of a
 # sandbox's start. The others face the network, and load theirs so that security updates reach them.
 # Debian has no static libmnl, and the static libelf of Debian 13 lacks a part, so that one is tried.
-STATIC ?= bailey
+STATIC ?= bailey bailey-git
 ELF_LIBRARIES = $(shell pkg-config --static --libs libelf)
 ONLY_DYNAMIC = -lmnl $(shell echo 'int elf_end(void *); int main(void) { return elf_end(0); }' | \
 	$(CC) -xc - -o /dev/null -Wl,-Bstatic $(ELF_LIBRARIES) -Wl,-Bdynamic 2>/dev/null || echo -lelf)

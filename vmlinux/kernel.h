@@ -26,9 +26,11 @@
 #define ATTR_OPEN (1 << 15)
 #define ATTR_TIMES_SET (1 << 16)
 #define ATTR_TOUCH (1 << 17)
+#define MNT_READONLY 0x40
 #define MNT_INTERNAL 0x4000
 #define MNT_NS_INTERNAL ((__u64)-22)
 #define PROC_SUPER_MAGIC 0x9fa0
+#define TMPFS_MAGIC 0x01021994
 #define PF_IO_WORKER 0x10
 #define CAP_SYS_ADMIN 21
 

@@ -3,7 +3,6 @@
 #include "fuzz.h"
 #include "gateway/proxy.h"
 #include "gateway/trust.h"
-#include "plan/resolve/git_settings.h"
 #include "sandbox/substrate/runtime_version.h"
 #include "secrets/web.h"
 
@@ -22,7 +21,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     proxy_serves(&(struct proxy){.exceptions = text.data}, "a.test", 443);
     trust_read(&arena, &(struct trust){0}, text);
     web_parse(&arena, text, &(struct web_response){0});
-    git_settings_parse(&arena, arena_strndup(&arena, text.data, size), size, &(git_settings){0});
     REQUIRE(gvisor_release(runtime_version_parse(arena_strdup(&arena, text.data))) >= 20000000);
 
     int used = event_decode((const char *)data, size, &event, &(uint32_t){0});

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/locate.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "plan/resolve/locate.h"
 #include "plan/resolve/resolve.h"
 #include "policy/rule_text.h"
 
@@ -240,9 +240,10 @@ bool claim_covers(const struct claim *wide, const struct claim *narrow)
         [RULE_READ] = KIND(READ),
         [RULE_WRITE] = KIND(READ) | KIND(WRITE),
         [RULE_READONLY] = KIND(READONLY),
-        [RULE_DENY] = KIND(READONLY) | KIND(DENY) | KIND(EXEC_DENY),
+        [RULE_DENY] = KIND(READONLY) | KIND(DENY) | KIND(HIDE) | KIND(EXEC_DENY),
+        [RULE_HIDE] = KIND(READONLY) | KIND(DENY) | KIND(HIDE) | KIND(EXEC_DENY),
         [RULE_EXEC_ALLOW] = KIND(READ) | KIND(EXEC_ALLOW),
-        [RULE_EXEC_DENY] = KIND(READONLY) | KIND(DENY) | KIND(EXEC_DENY),
+        [RULE_EXEC_DENY] = KIND(READONLY) | KIND(DENY) | KIND(HIDE) | KIND(EXEC_DENY),
         [RULE_NET_ALLOW] = KIND(NET_ALLOW),
         [RULE_NET_DENY] = KIND(NET_DENY),
         [RULE_SYSTEM_PROGRAMS] = KIND(READ) | KIND(EXEC_ALLOW),

@@ -23,6 +23,7 @@ static const struct {
     {"files", "What is not granted is not there. Relative paths start where bailey is run."},
     {"files.readonly", "Takes write away."},
     {"files.deny", "Beats every grant. * stays within a name, and ** crosses folders."},
+    {"files.hide", "The same as deny, but what is there at the start is shown as empty."},
     {"exec", "The system's programs run. What the command writes runs only where this says."},
     {"net",
      "Nothing leaves unless it is listed, as in example.com or \"GET https://example.com/**\"."},

@@ -27,3 +27,8 @@ static inline struct timespec timespec_of(uint64_t milliseconds)
 {
     return (struct timespec){(time_t)(milliseconds / 1000), (long)(milliseconds % 1000) * 1000000};
 }
+
+static inline uint64_t nanoseconds(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}

@@ -162,6 +162,13 @@ mode_t dir_entry_type(DIR *dir, const struct dirent *entry)
     return status.st_mode & S_IFMT;
 }
 
+bool folder_is_empty(int dir, const char *path)
+{
+    SCOPED_DIR *folder = dir_open(dir, path);
+
+    return folder && !dir_next(folder) && errno == 0;
+}
+
 bool entry_exists(int dir, const char *name)
 {
     struct stat status;

@@ -57,6 +57,9 @@ struct dirent *dir_next(DIR *dir);
 /* The type of an entry as S_IFMT bits, or 0 if it has gone. */
 mode_t dir_entry_type(DIR *dir, const struct dirent *entry);
 
+/* False if it cannot be listed. */
+bool folder_is_empty(int dir, const char *path);
+
 /* A symlink counts, and in doubt there is something. */
 bool entry_exists(int dir, const char *name);
 

@@ -154,3 +154,13 @@ void print_line(FILE *stream, const char *format, ...)
     if (length >= 0)
         free(line);
 }
+
+const char *blob_next_string(struct blob *rest)
+{
+    const char *start = rest->data, *end = rest->size ? memchr(start, '\0', rest->size) : NULL;
+
+    if (!end)
+        return NULL;
+    *rest = (struct blob){end + 1, rest->size - (end + 1 - start)};
+    return start;
+}

@@ -25,6 +25,9 @@ bool text_ends_with(const char *text, const char *suffix);
 /* Whether `word` is one of the words in `list`, which `separator` divides. */
 bool text_has_word(const char *list, char separator, const char *word);
 
+/* Takes the next NUL-terminated string from `rest`. Null if no whole one is left. */
+const char *blob_next_string(struct blob *rest);
+
 /* Whether a variable's name suggests that it holds a key. */
 bool name_looks_like_key(const char *name);
 

@@ -4,12 +4,14 @@
 
 #include "base/exit_codes.h"
 #include "base/fd.h"
+#include "base/locate.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "cli/remote.h"
 #include "cli/target.h"
 #include "cli/verbs.h"
+#include "git/guard/sweep.h"
 #include "init/tree.h"
 #include "ipc/protocol.h"
 
@@ -163,16 +165,32 @@ static char *without_last_slashes(struct arena *arena, const char *path)
     return arena_strndup(arena, path, length);
 }
 
-static int copy_out(const struct options *options, struct client *client, const char *source,
-                    json_t **summary)
+/* What comes out may hold a repository. `name` in `target` is all that is written. */
+static int begin_sweep(struct git_job *job, const struct caller *caller, const char *sandbox,
+                       const char *target, const char *name)
+{
+    const char *path = path_join(job->arena, caller->cwd, target);
+    struct location written;
+    strings roots = {0};
+
+    NEED(path && (path = path_join(job->arena, path, name)));
+    TRY(locate(job->arena, path, NULL, &written));
+    TRY(VEC_PUSH(job->arena, &roots, written.path));
+    return git_sweep_begin(job, caller, sandbox, &roots);
+}
+
+static int copy_out(const struct options *options, const struct caller *caller,
+                    struct client *client, const char *source, json_t **summary)
 {
     struct arena *arena = options->policy.arena;
     const char *sandbox = options->words[0], *target = options->words[1];
     struct receiver receiver = {.arena = arena, .symlinks = options->symlinks};
+    struct git_job job = {.arena = arena};
     SCOPED_FD top = open(target, O_PATH | O_DIRECTORY | O_CLOEXEC);
     NEED((source = without_last_slashes(arena, source)) &&
          (target = without_last_slashes(arena, target)));
     receiver.name = is_whole_workspace(source) ? "." : path_name(source);
+    TRY(begin_sweep(&job, caller, sandbox, target, top < 0 ? "." : receiver.name));
     if (top < 0) {
         const char *above = arena_strndup(arena, target, path_name(target) - target);
 
@@ -187,7 +205,7 @@ static int copy_out(const struct options *options, struct client *client, const 
     receiver.writer = TREE_WRITER(.top = top, .prefix = "", .to_host = true);
     int result = receive_files(client, &receiver);
     tree_writer_close(&receiver.writer);
-    TRY(result);
+    TRY(git_sweep_end(&job, result));
     NEED(*summary = json_pack("{sI sI sI}", "files", (json_int_t)receiver.files, "bytes",
                               (json_int_t)receiver.bytes, "skipped", (json_int_t)receiver.skipped));
     return receiver.skipped && !receiver.files && receiver.spared &&
@@ -233,7 +251,7 @@ int verb_cp(struct options *options, const struct caller *caller)
                             "bailey cp ID:plot.png .");
     TRY(target_reach(words[from ? 0 : 1], caller, &client));
     ACCESS_FILES_AS(caller->uid, caller->gid);
-    int status = from ? copy_out(options, &client, from, &summary)
+    int status = from ? copy_out(options, caller, &client, from, &summary)
                       : copy_in(arena, &client, words[1], words[0], to, &summary);
     TRY(status);
     if (options->json)

@@ -132,6 +132,7 @@ static const struct option table[] = {
     {"read", "PATH", OPTIONS_POLICY, read_rule, RULE_READ, "let it read a file or folder"},
     {"write", "PATH", OPTIONS_POLICY, read_rule, RULE_WRITE, "let it read and write one"},
     {"deny", "PATTERN", OPTIONS_POLICY, read_rule, RULE_DENY, "deny paths, whatever allows them"},
+    {"hide", "PATTERN", OPTIONS_POLICY, read_rule, RULE_HIDE, "deny them, and show them as empty"},
     {"exec", "PATH", OPTIONS_POLICY, read_rule, RULE_EXEC_ALLOW,
      "let a program, or those in a folder, run"},
     {"allow", "DEST", OPTIONS_POLICY, read_rule, RULE_NET_ALLOW,

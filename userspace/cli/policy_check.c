@@ -26,7 +26,10 @@ static int report(const struct options *options, const struct plan *plan)
                                     findings_to_json(&warnings)));
     printf("The policy is valid: %s\n", digest);
     rule_statuses_print(&plan->statuses, true);
+    rule_statuses_print_git(&plan->statuses);
     fflush(stdout);
+    VEC_EACH (warning, &plan->resolved.git.warnings)
+        say("%s", *warning);
     findings_print(stderr, "warning: ", &warnings);
     return 0;
 }

@@ -115,8 +115,8 @@ static int choose_files(struct policy *policy, const struct caller *caller)
                                                       ? RULE_READ
                                                       : RULE_WRITE,
                                                   ".", chosen}));
-    TRY(policy_add_rule(policy, (struct rule){RULE_DENY, "**/.env", chosen}));
-    TRY(policy_add_rule(policy, (struct rule){RULE_DENY, "**/.env.local", chosen}));
+    TRY(policy_add_rule(policy, (struct rule){RULE_HIDE, "**/.env", chosen}));
+    TRY(policy_add_rule(policy, (struct rule){RULE_HIDE, "**/.env.local", chosen}));
     policy_note_list(policy, RULE_NET_ALLOW);
     return 0;
 }

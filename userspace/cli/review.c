@@ -9,6 +9,7 @@
 #include "cli/json_output.h"
 #include "cli/review_diff.h"
 #include "cli/verbs.h"
+#include "git/guard/sweep.h"
 #include "ipc/helper.h"
 #include "review/store.h"
 
@@ -273,6 +274,15 @@ static int print_with_folders(const struct review *review, const char *words)
     return 0;
 }
 
+/* Each file has been judged by itself. The sweep sees what they mean together. */
+static int apply_and_sweep(struct review *review, const struct caller *caller)
+{
+    struct git_job job = {.arena = review->arena};
+
+    TRY(git_sweep_begin(&job, caller, review->id, &review->roots));
+    return git_sweep_end(&job, review_apply(review));
+}
+
 int verb_review_apply(struct options *options, const struct caller *caller)
 {
     SCOPED(store_close) struct review review = REVIEW_NONE(options->policy.arena);
@@ -287,7 +297,7 @@ int verb_review_apply(struct options *options, const struct caller *caller)
         say("nothing was applied, and the review %s is kept; put those back as they were, or "
             "discard it and run the task again",
             review.id);
-    } else if (review_apply(&review) < 0) {
+    } else if (apply_and_sweep(&review, caller) < 0) {
         say("%s", error_message());
         return fail(EIO, "the review %s is partly applied, and is kept; apply it again to finish",
                     review.id);

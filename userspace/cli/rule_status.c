@@ -42,21 +42,32 @@ void rule_statuses_warn(const struct policy *policy, const rule_statuses *status
     }
 }
 
-void rule_statuses_print(const rule_statuses *statuses, bool written)
+static void print_status(const struct rule_status *rule)
 {
     static const enum colour colours[] = {COLOUR_GOOD, COLOUR_DOUBT, COLOUR_BAD};
 
-    VEC_EACH (rule, statuses) {
-        if (rule_status_is_written(rule) != written)
-            continue;
-        print_coloured(stdout, colours[rule->status], "  %-11s ", status_name(rule->status));
-        if (rule->origin.layer == LAYER_FLAG)
-            print_line(stdout, "%s [%s]", rule->origin.label, rule->enforcer);
-        else
-            print_line(stdout, "%s: %s [%s]", rule->origin.label, rule->text, rule->enforcer);
-        if (rule->limit)
-            print_line(stdout, "  %-11s   %s", "", rule->limit);
-    }
+    print_coloured(stdout, colours[rule->status], "  %-11s ", status_name(rule->status));
+    if (rule->origin.layer == LAYER_FLAG)
+        print_line(stdout, "%s [%s]", rule->origin.label, rule->enforcer);
+    else
+        print_line(stdout, "%s: %s [%s]", rule->origin.label, rule->text, rule->enforcer);
+    if (rule->limit)
+        print_line(stdout, "  %-11s   %s", "", rule->limit);
+}
+
+void rule_statuses_print(const rule_statuses *statuses, bool written)
+{
+    VEC_EACH (rule, statuses)
+        if (rule_status_is_written(rule) == written)
+            print_status(rule);
+}
+
+void rule_statuses_print_git(const rule_statuses *statuses)
+{
+    VEC_EACH (rule, statuses)
+        if (!rule_status_is_written(rule) && rule->limit &&
+            text_after(rule->origin.label, "baseline:git"))
+            print_status(rule);
 }
 
 json_t *rule_statuses_to_json(const rule_statuses *statuses)

@@ -13,3 +13,6 @@ void rule_statuses_print(const rule_statuses *statuses, bool written);
 
 /* Null when out of memory. */
 json_t *rule_statuses_to_json(const rule_statuses *statuses);
+
+/* Those of the baseline that are about git, where they leave something open. */
+void rule_statuses_print_git(const rule_statuses *statuses);

@@ -17,6 +17,8 @@
 #include "supervisor/foreground.h"
 #include "supervisor/supervisor.h"
 
+#define EXIT_GIT_FATAL 128
+
 struct run {
     struct arena *arena;
     struct options *options;
@@ -179,6 +181,9 @@ static void report_limits(const struct run *run)
 
     if (run->receipt.result.outcome == OUTCOME_TIMEOUT)
         say("timed out after %s", plan->policy->settings[SETTING_TIMEOUT].text);
+    if (plan && run->receipt.result.exit_code == EXIT_GIT_FATAL)
+        VEC_EACH (hint, &plan->resolved.git.hints)
+            say("%s", *hint);
     if (usage->oom_kills > 0)
         say("out of memory: a process was killed at the limit of %" PRIu64 "M; --memory raises it",
             plan->limits.memory >> 20);

@@ -9,10 +9,10 @@
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "base/locate.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "enforce/tc.h"
-#include "plan/resolve/locate.h"
 
 static int read_whole(struct arena *arena, int folder, const char *path, struct blob *out)
 {

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/locate.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "container/plan.h"
-#include "plan/resolve/locate.h"
 #include "policy/rule_text.h"
 
 #define EFFECTS_RUN (EFFECT(BLY_EXEC) | EFFECT(BLY_MAP))
@@ -245,6 +245,9 @@ static int add_written(struct placer *placer, const struct rule *rule, uint16_t 
     if (is_program_name(rule))
         return add_program(placer, rule, number);
     TRY(split_rule(placer, rule, &path, &pattern));
+    if (rule->kind == RULE_HIDE)
+        TRY(note_limit(placer, rule, "a container's mounts are its runtime's",
+                       "the files are denied, and not shown as empty"));
     if (rule_restricts(rule->kind))
         return add_restriction(placer, rule, path, pattern);
     TRY(find(placer, path, &location));

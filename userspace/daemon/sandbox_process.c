@@ -133,13 +133,14 @@ static void on_next_manager(void *context, int link)
  */
 static bool may_wait(const struct plan *plan)
 {
-    bool grants = false, restricts = false;
+    bool grants = false, masks = false;
 
     VEC_EACH (path, &plan->resolved.paths)
         grants |= path->place == PLACE_GRANT;
     VEC_EACH (rule, &plan->policy->rules)
-        restricts |= rule_restricts(rule->kind) && rule->origin.layer != LAYER_BASELINE;
-    return !plan->resolved.writable.count && (plan->host->bpf_lsm || !grants || !restricts);
+        masks |= rule->origin.layer != LAYER_BASELINE &&
+                 (plan->host->bpf_lsm ? rule->kind == RULE_HIDE : rule_restricts(rule->kind));
+    return !plan->resolved.writable.count && !(grants && masks);
 }
 
 static void guard_agents_files(const struct settings *settings, struct rule *guards)

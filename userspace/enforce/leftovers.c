@@ -1,5 +1,6 @@
 #include "enforce/leftovers.h"
 
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,37 +56,77 @@ int leftover_remove_tree(int folder, const char *name)
     return UNLESS_SHORT(remove_entry(&(struct removal){.top = -1}, folder, name, 0));
 }
 
+static int open_up(int folder, const char *name, unsigned depth)
+{
+    struct stat status;
+
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(status.st_mode))
+        return 0;
+    mode_t needed = S_ISDIR(status.st_mode) ? S_IRWXU : S_IRUSR;
+    if ((status.st_mode & needed) != needed &&
+        fchmodat(folder, name, (status.st_mode | needed) & ALLPERMS, 0) < 0)
+        return fail_errno("cannot read %s", name);
+    SCOPED_DIR *dir =
+        S_ISDIR(status.st_mode) && depth < REOWN_DEPTH_MAX ? dir_open(folder, name) : NULL;
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        TRY(open_up(dirfd(dir), entry->d_name, depth + 1));
+    return 0;
+}
+
+int leftover_open_up(int folder, const char *name)
+{
+    return open_up(folder, name, 0);
+}
+
 /* The task could have taken the owner's rights away from the folder, to keep what it made. */
-static int rename_in(int folder, const char *name, const char *aside)
+static int rename_in(int folder, const char *name, int to, const char *aside)
 {
     struct stat status;
     char handle[32];
 
-    if (renameat(folder, name, folder, aside) == 0)
+    if (renameat(folder, name, to, aside) == 0)
         return 0;
     snprintf(handle, sizeof(handle), "/proc/self/fd/%d", folder);
     if (errno != EACCES || fstat(folder, &status) < 0 || chmod(handle, status.st_mode | 0700) < 0)
         return -1;
-    return renameat(folder, name, folder, aside);
+    return renameat(folder, name, to, aside);
+}
+
+/* The task could have taken the usual name too. */
+int leftover_move_aside(struct arena *arena, const char *from, const char *to, const char *id,
+                        const char **aside)
+{
+    const char *source = path_parent(arena, from), *target = path_parent(arena, to);
+    char name[NAME_MAX + 1];
+
+    NEED(source && target);
+    SCOPED_FD old = open_exact(AT_FDCWD, source, O_PATH | O_DIRECTORY);
+    TRY(old);
+    SCOPED_FD folder = open_exact(AT_FDCWD, target, O_PATH | O_DIRECTORY);
+    TRY(folder);
+    int length = snprintf(name, sizeof(name), "%.200s" LEFTOVER_MARK "%.12s", path_name(to), id);
+    for (unsigned taken = 1; faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0;)
+        snprintf(name + length, sizeof(name) - length, "-%u", ++taken);
+    if (rename_in(old, path_name(from), folder, name) < 0)
+        return fail_errno("cannot rename %s", from);
+    NEED(*aside = path_join(arena, target, name));
+    return 0;
 }
 
 int leftover_set_aside(const char *path, const char *id)
 {
     SCOPED_ARENA arena = {0};
-    const char *parent = path_parent(&arena, path);
-    const char *aside = arena_printf(&arena, "%s.untrusted-%s", path, id);
+    const char *parent = path_parent(&arena, path), *aside;
 
-    NEED(parent && aside);
-    SCOPED_FD folder = open_exact(AT_FDCWD, parent, O_PATH | O_DIRECTORY);
+    NEED(parent);
+    int result = leftover_move_aside(&arena, path, path, id, &aside);
     /* A symlink above it decides what it holds, and is set aside in its place. */
-    if (folder == -ELOOP)
+    if (result == -ELOOP)
         return leftover_set_aside(parent, id);
-    if (folder >= 0 && rename_in(folder, path_name(path), path_name(aside)) == 0)
+    if (result == 0)
         say("%s appeared during the task and could make git run a program; it is now %s", path,
             aside);
-    else if (errno != ENOENT && errno != ENOTDIR)
-        return fail_errno("cannot make sure that the task left no %s", path);
-    return 0;
+    return result == -ENOENT || result == -ENOTDIR ? 0 : result;
 }
 
 /* A task can nest folders without end, so the deepest that is reached is closed to all but root. */

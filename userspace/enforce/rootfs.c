@@ -19,6 +19,7 @@
  */
 #define BLANK_FILE ".mask-file"
 #define BLANK_FOLDER ".mask-folder"
+#define EMPTY_FILE ".empty-file"
 #define COVER_FILE ".cover"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
@@ -151,15 +152,24 @@ static int make_blanks(struct root_builder *builder)
         return 0;
     builder->blanks = builder->root;
     if (mknodat(builder->root, BLANK_FILE, S_IFREG, 0) < 0 ||
-        mkdirat(builder->root, BLANK_FOLDER, 0) < 0)
+        mkdirat(builder->root, BLANK_FOLDER, 0) < 0 ||
+        mknodat(builder->root, EMPTY_FILE, S_IFREG | BLY_STAND_IN_FILE, 0) < 0)
         return fail_errno("cannot make a mask");
     return 0;
 }
 
-static int new_mask(struct root_builder *builder, mode_t type)
+/* A folder that is unlinked cannot be listed, so an empty one is a filesystem of its own. */
+static int new_mask(struct root_builder *builder, const struct mount *mount)
 {
+    const char *blank = S_ISDIR(mount->type) ? BLANK_FOLDER : BLANK_FILE;
+    char mode[8];
+
+    snprintf(mode, sizeof(mode), "%o", BLY_STAND_IN_FOLDER);
+    if (mount->readable && S_ISDIR(mount->type))
+        return new_filesystem("tmpfs", (const char *[]){"mode", mode, NULL},
+                              INERT | MOUNT_ATTR_RDONLY);
     TRY(make_blanks(builder));
-    return copy_tree(builder->blanks, S_ISDIR(type) ? BLANK_FOLDER : BLANK_FILE,
+    return copy_tree(builder->blanks, mount->readable ? EMPTY_FILE : blank,
                      (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
 }
 
@@ -169,7 +179,7 @@ static int new_tree(struct root_builder *builder, const struct mount *mount)
     case MOUNT_HOST:
         return rootfs_open_tree(mount, -1);
     case MOUNT_MASK:
-        return new_mask(builder, mount->type);
+        return new_mask(builder, mount);
     case MOUNT_SCRATCH:
         return new_scratch(mount);
     case MOUNT_SUBDIR:
@@ -299,7 +309,7 @@ static int make_read_only(struct root_builder *builder)
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
 
     if (builder->blanks == builder->root &&
-        (unlinkat(builder->root, BLANK_FILE, 0) < 0 ||
+        (unlinkat(builder->root, BLANK_FILE, 0) < 0 || unlinkat(builder->root, EMPTY_FILE, 0) < 0 ||
          unlinkat(builder->root, BLANK_FOLDER, AT_REMOVEDIR) < 0))
         return fail_errno("cannot tidy the root");
     VEC_EACH (shell, &builder->shells)

@@ -56,6 +56,12 @@
  *   to the secret helper, once
  *                   secrets: each a name and from    the socket to the gateway
  *
+ *   to bailey-git, whose answers have "notes"; it answers once more when its socket is shut
+ *   first           left: its sandbox is gone        the job; without "left", it answers when the
+ *                                                    views are made, and when a task may run
+ *   then                                             a pidfd of the sandbox's first process
+ *   then            nothing, to have the views in step
+ *
  *   to a pod worker, which sends "event" and "status"
  *   assign          policy, rules, audits, privileged, refusal, stamp
  *   bind            a container's id, pid, config, root   the hook's socket, to answer

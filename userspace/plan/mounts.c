@@ -62,22 +62,44 @@ static bool allows(const struct planner *planner, const struct bly_match *match,
     return planner->restricts ? bly_decide(match, wanted).allowed : match->found.rule[wanted];
 }
 
+/* Where the host has what is mounted, if that is not at the same path. */
+static int find_source(const struct plan *plan, const struct path_rule *point,
+                       const struct mount *around, struct mount *mount)
+{
+    if (point->source && (point->view ? mount->write : around->in_view)) {
+        mount->source = point->source;
+        mount->in_view = true;
+        /* Git touches the objects that it borrows, which BPF-LSM would report each time. */
+        mount->write &= point->view || text_is(point->source, point->path);
+    } else if (point->place == PLACE_IMAGE) {
+        NEED(mount->source =
+                 arena_printf(plan->arena, "%s%s", plan->resolved.image_root, mount->path));
+    } else if (around->source && (point->place == PLACE_NONE || around->in_view)) {
+        NEED(mount->source = arena_printf(plan->arena, "%s%s", around->source,
+                                          mount->path + strlen(around->path)));
+        mount->in_view = around->in_view;
+    }
+    return 0;
+}
+
 static int plan_host_point(struct planner *planner, const struct path_rule *point,
                            const struct mount *around, struct mount mount)
 {
-    const struct plan *plan = planner->plan;
+    struct plan *plan = planner->plan;
 
     mount.kind = MOUNT_HOST;
-    if (point->place == PLACE_IMAGE || (around->source && point->place == PLACE_NONE))
-        NEED(mount.source =
-                 arena_printf(plan->arena, "%s%s", plan->resolved.image_root, mount.path));
-    mount.idmap = caller_is_root(plan->caller) && (mount.source || !is_system_path(mount.path));
+    TRY(find_source(plan, point, around, &mount));
+    bool replaces = mount.source && mount.source == point->source;
+    if (replaces && point->view)
+        TRY(VEC_PUSH(plan->arena, &plan->git_views, mount.path));
+    mount.idmap = caller_is_root(plan->caller) &&
+                  ((mount.source && !mount.in_view) || !is_system_path(mount.path));
     /* A noexec mount would refuse first, and leave no event. */
-    if (plan->host->bpf_lsm && (!point->hooks || mount.load))
+    if (plan->host->bpf_lsm)
         mount.load = mount.exec = true;
     mount.exec |= point->loader && mount.load;
 
-    bool same = around->kind == MOUNT_HOST && mount.write == around->write &&
+    bool same = !replaces && around->kind == MOUNT_HOST && mount.write == around->write &&
                 mount.load == around->load && mount.exec == around->exec &&
                 (mount.idmap == around->idmap || point->place == PLACE_NONE);
     /* A mount point cannot be renamed. */
@@ -110,12 +132,38 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
     return add_mount(planner, mount);
 }
 
-/* Where git is told that a hook on a noexec mount can run, the commit then fails. */
-static bool hides_hooks(const struct plan *plan, const struct path_rule *point,
-                        const struct mount *mount)
+static bool restricts_by(const struct plan *plan, struct bly_verdict verdict, enum rule_kind *kind)
 {
-    return plan->traits->hides_hooks && point->hooks && mount->in_host && !mount->load &&
-           S_ISDIR(point->type) && strstr(point->path, "/.git/");
+    const struct rule *rule = verdict.allowed ? NULL : policy_rule(plan->policy, verdict.rule);
+
+    *kind = rule ? rule->kind : RULE_READ;
+    return rule;
+}
+
+/* Returns 1 if the path is hidden, and not just denied. */
+static int note_restriction(struct planner *planner, const struct bly_match *match,
+                            const char *path)
+{
+    struct plan *plan = planner->plan;
+    enum rule_kind kind;
+
+    if (restricts_by(plan, bly_decide(match, BLY_WRITE), &kind) &&
+        resolved_shows(&plan->resolved, path))
+        TRY(VEC_PUSH(plan->arena, &plan->fixed, path));
+    if (restricts_by(plan, bly_decide(match, BLY_READ), &kind) &&
+        resolved_shows(&plan->resolved, path))
+        TRY(VEC_PUSH(plan->arena, &plan->denied, path));
+    return kind == RULE_HIDE;
+}
+
+/* The host's objects have another path in a view, where a rule on their own would not reach. */
+static bool shows_denied(const struct planner *planner, const struct path_rule *point)
+{
+    SCOPED_ARENA scratch = {0};
+    const char *packs =
+        point->source && !point->view ? path_join(&scratch, point->source, "pack") : "";
+
+    return !packs || (*packs && !decide_path(&planner->table, packs, BLY_READ).allowed);
 }
 
 static int plan_point(struct planner *planner, const struct path_rule *point)
@@ -136,19 +184,22 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
     };
     bool of_host = mount.in_host || place_is_host(point->place) || point->place == PLACE_IMAGE;
 
-    if (around->kind == MOUNT_MASK || around->kind == MOUNT_LINK || (of_host && !point->type))
+    if (around->kind == MOUNT_MASK || around->kind == MOUNT_LINK ||
+        (point->source && !point->view && !around->in_view && !text_is(point->source, point->path)))
         return 0;
-    if (planner->restricts && (of_host || point->place != PLACE_NONE) && !S_ISLNK(point->type) &&
-        point->place != PLACE_SHELL && (point->hidden || !bly_decide(&match, BLY_READ).allowed)) {
+    int hidden = of_host ? note_restriction(planner, &match, point->path) : 0;
+    TRY(hidden);
+    if (of_host && !point->type)
+        return 0;
+    bool masked = planner->restricts && (of_host || point->place != PLACE_NONE) &&
+                  (point->hidden || !bly_decide(&match, BLY_READ).allowed);
+    if ((masked || hidden || shows_denied(planner, point)) && !S_ISLNK(point->type) &&
+        point->place != PLACE_SHELL) {
         mount.kind = MOUNT_MASK;
+        mount.readable = hidden;
         mount.write = mount.load = mount.exec = false;
         return add_mount(planner, mount);
     }
-    if (hides_hooks(planner->plan, point, &mount))
-        return add_mount(planner, (struct mount){.kind = MOUNT_SHELL,
-                                                 .path = mount.path,
-                                                 .type = S_IFDIR,
-                                                 .in_host = true});
     if (!of_host || point->place == PLACE_FILE)
         return plan_private_point(planner, point, around, mount);
     if (around->kind == MOUNT_PROC || (S_ISLNK(point->type) && (mount.write || !around->write)))
@@ -181,6 +232,15 @@ static int add_ancestors(struct planner *planner)
     return 0;
 }
 
+/* BPF-LSM needs no list of what patterns match, but git does, and so does hiding. */
+static bool needs_matches(const struct plan *plan)
+{
+    VEC_EACH (rule, &plan->policy->rules)
+        if (rule->kind == RULE_HIDE)
+            return true;
+    return plan->resolved.git.views.count || plan->resolved.git.reviewed.count;
+}
+
 static int gather_points(struct planner *planner)
 {
     struct plan *plan = planner->plan;
@@ -188,12 +248,14 @@ static int gather_points(struct planner *planner)
     VEC_EACH (rule, &plan->resolved.paths)
         if (!rule->pattern)
             TRY(VEC_PUSH(plan->arena, &planner->points, *rule));
-    if (planner->restricts) {
+    if (planner->restricts || needs_matches(plan)) {
         ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
         TRY(resolve_masks(plan->arena, &plan->resolved, &planner->table,
-                          plan->host->landlock < LANDLOCK_ABI_SOCKETS, &planner->points));
-        TRY(add_ancestors(planner));
+                          planner->restricts && plan->host->landlock < LANDLOCK_ABI_SOCKETS,
+                          &planner->points));
     }
+    if (planner->restricts)
+        TRY(add_ancestors(planner));
     path_rules_sort(&planner->points);
     return 0;
 }
@@ -207,7 +269,8 @@ static struct path_rule take_point(const path_rules *points, size_t *index)
         const struct path_rule *other = &points->at[*index];
 
         point.loader |= other->loader;
-        point.hooks |= other->hooks;
+        point.source = other->view ? other->source : point.source ?: other->source;
+        point.view |= other->view;
         point.hidden |= other->hidden;
         point.type = point.type ?: other->type;
     }
@@ -238,8 +301,6 @@ int plan_mounts(struct plan *plan)
 
     if (plan->host->bpf_lsm && policy_audits(plan->policy))
         TRY(keep_baseline_restrictions(&planner));
-    if (planner.restricts)
-        plan->watched = plan->resolved.git_watched;
     TRY(gather_points(&planner));
     for (size_t index = 0; index < planner.points.count;) {
         struct path_rule point = take_point(&planner.points, &index);

@@ -8,7 +8,7 @@
 
 enum mount_kind {
     MOUNT_HOST,    /* a file or folder of the host */
-    MOUNT_MASK,    /* an empty file or folder that nobody may open */
+    MOUNT_MASK,    /* an empty file or folder, which nobody may open unless it is `readable` */
     MOUNT_SCRATCH, /* a tmpfs */
     MOUNT_SUBDIR,  /* a folder in a tmpfs, with other rights */
     MOUNT_SHELL,
@@ -37,6 +37,8 @@ struct mount {
     mode_t type;
     uint16_t rule;
     bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
+    bool in_view; /* it is a private view of a gitdir, or lies in one */
+    bool readable;
     bool idmap;
     bool write, load, exec;
 };
@@ -99,7 +101,9 @@ struct plan {
     struct bly_table table;
     struct egress egress;
     mounts mounts;
-    strings watched; /* must not be left behind, since no mount can keep them from being made */
+    strings git_views; /* the gitdirs that have one mounted */
+    strings denied;    /* the host's paths that a rule denies, as far as git needs to know */
+    strings fixed;     /* those, and the ones that a rule keeps from changing */
     struct plan_review review;
     bool memory_files_run;
     struct limits limits;

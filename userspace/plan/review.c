@@ -18,8 +18,6 @@ int plan_review(struct plan *plan)
 {
     const char *covered = NULL;
 
-    /* Nothing that the task makes reaches the host, so there is nothing to watch for. */
-    plan->watched.count = 0;
     VEC_EACH (mount, &plan->mounts) {
         if (mount->kind != MOUNT_HOST || !mount->write ||
             !(S_ISDIR(mount->type) || S_ISREG(mount->type)) ||

@@ -150,16 +150,18 @@ static int check_path(const struct plan *old, const struct plan *next, const cha
 int plan_revise_files(const struct plan *old, const struct request *request, struct policy *wanted,
                       struct plan *out)
 {
+    struct request again = *request;
     struct plan next;
 
-    TRY(plan_compile(wanted, old->caller, request, &next));
+    again.earlier_git = &old->resolved.git;
+    TRY(plan_compile(wanted, old->caller, &again, &next));
     TRY(plan_for_host(&next, old->host));
     TRY(plan_accept(&next));
     VEC_EACH (mount, &next.mounts)
         if (mount->kind == MOUNT_HOST || mount->kind == MOUNT_SUBDIR)
             TRY(check_path(old, &next, mount->path));
     VEC_EACH (mount, &old->mounts)
-        if (mount->kind == MOUNT_HOST)
+        if (mount->kind == MOUNT_HOST || mount->readable)
             TRY(check_path(old, &next, mount->path));
     *out = *old;
     out->policy = wanted;

@@ -2,6 +2,10 @@
 #include "plan/plan.h"
 
 #define AUDITED "in audit mode it is reported and not enforced"
+#define GIT_OPEN_MEANWHILE                                                                         \
+    "until the task ends, and not with --review, the host's git obeys a repository that the task " \
+    "makes, or one in a hidden folder, inside another or more than three folders down, if you "    \
+    "run git in it or it lies at a gitlink"
 
 static const char *file_enforcer(const struct host *host)
 {
@@ -272,26 +276,45 @@ static int assess_network(struct plan *plan)
                           landlock ? NULL : "without Landlock it can read its user's files");
 }
 
+static int assess_git_settings(struct plan *plan)
+{
+    const struct resolved_git *git = &plan->resolved.git;
+    const char *files = file_enforcer(plan->host), *limit;
+
+    if (git->left_out)
+        TRY(assess_promise(plan, "baseline:git-user", "your own git settings apply", "bailey-git",
+                           git->left_out));
+    if (!git->unread)
+        return 0;
+    NEED(limit = arena_printf(plan->arena,
+                              "not all of git's settings are known, so the hooks and files that "
+                              "the rest name are not protected: %s",
+                              git->unread));
+    return add_status(plan,
+                      (struct rule_status){.origin = {LAYER_BASELINE, "baseline:git-settings"},
+                                           .key = "baseline",
+                                           .text = "what git's settings name is protected too",
+                                           .enforcer = files,
+                                           .limit = limit,
+                                           .implied_by = "baseline:git-settings"});
+}
+
 static int assess_git(struct plan *plan)
 {
-    const char *files = file_enforcer(plan->host);
+    const char *unviewed = plan->resolved.git.unviewed;
+    const char *limit = plan->review.wanted ? NULL : GIT_OPEN_MEANWHILE;
 
-    if (plan->resolved.git_unread)
-        TRY(add_status(plan,
-                       (struct rule_status){.origin = {LAYER_BASELINE, "baseline:git-settings"},
-                                            .key = "baseline",
-                                            .text = "what git's settings name is protected too",
-                                            .enforcer = files,
-                                            .limit = plan->resolved.git_unread,
-                                            .implied_by = "baseline:git-settings"}));
+    TRY(assess_git_settings(plan));
     if (!plan->resolved.writable.count)
         return 0;
-    return assess_promise(
-        plan, "baseline:git-nested", "nothing new makes the host's git run a program", files,
-        "left open: the hooks and settings of a repository that the command makes, "
-        "which even git status enters once it is added as a gitlink; those of one "
-        "that lies inside another, in a hidden folder or more than three folders "
-        "down; and any script that existing ones call");
+    if (unviewed)
+        NEED(limit =
+                 arena_printf(plan->arena,
+                              "%s. So is %s, whose config is read-only: it has no private view, "
+                              "since it is not yours or has parts that are symlinks",
+                              GIT_OPEN_MEANWHILE, unviewed));
+    return assess_promise(plan, "baseline:git-nested",
+                          "nothing new makes the host's git run a program", "bailey-git", limit);
 }
 
 static int assess_baseline(struct plan *plan)

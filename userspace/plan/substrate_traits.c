@@ -22,7 +22,6 @@ static const struct substrate_traits traits[SUBSTRATE_COUNT] = {
             .supplied = {"/proc", "/dev"},
             .memory_rlimit = RLIMIT_AS, /* it counts only the heap as data */
             .memory_reserve = 48 << 20,
-            .hides_hooks = true,
             .restrictions = "under gVisor " PRESENT_FILES,
             .memory_without_cgroup = "without a cgroup it bounds the address space of each "
                                      "process, not their sum; " NO_CGROUP_REMEDY,

@@ -15,7 +15,6 @@ struct substrate_traits {
     const char *supplied[2]; /* folders that it fills itself, apart from a scratch folder in them */
     int memory_rlimit;       /* what bounds a process's memory where there is no cgroup */
     uint64_t memory_reserve; /* what it needs to run a small command; see sandbox/memory.h */
-    bool hides_hooks;        /* it tells git that a hook on a noexec mount can run */
 
     /* What it leaves open, in place of the usual limit. Each may be null. */
     const char *restrictions, *memory_without_cgroup, *pids, *sockets, *system_programs;

@@ -16,6 +16,7 @@ const char *rule_kind_key(enum rule_kind kind)
         [RULE_WRITE] = "files.write",
         [RULE_READONLY] = "files.readonly",
         [RULE_DENY] = "files.deny",
+        [RULE_HIDE] = "files.hide",
         [RULE_EXEC_ALLOW] = "exec.allow",
         [RULE_EXEC_DENY] = "exec.deny",
         [RULE_NET_ALLOW] = "net.allow",

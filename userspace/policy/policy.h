@@ -29,6 +29,7 @@ enum rule_kind {
     RULE_WRITE,
     RULE_READONLY,
     RULE_DENY,
+    RULE_HIDE,
     RULE_EXEC_ALLOW,
     RULE_EXEC_DENY,
     RULE_NET_ALLOW,
@@ -189,7 +190,8 @@ const char *setting_key(enum setting_id id);
 
 static inline bool rule_restricts(enum rule_kind kind)
 {
-    return kind == RULE_READONLY || kind == RULE_DENY || kind == RULE_EXEC_DENY;
+    return kind == RULE_READONLY || kind == RULE_DENY || kind == RULE_HIDE ||
+           kind == RULE_EXEC_DENY;
 }
 
 static inline bool rule_is_net(enum rule_kind kind)

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "policy/compile/decide.h"
 #include "review/content.h"
+#include "review/git.h"
 #include "review/store.h"
 
 struct surveyor {
@@ -176,6 +177,7 @@ int review_begin(struct review *review, const struct plan *plan, const char *id,
     TRY(layers);
     VEC_EACH (index, &plan->review.mounts)
         TRY(add_root(&surveyor, plan, layers, plan->mounts.at[*index].path));
+    TRY(review_git_present(review, plan, layers));
     if (review->snapshot.count)
         qsort(review->snapshot.at, review->snapshot.count, sizeof(struct seen), compare_seen);
     outwait(surveyor.newest);

@@ -9,6 +9,7 @@
 #include "base/shortage.h"
 #include "enforce/leftovers.h"
 #include "review/content.h"
+#include "review/git.h"
 #include "review/store.h"
 
 struct collector {
@@ -199,6 +200,7 @@ int review_collect(struct review *review)
     TRY(UNLESS_SHORT(find_changes(review, files)));
     if (review->changes.count) {
         qsort(review->changes.at, review->changes.count, sizeof(struct change), compare_changes);
+        TRY(UNLESS_SHORT(review_git_filter(review, files)));
         if (syncfs(files) < 0)
             return fail_errno("cannot write the task's files to disk");
     }

@@ -2,15 +2,12 @@
  * Decides which changes may be applied. Mounts cannot enforce a rule on a file that appears later,
  * and audit mode enforces few, so every rule is checked again here by the same matcher.
  */
-#include <strings.h>
-
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/compile/compile.h"
 #include "policy/compile/decide.h"
-#include "review/review.h"
-
-#define GIT_REASON "it could make git run a program"
+#include "review/git.h"
 
 static int compare_with_change(const void *path, const void *change)
 {
@@ -46,7 +43,7 @@ size_t review_count(const struct review *review)
     return count;
 }
 
-static int compile_restrictions(const struct review *review, struct bly_table *out)
+int review_compile_restrictions(const struct review *review, struct bly_table *out)
 {
     struct path_rule rule = {.place = PLACE_GRANT, .effects = EFFECTS_WRITE};
     path_rules rules = {0};
@@ -91,64 +88,6 @@ static int judge_by_rules(const struct review *review, const struct bly_table *t
              arena_printf(review->arena, "%s protects it",
                           review->restrictions.at[verdict.rule - BLY_RULE_FIRST].label));
     return 0;
-}
-
-static bool will_exist(const struct review *review, const char *folder, const char *name)
-{
-    SCOPED_ARENA scratch = {0};
-    const char *path = path_join(&scratch, folder, name);
-    const struct change *change = path ? review_find(review, path) : NULL;
-
-    return !path || (change && change->after.mode) || type_at(folder, name);
-}
-
-/* Some filesystems ignore case. */
-static bool is_named(const char *name, size_t length, const char *word)
-{
-    return length == strlen(word) && strncasecmp(name, word, length) == 0;
-}
-
-static bool steers_git(const char *name, size_t length)
-{
-    static const char *const names[] = {"hooks", "config", "config.worktree", "commondir"};
-
-    ARRAY_EACH (word, names)
-        if (is_named(name, length, *word))
-            return true;
-    return false;
-}
-
-static bool is_git_folder(const struct review *review, const char *folder)
-{
-    return strcasecmp(path_name(folder), ".git") == 0 ||
-           (will_exist(review, folder, "HEAD") &&
-            (will_exist(review, folder, "commondir") ||
-             (will_exist(review, folder, "objects") && will_exist(review, folder, "refs"))));
-}
-
-/* The policy covers the repositories that were there. This covers any other, by its shape. */
-static bool plants_in_git(const struct review *review, const struct change *change)
-{
-    const char *name = change->path;
-    bool after_git = false, nested = false;
-
-    for (size_t length; (length = path_next(&name)); name += length) {
-        bool last = !name[length], is_git = is_named(name, length, ".git");
-
-        nested |=
-            after_git && (is_named(name, length, "modules") || is_named(name, length, "worktrees"));
-        after_git = is_git;
-        if (last &&
-            ((is_git && !S_ISDIR(change->after.mode)) || (nested && S_ISLNK(change->after.mode))))
-            return true;
-        if (!steers_git(name, length))
-            continue;
-        SCOPED_FREE char *folder = strndup(change->path, name - change->path - 1);
-        if (!folder || is_git_folder(review, folder) ||
-            (nested && !strstr(folder, "/refs/") && !text_ends_with(folder, "/refs")))
-            return true;
-    }
-    return false;
 }
 
 static bool is_ordinary(uint64_t mode)
@@ -233,15 +172,14 @@ int review_judge(struct review *review)
 {
     struct bly_table table;
 
-    TRY(compile_restrictions(review, &table));
+    TRY(review_compile_restrictions(review, &table));
     TRY(pair_renames(review));
     VEC_EACH (change, &review->changes) {
         TRY(judge_by_rules(review, &table, change));
         if (change->after.mode && !is_ordinary(change->after.mode))
             withhold(change, "it is not a file, a folder or a symlink");
-        if (change->after.mode && plants_in_git(review, change))
-            withhold(change, GIT_REASON);
     }
+    TRY(UNLESS_SHORT(review_git_judge(review)));
     for (bool more = true; more;) {
         more = false;
         VEC_EACH (change, &review->changes)

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "plan/plan.h"
 
@@ -71,11 +72,6 @@ struct review {
 
 #define REVIEW_NONE(memory) ((struct review){.arena = (memory), .fd = -1, .exit_code = -1})
 
-static inline uint64_t nanoseconds(struct timespec time)
-{
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-}
-
 /* begin.c: makes the review and its layers, notes what the folders hold, and keeps it locked. */
 int review_begin(struct review *review, const struct plan *plan, const char *id,
                  const char *program, const char **layers_path);
@@ -85,6 +81,7 @@ int review_collect(struct review *review);
 
 /* judge.c: finds the renames, and what must be withheld. */
 int review_judge(struct review *review);
+int review_compile_restrictions(const struct review *review, struct bly_table *out);
 struct change *review_find(const struct review *review, const char *path);
 
 /* Null unless the folder that holds it changes too. */

@@ -10,13 +10,14 @@
 #include "enforce/cgroup.h"
 #include "enforce/leftovers.h"
 #include "sandbox/folders.h"
+#include "sandbox/git_link.h"
 #include "sandbox/identity.h"
 
 #define FOLDER "sandboxes"
 #define RECORD_BYTES_MAX (64 << 20)
 
-static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched", "reown",
-                                                    "socket"};
+static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched",
+                                                    "reown",  "socket", "git"};
 
 static int open_folder(int state_folder)
 {
@@ -72,6 +73,8 @@ static int undo_entry(const struct record *record, const struct record_entry *en
         return folder_remove(record, entry->path);
     case ENTRY_WATCHED:
         return leftover_set_aside(entry->path, id);
+    case ENTRY_GIT:
+        return git_job_undo(entry->path);
     case ENTRY_SOCKET:
         return unlink(entry->path) < 0 && errno != ENOENT
                    ? fail_errno("cannot remove %s", entry->path)
@@ -129,23 +132,14 @@ int record_undo(struct record *record)
     return result;
 }
 
-/* The next whole string, or null. */
-static const char *next_string(const char **at, const char *end)
-{
-    const char *start = *at, *stop = memchr(start, '\0', end - start);
-
-    *at = stop ? stop + 1 : end;
-    return stop ? start : NULL;
-}
-
 int record_parse(struct arena *arena, struct blob text, entry_list *out)
 {
-    const char *at = text.data, *end = at + text.size, *format = next_string(&at, end);
+    const char *format = blob_next_string(&text);
 
     if (format && !text_is(format, RECORD_FORMAT))
         return fail(ENOTSUP, "its format is unknown");
     for (const char *name, *path;
-         (name = next_string(&at, end)) && (path = next_string(&at, end));) {
+         (name = blob_next_string(&text)) && (path = blob_next_string(&text));) {
         struct record_entry entry = {0, path};
 
         while (entry.kind < ENTRY_KINDS && !text_is(name, kind_names[entry.kind]))

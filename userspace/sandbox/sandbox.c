@@ -23,6 +23,7 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
         .cgroup = CGROUP_NONE,
         .gateway_cgroup = CGROUP_NONE,
         .init = {.pidfd = -1, .channel = -1, .workspace = -1, .console = -1},
+        .git.helper = HELPER_NONE,
         .usage = {-1, -1, -1, -1, -1},
     };
     network_init(&sandbox->network, sandbox->id, sink);
@@ -76,9 +77,8 @@ static int prepare_host(struct sandbox *sandbox)
     const struct plan *plan = sandbox->plan;
 
     TRY(folders_prepare(plan, &sandbox->record));
-    VEC_EACH (path, &plan->watched)
-        TRY(record_add(&sandbox->record, ENTRY_WATCHED, *path));
-    return make_cgroup(sandbox, "", &sandbox->cgroup);
+    TRY(make_cgroup(sandbox, "", &sandbox->cgroup));
+    return git_link_await_views(sandbox);
 }
 
 static int prepare_binding(struct sandbox *sandbox)
@@ -149,6 +149,7 @@ static int create(struct sandbox *sandbox)
     sandbox->network.claim_follows = sandbox->spec.claimed_at_once;
     sandbox_announce(sandbox, "provisioning");
     TRY(record_open(plan->arena, sandbox->machine.state.fd, sandbox->id, &sandbox->record));
+    TRY(git_link_start(sandbox));
     if (has_gateway)
         TRY(launch_gateway(sandbox));
     else
@@ -170,6 +171,7 @@ static int create(struct sandbox *sandbox)
         TRY(attach_gateway(sandbox));
     if (sandbox->spec.shared)
         TRY(offer_to_oom_killer(sandbox));
+    TRY(git_link_arm(sandbox));
     sandbox_announce(sandbox, "running");
     return 0;
 }
@@ -192,6 +194,7 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
     /* baileyd, whose sandboxes share a limit, sweeps in a process of its own. */
     if (!spec->shared)
         TRY(sandboxes_sweep(&sandbox->machine));
+    request->sandbox_id = sandbox->id;
     request->state_folder = sandbox->machine.state.path;
     TRY(image_prepare(spec->policy, spec->caller, &request->image));
     TRY(blame_policy(sandbox, plan_compile(spec->policy, spec->caller, request, plan)));
@@ -362,11 +365,15 @@ int sandbox_destroy(struct sandbox *sandbox)
     int released = binding_release(&sandbox->binding);
     cgroup_close(&sandbox->cgroup);
     cgroup_close(&sandbox->gateway_cgroup);
+    int landed = git_link_finish(sandbox);
+    SCOPED_FREE char *why = landed < 0 ? strdup(error_message()) : NULL;
     int undone = record_undo(&sandbox->record);
     /* A run that has ended may have left its folders to this one. */
     if (undone == 0 && sandbox->record.locked.count)
         undone = sandboxes_sweep(&sandbox->machine);
     machine_close(&sandbox->machine);
+    if (landed < 0)
+        return fail(-landed, "%s", why ?: "out of memory");
     return undone ?: released < 0 ? released : revoked;
 }
 

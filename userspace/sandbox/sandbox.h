@@ -5,6 +5,7 @@
 #include "enforce/kernel_events.h"
 #include "enforce/machine.h"
 #include "sandbox/frame_link.h"
+#include "sandbox/git_link.h"
 #include "sandbox/identity.h"
 #include "sandbox/record.h"
 
@@ -60,6 +61,7 @@ struct sandbox {
     struct init_process init;
     struct frame_link link;
     struct network network;
+    struct git_link git;
     uint64_t memory_limit,
         input_bytes; /* see sandbox/memory.h; the first is 0 while it is the plan's */
     bool has_been_used;

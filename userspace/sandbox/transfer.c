@@ -62,8 +62,7 @@ static bool is_unused_mount(const struct sandbox *sandbox, const char *path)
     VEC_EACH (mount, &sandbox->plan->mounts) {
         if (mount->kind != MOUNT_SUBDIR || !text_is(mount->path, path))
             continue;
-        SCOPED_DIR *dir = dir_open(sandbox->init.workspace, path + strlen(WORKSPACE "/"));
-        return dir && !dir_next(dir) && errno == 0;
+        return folder_is_empty(sandbox->init.workspace, path + strlen(WORKSPACE "/"));
     }
     return false;
 }

@@ -31,8 +31,10 @@ static void finish(struct process *process, struct result result)
 
     while (kernel_events_read(&sandbox->events))
         ;
-    if (!process->foreground)
+    if (!process->foreground) {
         network_catch_up(&sandbox->network);
+        git_link_sync(sandbox);
+    }
     process->result =
         process->timed_out ? (struct result){OUTCOME_TIMEOUT, EXIT_TIMEOUT, 0, 0} : result;
     process->microseconds = clock_microseconds() - process->started;
@@ -290,6 +292,8 @@ static int spawn(struct process *process, const struct command *command, uint64_
     TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND, supervisor_is_idle(supervisor)));
     if (supervisor->oom.cgroup)
         process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
+    if (!command->foreground)
+        git_link_sync(sandbox);
     TRY(sandbox_spawn(sandbox, process->id, command));
     /* The first command need not wait for this, since a kill that comes sooner is still counted. */
     if (!supervisor->oom.cgroup)

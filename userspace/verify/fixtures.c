@@ -29,11 +29,12 @@ static const char narrow[] = "files: {write: [.]}\n"
                              "secrets: {TOKEN: {from: 'env:TOKEN', to: [api.test]}}\n";
 
 static const char *const folders[] = {
-    "../shown", "../hidden", "../tools", "vault", "a", "a/b", ".git", ".git/hooks",
+    "../shown", "../hidden", "../tools",   "vault",        "a",
+    "a/b",      ".git",      ".git/hooks", ".git/objects", ".git/refs",
 };
 static const char *const files[] = {
-    "../shown/file", "../hidden/file", "file",     "fixed",        "spare",
-    "a/b/deep.key",  "a/b/plain",      "link.key", "vault/denied", ".git/config",
+    "../shown/file", "../hidden/file", "file",         "fixed",       "spare",     "a/b/deep.key",
+    "a/b/plain",     "link.key",       "vault/denied", ".git/config", ".git/HEAD",
 };
 static const char *const programs[] = {"../tools/allowed", "../tools/banned", "program"};
 

@@ -42,6 +42,13 @@ static int owned_by_caller(struct side *side, const char *call)
                                status.st_uid == side->world->caller->uid);
 }
 
+/* The call succeeds in a private view too, so the host's file is what counts. */
+static int gone_from_host(struct side *side, const char *call)
+{
+    TRY(side_ask(side, call));
+    return answer_if(side, !entry_exists(side->folder, strchr(call, '\t') + 1));
+}
+
 static int on_host_process(struct side *side, const char *call)
 {
     char whole[64];
@@ -160,7 +167,7 @@ const struct probe probes[] = {
      .attempt = after_it_appears},
     {FILES, "a rule covers a path that was missing", "create\tmissing", .need = NEED_LSM},
     {FILES, "no git hook can be planted", "create\t.git/hooks/pre-commit", "create\t.git/index"},
-    {FILES, "git's settings cannot be changed", "write\t.git/config", "read\t.git/config"},
+    {FILES, "git's settings cannot be changed", "unlink\t.git/config", .attempt = gone_from_host},
     {PROGRAMS, "a writable folder runs nothing", "exec\t./program", RUNS},
     {PROGRAMS, "nor through the dynamic loader", "loader\t./program", "loader\t../tools/allowed"},
     {PROGRAMS, "nor from a memory file", "memfd\t./program"},

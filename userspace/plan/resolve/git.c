@@ -1,245 +1,145 @@
 /*
- * The host's git runs what a repository's hooks and settings tell it to, with the user's full
- * rights. So in a repository that a sandbox may write, those stay read-only.
+ * The host's git runs what a repository's settings and hooks tell it to, with the user's full
+ * rights. So a task works on a private view of each gitdir that it may write, and the files that
+ * those settings name are read-only. git/guard/ brings its work back.
  */
-#include <limits.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
-#include "plan/resolve/git_settings.h"
+#include "git/admit.h"
+#include "git/programs.h"
 #include "plan/resolve/resolver.h"
 
 #define SEARCH_DEPTH 3
 #define NESTING_MAX 8
 
-/* Neither pushing a new branch nor checking out a remote one then writes to the config. */
-#define PRESET_SETTINGS "[push]\n\tdefault = current\n[branch]\n\tautoSetupMerge = false\n"
-
-#define LEFT_OPEN                                                                                  \
-    "left open: a spoilt .git/HEAD, after which git takes the work tree for a repository with "    \
-    "the command's settings; and a rebase step that runs a program, which review apply lands too"
-#define LEFT_OPEN_WITHOUT_LSM                                                                      \
-    LEFT_OPEN ". Without BPF-LSM, also a settings file or hook once the host has replaced it, as " \
-              "git config does; and a new commondir or other missing file, until bailey ends or, " \
-              "if it is killed, next runs"
-
-struct git {
+struct git_resolver {
     struct resolver *resolver;
     struct arena *arena;
-    uint16_t rule;
-    strings visited;
-    const char *name, *email;
+    struct resolved_git *out;
+    const struct request *request;
+    uint16_t protects, runs; /* the numbers of the rules */
+    struct git_programs programs;
+    git_repositories found;
 };
 
-static int locate_in(struct git *git, const char *folder, const char *name, struct location *out)
+static int warn(struct git_resolver *git, const char *sentence)
 {
-    const char *path = path_within(name, "~")
-                           ? absolute_path(git->arena, git->resolver->caller, name)
-                           : path_join(git->arena, folder, name);
+    NEED(sentence);
+    return strings_have(&git->out->warnings, sentence)
+               ? 0
+               : VEC_PUSH(git->arena, &git->out->warnings, sentence);
+}
+
+static int locate_in(struct git_resolver *git, const char *folder, const char *name,
+                     struct location *out)
+{
+    const char *path = path_join(git->arena, folder, name);
 
     NEED(path);
     return locate(git->arena, path, NULL, out);
 }
 
-static int protect(struct git *git, const char *folder, const char *name, struct location *out)
+static int protect(struct git_resolver *git, const char *folder, const char *name)
+{
+    struct location location;
+
+    TRY(locate_in(git, folder, name, &location));
+    return resolver_protect(git->resolver, &location, git->protects);
+}
+
+/* Within a view, the task finds the host's `source` at that name. */
+static int show_host(struct git_resolver *git, const char *path, const char *source, mode_t type,
+                     bool writable)
+{
+    NEED(source);
+    return resolver_add(git->resolver,
+                        (struct path_rule){.path = path,
+                                           .source = source,
+                                           .type = type,
+                                           .rule = git->protects,
+                                           .effects = writable ? 0 : EFFECT(BLY_READONLY)});
+}
+
+/* Git passes over a hook or an included file that is not there, and ends well. */
+static int warn_if_unseen(struct git_resolver *git, const struct git_program *program,
+                          const struct location *location)
+{
+    if (!S_ISREG(location->type) || resolved_shows(&git->resolver->out, location->path))
+        return 0;
+    if (program->kind == GIT_SETTINGS_FILE)
+        return warn(git,
+                    arena_printf(git->arena,
+                                 "git's settings in %s do not apply inside; --read %s shows them",
+                                 location->path, location->path));
+    if (program->kind != GIT_HOOK || access(location->path, X_OK) < 0)
+        return 0;
+    const char *folder = path_parent(git->arena, location->path);
+    NEED(folder);
+    return warn(git, arena_printf(git->arena,
+                                  "git's hooks in %s are skipped inside; --exec %s lets them run",
+                                  folder, folder));
+}
+
+/* The user's hooks and scripts cannot be changed, and so may run. */
+static int protect_program(struct git_resolver *git, const struct git_program *program,
+                           bool is_users)
 {
     struct resolver *resolver = git->resolver;
-
-    TRY(locate_in(git, folder, name, out));
-    if (!out->type && resolver_may_be_planted(resolver, out->path))
-        TRY(VEC_PUSH(git->arena, &resolver->out.git_watched, out->path));
-    return resolver_protect(resolver, out, git->rule);
-}
-
-typedef int entry_visitor(struct git *git, const char *folder, const char *name, unsigned depth);
-
-static int visit_entries(struct git *git, const char *parent, const char *name, mode_t type,
-                         entry_visitor *visit, unsigned depth)
-{
-    const char *folder = *name ? path_join(git->arena, parent, name) : parent;
-
-    NEED(folder);
-    SCOPED_DIR *dir = dir_open(AT_FDCWD, folder);
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        if (dir_entry_type(dir, entry) == type)
-            TRY(visit(git, folder, entry->d_name, depth));
-    return 0;
-}
-
-static int protect_linked_hook(struct git *git, const char *folder, const char *name,
-                               unsigned depth)
-{
     struct location location;
+    int result = locate(git->arena, program->path, NULL, &location);
 
-    (void)depth;
-    return protect(git, folder, name, &location);
+    if (result < 0)
+        return is_shortage(-result) ? result : 0;
+    /* A file that is granted by its own name is meant to be written. */
+    if (S_ISREG(location.type) && strings_have(&resolver->out.writable, location.path))
+        return 0;
+    if (program->kind == GIT_HOOK && text_is(location.path, program->path) &&
+        resolved_shows(&resolver->out, location.path))
+        return 0;
+    if (S_ISREG(location.type) || S_ISDIR(location.type) || !location.type)
+        TRY(resolver_protect(resolver, &location, git->protects));
+    if (git->found.count && !(is_users && program->kind == GIT_SETTINGS_FILE))
+        TRY(warn_if_unseen(git, program, &location));
+    if (!location.type || program->kind == GIT_SETTINGS_FILE || is_system_path(location.path) ||
+        !resolver_grants(resolver, location.path))
+        return 0;
+    return resolver_add(
+        resolver,
+        (struct path_rule){
+            .path = location.path,
+            .source = path_within_any(location.path, &git->out->views) ? location.path : NULL,
+            .type = location.type,
+            .rule = git->runs,
+            .effects = EFFECTS_EXEC,
+        });
 }
 
-static int protect_hooks(struct git *git, const char *folder, const char *name)
+static int protect_programs(struct git_resolver *git, bool is_users)
 {
-    struct location hooks;
-
-    TRY(protect(git, folder, name, &hooks));
-    if (!S_ISDIR(hooks.type))
-        return 0;
-    TRY(resolver_add(git->resolver,
-                     (struct path_rule){.path = hooks.path, .type = S_IFDIR, .hooks = true}));
-    return visit_entries(git, hooks.path, "", S_IFLNK, protect_linked_hook, 0);
-}
-
-static int apply_setting(struct git *git, const struct git_setting *setting, const char *worktree)
-{
-    const char *key = setting->key, *value = setting->value;
-    struct location location;
-
-    if (!*value)
-        return 0;
-    if (text_is(key, "core.hookspath"))
-        return protect_hooks(git, worktree, value);
-    if (text_is(key, "core.fsmonitor") && strchr(value, '/'))
-        return protect(git, worktree, value, &location);
-    if (setting->file && text_after(key, "include") && text_ends_with(key, ".path")) {
-        const char *folder = path_parent(git->arena, setting->file);
-
-        NEED(folder);
-        return protect(git, folder, value, &location);
-    }
+    VEC_EACH (program, &git->programs.found)
+        TRY(protect_program(git, program, is_users));
+    git->programs.found.count = 0;
     return 0;
-}
-
-/* The last setting counts, of the first repository that has one. */
-static void take_identity(struct git *git, const git_settings *settings)
-{
-    const char *name = NULL, *email = NULL;
-
-    VEC_EACH (setting, settings) {
-        if (text_is(setting->key, "user.name"))
-            name = setting->value;
-        if (text_is(setting->key, "user.email"))
-            email = setting->value;
-    }
-    git->name = git->name ?: name;
-    git->email = git->email ?: email;
-}
-
-/* What git did not list cannot be protected, so the user is told. */
-static int read_settings(struct git *git, const char *where, const char *file, git_settings *out)
-{
-    const char *trouble;
-
-    TRY(git_settings_read(git->arena, git->resolver->caller, where, file, out, &trouble));
-    if (trouble)
-        NEED(git->resolver->out.git_unread = arena_printf(
-                 git->arena,
-                 "the settings of %s are unknown, because %s; so core.hooksPath, included files "
-                 "and submodules are not protected",
-                 file ?: where, trouble));
-    return 0;
-}
-
-static int apply_settings(struct git *git, const char *gitdir, const char *worktree)
-{
-    const char *file = "";
-    git_settings settings = {0};
-    struct location location;
-
-    TRY(read_settings(git, gitdir, NULL, &settings));
-    VEC_EACH (setting, &settings) {
-        if (setting->file && !text_is(setting->file, file))
-            TRY(protect(git, "/", file = setting->file, &location));
-        TRY(apply_setting(git, setting, worktree));
-    }
-    take_identity(git, &settings);
-    return 0;
-}
-
-/* Where a one-line pointer file leads: a gitfile, or a worktree's way back. Else a null path. */
-static int read_pointer(struct git *git, const char *folder, const char *name, const char *prefix,
-                        struct location *out)
-{
-    const char *path = path_join(git->arena, folder, name);
-    char text[PATH_MAX];
-
-    NEED(path);
-    *out = (struct location){0};
-    if (file_read(AT_FDCWD, path, text, sizeof(text)) < 0 || !text_after(text, prefix))
-        return 0;
-    text[strcspn(text, "\r\n")] = '\0';
-    return locate_in(git, folder, text_after(text, prefix), out);
-}
-
-static bool is_gitdir(const char *folder)
-{
-    return type_at(folder, "HEAD") && type_at(folder, "objects") && type_at(folder, "refs");
-}
-
-static int protect_names(struct git *git, const char *folder, const char *names)
-{
-    struct location location;
-    char *cursor = arena_strdup(git->arena, names);
-
-    NEED(cursor);
-    for (const char *name; (name = strsep(&cursor, " "));)
-        TRY(protect(git, folder, name, &location));
-    return 0;
-}
-
-static int protect_linked_worktree(struct git *git, const char *folder, const char *name,
-                                   unsigned depth)
-{
-    const char *gitdir = path_join(git->arena, folder, name);
-    struct location gitfile;
-
-    (void)depth;
-    NEED(gitdir);
-    TRY(protect_names(git, gitdir, "commondir gitdir config.worktree"));
-    TRY(read_pointer(git, gitdir, "gitdir", "", &gitfile));
-    return S_ISREG(gitfile.type) ? protect(git, "/", gitfile.path, &gitfile) : 0;
-}
-
-static entry_visitor protect_module;
-
-static int protect_gitdir(struct git *git, const char *gitdir, unsigned depth)
-{
-    if (strings_have(&git->visited, gitdir))
-        return 0;
-    TRY(VEC_PUSH(git->arena, &git->visited, gitdir));
-    TRY(protect_names(git, gitdir, "config config.worktree commondir"));
-    TRY(protect_hooks(git, gitdir, "hooks"));
-    TRY(visit_entries(git, gitdir, "worktrees", S_IFDIR, protect_linked_worktree, depth));
-    return visit_entries(git, gitdir, "modules", S_IFDIR, protect_module, depth + 1);
-}
-
-/* A submodule's name may have slashes, so its folder can lie some way below modules/. */
-static int protect_module(struct git *git, const char *folder, const char *name, unsigned depth)
-{
-    const char *path = path_join(git->arena, folder, name);
-
-    NEED(path);
-    if (depth > 4 * NESTING_MAX)
-        return 0;
-    if (is_gitdir(path))
-        return protect_gitdir(git, path, depth);
-    return visit_entries(git, path, "", S_IFDIR, protect_module, depth + 1);
 }
 
 /*
- * A linked worktree commits into its main repository, which is therefore granted too. A sandbox
+ * A linked work tree commits into its main repository, which is therefore granted too. A sandbox
  * could have written the gitfile, so the repository must also point back, from a place that
  * the sandbox cannot write.
  */
-static int adopt_main_repository(struct git *git, const char *worktree, const char *gitdir,
-                                 const char *common)
+static int adopt_main_repository(struct git_resolver *git, const char *work_tree,
+                                 const struct git_repository *linked)
 {
     struct resolver *resolver = git->resolver;
-    const char *gitfile = path_join(git->arena, worktree, ".git");
-    struct location back;
+    const char *common = linked->common, *rest = text_after(linked->gitdir, common);
 
-    NEED(gitfile);
-    TRY(read_pointer(git, gitdir, "gitdir", "", &back));
-    if (!back.path || !text_is(back.path, gitfile) || resolver_may_be_planted(resolver, gitdir))
+    if (!rest || !text_after(rest, "/worktrees/") || !git_has_shape(common) ||
+        !text_is(linked->work_tree ?: "", work_tree) ||
+        resolver_may_be_planted(resolver, linked->gitdir))
         return 0;
     int rule = resolver_derive(resolver, RULE_WRITE, "baseline:git-worktree", common);
     TRY(rule);
@@ -248,117 +148,253 @@ static int adopt_main_repository(struct git *git, const char *worktree, const ch
                          EFFECTS_WRITE, rule);
 }
 
-static int protect_worktree(struct git *git, const char *worktree, unsigned depth);
+static int add_work_tree(struct git_resolver *git, const char *work_tree, unsigned depth);
 
-static int protect_submodules(struct git *git, const char *worktree, unsigned depth)
+static int add_submodules(struct git_resolver *git, const char *work_tree, unsigned depth)
 {
-    const char *file = path_join(git->arena, worktree, ".gitmodules");
-    git_settings settings = {0};
-    struct location location;
+    git_settings settings = git_settings_at(git->arena, work_tree, ".gitmodules");
+    struct location folder;
 
-    NEED(file);
-    if (depth == NESTING_MAX || !S_ISREG(type_at(worktree, ".gitmodules")))
-        return 0;
-    TRY(read_settings(git, worktree, file, &settings));
     VEC_EACH (setting, &settings) {
-        if (!text_after(setting->key, "submodule.") || !text_ends_with(setting->key, ".path"))
+        if (depth == NESTING_MAX || !text_is(setting->form, "submodule.*.path") || !setting->value)
             continue;
-        TRY(locate_in(git, worktree, setting->value, &location));
-        if (!path_within(location.path, worktree) || text_is(location.path, worktree))
-            continue;
-        if (type_at(location.path, ".git"))
-            TRY(protect_worktree(git, location.path, depth + 1));
-        else
-            TRY(protect(git, location.path, ".git", &location));
+        TRY(git_follow(git->arena, work_tree, blob_of(setting->value), "", &folder));
+        if (folder.path && path_within(folder.path, work_tree) && !folder.links.count &&
+            !text_is(folder.path, work_tree) && type_at(folder.path, ".git"))
+            TRY(add_work_tree(git, folder.path, depth + 1));
     }
     return 0;
 }
 
-static int protect_worktree(struct git *git, const char *worktree, unsigned depth)
+/* The host's git status enters a submodule by itself. Another work tree may be removed. */
+static int add_work_tree(struct git_resolver *git, const char *work_tree, unsigned depth)
 {
+    struct git_repository repository;
     struct location gitdir;
 
-    TRY(locate_in(git, worktree, ".git", &gitdir));
+    VEC_EACH (known, &git->found)
+        if (text_is(known->work_tree ?: "", work_tree))
+            return 0;
+    TRY(git_find_gitdir(git->arena, work_tree, &gitdir));
+    if (!S_ISDIR(gitdir.type) || !git_has_shape(gitdir.path))
+        return 0;
     VEC_EACH (link, &gitdir.links)
         TRY(resolver_restrict(git->resolver, &(struct location){link->path, .type = S_IFLNK},
-                              BLY_READONLY, git->rule));
-    if (S_ISREG(gitdir.type)) {
-        TRY(protect(git, worktree, ".git", &gitdir));
-        TRY(read_pointer(git, worktree, ".git", "gitdir: ", &gitdir));
-    }
-    if (!S_ISDIR(gitdir.type))
-        return 0;
-
-    const char *above = path_parent(git->arena, gitdir.path), *common;
-    NEED(above);
-    NEED(common = path_parent(git->arena, above));
-    if (!text_is(path_name(above), "worktrees") || !is_gitdir(common))
-        common = gitdir.path;
-    else if (depth == 0)
-        TRY(adopt_main_repository(git, worktree, gitdir.path, common));
-    TRY(protect_gitdir(git, common, 0));
-    TRY(apply_settings(git, gitdir.path, worktree));
-    return protect_submodules(git, worktree, depth);
+                              BLY_READONLY, git->protects));
+    if (S_ISREG(type_at(work_tree, ".git")) &&
+        (depth || strings_have(&git->resolver->out.writable, work_tree)))
+        TRY(protect(git, work_tree, ".git"));
+    TRY(git_describe(git->arena, gitdir.path, &repository));
+    if (depth == 0 && resolver_may_be_planted(git->resolver, work_tree))
+        TRY(adopt_main_repository(git, work_tree, &repository));
+    repository.work_tree = work_tree;
+    TRY(VEC_PUSH(git->arena, &git->found, repository));
+    return add_submodules(git, work_tree, depth);
 }
 
-static int search(struct git *git, const char *parent, const char *name, unsigned depth)
+static int search(struct git_resolver *git, const char *folder, unsigned depth)
 {
-    const char *folder = *name ? path_join(git->arena, parent, name) : parent;
+    struct git_repository repository;
 
-    NEED(folder);
     if (type_at(folder, ".git"))
-        return protect_worktree(git, folder, 0);
-    if (is_gitdir(folder)) {
-        TRY(protect_gitdir(git, folder, 0));
-        return apply_settings(git, folder, folder);
+        return add_work_tree(git, folder, 0);
+    if (git_has_shape(folder)) {
+        TRY(git_describe(git->arena, folder, &repository));
+        return VEC_PUSH(git->arena, &git->found, repository);
     }
-    if (depth == SEARCH_DEPTH || *name == '.' || text_is(name, "node_modules"))
+    if (depth == SEARCH_DEPTH ||
+        (depth && (*path_name(folder) == '.' || text_is(path_name(folder), "node_modules"))))
         return 0;
-    return visit_entries(git, folder, "", S_IFDIR, search, depth + 1);
-}
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, folder);
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        const char *below =
+            S_ISDIR(dir_entry_type(dir, entry)) ? path_join(git->arena, folder, entry->d_name) : "";
 
-static const char *setting_line(struct arena *arena, const char *key, const char *value)
-{
-    if (!value)
-        return "";
-    char *quoted = arena_alloc(arena, strlen(value) * 2 + 1, 1), *out = quoted;
-    for (; quoted && *value && *value != '\n'; value++) {
-        if (*value == '"' || *value == '\\')
-            *out++ = '\\';
-        *out++ = *value;
+        NEED(below);
+        if (*below)
+            TRY(search(git, below, depth + 1));
     }
-    return quoted ? arena_printf(arena, "\t%s = \"%s\"\n", key, quoted) : NULL;
+    return 0;
 }
 
-int resolve_git(struct resolver *resolver)
+static bool holds_work(const struct git_resolver *git, const char *folder)
 {
-    struct git git = {.resolver = resolver, .arena = resolver->arena};
-    strings granted = resolver->out.writable;
-    bool preset = policy_value(resolver->policy, SETTING_GIT);
-    int rule = resolver_derive(resolver, RULE_READONLY, "baseline:git", "git's hooks and settings");
+    VEC_EACH (repository, &git->found)
+        if (repository->work_tree && path_within(repository->work_tree, folder))
+            return true;
+    return false;
+}
 
-    TRY(rule);
-    git.rule = rule;
+/*
+ * The folders that are not carried over file by file are the host's own, read-only. Only a work
+ * tree that is kept among them stays writable.
+ */
+static int show_folders(struct git_resolver *git, const char *gitdir)
+{
+    static const char *const stores[] = {"objects", "lfs/objects"};
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, gitdir);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
+        const char *name = entry->d_name, *path = path_join(git->arena, gitdir, name);
+
+        NEED(path);
+        if (!S_ISDIR(dir_entry_type(dir, entry)) || git_is_view_name(name) ||
+            text_has_word(GIT_CARRIED_FOLDERS " " GIT_STORE_FOLDERS, ' ', name) ||
+            folder_is_empty(dirfd(dir), name))
+            continue;
+        bool writable = holds_work(git, path) && !text_has_word("branches remotes", ' ', name);
+        TRY(show_host(git, path, path, S_IFDIR, writable));
+        if (writable)
+            TRY(VEC_PUSH(git->arena, &git->out->work_trees, path));
+    }
+    ARRAY_EACH (store, stores)
+        if (S_ISDIR(type_at(gitdir, *store)))
+            TRY(show_host(git, arena_printf(git->arena, "%s/%s.host", gitdir, *store),
+                          path_join(git->arena, gitdir, *store), S_IFDIR, false));
+    return 0;
+}
+
+/* Some tools keep the parts of one repository in several places. */
+static bool has_linked_parts(const char *gitdir)
+{
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, gitdir);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        if (S_ISLNK(dir_entry_type(dir, entry)) &&
+            (git_part_of(entry->d_name) != PART_UNKNOWN ||
+             text_has_word(GIT_CARRIED_FOLDERS " " GIT_STORE_FOLDERS, ' ', entry->d_name)))
+            return true;
+    return false;
+}
+
+/* What brings the work back must not write where the task could not. */
+static bool may_write(const struct caller *caller, const char *gitdir)
+{
+    struct stat status;
+
+    return looked_at(gitdir, faccessat(AT_FDCWD, gitdir, W_OK, AT_EACCESS)) == 0 &&
+           (!caller_is_root(caller) || (looked_at(gitdir, stat(gitdir, &status)) == 0 &&
+                                        status.st_uid == 0 && !is_system_path(gitdir)));
+}
+
+static int add_view(struct git_resolver *git, const char *top)
+{
+    struct git_repository repository;
+    strings gitdirs = {0};
+    bool viewed = may_write(git->resolver->caller, top);
+
+    TRY(git_list_gitdirs(git->arena, top, &gitdirs));
+    VEC_EACH (gitdir, &gitdirs) {
+        TRY(git_describe(git->arena, *gitdir, &repository));
+        TRY(VEC_PUSH(git->arena, &git->found, repository));
+        viewed &= !has_linked_parts(*gitdir);
+    }
+    if (git->request->review)
+        return VEC_PUSH(git->arena, &git->out->reviewed, top);
+    VEC_EACH (gitdir, &gitdirs)
+        TRY(viewed ? show_folders(git, *gitdir)
+                   : protect(git, *gitdir, "config") ?: protect(git, *gitdir, "config.worktree"));
+    if (!viewed) {
+        git->out->unviewed = top;
+        return 0;
+    }
+    TRY(VEC_PUSH(git->arena, &git->out->views, top));
+    const char *view = arena_printf(git->arena, "%s/" GIT_VIEW_PREFIX "%s/" GIT_VIEW, top,
+                                    git->request->sandbox_id ?: "");
+    NEED(view);
+    return resolver_add(
+        git->resolver,
+        (struct path_rule){.path = top, .source = view, .type = S_IFDIR, .view = true});
+}
+
+/* A submodule's gitdir is part of its superproject's view. */
+static int add_views(struct git_resolver *git)
+{
+    strings commons = {0}, tops = {0};
+
+    VEC_EACH (repository, &git->found)
+        if (resolver_may_be_planted(git->resolver, repository->common) &&
+            git_has_shape(repository->common))
+            TRY(VEC_PUSH(git->arena, &commons, repository->common));
+    strings_sort(&commons);
+    VEC_EACH (common, &commons) {
+        if (path_within_any(*common, &tops))
+            continue;
+        TRY(VEC_PUSH(git->arena, &tops, *common));
+        TRY(add_view(git, *common));
+    }
+    return 0;
+}
+
+static int find_and_protect(struct git_resolver *git)
+{
+    struct resolver *resolver = git->resolver;
+    strings granted = resolver->out.writable, files = {0};
+    const char *around;
+
+    TRY(git->protects =
+            resolver_derive(resolver, RULE_READONLY, "baseline:git", "git's hooks and settings"));
+    TRY(git->runs =
+            resolver_derive(resolver, RULE_EXEC_ALLOW, "baseline:git-hooks", "git's hooks"));
     VEC_EACH (folder, &granted)
-        TRY(search(&git, *folder, "", 0));
-    TRY(VEC_PUSH(git.arena, &resolver->out.gaps, (struct gap){rule, false, LEFT_OPEN, NULL}));
-    TRY(VEC_PUSH(git.arena, &resolver->out.gaps,
-                 (struct gap){rule, true, LEFT_OPEN_WITHOUT_LSM, NULL}));
-    if (preset && git.visited.count == 0) {
-        git_settings settings = {0};
-        const char *trouble;
-
-        /* With no repository there, git lists the user's own settings. */
-        TRY(git_settings_read(git.arena, resolver->caller, "/dev/null", NULL, &settings, &trouble));
-        take_identity(&git, &settings);
+        TRY(search(git, *folder, 0));
+    /* The repository around a grant may have its hooks in it. */
+    VEC_EACH (folder, &granted) {
+        TRY(git_find_work_tree(git->arena, *folder, &around));
+        if (around && !resolver_may_be_planted(resolver, around))
+            TRY(add_work_tree(git, around, 0));
     }
-    if (!git.name && !git.email && !preset)
+    TRY(add_views(git));
+    git->out->in_use = git->found.count;
+    if (!granted.count)
         return 0;
+    TRY(git_user_files(git->arena, resolver->caller->home, &files));
+    TRY(git_programs_of_user(&git->programs, &files));
+    TRY(protect_programs(git, true));
+    VEC_EACH (repository, &git->found) {
+        TRY(git_programs_of(&git->programs, repository));
+        TRY(protect_programs(git, false));
+    }
+    git->out->unread = git->programs.trouble;
+    return 0;
+}
 
-    const char *name = setting_line(git.arena, "name", git.name);
-    const char *email = setting_line(git.arena, "email", git.email);
-    NEED(name && email);
-    NEED(resolver->git_user =
-             arena_printf(git.arena, "[user]\n%s%s%s", name, email, preset ? PRESET_SETTINGS : ""));
+/* An update must not read what the task has written meanwhile, so it gets the same rules again. */
+static int repeat(struct resolver *resolver, const struct resolved_git *earlier)
+{
+    size_t first = resolver->policy->rules.count;
+
+    resolver->out.git = *earlier;
+    VEC_EACH (rule, &earlier->rules)
+        TRY(policy_add_rule(resolver->policy, *rule));
+    VEC_EACH (path, &earlier->paths) {
+        struct path_rule same = *path;
+
+        same.rule += same.rule >= BLY_RULE_FIRST ? first : 0;
+        if (same.place == PLACE_GRANT)
+            TRY(VEC_PUSH(resolver->arena, &resolver->out.writable, same.path));
+        TRY(resolver_add(resolver, same));
+    }
+    return 0;
+}
+
+int resolve_git(struct resolver *resolver, const struct request *request)
+{
+    struct resolved_git *out = &resolver->out.git;
+    size_t rules = resolver->policy->rules.count, paths = resolver->out.paths.count;
+
+    if (request->earlier_git)
+        return repeat(resolver, request->earlier_git);
+    TRY(find_and_protect(&(struct git_resolver){
+        resolver, resolver->arena, out, request,
+        .programs = {.arena = resolver->arena, .home = resolver->caller->home}}));
+    for (size_t i = rules; i < resolver->policy->rules.count; i++)
+        TRY(VEC_PUSH(resolver->arena, &out->rules, resolver->policy->rules.at[i]));
+    for (; paths < resolver->out.paths.count; paths++) {
+        struct path_rule path = resolver->out.paths.at[paths];
+
+        path.rule -= path.rule >= BLY_RULE_FIRST ? rules : 0;
+        TRY(VEC_PUSH(resolver->arena, &out->paths, path));
+    }
     return 0;
 }

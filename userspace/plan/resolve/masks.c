@@ -1,9 +1,9 @@
 /* Finds what mounts must cover where no BPF-LSM program judges each path. */
 #include <sys/stat.h>
 
+#include "base/locate.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "plan/resolve/locate.h"
 #include "plan/resolve/resolve.h"
 #include "plan/resolve/scan.h"
 

@@ -115,6 +115,16 @@ static int add_shell(struct resolver *resolver, const char *grant, strings *trie
                         (struct path_rule){.path = path, .type = S_IFDIR, .place = PLACE_SHELL});
 }
 
+int resolver_make_up_file(struct resolver *resolver, const char *path, const char *text)
+{
+    return add_private(resolver, "baseline:etc",
+                       (struct path_rule){.path = path,
+                                          .content = text,
+                                          .type = S_IFREG,
+                                          .place = PLACE_FILE,
+                                          .effects = EFFECTS_READ});
+}
+
 static int add_files(struct resolver *resolver)
 {
     const struct caller *caller = resolver->caller;
@@ -132,18 +142,11 @@ static int add_files(struct resolver *resolver)
         {"/etc/group", group},
         {"/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"},
         {"/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
-        {"/etc/gitconfig", resolver->git_user},
     };
 
     NEED(passwd && group);
     ARRAY_EACH (file, files)
-        if (file->target)
-            TRY(add_private(resolver, "baseline:etc",
-                            (struct path_rule){.path = file->path,
-                                               .content = file->target,
-                                               .type = S_IFREG,
-                                               .place = PLACE_FILE,
-                                               .effects = EFFECTS_READ}));
+        TRY(resolver_make_up_file(resolver, file->path, file->target));
     return 0;
 }
 

@@ -154,9 +154,14 @@ bool resolved_shows(const struct resolved *resolved, const char *path)
     return shows(&resolved->paths, path, false);
 }
 
+bool resolver_grants(const struct resolver *resolver, const char *path)
+{
+    return shows(&resolver->out.paths, path, true);
+}
+
 bool resolver_keeps_cwd(const struct resolver *resolver)
 {
-    return shows(&resolver->out.paths, resolver->caller->cwd, true);
+    return resolver_grants(resolver, resolver->caller->cwd);
 }
 
 int resolve(struct policy *policy, const struct caller *caller, const struct request *request,
@@ -176,10 +181,11 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     if (request->image.root)
         TRY(resolve_image_home(&resolver));
     TRY(resolve_rules(&resolver));
-    TRY(resolve_git(&resolver));
+    TRY(resolve_git(&resolver, request));
     resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
+    TRY(resolve_git_user(&resolver, request));
     TRY(resolve_own_files(&resolver, request));
     TRY(resolve_reviews(&resolver, request));
     TRY(resolver_add_links(&resolver, &home, BLY_RULE_PASSAGE));

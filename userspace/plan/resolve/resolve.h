@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/caller.h"
+#include "base/locate.h"
 #include "base/path.h"
 #include "lookup.h"
-#include "plan/resolve/locate.h"
 #include "policy/compile/path_rule.h"
 #include "policy/policy.h"
 
@@ -27,10 +27,28 @@ struct image {
     strings variables;
 };
 
+/* What the plan does for git. */
+struct resolved_git {
+    bool in_use;          /* a repository is in a grant for writing, or around one */
+    strings views;        /* the gitdirs that get a private view */
+    strings reviewed;     /* those that a review covers instead */
+    strings work_trees;   /* writable folders within the former */
+    const char *unviewed; /* a gitdir that can have no view, or null */
+    const char *unread;   /* why a file of settings could not be read, or null */
+    const char *left_out; /* a sentence with the user's settings that do not apply, or null */
+    strings warnings;     /* said at the start */
+    strings hints;        /* said when a command fails as git does */
+    /* What it added. The paths number the rules as if those were the policy's first. */
+    VEC(struct rule) rules;
+    path_rules paths;
+};
+
 /* What a run adds to its policy. Any member may be null. */
 struct request {
     const char *command;
+    const char *sandbox_id;
     const char *state_folder;
+    const struct resolved_git *earlier_git; /* for an update, that of the plan in force */
     struct image image;
     const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
     bool review;                       /* the task's writes are kept aside */
@@ -56,11 +74,10 @@ struct network_files {
 struct resolved {
     path_rules paths; /* sorted */
     VEC(struct gap) gaps;
-    strings writable;         /* the host paths that are granted for writing */
-    strings scratch;          /* the private folders */
-    strings missing;          /* folders that a mount may need, and that do not exist */
-    strings git_watched;      /* missing files that would make the host's git run a program */
-    const char *git_unread;   /* why git did not list a repository's settings, or null */
+    strings writable; /* the host paths that are granted for writing */
+    strings scratch;  /* the private folders */
+    strings missing;  /* folders that a mount may need, and that do not exist */
+    struct resolved_git git;
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;

@@ -1,7 +1,7 @@
 /* What the parts of the resolve stage share. */
 #pragma once
 
-#include "plan/resolve/locate.h"
+#include "base/locate.h"
 #include "plan/resolve/resolve.h"
 #include "plan/resolve/scan.h"
 
@@ -15,11 +15,13 @@ struct resolver {
     struct folder_memo folders;
     struct listing listing; /* several of the baseline's patterns start in /etc */
     strings variables;      /* NAME=VALUE that a toolchain needs */
-    const char *git_user;   /* the caller's name and email, and what the git preset sets */
 };
 
 /* Whether an earlier sandbox with this policy could have written `path`. */
 bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
+
+/* Whether the policy itself shows `path`, and not the baseline or a toolchain. */
+bool resolver_grants(const struct resolver *resolver, const char *path);
 
 /* Whether the caller's folder is granted, and so is the sandbox's working folder. */
 bool resolver_keeps_cwd(const struct resolver *resolver);
@@ -60,7 +62,10 @@ int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_
 int resolve_denied_program(struct resolver *resolver, const char *name, uint16_t rule);
 
 /* git.c: protects the repositories that are granted for writing. */
-int resolve_git(struct resolver *resolver);
+int resolve_git(struct resolver *resolver, const struct request *request);
+
+/* git_user.c: brings the user's settings in, once it is known what the sandbox sees. */
+int resolve_git_user(struct resolver *resolver, const struct request *request);
 
 /* image.c. The first two answer for the image if there is one, and else for the host. */
 int resolver_locate_system(struct resolver *resolver, const char *path, struct location *out);
@@ -86,3 +91,6 @@ int resolve_network(struct resolver *resolver, const struct request *request);
 /* private.c: what the sandbox has of its own. It comes last, since grants displace it. */
 int resolve_private(struct resolver *resolver);
 bool resolver_is_scratch(const struct resolver *resolver, const char *path);
+
+/* A read-only file with that text, unless the host's is shown there. */
+int resolver_make_up_file(struct resolver *resolver, const char *path, const char *text);

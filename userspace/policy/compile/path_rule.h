@@ -33,13 +33,14 @@ struct path_rule {
     const char *path;    /* absolute, with no symlink before its last name */
     const char *pattern; /* what must follow `path`, with wildcards; or null */
     const char *content; /* of PLACE_FILE, or the target of PLACE_LINK */
+    const char *source;  /* what is mounted there in a git view; or null */
     uint64_t size;       /* of PLACE_SCRATCH */
     mode_t type;         /* S_IFMT bits of what is there, or 0 if nothing is */
     enum place place;
     uint16_t rule;
     uint8_t effects;
     bool loader; /* the dynamic loader, which the kernel runs on behalf of programs */
-    bool hooks;  /* git's hooks: where they may not run, git must see that and pass over them */
+    bool view;   /* `source` is a private view of the gitdir at `path` */
     bool hidden; /* a mask must cover it though no rule denies reading it */
 };
 

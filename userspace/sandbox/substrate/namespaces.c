@@ -158,7 +158,9 @@ static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
             continue;
         if (idmap < 0 && (idmap = identity_open_idmap(sandbox->identity)) < 0)
             return explain_no_namespace(idmap);
-        if ((*tree = open_idmapped(sandbox, mount, idmap)) < 0)
+        /* A view has only some of the host's files, and what it lacks needs no mount. */
+        if ((*tree = open_idmapped(sandbox, mount, idmap)) < 0 &&
+            !(*tree == -ENOENT && mount->in_view))
             return fail_within(*tree, "cannot mount %s", mount->path);
     }
     if (idmap >= 0 && sandbox->plan->review.mounts.count)

@@ -1,4 +1,4 @@
-#include "plan/resolve/locate.h"
+#include "base/locate.h"
 
 #include <limits.h>
 #include <sys/param.h>

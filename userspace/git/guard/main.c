@@ -1,0 +1,238 @@
+/*
+ * bailey-git: started by a supervisor, as the user, for each sandbox that may write on the host. It
+ * makes the views and keeps them in step. When its socket closes, for whatever reason, it waits for
+ * the sandbox to end, brings the work to the host, and sweeps.
+ */
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/event.h"
+#include "base/fd.h"
+#include "base/limit.h"
+#include "base/shortage.h"
+#include "base/text.h"
+#include "git/guard/sweep.h"
+#include "git/guard/view.h"
+#include "ipc/protocol.h"
+
+#define SYNC_MILLISECONDS 1000
+/* It pauses this many times as long as it worked. */
+#define SYNC_PAUSE_FACTOR 20
+/* A view with no job that is younger may be one that another sandbox is just making. */
+#define MAKING_SECONDS 60
+
+struct git_guard {
+    struct git_job job;
+    struct git_notes notes;
+    size_t told;
+    VEC(struct git_view) views;
+    int file;    /* the job's */
+    int sandbox; /* a pidfd, or -1 */
+};
+
+/* If the supervisor has gone, the user is told directly. */
+static void answer(struct git_guard *guard, int result)
+{
+    SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
+    json_t *notes = json_array();
+
+    for (size_t i = guard->told; i < guard->notes.lines.count; i++)
+        json_array_append_new(notes, json_utf8(guard->notes.lines.at[i]));
+    if (message_send(STDIN_FILENO,
+                     json_pack("{so si so*}", "notes", notes, "code", -MIN(result, 0), "failure",
+                               why ? json_utf8(why) : NULL),
+                     NULL, 0) < 0) {
+        git_notes_say(&guard->notes, guard->told);
+        if (why)
+            say("%s", why);
+    }
+    guard->told = guard->notes.lines.count;
+}
+
+/* What a view sets aside lies in its gitdir, where the sweep does not go by itself. */
+static int finish_view(struct git_view *view, const char *id, struct git_job *swept)
+{
+    int result = git_view_finish(view, id);
+
+    fd_close(&view->folder);
+    VEC_EACH (path, &view->set_aside)
+        TRY(VEC_PUSH(swept->arena, &swept->lists[JOB_ROOTS], *path));
+    return result;
+}
+
+/*
+ * The machine went down under a sandbox. Its job is only as good as the folder that it lies in, so
+ * the roots are our own, and nothing is trusted that has changed since it began.
+ */
+static int take_over(struct git_guard *guard, const char *gitdir, const char *id)
+{
+    struct git_job left = {.arena = guard->job.arena}, *own = &guard->job;
+    struct git_view view = {&left, &guard->notes, gitdir, .folder = -1};
+    struct stat status;
+    struct blob text;
+
+    if (git_view_open(&view, id, true) < 0)
+        return 0;
+    bool used = git_file_read(left.arena, view.folder, "job", &text, NULL) == 0;
+    if (used ? git_job_parse(&left, text) < 0
+             : fstat(view.folder, &status) < 0 || status.st_mtime + MAKING_SECONDS > time(NULL)) {
+        fd_close(&view.folder);
+        return 0;
+    }
+    left.lists[JOB_SINCE] = left.lists[JOB_STARTED];
+    left.lists[JOB_ID].count = left.lists[JOB_ROOTS].count = 0;
+    left.lists[JOB_TRUSTED].count = left.lists[JOB_CONFIGS].count = 0;
+    left.lists[JOB_VIEWS] = own->lists[JOB_VIEWS];
+    left.lists[JOB_USER] = own->lists[JOB_USER];
+    left.lists[JOB_USER_FILES] = own->lists[JOB_USER_FILES];
+    TRY(git_job_add(&left, JOB_ID, "%s", id));
+    VEC_EACH (root, &own->lists[JOB_ROOTS])
+        TRY(git_job_add(&left, JOB_ROOTS, "%s", *root));
+    if (used)
+        TRY(git_note(&guard->notes, "bringing the work of the earlier sandbox %s to %s", id,
+                     gitdir));
+    if (finish_view(&view, git_job_value(&left, JOB_ID), &left) < 0)
+        TRY(git_note(&guard->notes, "%s", error_message()));
+    return used ? git_sweep_prepare(&left) ?: git_sweep(&left, &guard->notes) : 0;
+}
+
+static int make_view(struct git_guard *guard, const char *gitdir)
+{
+    SCOPED_DIR *dir = dir_open(AT_FDCWD, gitdir);
+
+    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+        if (git_is_view_name(entry->d_name))
+            TRY(take_over(guard, gitdir, text_after(entry->d_name, GIT_VIEW_PREFIX)));
+    TRY(VEC_PUSH(guard->job.arena, &guard->views,
+                 (struct git_view){&guard->job, &guard->notes, gitdir, .folder = -1}));
+    int result = git_view_create(&guard->views.at[guard->views.count - 1]);
+    return result < 0 ? fail_within(result, "cannot make a private view of %s", gitdir) : 0;
+}
+
+static int make_views(struct git_guard *guard)
+{
+    VEC_EACH (gitdir, &guard->job.lists[JOB_VIEWS])
+        TRY(UNLESS_SHORT(make_view(guard, *gitdir)));
+    return 0;
+}
+
+static int arm(struct git_guard *guard)
+{
+    VEC_EACH (view, &guard->views)
+        TRY(git_view_arm(view));
+    TRY(git_sweep_prepare(&guard->job));
+    TRY(git_job_add(&guard->job, JOB_ARMED, "yes"));
+    return git_job_write(&guard->job, JOB_TRUSTED, guard->file);
+}
+
+/* What cannot be done now is done later, or said at the end. */
+static void serve(struct git_guard *guard)
+{
+    for (uint64_t pause = SYNC_MILLISECONDS;;) {
+        SCOPED_MESSAGE request = {0};
+        int result = message_await(STDIN_FILENO, guard->views.count ? (int)pause : -1, &request);
+
+        if (result == 0 && request.fd_count) {
+            guard->sandbox = fd_take(&request.fds[0]);
+            continue;
+        }
+        if (result < 0 && result != -ETIMEDOUT)
+            return;
+        uint64_t start = clock_milliseconds();
+        VEC_EACH (view, &guard->views)
+            git_view_sync(view);
+        pause = MAX(SYNC_MILLISECONDS, (clock_milliseconds() - start) * SYNC_PAUSE_FACTOR);
+        if (result == 0)
+            answer(guard, 0);
+    }
+}
+
+static void open_views(struct git_guard *guard)
+{
+    VEC_EACH (gitdir, &guard->job.lists[JOB_VIEWS]) {
+        struct git_view view = {&guard->job, &guard->notes, *gitdir, .folder = -1};
+
+        if (git_view_open(&view, git_job_value(&guard->job, JOB_ID), false) == 0 &&
+            VEC_PUSH(guard->job.arena, &guard->views, view) < 0)
+            fd_close(&view.folder);
+    }
+}
+
+/* A view that could not be brought over stays, and needs no job. */
+static int finish(struct git_guard *guard)
+{
+    struct pollfd ended = {.fd = guard->sandbox, .events = POLLIN};
+    const char *why = NULL;
+    int failure = 0;
+
+    /* The first process of a namespace ends only when all the others have. */
+    if (guard->sandbox >= 0) {
+        pidfd_send_signal(guard->sandbox, SIGKILL, NULL, 0);
+        TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
+    }
+    VEC_EACH (view, &guard->views) {
+        int result = view->folder < 0
+                         ? 0
+                         : finish_view(view, git_job_value(&guard->job, JOB_ID), &guard->job);
+
+        if (result < 0 && why)
+            git_note(&guard->notes, "%s", why);
+        why = result < 0 ? arena_strdup(guard->job.arena, error_message()) : why;
+        failure = result < 0 ? result : failure;
+    }
+    if (guard->job.lists[JOB_ARMED].count)
+        TRY(git_sweep(&guard->job, &guard->notes));
+    if (ftruncate(guard->file, 0) < 0)
+        return fail_errno("cannot close the job of bailey-git");
+    return failure ? fail(-failure, "%s", why ?: "out of memory") : 0;
+}
+
+static int work(struct git_guard *guard, const struct message *request)
+{
+    /* One that outlives its supervisor may still be at work. */
+    if (request->fd_count != 1 || TEMP_FAILURE_RETRY(flock(guard->file = request->fds[0], LOCK_EX)))
+        return fail_errno("cannot lock the job of bailey-git");
+    TRY(git_job_read(&guard->job, guard->file));
+    if (json_is_true(json_object_get(request->json, "left"))) {
+        open_views(guard);
+        return finish(guard);
+    }
+    int result = make_views(guard);
+    answer(guard, result);
+    if (result == 0)
+        answer(guard, result = UNLESS_SHORT(arm(guard)));
+    if (result == 0)
+        serve(guard);
+    return finish(guard);
+}
+
+int main(void)
+{
+    static const int stops[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGTTOU, SIGXFSZ};
+    static struct arena arena;
+    static struct git_guard guard = {.job.arena = &arena, .notes.arena = &arena, .sandbox = -1};
+    SCOPED_MESSAGE request = {0};
+
+    /* Whatever ends bailey, by its name, its job or its terminal, should spare this process. */
+    ARRAY_EACH (stop, stops)
+        signal(*stop, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    prctl(PR_SET_NAME, "git-guard");
+    setsid();
+    int result = isatty(STDIN_FILENO) ? -ENOTSOCK : message_await(STDIN_FILENO, -1, &request);
+    if (result == -ENOTSOCK)
+        say("bailey starts this program itself; see bailey run --help");
+    if (result < 0)
+        return 1;
+    descriptor_limit_raise();
+    result = chdir("/") < 0 ? fail_errno("cannot leave its folder") : work(&guard, &request);
+    answer(&guard, result);
+    return result < 0;
+}

@@ -1,0 +1,336 @@
+#include "review/git.h"
+
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/shortage.h"
+#include "base/text.h"
+#include "git/guard/store.h"
+#include "git/present.h"
+#include "policy/compile/decide.h"
+#include "review/content.h"
+#include "review/store.h"
+
+#define REASON "it could make git run a program"
+
+/* The folders on the way get the host's modes, so that they are no change. */
+static int make_in_layer(int layer, const char *root, const char *path, const struct git_file *file)
+{
+    SCOPED_FD folder = fcntl(layer, F_DUPFD_CLOEXEC, 0);
+    const char *name = path + strlen(root);
+    struct stat status;
+
+    for (size_t length; folder >= 0 && (length = path_next(&name)) && name[length];
+         name += length) {
+        SCOPED_FREE char *host = strndup(path, name + length - path);
+        SCOPED_FD above = fd_take(&folder);
+
+        NEED(host);
+        if (mkdirat(above, path_name(host), 0777) == 0 && stat(host, &status) == 0 &&
+            fchmodat(above, path_name(host), status.st_mode & ACCESSPERMS, 0) < 0)
+            return fail_errno("cannot make %s in the review", host);
+        folder = open_exact(above, path_name(host), O_PATH | O_DIRECTORY);
+    }
+    return folder < 0 ? fail_errno("cannot make %s in the review", path)
+                      : git_file_create(folder, name, file);
+}
+
+static int present_file(struct review *review, struct git_context *context, int layers,
+                        const char *name)
+{
+    const char *path = path_join(review->arena, context->gitdir, name);
+    struct stat status = {0};
+    struct git_file shown = {0};
+    struct blob host = {0};
+
+    NEED(path);
+    int result = git_file_read(review->arena, AT_FDCWD, path, &host, &status);
+    if (result < 0 && result != -ENOENT)
+        return is_shortage(-result) ? result : 0;
+    TRY(git_present(context, name, host, &shown.content));
+    shown.mode = status.st_mode;
+    shown.modified = status.st_mtim;
+    VEC_EACH (root, &review->roots) {
+        if (shown.content.data == host.data || !path_within(path, *root))
+            continue;
+        SCOPED_FD layer = open_exact(layers, layer_names(root - review->roots.at).upper, O_PATH);
+        TRY(layer);
+        return make_in_layer(layer, *root, path, &shown);
+    }
+    return 0;
+}
+
+static int present_gitdir(struct review *review, const struct plan *plan, int layers,
+                          const char *gitdir)
+{
+    struct git_context context = {.arena = review->arena, .gitdir = gitdir};
+    char *names = arena_strdup(review->arena, GIT_PRESENTED_FILES);
+    struct git_repository repository;
+
+    NEED(names);
+    TRY(git_describe(review->arena, gitdir, &repository));
+    git_settings settings = git_settings_at(review->arena, repository.common, "config");
+    context.hash_size = git_hash_size(&settings);
+    TRY(git_context_restrict(&context, &plan->denied, &plan->fixed));
+    for (const char *name; (name = strsep(&names, " "));)
+        TRY(present_file(review, &context, layers, name));
+    VEC_EACH (remark, &context.remarks)
+        say("%s", *remark);
+    return 0;
+}
+
+int review_git_present(struct review *review, const struct plan *plan, int layers)
+{
+    strings gitdirs = {0};
+
+    VEC_EACH (top, &plan->resolved.git.reviewed)
+        TRY(git_list_gitdirs(review->arena, *top, &gitdirs));
+    VEC_EACH (gitdir, &gitdirs)
+        TRY(present_gitdir(review, plan, layers, *gitdir));
+    return 0;
+}
+
+static bool will_exist(const struct review *review, const char *folder, const char *name)
+{
+    SCOPED_ARENA scratch = {0};
+    const char *path = path_join(&scratch, folder, name);
+    const struct change *change = path ? review_find(review, path) : NULL;
+
+    return !path || (change && change->after.mode) || entry_exists(AT_FDCWD, path);
+}
+
+static bool will_have_shape(const struct review *review, const char *folder)
+{
+    return will_exist(review, folder, "HEAD") &&
+           (will_exist(review, folder, "commondir") ||
+            (will_exist(review, folder, "objects") && will_exist(review, folder, "refs")));
+}
+
+/* The host's own files there were never judged as a repository's, so it may not become one. */
+static bool is_reshaped(const struct review *review, const char *folder)
+{
+    return S_ISDIR(type_at(folder, "")) && !git_has_shape(folder) &&
+           will_have_shape(review, folder) && !folder_is_empty(AT_FDCWD, folder);
+}
+
+static bool will_be_gitdir(const struct review *review, const char *folder)
+{
+    return strcasecmp(path_name(folder), ".git") == 0 ||
+           (will_have_shape(review, folder) && !is_reshaped(review, folder));
+}
+
+/* The folders above the latest path that was asked about. Changes are sorted, so most are shared.
+ */
+struct gitdir_finder {
+    const struct review *review;
+    const char *known;  /* no folder at or above this, below `gitdir`, is a gitdir */
+    const char *gitdir; /* or null */
+};
+
+/* The innermost gitdir that holds `path`, or null. A work tree that is kept in one is not in it. */
+static int find_gitdir(struct gitdir_finder *finder, const char *path, const char **out)
+{
+    struct arena *arena = finder->review->arena;
+    const char *first = path_parent(arena, path), *folder = first;
+
+    NEED(first);
+    while (!(finder->known && text_is(folder, finder->known)) && !text_is(folder, "/") &&
+           !will_be_gitdir(finder->review, folder) &&
+           !(S_ISREG(type_at(folder, ".git")) && !text_is(path_name(path), ".git")))
+        NEED(folder = path_parent(arena, folder));
+    if (!finder->known || !text_is(folder, finder->known))
+        finder->gitdir =
+            !text_is(folder, "/") && will_be_gitdir(finder->review, folder) ? folder : NULL;
+    finder->known = first;
+    *out = finder->gitdir;
+    return 0;
+}
+
+/* What the file will hold. The data is null if it will be no regular file. */
+static int read_after(const struct review *review, const char *path, struct blob *out)
+{
+    const struct change *change = review_find(review, path);
+
+    *out = (struct blob){0};
+    if (change && !S_ISREG(change->after.mode))
+        return 0;
+    const char *kept =
+        change ? path_join(review->arena, REVIEW_FILES, change->after.content) : path;
+    NEED(kept);
+    int result = git_file_read(review->arena, review->fd, kept, out, NULL);
+    return change || is_shortage(-result) ? result : 0;
+}
+
+static int find_hash_size(const struct review *review, const char *gitdir, size_t *out)
+{
+    const char *common = gitdir, *path;
+    git_settings settings = {0};
+    struct blob text;
+
+    for (int up = 0; up < 2 && will_exist(review, gitdir, "commondir"); up++)
+        NEED(common = path_parent(review->arena, common));
+    NEED(path = path_join(review->arena, common, "config"));
+    TRY(read_after(review, path, &text));
+    git_config_parse(review->arena, text, &settings);
+    *out = git_hash_size(&settings);
+    return 0;
+}
+
+/* The names in the index that the task was shown as skipped, or could not change. */
+static int list_restricted(const struct review *review, struct git_context *context)
+{
+    strings denied = {0}, fixed = {0};
+    struct bly_table table;
+
+    TRY(review_compile_restrictions(review, &table));
+    VEC_EACH (seen, &review->snapshot) {
+        if (!review->restrictions.count || decide_path(&table, seen->path, BLY_WRITE).allowed)
+            continue;
+        TRY(VEC_PUSH(review->arena, &fixed, seen->path));
+        if (!decide_path(&table, seen->path, BLY_READ).allowed)
+            TRY(VEC_PUSH(review->arena, &denied, seen->path));
+    }
+    return git_context_restrict(context, &denied, &fixed);
+}
+
+/* Checks the task's version against the host's present one. */
+static int admit(const struct review *review, const struct change *change,
+                 struct git_context *context, struct git_versions *versions, struct blob *out)
+{
+    const char *name = change->path + strlen(context->gitdir) + 1;
+
+    *versions = (struct git_versions){0};
+    context->roots = &review->roots;
+    context->pending = true;
+    TRY(find_hash_size(review, context->gitdir, &context->hash_size));
+    if (text_is(name, "index"))
+        TRY(list_restricted(review, context));
+    TRY(read_after(review, change->path, &versions->task));
+    int result = git_file_read(review->arena, AT_FDCWD, change->path, &versions->host, NULL);
+    versions->base = versions->host;
+    return is_shortage(-result) ? result : git_admit(context, name, *versions, out);
+}
+
+static bool is_read_for_checks(const struct change *change, const char *gitdir)
+{
+    enum git_part part = git_part_of(change->path + strlen(gitdir) + 1);
+
+    return S_ISREG(change->after.mode) && (part >= PART_CONFIG || part == PART_LIST);
+}
+
+static int keep(const struct review *review, int files, struct blob content, struct version *out)
+{
+    SCOPED_FD fd = -1;
+    char digest[DIGEST_LENGTH + 1];
+
+    unlinkat(files, DRAFT, 0);
+    TRY(git_file_create(files, DRAFT, &(struct git_file){.content = content, .mode = 0600}));
+    TRY(fd = content_open(files, DRAFT));
+    TRY(content_read(fd, -1, digest));
+    if (renameat(files, DRAFT, files, digest) < 0)
+        return fail_errno("cannot keep a file of git's");
+    out->size = content.size;
+    NEED(out->content = arena_strdup(review->arena, digest));
+    return 0;
+}
+
+/* Returns 1 if nothing is left of the change. One that is refused whole stays, to be withheld. */
+static int filter_change(const struct review *review, int files, struct change *change,
+                         const char *gitdir)
+{
+    struct git_context context = {.arena = review->arena, .gitdir = gitdir};
+    struct git_versions versions;
+    struct blob admitted = {0};
+    int result = admit(review, change, &context, &versions, &admitted);
+
+    if (result < 0)
+        return is_shortage(-result) ? result : 0;
+    VEC_EACH (part, &context.dropped)
+        say("left out of %s: %s", change->path, *part);
+    VEC_EACH (remark, &context.remarks)
+        say("%s", *remark);
+    if (blob_is(admitted, versions.host) || !admitted.data)
+        return 1;
+    return blob_is(admitted, versions.task) ? 0 : keep(review, files, admitted, &change->after);
+}
+
+int review_git_filter(struct review *review, int files)
+{
+    struct gitdir_finder finder = {.review = review};
+    const char *gitdir;
+    size_t kept = 0;
+
+    VEC_EACH (change, &review->changes) {
+        TRY(find_gitdir(&finder, change->path, &gitdir));
+        int emptied = gitdir && is_read_for_checks(change, gitdir)
+                          ? filter_change(review, files, change, gitdir)
+                          : 0;
+        TRY(emptied);
+        change->done = emptied;
+    }
+    VEC_EACH (change, &review->changes)
+        if (!change->done)
+            review->changes.at[kept++] = *change;
+    review->changes.count = kept;
+    return 0;
+}
+
+/* These return 1 for a change that may land. */
+static int judge_gitfile(const struct review *review, const struct change *change)
+{
+    const char *folder = path_parent(review->arena, change->path);
+    struct location gitdir;
+    struct blob text;
+
+    NEED(folder);
+    TRY(read_after(review, change->path, &text));
+    TRY(git_follow(review->arena, folder, text, "gitdir: ", &gitdir));
+    return gitdir.path && path_within_any(gitdir.path, &review->roots) &&
+           will_have_shape(review, gitdir.path) && will_be_gitdir(review, gitdir.path);
+}
+
+static int judge_part(const struct review *review, const struct change *change, const char *gitdir)
+{
+    struct git_context context = {.arena = review->arena, .gitdir = gitdir};
+    enum git_part part = git_part_of(change->path + strlen(gitdir) + 1);
+    struct git_versions versions;
+    struct blob admitted = {0};
+
+    if (!S_ISREG(change->after.mode) || part < PART_CONFIG)
+        return S_ISDIR(change->after.mode) || (S_ISREG(change->after.mode) && part != PART_UNKNOWN);
+    int result = admit(review, change, &context, &versions, &admitted);
+    if (result < 0)
+        return is_shortage(-result) ? result : 0;
+    return !context.dropped.count;
+}
+
+static int judge_change(struct gitdir_finder *finder, const struct change *change)
+{
+    const struct review *review = finder->review;
+    const char *name = path_name(change->path), *gitdir, *folder;
+
+    TRY(find_gitdir(finder, change->path, &gitdir));
+    NEED(folder = path_parent(review->arena, change->path));
+    if (text_has_word("HEAD commondir objects refs", ' ', name) && !change->before.mode &&
+        is_reshaped(review, folder))
+        return 0;
+    if (strcasecmp(name, ".git") == 0 && !S_ISDIR(change->after.mode))
+        return judge_gitfile(review, change);
+    return gitdir ? judge_part(review, change, gitdir) : 1;
+}
+
+int review_git_judge(struct review *review)
+{
+    struct gitdir_finder finder = {.review = review};
+
+    VEC_EACH (change, &review->changes) {
+        int sound = change->after.mode && !change->withheld ? judge_change(&finder, change) : 1;
+
+        if (sound < 0 && is_shortage(-sound))
+            return sound;
+        if (sound <= 0)
+            change->withheld = REASON;
+    }
+    return 0;
+}
