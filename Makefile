@@ -14,14 +14,14 @@ LANGUAGE = -std=gnu17 -D_GNU_SOURCE -Iuserspace -iquote bpf -iquote $(BUILD) \
 	-DBUILD_DIR='"$(BUILD)"' -DOBJECT_DIR='"$(BUILD)/$(KIND)"' -DBAILEY_VERSION='"$(VERSION)"'
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now -Wl,--as-needed $(LDFLAGS)
-LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl -levent_core
+LIBRARIES := -lbpf -lcap -lyaml -ljansson -lmd -lmnl -levent_core -lz
 
 BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
 # All but the programs' own main.c goes into one archive, from which each links only what it calls.
 # Of the init's folder, that is what the supervisor shares with it.
-SOURCES := $(filter-out %main.c %/frontend_program.c userspace/init/% \
+SOURCES := $(filter-out %main.c %/frontend_program.c %/hash_openssl.c userspace/init/% \
 	userspace/probe/% userspace/enforce/seccomp/%,\
 	$(wildcard userspace/*/*.c userspace/*/*/*.c)) $(addprefix userspace/init/,channel.c tree_reader.c tree_writer.c)
 MESSAGES := $(patsubst userspace/%.proto,$(BUILD)/%.pb-c.o,$(wildcard userspace/*/*.proto))

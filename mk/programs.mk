@@ -8,14 +8,14 @@ bailey_objects = $(call with_frontend,$(1)) $(call program,$(1),cli/main)
 baileyd_objects = $(call with_frontend,$(1)) $(call program,$(1),daemon/main)
 bailey-gateway_objects = $(call program,$(1),gateway/main)
 bailey-secrets_objects = $(call program,$(1),secrets/main)
-bailey-git_objects = $(call program,$(1),git/guard/main)
+bailey-git_objects = $(call program,$(1),git/guard/main git/guard/hash_openssl)
 
 bailey_libraries = $(LIBRARIES) $(API_LIBRARIES)
 baileyd_libraries = $(LIBRARIES)
 frontend_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
 bailey-gateway_libraries = $(GATEWAY_LIBRARIES)
 bailey-secrets_libraries = $(GATEWAY_LIBRARIES)
-bailey-git_libraries = -ljansson -lmd -lz
+bailey-git_libraries = -ljansson -lcrypto -lz
 
 # Declares them in the folder $(1), from objects of the kind $(2).
 programs_in = $(foreach name,$(PROGRAMS),$(eval $(1)/$(name): $(call $(name)_objects,$(2))))

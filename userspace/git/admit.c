@@ -203,8 +203,8 @@ static int merge_index(struct git_context *context, struct git_versions versions
     if (!versions.task.data)
         return refuse("without it every file would seem to be deleted");
     TRY(git_index_parse(arena, versions.task, context->hash_size, &task));
-    TRY(git_index_parse(arena, versions.base, context->hash_size, &base));
-    TRY(git_index_parse(arena, versions.host, context->hash_size, &host));
+    TRY(git_index_read(arena, versions.base, context->hash_size, &base));
+    TRY(git_index_read(arena, versions.host, context->hash_size, &host));
     *out = versions.task;
     if (task.split || base.split || host.split || (!versions.host.data && !context->denied.count))
         return task.has_offsets ? git_index_write(arena, &task, 0, out) : 0;

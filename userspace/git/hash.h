@@ -1,9 +1,8 @@
-/* SHA-1 or SHA-256, chosen by the size of the result. */
+/*
+ * SHA-1 or SHA-256, chosen by the size of the result. hash.c has them from libmd. bailey-git, which
+ * hashes whole indexes while a sandbox waits, links guard/hash_openssl.c in its place.
+ */
 #pragma once
-
-#include <sha1.h>
-#include <sha2.h>
-#include <stdio.h>
 
 #include "base/macros.h"
 
@@ -13,34 +12,29 @@
 
 struct git_hash {
     size_t size;
-    SHA1_CTX sha1;
-    SHA2_CTX sha256;
+    uint64_t state[26];
 };
 
-static inline void git_hash_begin(struct git_hash *hash, size_t size)
-{
-    hash->size = size;
-    SHA1Init(&hash->sha1);
-    SHA256Init(&hash->sha256);
-}
-
-static inline void git_hash_add(struct git_hash *hash, const void *data, size_t size)
-{
-    if (hash->size == GIT_HASH_MAX)
-        SHA256Update(&hash->sha256, data, size);
-    else
-        SHA1Update(&hash->sha1, data, size);
-}
-
-static inline void git_hash_end(struct git_hash *hash, uint8_t out[GIT_HASH_MAX])
-{
-    if (hash->size == GIT_HASH_MAX)
-        SHA256Final(out, &hash->sha256);
-    else
-        SHA1Final(out, &hash->sha1);
-}
+void git_hash_begin(struct git_hash *hash, size_t size);
+void git_hash_add(struct git_hash *hash, const void *data, size_t size);
+void git_hash_end(struct git_hash *hash, uint8_t out[GIT_HASH_MAX]);
 
 static inline char *git_hash_end_hex(struct git_hash *hash, char out[GIT_HEX_SIZE])
 {
-    return hash->size == GIT_HASH_MAX ? SHA256End(&hash->sha256, out) : SHA1End(&hash->sha1, out);
+    uint8_t bytes[GIT_HASH_MAX] = {0};
+
+    git_hash_end(hash, bytes);
+    for (size_t i = 0; i < 2 * hash->size; i++)
+        out[i] = GIT_HEX[bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    out[2 * hash->size] = '\0';
+    return out;
+}
+
+static inline char *git_digest(struct blob content, char out[GIT_HEX_SIZE])
+{
+    struct git_hash hash;
+
+    git_hash_begin(&hash, GIT_HASH_MAX);
+    git_hash_add(&hash, content.data, content.size);
+    return git_hash_end_hex(&hash, out);
 }

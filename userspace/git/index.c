@@ -3,10 +3,12 @@
 #include <endian.h>
 #include <limits.h>
 #include <strings.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_stream.h"
 #include "git/hash.h"
 #include "git/repository.h"
 
@@ -32,9 +34,8 @@ static uint32_t number_at(const char *at, size_t size)
 {
     uint32_t number = 0;
 
-    while (size--)
-        number = number << 8 | (uint8_t)*at++;
-    return number;
+    memcpy((char *)&number + sizeof(number) - size, at, size);
+    return be32toh(number);
 }
 
 static char *put_number(char *at, uint32_t number, size_t size)
@@ -71,7 +72,7 @@ static int malformed(void)
 /* In version 4, a name says how much of the one before it to drop, and then what follows. */
 static int read_name(struct index_reader *reader, const char *previous, const char **out)
 {
-    size_t dropped = 0, kept = strlen(previous);
+    size_t dropped = 0, kept = reader->version == 4 ? strlen(previous) : 0;
 
     for (bool more = reader->version == 4; more; dropped += more) {
         if (reader->at == reader->end || dropped > PATH_MAX)
@@ -111,7 +112,7 @@ static int read_entry(struct index_reader *reader, size_t hash_size, const char 
     if (reader->version < 4 && padding > (size_t)(reader->end - reader->at))
         return malformed();
     reader->at += reader->version < 4 ? padding : 0;
-    return (flags & LENGTH_MASK) != (length < LENGTH_MASK ? length : LENGTH_MASK) ||
+    return (flags & LENGTH_MASK) != MIN(length, LENGTH_MASK) ||
                    (flags >> 16 << 16 & ~(GIT_SKIP_WORKTREE | INTENT_TO_ADD))
                ? malformed()
                : 0;
@@ -159,7 +160,7 @@ static int check_entry(struct arena *arena, const struct git_index *index,
     return fail(EINVAL, "it has the path %.200s, which git itself would not add", path);
 }
 
-int git_index_parse(struct arena *arena, struct blob bytes, size_t hash_size, struct git_index *out)
+int git_index_read(struct arena *arena, struct blob bytes, size_t hash_size, struct git_index *out)
 {
     struct git_index index = {.hash_size = hash_size};
 
@@ -180,8 +181,6 @@ int git_index_parse(struct arena *arena, struct blob bytes, size_t hash_size, st
         TRY(VEC_PUSH(arena, &index.entries, entry));
     }
     TRY(read_extensions(&reader, &index));
-    VEC_EACH (entry, &index.entries)
-        TRY(check_entry(arena, &index, entry));
     /* Git looks for this extension at a fixed distance from the end, whatever comes before. */
     size_t distance = 8 + 4 + 2 * hash_size;
     index.has_offsets =
@@ -190,57 +189,81 @@ int git_index_parse(struct arena *arena, struct blob bytes, size_t hash_size, st
     return 0;
 }
 
-static size_t entry_size(const struct git_index *index, const struct git_entry *entry)
+int git_index_parse(struct arena *arena, struct blob bytes, size_t hash_size, struct git_index *out)
 {
-    return (STAT_SIZE + index->hash_size + (entry->flags >> 16 ? 4 : 2) + strlen(entry->name) + 8) &
-           ~(size_t)7;
+    TRY(git_index_read(arena, bytes, hash_size, out));
+    VEC_EACH (entry, &out->entries)
+        TRY(check_entry(arena, out, entry));
+    return 0;
 }
 
-static void write_entry(char *at, const struct git_index *index, const struct git_entry *entry,
-                        uint32_t owner)
+/* An index can have many megabytes, so it is hashed and written a piece at a time. */
+struct index_writer {
+    FILE *stream;
+    struct git_hash hash;
+    size_t used;
+    char piece[65536];
+};
+
+static void flush(struct index_writer *writer)
 {
-    size_t length = strlen(entry->name);
+    git_hash_add(&writer->hash, writer->piece, writer->used);
+    fwrite(writer->piece, 1, writer->used, writer->stream);
+    writer->used = 0;
+}
+
+static void emit(struct index_writer *writer, const char *data, size_t size)
+{
+    for (size_t part; size; data += part, size -= part) {
+        part = MIN(size, sizeof(writer->piece) - writer->used);
+        memcpy(writer->piece + writer->used, data, part);
+        if ((writer->used += part) == sizeof(writer->piece))
+            flush(writer);
+    }
+}
+
+static void emit_entry(struct index_writer *writer, const struct git_entry *entry, uint32_t owner)
+{
+    char head[STAT_SIZE + GIT_HASH_MAX + 4];
+    char *end = mempcpy(head, entry->data, STAT_SIZE + writer->hash.size);
     uint32_t extended = entry->flags >> 16;
-    char *rest = mempcpy(at, entry->data, STAT_SIZE + index->hash_size);
+    size_t length = strlen(entry->name);
 
     for (size_t field = OWNER_AT; owner && field <= GROUP_AT; field += 4)
-        put_number(at + field, number_at(at + field, 4) ?: owner, 4);
-    rest = put_number(rest,
-                      entry->flags | (extended ? EXTENDED : 0) |
-                          (length < LENGTH_MASK ? length : LENGTH_MASK),
-                      2);
-    memcpy(extended ? put_number(rest, extended, 2) : rest, entry->name, length + 1);
+        put_number(head + field, number_at(head + field, 4) ?: owner, 4);
+    end = put_number(end, entry->flags | (extended ? EXTENDED : 0) | MIN(length, LENGTH_MASK), 2);
+    end = extended ? put_number(end, extended, 2) : end;
+    emit(writer, head, end - head);
+    emit(writer, entry->name, length);
+    emit(writer, (char[8]){0}, 8 - (end - head + length) % 8);
+}
+
+void git_index_print(FILE *stream, const struct git_index *index, uint32_t owner)
+{
+    struct index_writer writer = {.stream = stream, .used = HEADER_SIZE, .piece = "DIRC"};
+    uint8_t checksum[GIT_HASH_MAX];
+    uint32_t version = 2;
+
+    VEC_EACH (entry, &index->entries)
+        version = entry->flags >> 16 ? 3 : version;
+    put_number(put_number(writer.piece + 4, version, 4), index->entries.count, 4);
+    git_hash_begin(&writer.hash, index->hash_size);
+    VEC_EACH (entry, &index->entries)
+        emit_entry(&writer, entry, owner);
+    VEC_EACH (extension, &index->extensions)
+        emit(&writer, extension->data, extension->size);
+    flush(&writer);
+    git_hash_end(&writer.hash, checksum);
+    fwrite(checksum, 1, index->hash_size, stream);
 }
 
 int git_index_write(struct arena *arena, const struct git_index *index, uint32_t owner,
                     struct blob *out)
 {
-    size_t size = HEADER_SIZE + index->hash_size;
-    uint8_t checksum[GIT_HASH_MAX];
-    struct git_hash hash;
-    uint32_t version = 2;
+    TEXT_STREAM(bytes);
 
-    VEC_EACH (entry, &index->entries) {
-        size += entry_size(index, entry);
-        version = entry->flags >> 16 ? 3 : version;
-    }
-    VEC_EACH (extension, &index->extensions)
-        size += extension->size;
-    char *bytes = arena_alloc(arena, size + 1, 1), *at;
-    NEED(bytes);
-    at = put_number(put_number(stpcpy(bytes, "DIRC"), version, 4), index->entries.count, 4);
-    VEC_EACH (entry, &index->entries) {
-        write_entry(at, index, entry, owner);
-        at += entry_size(index, entry);
-    }
-    VEC_EACH (extension, &index->extensions)
-        at = mempcpy(at, extension->data, extension->size);
-    git_hash_begin(&hash, index->hash_size);
-    git_hash_add(&hash, bytes, at - bytes);
-    git_hash_end(&hash, checksum);
-    memcpy(at, checksum, index->hash_size);
-    *out = (struct blob){bytes, size};
-    return 0;
+    git_index_print(bytes.file, index, owner);
+    return text_stream_keep(&bytes, arena, out);
 }
 
 /* The place of the first entry whose name is not before this one. */

@@ -1,6 +1,8 @@
 /* Git's index, in versions 2 to 4. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/arena.h"
 
 #define GIT_SKIP_WORKTREE 0x40000000U
@@ -25,9 +27,14 @@ struct git_index {
  */
 int git_index_parse(struct arena *arena, struct blob bytes, size_t hash_size,
                     struct git_index *out);
+
+/* The same without those checks, for the host's own. */
+int git_index_read(struct arena *arena, struct blob bytes, size_t hash_size, struct git_index *out);
+
 bool git_path_is_safe(const char *path);
 
 /* With `owner` other than 0, files of root's are given as that user's and group's. */
+void git_index_print(FILE *stream, const struct git_index *index, uint32_t owner);
 int git_index_write(struct arena *arena, const struct git_index *index, uint32_t owner,
                     struct blob *out);
 

@@ -3,7 +3,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/text_stream.h"
-#include "git/index.h"
 
 #define LINES_BEGIN "\n# The files that the sandbox's policy denies\n"
 #define LINES_END "# End of those files\n"
@@ -77,24 +76,31 @@ int git_withdraw_lines(struct arena *arena, struct blob *text)
 }
 
 /* An index that cannot be read is left as it is, and git says what is wrong with it. */
+int git_present_index(struct git_context *context, struct blob host, struct git_index *out)
+{
+    if (!host.data || !(context->denied.count || context->owner))
+        return 0;
+    int result = git_index_read(context->arena, host, context->hash_size, out);
+    if (result < 0)
+        return result == -EINVAL ? 0 : result;
+    size_t skipped = out->split ? 0 : git_index_skip(out, &context->denied);
+    const char *remark = out->split
+                             ? "git may fail on a denied file, since the index is split; git "
+                               "update-index --no-split-index mends that"
+                             : "git passes over the tracked files that the policy denies or hides, "
+                               "and refuses a checkout that would change one";
+    if (skipped || (out->split && context->denied.count))
+        TRY(VEC_PUSH(context->arena, &context->remarks, remark));
+    /* To git, a file with another owner than the index says must be read again. */
+    return skipped || context->owner;
+}
+
 static int present_index(struct git_context *context, struct blob host, struct blob *out)
 {
     struct git_index index;
-    int result = git_index_parse(context->arena, host, context->hash_size, &index);
+    int differs = git_present_index(context, host, &index);
 
-    if (result < 0)
-        return result == -EINVAL ? 0 : result;
-    size_t skipped = index.split ? 0 : git_index_skip(&index, &context->denied);
-    const char *remark =
-        index.split ? "git may fail on a denied file, since the index is split; git update-index "
-                      "--no-split-index mends that"
-                    : "git passes over the tracked files that the policy denies or hides, and "
-                      "refuses a checkout that would change one";
-    if (skipped || (index.split && context->denied.count))
-        TRY(VEC_PUSH(context->arena, &context->remarks, remark));
-    /* To git, a file with another owner than the index says must be read again. */
-    return skipped || context->owner ? git_index_write(context->arena, &index, context->owner, out)
-                                     : 0;
+    return differs > 0 ? git_index_write(context->arena, &index, context->owner, out) : differs;
 }
 
 /*
@@ -122,7 +128,7 @@ static int present_config(const struct git_context *context, struct blob host, s
 int git_present(struct git_context *context, const char *name, struct blob host, struct blob *out)
 {
     *out = host;
-    if (text_is(name, "index") && host.data && (context->denied.count || context->owner))
+    if (text_is(name, "index"))
         return present_index(context, host, out);
     if (text_is(name, "info/exclude") && context->excluded.count)
         return add_lines(context, host, "", out);

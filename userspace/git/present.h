@@ -2,6 +2,7 @@
 #pragma once
 
 #include "git/admit.h"
+#include "git/index.h"
 
 /* The files that may be changed, or made, for the task. */
 #define GIT_PRESENTED_FILES "config index info/exclude info/attributes"
@@ -16,6 +17,9 @@
 int git_context_restrict(struct git_context *context, const strings *denied, const strings *fixed);
 
 int git_present(struct git_context *context, const char *name, struct blob host, struct blob *out);
+
+/* Returns 1 if the task gets `out`, written for the context's owner, and 0 if it gets `host`. */
+int git_present_index(struct git_context *context, struct blob host, struct git_index *out);
 
 /* Takes the lines that git_present() added out of a list again. */
 int git_withdraw_lines(struct arena *arena, struct blob *text);

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/aside.h"
 #include "base/text.h"
 #include "git/job.h"
 #include "git/repository.h"
@@ -48,8 +49,10 @@ static int launch(struct git_link *link, const struct caller *caller, int job, b
     SCOPED_FD program = helper_open(PROGRAM, NULL);
 
     TRY(program);
-    TRY(helper_run(program, HELPER_OWNER, caller, (struct helper_setup){.name = PROGRAM},
-                   &link->helper));
+    pid_t pid = helper_run(program, HELPER_OWNER, caller, (struct helper_setup){.name = PROGRAM},
+                           &link->helper);
+    TRY(pid);
+    move_aside(pid);
     TRY(message_send(link->helper.socket, json_pack("{sb}", "left", left), &job, 1));
     link->owed = left ? 1 : 2;
     return 0;

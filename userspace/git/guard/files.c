@@ -87,7 +87,7 @@ static int compare_files(const void *left, const void *right)
     return strcmp(((const struct git_file *)left)->name, ((const struct git_file *)right)->name);
 }
 
-static void sort_files(git_files *files)
+void git_files_sort(git_files *files)
 {
     if (files->count)
         qsort(files->at, files->count, sizeof(*files->at), compare_files);
@@ -98,7 +98,7 @@ int git_files_list(struct arena *arena, int gitdir, bool is_view, struct git_lis
     struct file_lister lister = {.arena = arena, .is_view = is_view, .now = time(NULL)};
 
     TRY(list_folder(&lister, gitdir, ".", "", 0));
-    sort_files(&lister.listing.files);
+    git_files_sort(&lister.listing.files);
     *out = lister.listing;
     return 0;
 }
@@ -200,7 +200,7 @@ int git_files_unify(struct arena *arena, git_files *files)
             TRY(VEC_PUSH(arena, &all, *file));
     TRY(add_packed_refs(arena, files, &all));
     TRY(add_reftable(arena, files, &all));
-    sort_files(&all);
+    git_files_sort(&all);
     *files = all;
     return 0;
 }

@@ -27,11 +27,14 @@ struct git_listing {
 /* Lists them without content. For a view, a folder that git has no use for counts as a file. */
 int git_files_list(struct arena *arena, int gitdir, bool is_view, struct git_listing *out);
 
-/* Reads what was listed. It is -EAGAIN if anything changed meanwhile. */
+/* Reads what was listed, but for a file whose mode is now 0. It is -EAGAIN if anything changed
+ * meanwhile. */
 int git_files_load(struct arena *arena, int gitdir, bool is_view, struct git_listing *listing);
 
 /* Makes each packed ref a file of its own, and the whole reftable one file. */
 int git_files_unify(struct arena *arena, git_files *files);
+
+void git_files_sort(git_files *files);
 
 /* One with no content if there is none. */
 struct git_file git_files_find(const git_files *files, const char *name);

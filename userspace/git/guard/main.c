@@ -18,6 +18,7 @@
 #include "base/limit.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "git/guard/sweep.h"
 #include "git/guard/view.h"
 #include "ipc/protocol.h"
@@ -80,7 +81,7 @@ static int take_over(struct git_guard *guard, const char *gitdir, const char *id
 
     if (git_view_open(&view, id, true) < 0)
         return 0;
-    bool used = git_file_read(left.arena, view.folder, "job", &text, NULL) == 0;
+    bool used = git_file_read(left.arena, view.folder, GIT_VIEW_JOB, &text, NULL) == 0;
     if (used ? git_job_parse(&left, text) < 0
              : fstat(view.folder, &status) < 0 || status.st_mtime + MAKING_SECONDS > time(NULL)) {
         fd_close(&view.folder);
@@ -103,33 +104,53 @@ static int take_over(struct git_guard *guard, const char *gitdir, const char *id
     return used ? git_sweep_prepare(&left) ?: git_sweep(&left, &guard->notes) : 0;
 }
 
-static int make_view(struct git_guard *guard, const char *gitdir)
+static int take_over_all(struct git_guard *guard)
 {
-    SCOPED_DIR *dir = dir_open(AT_FDCWD, gitdir);
+    VEC_EACH (gitdir, &guard->job.lists[JOB_VIEWS]) {
+        SCOPED_DIR *dir = dir_open(AT_FDCWD, *gitdir);
 
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        if (git_is_view_name(entry->d_name))
-            TRY(take_over(guard, gitdir, text_after(entry->d_name, GIT_VIEW_PREFIX)));
-    TRY(VEC_PUSH(guard->job.arena, &guard->views,
-                 (struct git_view){&guard->job, &guard->notes, gitdir, .folder = -1}));
-    int result = git_view_create(&guard->views.at[guard->views.count - 1]);
-    return result < 0 ? fail_within(result, "cannot make a private view of %s", gitdir) : 0;
-}
-
-static int make_views(struct git_guard *guard)
-{
-    VEC_EACH (gitdir, &guard->job.lists[JOB_VIEWS])
-        TRY(UNLESS_SHORT(make_view(guard, *gitdir)));
+        for (const struct dirent *entry; dir && (entry = dir_next(dir));)
+            if (git_is_view_name(entry->d_name))
+                TRY(take_over(guard, *gitdir, text_after(entry->d_name, GIT_VIEW_PREFIX)));
+    }
     return 0;
 }
 
+static int for_each_view(struct git_guard *guard, int (*step)(struct git_view *view))
+{
+    VEC_EACH (view, &guard->views) {
+        int result = UNLESS_SHORT(step(view));
+
+        if (result < 0)
+            return fail_within(result, "cannot make a private view of %s", view->host);
+    }
+    return 0;
+}
+
+static int prepare_sweep(void *job)
+{
+    return git_sweep_prepare(job);
+}
+
+/* Answers twice. The supervisor builds the sandbox between the two. */
 static int arm(struct git_guard *guard)
 {
-    VEC_EACH (view, &guard->views)
-        TRY(git_view_arm(view));
-    TRY(git_sweep_prepare(&guard->job));
-    TRY(git_job_add(&guard->job, JOB_ARMED, "yes"));
-    return git_job_write(&guard->job, JOB_TRUSTED, guard->file);
+    static struct arena arena;
+    static struct side_thread thread;
+    struct git_job noted = guard->job;
+
+    noted.arena = &arena;
+    int result = UNLESS_SHORT(take_over_all(guard))
+                     ?: side_thread_start(&thread, prepare_sweep, &noted)
+                     ?: for_each_view(guard, git_view_create);
+    answer(guard, result);
+    result = side_thread_join(&thread, result ?: for_each_view(guard, git_view_arm));
+    guard->job.lists[JOB_TRUSTED] = noted.lists[JOB_TRUSTED];
+    guard->job.lists[JOB_CONFIGS] = noted.lists[JOB_CONFIGS];
+    result = result ?: git_job_add(&guard->job, JOB_ARMED, "yes")
+                    ?: git_job_write(&guard->job, JOB_TRUSTED, guard->file);
+    answer(guard, result);
+    return result;
 }
 
 /* What cannot be done now is done later, or said at the end. */
@@ -151,17 +172,6 @@ static void serve(struct git_guard *guard)
         pause = MAX(SYNC_MILLISECONDS, (clock_milliseconds() - start) * SYNC_PAUSE_FACTOR);
         if (result == 0)
             answer(guard, 0);
-    }
-}
-
-static void open_views(struct git_guard *guard)
-{
-    VEC_EACH (gitdir, &guard->job.lists[JOB_VIEWS]) {
-        struct git_view view = {&guard->job, &guard->notes, *gitdir, .folder = -1};
-
-        if (git_view_open(&view, git_job_value(&guard->job, JOB_ID), false) == 0 &&
-            VEC_PUSH(guard->job.arena, &guard->views, view) < 0)
-            fd_close(&view.folder);
     }
 }
 
@@ -200,15 +210,14 @@ static int work(struct git_guard *guard, const struct message *request)
     if (request->fd_count != 1 || TEMP_FAILURE_RETRY(flock(guard->file = request->fds[0], LOCK_EX)))
         return fail_errno("cannot lock the job of bailey-git");
     TRY(git_job_read(&guard->job, guard->file));
-    if (json_is_true(json_object_get(request->json, "left"))) {
-        open_views(guard);
-        return finish(guard);
+    bool left = json_is_true(json_object_get(request->json, "left"));
+    VEC_EACH (gitdir, &guard->job.lists[JOB_VIEWS]) {
+        struct git_view view = {&guard->job, &guard->notes, *gitdir, .folder = -1};
+        int result = left ? git_view_open(&view, git_job_value(&guard->job, JOB_ID), false) : 0;
+
+        TRY(is_shortage(-result) ? result : VEC_PUSH(guard->job.arena, &guard->views, view));
     }
-    int result = make_views(guard);
-    answer(guard, result);
-    if (result == 0)
-        answer(guard, result = UNLESS_SHORT(arm(guard)));
-    if (result == 0)
+    if (!left && arm(guard) == 0)
         serve(guard);
     return finish(guard);
 }

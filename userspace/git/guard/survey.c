@@ -11,14 +11,17 @@
 #include "base/path.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "git/repository.h"
 
 /* Git reaches no further: the path of a work tree, and then that of a gitlink in it. */
 #define REACH ((size_t)2 * PATH_MAX)
+#define SHARED_FROM 8
 
 struct survey_walk {
     struct git_survey *survey;
     strings waiting;
+    bool may_hold_gitdirs; /* of the folder that is being listed */
     dev_t device;
     bool counts_folders; /* on that device, a folder with two links has no folder in it */
 };
@@ -36,8 +39,8 @@ static int set_mode(const char *path, mode_t mode)
 static int open_up(struct git_survey *survey, const char *path, const struct stat *status)
 {
     if ((status->st_mode & 0500) == 0500 || status->st_uid != geteuid() || geteuid() == 0 ||
-        !survey->forces_since ||
-        (!(status->st_mode & S_IXUSR) && nanoseconds(status->st_ctim) < survey->forces_since))
+        !survey->started ||
+        (!(status->st_mode & S_IXUSR) && nanoseconds(status->st_ctim) < survey->started))
         return 0;
     if (set_mode(path, status->st_mode | 0500) < 0)
         return errno == EROFS ? 0 : fail_errno("cannot look into %s", path);
@@ -58,17 +61,21 @@ static int note_name(struct git_survey *survey, const char *folder, const char *
     return strcasecmp(name, "HEAD") == 0 ? VEC_PUSH(survey->arena, &survey->with_head, folder) : 0;
 }
 
-/* Most files lie in folders that have no folder, and two lookups cost less than a listing. */
-static int look_into_leaf(struct git_survey *survey, int parent, const char *path)
+/*
+ * Most files lie in folders that have no folder, and a lookup costs less than a listing. A gitdir
+ * there is a linked work tree's, so it is in worktrees/ unless the task has made or moved it.
+ */
+static int look_into_leaf(struct git_survey *survey, int parent, const char *path,
+                          bool may_be_gitdir)
 {
     static const char *const names[] = {".git", "HEAD"};
     char below[NAME_MAX + 8];
     struct stat status;
 
-    ARRAY_EACH (name, names) {
-        snprintf(below, sizeof(below), "%.*s/%s", NAME_MAX, path_name(path), *name);
+    for (size_t i = 0; survey->started && i <= may_be_gitdir; i++) {
+        snprintf(below, sizeof(below), "%.*s/%s", NAME_MAX, path_name(path), names[i]);
         if (looked_at(path, fstatat(parent, below, &status, AT_SYMLINK_NOFOLLOW)) == 0)
-            TRY(note_name(survey, path, *name));
+            TRY(note_name(survey, path, names[i]));
     }
     return 0;
 }
@@ -86,7 +93,9 @@ static int take_folder(struct survey_walk *walk, int parent, const char *name, c
     TRY(open_up(survey, path, &status));
     if (parent != AT_FDCWD && status.st_nlink == 2 && status.st_dev == walk->device &&
         walk->counts_folders)
-        return look_into_leaf(survey, parent, path);
+        return look_into_leaf(survey, parent, path,
+                              walk->may_hold_gitdirs ||
+                                  nanoseconds(status.st_ctim) >= survey->started);
     return VEC_PUSH(survey->arena, &walk->waiting, path);
 }
 
@@ -103,6 +112,8 @@ static int list(struct survey_walk *walk, const char *path)
                                (system.f_type == EXT4_SUPER_MAGIC ||
                                 system.f_type == XFS_SUPER_MAGIC || system.f_type == TMPFS_MAGIC);
     walk->device = status.st_dev;
+    walk->may_hold_gitdirs = text_is(path_name(path), "worktrees") ||
+                             nanoseconds(status.st_ctim) >= walk->survey->started;
     SCOPED_DIR *dir = fdopendir(fd);
     if (!dir)
         return fail_errno("cannot list %s", path);
@@ -118,13 +129,51 @@ static int list(struct survey_walk *walk, const char *path)
     return 0;
 }
 
+static int list_all(struct survey_walk *walk, size_t waiting_max)
+{
+    while (walk->waiting.count && walk->waiting.count < waiting_max)
+        TRY(list(walk, walk->waiting.at[--walk->waiting.count]));
+    return 0;
+}
+
+static int list_rest(void *walk)
+{
+    return UNLESS_SHORT(list_all(walk, SIZE_MAX));
+}
+
+static int take_found(struct arena *arena, const strings *found, strings *all)
+{
+    VEC_EACH (path, found) {
+        const char *copy = arena_strdup(arena, *path);
+
+        NEED(copy);
+        TRY(VEC_PUSH(arena, all, copy));
+    }
+    return 0;
+}
+
+/* After the task, a large tree is shared with a second thread, since the user is waiting. */
 int git_survey(struct git_survey *survey, const strings *roots)
 {
-    struct survey_walk walk = {.survey = survey};
+    SCOPED_ARENA arena = {0};
+    struct git_survey half = {&arena, survey->skipped, .started = survey->started};
+    struct survey_walk walk = {.survey = survey}, other = {.survey = &half};
+    struct side_thread thread = {0};
 
     VEC_EACH (root, roots)
         TRY(take_folder(&walk, AT_FDCWD, *root, *root));
-    while (walk.waiting.count)
-        TRY(list(&walk, walk.waiting.at[--walk.waiting.count]));
-    return 0;
+    TRY(list_all(&walk, survey->started ? SHARED_FROM : SIZE_MAX));
+    size_t count = walk.waiting.count;
+    walk.waiting.count = 0;
+    for (size_t i = 0; i < count; i++)
+        TRY(VEC_PUSH(&arena, i % 2 ? &other.waiting : &walk.waiting, walk.waiting.at[i]));
+    int result = count && side_thread_start(&thread, list_rest, &other) < 0 ? list_rest(&other) : 0;
+    result = side_thread_join(&thread, result ?: list_rest(&walk));
+    VEC_EACH (opened, &half.opened) {
+        NEED(opened->path = arena_strdup(survey->arena, opened->path));
+        TRY(VEC_PUSH(survey->arena, &survey->opened, *opened));
+    }
+    TRY(result);
+    TRY(take_found(survey->arena, &half.with_git, &survey->with_git));
+    return take_found(survey->arena, &half.with_head, &survey->with_head);
 }

@@ -1,6 +1,8 @@
 /* Finds every folder below some roots that git could take for a repository or a work tree. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/arena.h"
 
 struct opened_folder {
@@ -11,8 +13,11 @@ struct opened_folder {
 struct git_survey {
     struct arena *arena;
     const strings *skipped; /* sorted */
-    /* 0, or the time after which a folder of ours that is closed may have been closed on us. */
-    uint64_t forces_since;
+    /*
+     * When the task began; or 0 before it has, and then most folders that hold no folder are passed
+     * over, and none that is closed is opened.
+     */
+    uint64_t started;
     strings with_git;  /* folders that have a .git */
     strings with_head; /* folders that have a HEAD */
     VEC(struct opened_folder) opened;

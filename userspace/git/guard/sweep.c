@@ -110,7 +110,7 @@ static int check_file(struct sweeper *sweeper, const char *scope, const char *pa
     else if (!S_ISREG(status.st_mode) ||
              git_file_read(&scratch, AT_FDCWD, path, &content, NULL) < 0)
         content = (struct blob){(const char *)&status.st_ctim, sizeof(status.st_ctim)};
-    SHA256Data((const uint8_t *)content.data, content.size, digest);
+    git_digest(content, digest);
     int doubted = sweeper_doubts(sweeper,
                                  arena_printf(&scratch, "file %s %o %s/%s", digest,
                                               status.st_mode & (S_IFMT | S_IXUSR), scope ?: path,
@@ -171,25 +171,28 @@ static int add_repository(struct sweeper *sweeper, const char *gitdir, const cha
     return VEC_PUSH(sweeper->arena, all, repository);
 }
 
-/* Returns 1 if the file or symlink at `path` is the task's. */
-static int doubts_entry(struct sweeper *sweeper, const char *path)
-{
-    SCOPED_FD fd = open_exact(AT_FDCWD, path, O_PATH | O_NOFOLLOW);
-    struct stat status;
-
-    if (fd < 0 || fstat(fd, &status) < 0 || !sweeper_reaches(sweeper, path))
-        return 0;
-    return sweeper_doubts(sweeper, git_stamp(sweeper->arena, path, &status), &status);
-}
-
-static int set_aside_if_doubted(struct sweeper *sweeper, const char *folder, const char *name,
-                                const char *why)
+static int set_aside_deep(struct sweeper *sweeper, const char *folder, const char *name)
 {
     const char *path = path_join(sweeper->arena, folder, name);
+    struct stat status;
 
     NEED(path);
-    int doubted = doubts_entry(sweeper, path);
-    return doubted > 0 ? sweeper_set_aside(sweeper, path, why) : doubted;
+    SCOPED_FD fd = open_exact(AT_FDCWD, path, O_PATH | O_NOFOLLOW);
+    if (fd < 0 || fstat(fd, &status) < 0 || !sweeper_reaches(sweeper, path))
+        return 0;
+    int doubted = sweeper_doubts(sweeper, git_stamp(sweeper->arena, path, &status), &status);
+    return doubted > 0 ? sweeper_set_aside(sweeper, path, "it lies too deep to be checked")
+                       : doubted;
+}
+
+static bool is_recent(const struct sweeper *sweeper, const char *path)
+{
+    uint64_t since =
+        git_job_number(sweeper->job, JOB_SINCE) ?: git_job_number(sweeper->job, JOB_STARTED);
+    struct stat status;
+
+    return sweeper->notes && sweeper_reaches(sweeper, path) &&
+           looked_at(path, lstat(path, &status)) == 0 && nanoseconds(status.st_ctim) >= since;
 }
 
 static bool lies_in_view(const char *path)
@@ -212,15 +215,15 @@ static int take_work_tree(struct sweeper *sweeper, const char *folder, git_repos
 
     NEED(own);
     if (strlen(folder) > PATH_LENGTH_MAX)
-        return set_aside_if_doubted(sweeper, folder, ".git", "it lies too deep to be checked");
+        return set_aside_deep(sweeper, folder, ".git");
     TRY(git_find_gitdir(sweeper->arena, folder, &gitdir));
     bool is_own = gitdir.path && text_is(gitdir.path, own);
     bool sound = S_ISDIR(gitdir.type) && strlen(gitdir.path) <= PATH_LENGTH_MAX + 8 &&
                  (is_own || git_has_shape(gitdir.path));
-    if (!sweeper->notes || !sound ||
-        !path_within_any(gitdir.path, &sweeper->job->lists[JOB_ROOTS]) || lies_in_view(gitdir.path))
-        TRY(set_aside_if_doubted(sweeper, folder, ".git",
-                                 "it leads to no repository that could be checked"));
+    if ((!sound || !path_within_any(gitdir.path, &sweeper->job->lists[JOB_ROOTS]) ||
+         lies_in_view(gitdir.path)) &&
+        is_recent(sweeper, own))
+        TRY(sweeper_set_aside(sweeper, own, "it leads to no repository that could be checked"));
     return sound ? add_repository(sweeper, gitdir.path, folder, all) : 0;
 }
 
@@ -229,7 +232,7 @@ static int sweep_once(struct sweeper *sweeper)
     const strings *roots = &sweeper->job->lists[JOB_ROOTS];
     SCOPED(git_survey_close)
     struct git_survey survey = {sweeper->arena, &sweeper->skipped,
-                                .forces_since =
+                                .started =
                                     sweeper->notes ? git_job_number(sweeper->job, JOB_STARTED) : 0};
     git_repositories all = {0};
     strings tops = {0};
@@ -251,7 +254,7 @@ static int sweep_once(struct sweeper *sweeper)
         TRY(take_work_tree(sweeper, *folder, &all));
     VEC_EACH (folder, &survey.with_head) {
         if (strlen(*folder) > PATH_LENGTH_MAX)
-            TRY(set_aside_if_doubted(sweeper, *folder, "HEAD", "it lies too deep to be checked"));
+            TRY(set_aside_deep(sweeper, *folder, "HEAD"));
         else if (git_has_shape(*folder))
             TRY(add_repository(sweeper, *folder, NULL, &all));
     }

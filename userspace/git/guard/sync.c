@@ -6,9 +6,9 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/leftovers.h"
+#include "git/guard/base.h"
 #include "git/guard/objects.h"
 #include "git/guard/store.h"
-#include "git/guard/view.h"
 #include "git/hash.h"
 #include "git/index.h"
 #include "git/present.h"
@@ -255,8 +255,8 @@ static bool adds_gitlink(struct git_round *round)
     struct git_index host, task;
 
     return !are_same(&file.task, &file.base) &&
-           (git_index_parse(round->arena, file.host.content, size, &host) < 0 ||
-            git_index_parse(round->arena, file.task.content, size, &task) < 0 || task.split ||
+           (git_index_read(round->arena, file.host.content, size, &host) < 0 ||
+            git_index_read(round->arena, file.task.content, size, &task) < 0 || task.split ||
             git_index_adds_gitlink(&task, &host));
 }
 
@@ -324,7 +324,7 @@ static int found_gitdir(struct git_round *round, const char *host, const struct 
     struct blob alternates;
 
     TRY(top);
-    TRY(git_base_save(view, host, &(git_files){0}));
+    TRY(git_base_save(view, host, &(git_files){0}, &(git_files){0}));
     SCOPED_FD gitdir = git_folder_make(top, host + strlen(view->host) + 1);
     TRY(gitdir);
     if (links)
@@ -388,7 +388,7 @@ static int merge_all(struct git_round *round)
     TRY(land_objects(round));
     TRY(sync_files(round, PASS_DELETIONS));
     TRY(sync_files(round, PASS_REST));
-    TRY(git_base_save(view, host, &round->next));
+    TRY(git_base_save(view, host, &round->next, &round->base));
     return round->waits ? fail(EAGAIN, "%s", round->waits) : 0;
 }
 

@@ -9,63 +9,11 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/leftovers.h"
-#include "git/guard/objects.h"
-#include "git/guard/store.h"
-#include "git/hash.h"
+#include "git/guard/base.h"
 #include "git/present.h"
-#include "init/tree.h"
 
 #define TRIES 100
 #define PAUSE_MICROSECONDS 50000
-#define BASE "base"
-#define JOB "job"
-#define BASE_NAME_SIZE (sizeof(BASE) + GIT_HEX_SIZE)
-
-static void name_base(const struct git_view *view, const char *gitdir, char name[BASE_NAME_SIZE])
-{
-    const char *below = gitdir + strlen(view->host);
-
-    SHA1Data((const uint8_t *)below, strlen(below), stpcpy(name, BASE "/"));
-}
-
-bool git_base_exists(const struct git_view *view, const char *gitdir)
-{
-    char name[BASE_NAME_SIZE];
-
-    name_base(view, gitdir, name);
-    return entry_exists(view->folder, name);
-}
-
-int git_base_load(const struct git_view *view, struct arena *arena, const char *gitdir,
-                  git_files *out)
-{
-    char name[BASE_NAME_SIZE];
-    struct blob bytes;
-
-    name_base(view, gitdir, name);
-    SCOPED_FD fd = open_exact(view->folder, name, O_RDONLY | O_NONBLOCK);
-    TRY(fd);
-    TRY(fd_read_all(arena, fd, (size_t)8 * GIT_FILE_BYTES_MAX, &bytes));
-    TRY(git_files_decode(arena, bytes, out));
-    return git_files_unify(arena, out);
-}
-
-int git_base_save(const struct git_view *view, const char *gitdir, const git_files *files)
-{
-    SCOPED_ARENA scratch = {0};
-    struct git_file base = {0};
-    char name[BASE_NAME_SIZE];
-
-    name_base(view, gitdir, name);
-    TRY(git_files_encode(&scratch, files, &base.content));
-    unlinkat(view->folder, DRAFT, 0);
-    TRY(git_file_create(view->folder, DRAFT, &base));
-    SCOPED_FD folder = git_folder_make(view->folder, BASE);
-    TRY(folder);
-    return renameat(view->folder, DRAFT, folder, path_name(name)) < 0
-               ? fail_errno("cannot keep a record of its files")
-               : 0;
-}
 
 /* It also sets the umask, to what a shared repository asks for. */
 int git_view_context(const struct git_view *view, struct arena *arena, const char *gitdir,
@@ -115,131 +63,6 @@ int git_view_open(struct git_view *view, const char *id, bool alone)
         return errno == EWOULDBLOCK ? -EBUSY : fail_errno("cannot lock %s", folder);
     view->folder = fd_take(&fd);
     return 0;
-}
-
-static int make_folder(int top, const char *path)
-{
-    SCOPED_FD made = git_folder_make(top, path);
-
-    return made < 0 ? made : 0;
-}
-
-/* Each of the host's folders is there, to be filled or to be mounted on. */
-static int make_folders(int host, int view)
-{
-    static const char *const pairs[][2] = {
-        {"refs/heads", "refs/heads"},  {"refs/tags", "refs/tags"},
-        {"objects", "objects/pack"},   {"objects", "objects/info"},
-        {"objects", GIT_HOST_OBJECTS}, {"lfs/objects", "lfs/" GIT_HOST_OBJECTS},
-    };
-    SCOPED_DIR *dir = dir_open(host, ".");
-    struct stat status;
-
-    for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        if (S_ISDIR(dir_entry_type(dir, entry)) && !git_is_view_name(entry->d_name))
-            TRY(make_folder(view, entry->d_name));
-    ARRAY_EACH (pair, pairs)
-        if (fstatat(host, (*pair)[0], &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
-            TRY(make_folder(view, (*pair)[1]));
-    if (!entry_exists(view, GIT_HOST_OBJECTS))
-        return 0;
-    return git_file_create(view, "objects/info/alternates",
-                           &(struct git_file){.content = blob_of("../" GIT_HOST_OBJECTS "\n")});
-}
-
-static int show_file(struct git_context *context, int view, struct git_file *file)
-{
-    struct git_file shown = *file;
-
-    if (!S_ISLNK(file->mode))
-        TRY(git_present(context, file->name, file->content, &shown.content));
-    if (!shown.content.data || (file->content.data && !S_ISREG(file->mode) && !S_ISLNK(file->mode)))
-        return 0;
-    SCOPED_FD folder = tree_open_parent(view, "", file->name, true);
-    TRY(folder);
-    if (S_ISLNK(file->mode))
-        return symlinkat(file->content.data, folder, path_name(file->name)) < 0
-                   ? fail_errno("cannot make %s", file->name)
-                   : 0;
-    /* A config is merged once, and against what the task was given. */
-    if (git_part_of(file->name) == PART_CONFIG)
-        file->content = shown.content;
-    shown.mode = 0;
-    return git_file_create(folder, path_name(file->name), &shown);
-}
-
-static int read_host(struct arena *arena, int host, struct git_listing *out)
-{
-    int result = -EAGAIN;
-
-    for (int try = 0; try < TRIES && result == -EAGAIN; try++)
-        result = git_files_list(arena, host, false, out) ?: git_files_load(arena, host, false, out);
-    return result;
-}
-
-static int fill_gitdir(struct git_view *view, const char *gitdir)
-{
-    static const char *const made[] = {"info/exclude", "info/attributes"};
-    SCOPED_ARENA arena = {0};
-    const char *below = arena_printf(&arena, GIT_VIEW "%s", gitdir + strlen(view->host));
-    const char *path = arena_printf(&arena, "%s%s", view->path, gitdir + strlen(view->host));
-    struct git_listing listing, shown;
-    struct git_context context;
-    struct git_mark *mark;
-    git_files base = {0};
-
-    NEED(below && path);
-    TRY(git_view_context(view, &arena, gitdir, &context));
-    SCOPED_FD host = open_exact(AT_FDCWD, gitdir, O_PATH | O_DIRECTORY);
-    SCOPED_FD to = git_folder_make(view->folder, below);
-    TRY(host);
-    TRY(to);
-    TRY(read_host(&arena, host, &listing));
-    TRY(make_folders(host, to));
-    VEC_EACH (file, &listing.files) {
-        TRY(show_file(&context, to, file));
-        if (S_ISREG(file->mode) || S_ISLNK(file->mode))
-            TRY(VEC_PUSH(&arena, &base, *file));
-    }
-    ARRAY_EACH (name, made)
-        if (!git_files_find(&listing.files, *name).content.data)
-            TRY(show_file(&context, to, &(struct git_file){*name, .modified.tv_sec = 1}));
-    TRY(git_lfs_lend(gitdir, path));
-    TRY(git_base_save(view, gitdir, &base));
-    TRY(git_files_list(&arena, to, true, &shown));
-    TRY(git_view_mark(view, gitdir, &mark));
-    *mark = (struct git_mark){listing.recent ? 0 : listing.signature,
-                              shown.recent ? 0 : shown.signature, true};
-    VEC_EACH (remark, &context.remarks)
-        TRY(git_note(view->notes, "%s", *remark));
-    return 0;
-}
-
-int git_view_create(struct git_view *view)
-{
-    const char *id = git_job_value(view->job, JOB_ID);
-    SCOPED_FD host = open_exact(AT_FDCWD, view->host, O_PATH | O_DIRECTORY);
-    SCOPED_ARENA arena = {0};
-    const char *name = arena_printf(&arena, GIT_VIEW_PREFIX "%s", id);
-    strings gitdirs = {0};
-
-    TRY(host);
-    NEED(name);
-    if (mkdirat(host, name, 0700) < 0)
-        return fail_errno("cannot make %s", name);
-    TRY(git_view_open(view, id, false));
-    TRY(git_list_gitdirs(&arena, view->host, &gitdirs));
-    VEC_EACH (gitdir, &gitdirs)
-        TRY(fill_gitdir(view, *gitdir));
-    return 0;
-}
-
-int git_view_arm(struct git_view *view)
-{
-    SCOPED_FD fd = git_draft_open(view->folder, JOB, 0600);
-
-    TRY(fd);
-    return git_job_write(view->job, JOB_ID, fd);
 }
 
 /* One gitdir's failure does not hold up the others. */
@@ -300,7 +123,7 @@ static int remove_work_trees(struct git_view *view)
 
 int git_view_finish(struct git_view *view, const char *id)
 {
-    int result = entry_exists(view->folder, JOB) ? -EAGAIN : 0;
+    int result = entry_exists(view->folder, GIT_VIEW_JOB) ? -EAGAIN : 0;
     char name[NAME_MAX];
 
     if (result && geteuid() != 0)
@@ -315,7 +138,7 @@ int git_view_finish(struct git_view *view, const char *id)
                     view->host, error_message(), view->path);
     SCOPED_FD host = open_exact(AT_FDCWD, view->host, O_PATH | O_DIRECTORY);
     TRY(host);
-    unlinkat(view->folder, JOB, 0);
+    unlinkat(view->folder, GIT_VIEW_JOB, 0);
     snprintf(name, sizeof(name), GIT_VIEW_PREFIX "%s", id);
     return leftover_remove_tree(host, name);
 }

@@ -2,13 +2,12 @@
  * The native substrate: the sandbox's first process becomes the init. A thread of it builds the
  * root while it makes its other namespaces and confines itself, which takes about as long.
  */
-#include <pthread.h>
 #include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/aside.h"
 #include "base/limit.h"
+#include "base/thread.h"
 #include "enforce/confine.h"
 #include "enforce/landlock.h"
 #include "enforce/rootfs.h"
@@ -20,8 +19,7 @@ struct root_work {
     const struct plan *plan;
     const int *trees;
     const struct late_file *stores;
-    int result, ruleset;
-    char failure[ERROR_MESSAGE_SIZE];
+    int ruleset;
 };
 
 static int build_root(struct root_work *work)
@@ -37,28 +35,13 @@ static int build_root(struct root_work *work)
 }
 
 /* Threads share their root and their umask. Only this one uses the plan's arena. */
-static void *run_root_work(void *context)
+static int run_root_work(void *work)
 {
-    struct root_work *work = context;
     mode_t mask = umask(022);
+    int result = build_root(work);
 
-    work->result = build_root(work);
     umask(mask);
-    if (work->result < 0)
-        snprintf(work->failure, sizeof(work->failure), "%s", error_message());
-    return NULL;
-}
-
-static int start_root_work(struct root_work *work, pthread_t *thread)
-{
-    pthread_attr_t attributes;
-    cpu_set_t all, others;
-
-    pthread_attr_init(&attributes);
-    if (other_cpus(&all, &others))
-        pthread_attr_setaffinity_np(&attributes, sizeof(others), &others);
-    errno = pthread_create(thread, &attributes, run_root_work, work);
-    return errno ? fail_errno("cannot start a thread in the sandbox") : 0;
+    return result;
 }
 
 /* Namespaces, capabilities and filters are each thread's own. Returns the init's program. */
@@ -76,18 +59,14 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
                        const void *namespaces)
 {
     static struct root_work work;
-    pthread_t thread;
+    static struct side_thread thread;
 
     work.plan = sandbox->plan;
     work.trees = trees;
     work.stores = sandbox->network.stores;
-    TRY(start_root_work(&work, &thread));
+    TRY(side_thread_start(&thread, run_root_work, &work));
     int program = prepare_thread(sandbox, namespaces);
-    if ((errno = pthread_join(thread, NULL)))
-        return fail_errno("cannot wait for the sandbox's root");
-    TRY(program);
-    if (work.result < 0)
-        return fail(-work.result, "%s", work.failure);
+    TRY(side_thread_join(&thread, program));
     if (plan_uses_landlock(sandbox->plan))
         TRY(landlock_enter(work.ruleset));
     TRY(confine_resources(sandbox->plan));
