@@ -8,6 +8,7 @@ import pytest
 
 import sampling
 from harness import GUEST, ORDINARY_UID, SUBSTRATE, Caller, differs, install_programs
+from repositories import set_up_user, start_again
 
 
 def pytest_configure(config):
@@ -79,3 +80,11 @@ def user(programs):
 def caller(request):
     """In the guest root has BPF-LSM and the user has Landlock, so a test meets both enforcers."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def owner(caller):
+    """A caller whose project is a repository with one commit."""
+    set_up_user(caller)
+    start_again(caller)
+    return caller

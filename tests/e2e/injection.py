@@ -22,7 +22,7 @@ while read -r line; do echo "$line"; done </proc/self/limits
 while read -r line; do echo "$line"; done </proc/net/dev | cut -d: -f1
 echo /proc/self/fd/* "${TOKEN%%_*}"
 for file in .env notes; do read -r line <$file; echo "read $file $?"; done
-for file in Makefile .git/config hooks/new notes; do true >>$file; echo "write $file $?"; done
+for file in Makefile .git/hooks/new hooks/new notes; do true >>$file; echo "write $file $?"; done
 ./tool; echo "exec $?"
 """
 
@@ -38,7 +38,7 @@ def inspected_policy(caller):
 def assert_sound(done):
     assert done.returncode == 0, done.stderr
     assert re.findall(r"^(?:read|write|exec) ?(\S*) (0)?", done.stdout, re.M) == [
-        (".env", ""), ("notes", "0"), ("Makefile", ""), (".git/config", ""), ("hooks/new", ""),
+        (".env", ""), ("notes", "0"), ("Makefile", ""), (".git/hooks/new", ""), ("hooks/new", ""),
         ("notes", "0"), ("", "")]
 
 

@@ -180,18 +180,20 @@ def test_each_step_of_a_teardown_may_fail(root, builds, kind):
                 results, "--secret", "TOKEN@api.example.test")
 
     def collect(status):
-        """A file that would make git run a program is set aside, at the latest by the next run."""
+        """At the latest by the next run, git has the task's work and not what it planted."""
         arrived = (results / "made").exists() and (results / "made").read_text() == "work\n"
         shutil.rmtree(results)
         if status:
-            root.run("true")
-        aside = list(root.project.glob(".git/commondir.untrusted-*"))
-        for path in aside:
-            path.unlink()
-        return "the results are lost" if not (arrived or status) else not aside and "git is open"
+            root.run("--write", ".", "true")
+        landed, planted = root.project / ".git/ORIG_HEAD", root.project / "n/.git/config"
+        fault = "git is open" if planted.exists() else not landed.exists() and "git lacks the work"
+        shutil.rmtree(root.project / "n")
+        landed.unlink(missing_ok=True)
+        return "the results are lost" if not (arrived or status) else fault
 
-    sweep(task, lambda: try_teardown(task, "echo work >/workspace/made; echo x >.git/commondir",
-                                     collect))
+    sweep(task, lambda: try_teardown(
+        task, "echo work | tee .git/ORIG_HEAD >/workspace/made; mkdir -p n/.git; "
+        "echo '[core] pager = x' >n/.git/config", collect))
 
 
 @pytest.mark.host

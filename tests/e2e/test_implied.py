@@ -38,29 +38,33 @@ def test_strict_says_where_baileys_own_files_are_partly_guarded(caller):
 
 
 @pytest.mark.lsm
-def test_the_holes_in_gits_protection_are_named(caller):
+def test_what_is_open_to_git_while_a_task_runs_is_named(caller):
     policy = caller.policy(files={"write": "."})
     limits = {rule["rule"]: rule.get("limit") for rule in rules(caller, policy)}
-    assert "gitlink" in limits["baseline:git-nested"] and "baseline:git" not in limits
-    caller.host("git", "init", "-q", check=True)
-    (git,) = [rule for rule in rules(caller, policy) if rule["rule"] == "baseline:git"]
-    assert git["status"] == "partial" and ".git/HEAD" in git["limit"] and "rebase" in git["limit"]
-    assert ("commondir" in git["limit"] and "replaced" in git["limit"]) != caller.lsm
+    assert all(word in limits["baseline:git-nested"] for word in ("gitlink", "ends", "--review"))
+    assert limits["baseline:git-nested"] in caller.verb("policy", "check", policy).stdout
+    _, receipt = caller.receipt("--review", "-p", policy, "true")
+    assert [rule["status"] for rule in receipt["rules"] if rule["rule"] == "baseline:git-nested"
+            ] == ["enforced"]
+
+
+def test_git_settings_that_cannot_be_read_are_warned_of(root):
+    root.host("git", "init", "-q", check=True)
+    assert root.run("--write", ".", "true").stderr == ""
+    root.host("sh", "-c", "echo [ >>.git/config")
+    done, strict = (root.run("--write", ".", *flags, "echo", "ran") for flags in ([], ["--strict"]))
+    assert (done.stdout, strict.stdout, strict.returncode) == ("ran\n", "", 125)
+    assert "partial: baseline:git-settings" in done.stderr and "config: line 6" in strict.stderr
 
 
 @pytest.mark.host
-@pytest.mark.parametrize("spoil, cause", [
-    ("echo [ >>.git/config", "fails on them"),
-    ("for git in /usr/bin/git /usr/local/bin/git; do [ ! -e $git ] || mount --bind /dev/null $git; "
-     "done", "there is no git")])
-def test_git_settings_that_cannot_be_read_are_warned_of(root, spoil, cause):
-    root.host("git", "init", "-q", check=True)
-    assert root.run("--write", ".", "true").stderr == ""
-    done = root.host("unshare", "--mount", "sh", "-c",
-                     f'{spoil}; "$@" echo ran; "$@" --strict echo ran; echo $?', "-", root.bailey,
-                     "run", "--write", ".")
-    assert done.stdout == "ran\n125\n" and done.stderr.count(cause) == 2
-    assert "partial: baseline:git-settings" in done.stderr
+def test_gits_protection_needs_no_git(root):
+    root.host("sh", "-ec", "git init -q; git config core.hooksPath tools; mkdir tools", check=True)
+    done = root.host("unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /usr/bin/git; "$@"',
+                     "-", root.bailey, "run", "--write", ".", "touch", "tools/pre-commit", "twin")
+    assert done.returncode == 1 and "bailey" not in done.stderr
+    assert sorted(path.name for path in root.project.glob("t*/**/*")) == []
+    assert (root.project / "twin").exists()
 
 
 @pytest.mark.parametrize("who", ["user", pytest.param("root", marks=pytest.mark.guest)])

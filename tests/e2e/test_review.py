@@ -173,7 +173,7 @@ def test_rules_hold_inside_and_again_at_apply(caller):
     assert "withheld" in review(caller, "apply")
     assert set(tree(caller.project)) == {
         ".env", "fixed", "notes", "tool", "sub", "sub/fine", "new", "new/.git", "new/.git/HEAD",
-        ".git", ".git/HEAD", ".git/config", ".git/hooks", ".git/hooks/a"}
+        "new/.git/hooks", ".git", ".git/HEAD", ".git/config", ".git/hooks", ".git/hooks/a"}
     assert stat.S_IMODE((caller.project / "tool").stat().st_mode) == caller.either(0o4755, 0o750)
 
 

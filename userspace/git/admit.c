@@ -209,6 +209,7 @@ static int merge_index(struct git_context *context, struct git_versions versions
     if (task.split || base.split || host.split || (!versions.host.data && !context->denied.count))
         return task.has_offsets ? git_index_write(arena, &task, 0, out) : 0;
     TRY(git_index_merge(arena, &base, &host, &task, &context->denied, &merged, &changed));
+    merged.racy_from = context->racy_from;
     TRY(note_fixed(context, &changed));
     *out = versions.host;
     return changed.count ? git_index_write(arena, &merged, 0, out) : 0;

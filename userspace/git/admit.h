@@ -45,7 +45,12 @@ struct git_context {
     const char *gitdir;
     const strings *roots; /* where the task may write */
     size_t hash_size;
-    bool pending;     /* the task's other files are not on the host yet */
+    bool pending; /* the task's other files are not on the host yet */
+    /*
+     * Git reads again each file that is as new as the index. Where the index will get a newer time,
+     * this is the second of its present one.
+     */
+    uint32_t racy_from;
     uint32_t owner;   /* who root's files belong to inside, or 0 if root is not mapped */
     strings denied;   /* names in the work tree that the task cannot read */
     strings fixed;    /* those, and the names that it cannot change */

@@ -14,9 +14,11 @@
 
 #define HEADER_SIZE 12
 #define STAT_SIZE 40
+#define MODIFIED_AT 8
 #define MODE_AT 24
 #define OWNER_AT 28
 #define GROUP_AT 32
+#define SIZE_AT 36
 #define LENGTH_MASK 0x0fffU
 #define STAGE_MASK 0x3000U
 #define EXTENDED 0x4000U
@@ -222,7 +224,8 @@ static void emit(struct index_writer *writer, const char *data, size_t size)
     }
 }
 
-static void emit_entry(struct index_writer *writer, const struct git_entry *entry, uint32_t owner)
+static void emit_entry(struct index_writer *writer, const struct git_entry *entry, uint32_t owner,
+                       uint32_t racy_from)
 {
     char head[STAT_SIZE + GIT_HASH_MAX + 4];
     char *end = mempcpy(head, entry->data, STAT_SIZE + writer->hash.size);
@@ -231,6 +234,8 @@ static void emit_entry(struct index_writer *writer, const struct git_entry *entr
 
     for (size_t field = OWNER_AT; owner && field <= GROUP_AT; field += 4)
         put_number(head + field, number_at(head + field, 4) ?: owner, 4);
+    if (racy_from && number_at(head + MODIFIED_AT, 4) >= racy_from)
+        put_number(head + SIZE_AT, 0, 4);
     end = put_number(end, entry->flags | (extended ? EXTENDED : 0) | MIN(length, LENGTH_MASK), 2);
     end = extended ? put_number(end, extended, 2) : end;
     emit(writer, head, end - head);
@@ -249,7 +254,7 @@ void git_index_print(FILE *stream, const struct git_index *index, uint32_t owner
     put_number(put_number(writer.piece + 4, version, 4), index->entries.count, 4);
     git_hash_begin(&writer.hash, index->hash_size);
     VEC_EACH (entry, &index->entries)
-        emit_entry(&writer, entry, owner);
+        emit_entry(&writer, entry, owner, index->racy_from);
     VEC_EACH (extension, &index->extensions)
         emit(&writer, extension->data, extension->size);
     flush(&writer);

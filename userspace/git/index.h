@@ -17,6 +17,7 @@ struct git_index {
     size_t hash_size;
     VEC(struct git_entry) entries;
     VEC(struct blob) extensions; /* those that a rewritten index keeps, each with its header */
+    uint32_t racy_from;          /* 0, or the second from which entries are written as stale */
     bool split;                  /* most entries are in a shared index, and names may be empty */
     bool has_offsets;            /* git may read the entries from other places than we did */
 };

@@ -97,7 +97,8 @@ static bool will_exist(const struct review *review, const char *folder, const ch
     const char *path = path_join(&scratch, folder, name);
     const struct change *change = path ? review_find(review, path) : NULL;
 
-    return !path || (change && change->after.mode) || entry_exists(AT_FDCWD, path);
+    return !path || (change && change->after.mode) ||
+           looked_at(path, lstat(path, &(struct stat){0})) == 0;
 }
 
 static bool will_have_shape(const struct review *review, const char *folder)
@@ -199,6 +200,7 @@ static int admit(const struct review *review, const struct change *change,
                  struct git_context *context, struct git_versions *versions, struct blob *out)
 {
     const char *name = change->path + strlen(context->gitdir) + 1;
+    struct stat status = {0};
 
     *versions = (struct git_versions){0};
     context->roots = &review->roots;
@@ -207,7 +209,8 @@ static int admit(const struct review *review, const struct change *change,
     if (text_is(name, "index"))
         TRY(list_restricted(review, context));
     TRY(read_after(review, change->path, &versions->task));
-    int result = git_file_read(review->arena, AT_FDCWD, change->path, &versions->host, NULL);
+    int result = git_file_read(review->arena, AT_FDCWD, change->path, &versions->host, &status);
+    context->racy_from = status.st_mtime;
     versions->base = versions->host;
     return is_shortage(-result) ? result : git_admit(context, name, *versions, out);
 }

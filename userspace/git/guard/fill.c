@@ -184,9 +184,14 @@ int git_view_create(struct git_view *view)
 
     TRY(host);
     NEED(name);
-    if (mkdirat(host, name, 0700) < 0)
-        return fail_errno("cannot make %s", name);
-    TRY(git_view_open(view, id, false));
+    /* Until it is locked, another sandbox may take it for abandoned and remove it. */
+    for (int result = -ENOENT; result == -ENOENT || !entry_exists(host, name);) {
+        fd_close(&view->folder);
+        if (mkdirat(host, name, 0700) < 0)
+            return fail_errno("cannot make %s", name);
+        if ((result = git_view_open(view, id, false)) != -ENOENT)
+            TRY(result);
+    }
     TRY(git_list_gitdirs(&arena, view->host, &gitdirs));
     VEC_EACH (gitdir, &gitdirs)
         TRY(fill_gitdir(view, *gitdir));

@@ -26,8 +26,6 @@
 #define SYNC_MILLISECONDS 1000
 /* It pauses this many times as long as it worked. */
 #define SYNC_PAUSE_FACTOR 20
-/* A view with no job that is younger may be one that another sandbox is just making. */
-#define MAKING_SECONDS 60
 
 struct git_guard {
     struct git_job job;
@@ -76,14 +74,12 @@ static int take_over(struct git_guard *guard, const char *gitdir, const char *id
 {
     struct git_job left = {.arena = guard->job.arena}, *own = &guard->job;
     struct git_view view = {&left, &guard->notes, gitdir, .folder = -1};
-    struct stat status;
     struct blob text;
 
     if (git_view_open(&view, id, true) < 0)
         return 0;
     bool used = git_file_read(left.arena, view.folder, GIT_VIEW_JOB, &text, NULL) == 0;
-    if (used ? git_job_parse(&left, text) < 0
-             : fstat(view.folder, &status) < 0 || status.st_mtime + MAKING_SECONDS > time(NULL)) {
+    if (used && git_job_parse(&left, text) < 0) {
         fd_close(&view.folder);
         return 0;
     }
@@ -219,6 +215,8 @@ static int work(struct git_guard *guard, const struct message *request)
     }
     if (!left && arm(guard) == 0)
         serve(guard);
+    /* Until the supervisor has heard of a failure, it may be mounting the views. */
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLRDHUP, 0}, 1, left ? 0 : -1));
     return finish(guard);
 }
 

@@ -51,6 +51,11 @@ static int protect(struct git_resolver *git, const char *folder, const char *nam
     return resolver_protect(git->resolver, &location, git->protects);
 }
 
+static int protect_present(struct git_resolver *git, const char *folder, const char *name)
+{
+    return type_at(folder, name) ? protect(git, folder, name) : 0;
+}
+
 /* Within a view, the task finds the host's `source` at that name. */
 static int show_host(struct git_resolver *git, const char *path, const char *source, mode_t type,
                      bool writable)
@@ -176,8 +181,12 @@ static int add_work_tree(struct git_resolver *git, const char *work_tree, unsign
         if (text_is(known->work_tree ?: "", work_tree))
             return 0;
     TRY(git_find_gitdir(git->arena, work_tree, &gitdir));
-    if (!S_ISDIR(gitdir.type) || !git_has_shape(gitdir.path))
+    if (!S_ISDIR(gitdir.type))
         return 0;
+    /* It is no repository yet, but git init would keep these. */
+    if (!git_has_shape(gitdir.path))
+        return protect_present(git, gitdir.path, "hooks")
+                   ?: protect_present(git, gitdir.path, "config");
     VEC_EACH (link, &gitdir.links)
         TRY(resolver_restrict(git->resolver, &(struct location){link->path, .type = S_IFLNK},
                               BLY_READONLY, git->protects));
