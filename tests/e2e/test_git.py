@@ -190,7 +190,7 @@ def test_lfs_files_are_pointers_and_their_objects_come_back(owner):
     outside(owner, "git lfs install; git lfs track '*.bin'; seq 900 >old.bin; git add .; "
             "git commit -qm old; git init -q --bare ../remote; git remote add origin ../remote")
     inside(owner, "seq 999 >new.bin; git add .; git commit -qm new; rm *.bin; git checkout -q .; "
-           "git push -q origin main", "--use", "git", "--write", ".", "--write", "../remote")
+           "git push -q origin HEAD", "--use", "git", "--write", ".", "--write", "../remote")
     assert int(git(owner, "cat-file", "-s", "HEAD:new.bin")) < 200
     assert outside(owner, "git lfs fsck >/dev/null; git clone -q ../remote ../copy; "
                    "tail -qn1 old.bin new.bin ../copy/*.bin").split() == [

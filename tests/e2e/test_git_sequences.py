@@ -60,7 +60,7 @@ STATE = """
 for folder in origin app app/trees/* app/libs/*; do [ -e $folder/.git -o $folder = origin ] && (
     cd $folder; echo "== $folder"; git for-each-ref; git rev-parse HEAD; git symbolic-ref -q HEAD
     git reflog --all --format='%gd %H %gs' | sort; git config --local -l | sort; git worktree list
-    sort $(git rev-parse --git-path shallow); git rev-list --all --objects | sort
+    git rev-list --all --parents --objects | sort
     git ls-files -sv; git status; git stash list; git lfs fsck
     git fsck --full --strict --no-dangling || echo BROKEN
     cd $(git rev-parse --git-common-dir); find lfs/objects -type f | sort

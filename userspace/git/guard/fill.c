@@ -37,10 +37,25 @@ static int make_folders(int host, int view)
     ARRAY_EACH (pair, pairs)
         if (fstatat(host, (*pair)[0], &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
             TRY(make_folder(view, (*pair)[1]));
+    return 0;
+}
+
+/* git-lfs follows neither a relative alternate nor an alternate's own. */
+static int lend_objects(struct arena *arena, const char *gitdir, int view)
+{
+    const char *own = path_join(arena, gitdir, "objects");
+    const char *lines =
+        arena_printf(arena, "%s/" GIT_HOST_OBJECTS "\n", strchr(gitdir, '\n') ? ".." : gitdir);
+    strings others = {0};
+
+    NEED(own && lines);
     if (!entry_exists(view, GIT_HOST_OBJECTS))
         return 0;
+    TRY(git_list_alternates(arena, own, &others));
+    VEC_EACH (other, &others)
+        NEED(lines = arena_printf(arena, "%s%s\n", lines, *other));
     return git_file_create(view, "objects/info/alternates",
-                           &(struct git_file){.content = blob_of("../" GIT_HOST_OBJECTS "\n")});
+                           &(struct git_file){.content = blob_of(lines)});
 }
 
 static int show_file(struct git_context *context, int view, struct git_file *file)
@@ -96,6 +111,7 @@ static int fill_gitdir(struct git_view *view, const char *gitdir)
     TRY(to);
     TRY(read_host(&arena, host, &listing));
     TRY(make_folders(host, to));
+    TRY(lend_objects(&arena, gitdir, to));
     VEC_EACH (file, &listing.files) {
         TRY(text_is(file->name, "index") ? git_file_create(to, "index", &(struct git_file){0})
                                          : show_file(&context, to, file));
