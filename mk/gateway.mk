@@ -1,4 +1,4 @@
-# The gateway and the secret helper. Only they link a TLS library.
+# The gateway and the secret helper. Only they speak TLS.
 
 # Debian 12 ships llhttp as C sources, in the package node-llhttp. Later releases have a library.
 LLHTTP_SOURCE ?= /usr/share/llhttp

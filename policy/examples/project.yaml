@@ -4,7 +4,8 @@ level: medium
 files:
   write: [.]
   readonly: [./Makefile]
-  deny: ["**/.env", "**/*.pem"]
+  deny: ["**/*.pem"]
+  hide: ["**/.env"]
 exec:
   allow: [./build]
   deny: [curl]

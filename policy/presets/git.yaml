@@ -1,4 +1,4 @@
-# git under your name and email, set up to branch and push with a read-only config.
+# git with your own settings, even where no repository is granted.
 version: 1
 preset:
   git: true

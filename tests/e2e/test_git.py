@@ -33,7 +33,7 @@ def test_daily_commands_work(owner):
         git submodule add -q {owner.top}/lib lib; git commit -qm lib
         git worktree add -q new; git -C new commit -q --allow-empty -m new; git worktree remove old
         """, "--use", "git", "--write", ".", "--write", "../remote", "--read", "../lib")
-    assert done.stderr == "bailey: the task added the remote origin, at ../remote\n"
+    assert done.stderr == "bailey: the task set git's remote.origin.url to ../remote\n"
     assert outside(owner, "git log -1 --format='%s %an <%ae>' @{upstream}; git config pull.rebase"
                    ) == f"inside {AUTHOR}\ntrue"
     assert outside(owner, "git -C ../remote log -1 --format=%s f; git -C new log -1 --format=%s; "

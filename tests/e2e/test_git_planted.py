@@ -3,10 +3,13 @@
 Each route is first taken without a sandbox, to show that it is one.
 """
 
+import contextlib
 import hashlib
 import os
+import random
 import signal
 import struct
+import time
 import zlib
 
 import pytest
@@ -167,6 +170,29 @@ def test_a_kill_loses_no_commit_and_leaves_nothing_live(owner, killed):
     assert_whole(owner)
 
 
+@pytest.mark.host
+@pytest.mark.once
+def test_a_kill_at_any_point_loses_no_commit(owner):
+    """Both are killed: bailey after some commits, and its helper at some step of what follows."""
+    dice = random.Random(owner.uid)
+    script = ('for n in 1 2 3; do git commit -q --allow-empty -m "$0 $n"; git branch "b$0-$n"; '
+              "git rev-parse HEAD; done; sleep 999")
+    for turn in range(12):
+        with owner.start(owner.bailey, "run", "--write", ".", "sh", "-c", script, turn) as process:
+            made = [process.stdout.readline().strip() for _ in range(dice.randint(1, 3))]
+            guard = guard_of(process)
+            process.kill()
+            time.sleep(dice.uniform(0, 0.01))
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(guard, signal.SIGKILL)
+        for lock in owner.project.glob(".git/**/*.lock"):
+            if not lock.stat().st_size:
+                lock.unlink()
+        inside(owner, "true")
+        assert set(made) <= set(git(owner, "rev-list", "main").split())
+    assert_whole(owner)
+
+
 @pytest.mark.lsm
 def test_the_hosts_own_changes_stay_and_open_nothing(owner):
     trap = Trap(owner)
@@ -278,12 +304,14 @@ def test_a_spoilt_view_costs_the_host_nothing(owner, spoil):
 @pytest.mark.once
 @pytest.mark.parametrize("change", ["git remote set-url origin ../evil",
                                     "git remote set-url --push origin ../evil",
+                                    "git config extensions.worktreeConfig true; "
+                                    "git config --worktree remote.origin.pushurl ../evil",
                                     "git remote remove origin; git remote add origin ../evil"])
 def test_an_existing_remote_leads_where_it_did(owner, change):
     git(owner, "remote", "add", "origin", "https://git.example.test/app")
     done = inside(owner, change + "; git remote add twin ../twin")
     assert git(owner, "remote", "get-url", "--push", "origin") == "https://git.example.test/app"
-    assert "existing remote" in said(done) and "added the remote twin, at ../twin" in said(done)
+    assert "existing remote" in said(done) and "remote.twin.url to ../twin" in said(done)
 
 
 @pytest.mark.once

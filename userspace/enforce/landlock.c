@@ -105,3 +105,25 @@ int landlock_enter(int ruleset)
         return fail_errno("cannot enter the Landlock ruleset");
     return 0;
 }
+
+int landlock_limit_changes(const strings *folders)
+{
+    int abi = landlock_abi();
+    struct ruleset_attributes attributes = {
+        .handled_fs = handled_by(abi) & ~(ACCESS_READ | LANDLOCK_ACCESS_FS_EXECUTE)};
+
+    if (!abi)
+        return 0;
+    SCOPED_FD ruleset =
+        (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof(attributes), 0);
+    if (ruleset < 0)
+        return fail_errno("cannot make a Landlock ruleset");
+    SCOPED_FD root = open_exact(AT_FDCWD, "/", O_PATH | O_DIRECTORY);
+    TRY(root);
+    TRY(allow(ruleset, root, "/dev/null", LANDLOCK_ACCESS_FS_WRITE_FILE));
+    VEC_EACH (folder, folders)
+        if (S_ISDIR(type_at(*folder, "")))
+            TRY(allow(ruleset, root, *folder,
+                      (ACCESS_WRITE_FILE | ACCESS_WRITE_FOLDER) & attributes.handled_fs));
+    return landlock_enter(ruleset);
+}

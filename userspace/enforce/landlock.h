@@ -14,3 +14,6 @@ uint64_t landlock_proc_access(const struct plan *plan);
 
 /* Confines the calling thread. */
 int landlock_enter(int ruleset);
+
+/* For a helper: it may then change only what lies in those folders. Without Landlock, nothing. */
+int landlock_limit_changes(const strings *folders);

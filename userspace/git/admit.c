@@ -365,12 +365,19 @@ int git_admit(struct git_context *context, const char *name, struct git_versions
     if (!versions.task.data && text_has_word("HEAD config commondir gitdir", ' ', name))
         return refuse("the repository needs it");
     if (part == PART_CONFIG)
-        return git_admit_settings(context, versions, out);
+        return git_admit_settings(context, name, versions, out);
     *out = versions.task;
     if (versions.task.data && part == PART_TODO)
         return filter_todo(context, versions, out);
+    /* A line that the user's own reflog had is not the task's fault. */
+    size_t known = part == PART_REFLOG && versions.base.size && versions.task.data &&
+                           text_ends_with(versions.base.data, "\n") &&
+                           text_after(versions.task.data, versions.base.data)
+                       ? strlen(versions.base.data)
+                       : 0;
     if (versions.task.data)
-        TRY(check_content(context, part, name, versions.task));
+        TRY(check_content(context, part, name,
+                          (struct blob){versions.task.data + known, versions.task.size - known}));
     if (!both || blob_is(versions.task, versions.host))
         return 0;
     if (part == PART_LIST || part == PART_REFLOG)

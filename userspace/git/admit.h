@@ -79,7 +79,8 @@ int git_admit(struct git_context *context, const char *name, struct git_versions
               struct blob *out);
 
 /* settings.c: the same for a config. */
-int git_admit_settings(struct git_context *context, struct git_versions versions, struct blob *out);
+int git_admit_settings(struct git_context *context, const char *name, struct git_versions versions,
+                       struct blob *out);
 
 /* Whether `folder` may be this gitdir's work tree. */
 bool git_may_be_work_tree(const struct git_context *context, const struct location *folder);

@@ -51,6 +51,7 @@ struct config_key {
 
 struct config_merge {
     struct git_context *context;
+    bool is_main; /* and not a work tree's own, which adds to that */
     git_settings settings[SIDES];
     struct name_index names;
     VEC(struct config_key) keys;
@@ -134,7 +135,8 @@ static bool is_harmless(const struct config_merge *merge, const struct git_setti
     if (git_setting_in(setting, URL_KEYS " " PLACE_KEYS))
         return removed || is_plain_url(value);
     return git_setting_in(setting, HARMLESS_KEYS " " NEW_REMOTE_KEYS) ||
-           (!merge->settings[BASE].count && git_setting_in(setting, NEW_REPOSITORY_KEYS));
+           (merge->is_main && !merge->settings[BASE].count &&
+            git_setting_in(setting, NEW_REPOSITORY_KEYS));
 }
 
 /* The user's next push would go to the task's choice, with the user's login. */
@@ -146,7 +148,8 @@ static bool redirects(const struct config_merge *merge, const struct config_key 
     const struct config_key *url =
         find_key(merge, arena_printf(merge->context->arena, "%s.%s.url", setting->section,
                                      setting->subsection));
-    return url && url->at[BASE].count && (url->at[TASK].count || key->at[TASK].count);
+    return !merge->is_main ||
+           (url && url->at[BASE].count && (url->at[TASK].count || key->at[TASK].count));
 }
 
 static const char *objection(const struct config_merge *merge, const struct config_key *key,
@@ -160,6 +163,20 @@ static const char *objection(const struct config_merge *merge, const struct conf
     if (redirects(merge, key, named))
         return "it changes where an existing remote leads";
     return agree(key, HOST, BASE) ? NULL : "the host changed it too";
+}
+
+/* A push may go there later, so the user hears of it. */
+static int note_destination(const struct config_merge *merge, const struct git_setting *setting)
+{
+    const char *value = setting->value ?: "", *sentence;
+
+    if ((merge->is_main && !merge->settings[BASE].count) ||
+        !(git_setting_in(setting, "remote.*.url remote.*.pushurl") ||
+          (git_setting_in(setting, PLACE_KEYS) && strpbrk(value, ":/"))))
+        return 0;
+    NEED(sentence = arena_printf(merge->context->arena, "the task set git's %s to %s", setting->key,
+                                 value));
+    return VEC_PUSH(merge->context->arena, &merge->context->remarks, sentence);
 }
 
 static int judge_key(struct config_merge *merge, struct config_key *key)
@@ -179,12 +196,9 @@ static int judge_key(struct config_merge *merge, struct config_key *key)
         return VEC_PUSH(context->arena, &context->dropped, sentence);
     }
     key->replaced = true;
-    if (!text_is(setting->form, "remote.*.url") || !key->at[TASK].count ||
-        !merge->settings[BASE].count)
-        return 0;
-    NEED(sentence = arena_printf(context->arena, "the task added the remote %s, at %s",
-                                 setting->subsection, setting->value ?: ""));
-    return VEC_PUSH(context->arena, &context->remarks, sentence);
+    VEC_EACH (value, &key->at[TASK])
+        TRY(note_destination(merge, *value));
+    return 0;
 }
 
 /* Writes the task's values of the keys that are still to come, in one section or in all. */
@@ -273,9 +287,10 @@ static int check_merged(const struct config_merge *merge, struct blob text)
     return count == settings.count ? 0 : fail(EINVAL, "it cannot be merged with the host's");
 }
 
-int git_admit_settings(struct git_context *context, struct git_versions versions, struct blob *out)
+int git_admit_settings(struct git_context *context, const char *name, struct git_versions versions,
+                       struct blob *out)
 {
-    struct config_merge merge = {.context = context};
+    struct config_merge merge = {.context = context, .is_main = text_is(name, "config")};
     bool changes = false;
 
     TRY(add_side(&merge, BASE, versions.base));

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from harness import GVISOR
+from repositories import git, outside
 from workspaces import HOG, KINDS
 
 TINY_WRITER = """
@@ -147,3 +148,21 @@ def test_a_command_that_is_smaller_than_the_init_is_killed_first(workspace, root
     box = workspace(kind, root, "--memory", "64M", "--exec", writer)
     box.sh(f"cd /workspace; echo kept >kept; exec {writer} >big", status=137)
     assert box.call("file read", "kept").stdout == "kept\n"
+
+
+@pytest.mark.parametrize("kind, caller", [("create", "root"), ("mcp", "user")], indirect=["caller"])
+def test_a_commit_is_on_the_other_side_when_a_command_ends(workspace, owner, kind):
+    box = workspace(kind, owner, files={"write": str(owner.project)})
+    commit = f"git -C {owner.project} -c user.name=A -c user.email=a@b.test commit --allow-empty -m"
+    assert box.sh(f"{commit} inside").returncode == 0
+    assert git(owner, "log", "-1", "--format=%s") == "inside"
+    outside(owner, f"{commit} host")
+    assert box.sh(f"git -C {owner.project} log --format=%s").stdout == "host\ninside\nfirst\n"
+
+
+def test_a_repository_that_is_copied_out_runs_nothing(workspace, owner):
+    box = workspace("run", owner)
+    box.sh("git init -q n; git -C n config core.pager x; git -C n config pull.rebase true")
+    done = owner.verb("cp", f"{box.id}:n", "..")
+    assert done.returncode == 0 and "core.pager" in done.stderr
+    assert outside(owner, "git -C ../n config -l | grep -e pager -e rebase") == "pull.rebase=true"

@@ -29,6 +29,13 @@ bool git_base_exists(const struct git_view *view, const char *gitdir)
     return entry_exists(view->folder, names_of(view, gitdir).files);
 }
 
+bool git_base_is_empty(const struct git_view *view, const char *gitdir)
+{
+    struct stat status;
+
+    return fstatat(view->folder, names_of(view, gitdir).files, &status, 0) == 0 && !status.st_size;
+}
+
 int git_base_load(const struct git_view *view, struct arena *arena, const char *gitdir,
                   git_files *out)
 {

@@ -4,6 +4,10 @@
 #include "git/guard/view.h"
 
 bool git_base_exists(const struct git_view *view, const char *gitdir);
+
+/* So it is for a gitdir of the task's that has a place on the host, but not yet its files. */
+bool git_base_is_empty(const struct git_view *view, const char *gitdir);
+
 int git_base_load(const struct git_view *view, struct arena *arena, const char *gitdir,
                   git_files *out);
 

@@ -4,12 +4,14 @@
  * the sandbox to end, brings the work to the host, and sweeps.
  */
 #include <inttypes.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/param.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -19,6 +21,7 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "enforce/landlock.h"
 #include "git/guard/sweep.h"
 #include "git/guard/view.h"
 #include "ipc/protocol.h"
@@ -32,6 +35,7 @@ struct git_guard {
     struct git_notes notes;
     size_t told;
     VEC(struct git_view) views;
+    bool confined;
     int file;    /* the job's */
     int sandbox; /* a pidfd, or -1 */
 };
@@ -149,12 +153,38 @@ static int arm(struct git_guard *guard)
     return result;
 }
 
+/*
+ * Before it reads what the task wrote, and once the granted folders exist. Root keeps what it needs
+ * to handle the files of a sandbox's user, and to run git as nobody.
+ */
+static int confine(struct git_guard *guard)
+{
+    const uint32_t kept =
+        1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER | 1 << CAP_SETUID | 1 << CAP_SETGID;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    if (guard->confined)
+        return 0;
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || syscall(SYS_capget, &header, sets) < 0)
+        return fail_errno("cannot confine bailey-git");
+    sets[0] =
+        (struct __user_cap_data_struct){sets[0].effective & kept, sets[0].permitted & kept, 0};
+    sets[1] = (struct __user_cap_data_struct){0};
+    if (syscall(SYS_capset, &header, sets) < 0)
+        return fail_errno("cannot confine bailey-git");
+    TRY(UNLESS_SHORT(landlock_limit_changes(&guard->job.lists[JOB_ROOTS])));
+    guard->confined = true;
+    return 0;
+}
+
 /* What cannot be done now is done later, or said at the end. */
 static void serve(struct git_guard *guard)
 {
     for (uint64_t pause = SYNC_MILLISECONDS;;) {
         SCOPED_MESSAGE request = {0};
-        int result = message_await(STDIN_FILENO, guard->views.count ? (int)pause : -1, &request);
+        int result = message_await(
+            STDIN_FILENO, guard->views.count && guard->sandbox >= 0 ? (int)pause : -1, &request);
 
         if (result == 0 && request.fd_count) {
             guard->sandbox = fd_take(&request.fds[0]);
@@ -164,7 +194,8 @@ static void serve(struct git_guard *guard)
             return;
         uint64_t start = clock_milliseconds();
         VEC_EACH (view, &guard->views)
-            git_view_sync(view);
+            if (confine(guard) == 0)
+                git_view_sync(view);
         pause = MAX(SYNC_MILLISECONDS, (clock_milliseconds() - start) * SYNC_PAUSE_FACTOR);
         if (result == 0)
             answer(guard, 0);
@@ -183,6 +214,7 @@ static int finish(struct git_guard *guard)
         pidfd_send_signal(guard->sandbox, SIGKILL, NULL, 0);
         TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
     }
+    TRY(confine(guard));
     VEC_EACH (view, &guard->views) {
         int result = view->folder < 0
                          ? 0

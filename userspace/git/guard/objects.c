@@ -195,6 +195,19 @@ static int land_fanout(struct git_objects *objects, int host, int view, const ch
     return 0;
 }
 
+static int note_alternates(struct git_objects *objects, const char *view)
+{
+    strings borrowed = {0};
+
+    TRY(git_list_alternates(objects->arena, view, &borrowed));
+    VEC_EACH (folder, &borrowed)
+        if (!text_ends_with(*folder, "/" GIT_HOST_OBJECTS) &&
+            !strings_have(&objects->folders, *folder))
+            return git_note(objects->notes, "left out of %s: the task's changes to its alternates",
+                            objects->gitdir);
+    return 0;
+}
+
 int git_objects_land(struct git_objects *objects, const char *view, struct name_index *packs)
 {
     const char *path = path_join(objects->arena, view, "objects");
@@ -210,6 +223,7 @@ int git_objects_land(struct git_objects *objects, const char *view, struct name_
     for (const struct dirent *entry; (entry = dir_next(dir));)
         if (is_fanout(entry->d_name))
             TRY(land_fanout(objects, host, from, entry->d_name));
+    TRY(note_alternates(objects, path));
     int landed = git_packs_land(objects, host, from, path, packs);
     return landed > 0 ? git_objects_open(objects) : landed;
 }

@@ -60,6 +60,26 @@ static bool is_as_seen(int folder, const char *name, const struct git_file *seen
            now.st_mtim.tv_nsec == seen->modified.tv_nsec;
 }
 
+/* A lock says whose it is, so that one which we left when we were killed is ours again. */
+static int make_lock(const struct git_store *store, struct git_lock *lock)
+{
+    char owner[64], found[sizeof(owner)];
+    struct stat drafts;
+
+    if (fstat(store->drafts, &drafts) < 0)
+        return fail_errno("cannot lock %s", lock->name);
+    snprintf(owner, sizeof(owner), "bailey-git %ju", (uintmax_t)drafts.st_ino);
+    SCOPED_FD fd = open_exact(lock->folder, lock->own, O_WRONLY | O_CREAT | O_EXCL);
+    if ((lock->held = fd >= 0))
+        return fd_write_all(fd, owner, strlen(owner) + 1);
+    if (fd != -EEXIST)
+        return fd;
+    fd = open_exact(lock->folder, lock->own, O_RDONLY | O_NONBLOCK);
+    lock->held = fd >= 0 && read(fd, found, sizeof(found)) == (ssize_t)strlen(owner) + 1 &&
+                 memcmp(found, owner, strlen(owner) + 1) == 0;
+    return 0;
+}
+
 static int take_lock(const struct git_store *store, const struct git_file *seen,
                      struct git_lock *lock)
 {
@@ -69,9 +89,7 @@ static int take_lock(const struct git_store *store, const struct git_file *seen,
         return lock->folder == -ENOTDIR || lock->folder == -ELOOP || lock->folder == -EEXIST
                    ? fail(EEXIST, "another name is in its way")
                    : lock->folder;
-    SCOPED_FD fd = openat(lock->folder, lock->own, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (!(lock->held = fd >= 0) && errno != EEXIST)
-        return fail_errno("cannot lock %s", seen->name);
+    TRY(make_lock(store, lock));
     if (!lock->held)
         return fail(EAGAIN, "%s/%s.lock exists", store->path, seen->name);
     if (is_as_seen(lock->folder, lock->name, seen) &&

@@ -54,6 +54,13 @@ static struct file_versions versions_of(const struct git_round *round, const cha
                                   git_files_find(&round->task.listing.files, name)};
 }
 
+/* An earlier try may have begun it. */
+static int create_anew(int folder, const struct git_file *file)
+{
+    unlinkat(folder, file->name, 0);
+    return git_file_create(folder, file->name, file);
+}
+
 /* Moves something of the task's to the host, under a name that git pays no heed to. */
 static int set_aside(struct git_round *round, const char *from, const char *to, const char *why)
 {
@@ -123,8 +130,7 @@ static int rescue(struct git_round *round, const struct git_file *task)
     TRY(common);
     SCOPED_FD folder = tree_open_parent(common, "", name, true);
     TRY(folder);
-    unlinkat(folder, path_name(name), 0);
-    TRY(git_file_create(folder, path_name(name), &(struct git_file){.content = task->content}));
+    TRY(create_anew(folder, &(struct git_file){path_name(name), .content = task->content}));
     return git_note(round->view->notes,
                     "the host and the task both changed %s in %s; the host's stays, and the task's "
                     "is %s",
@@ -328,8 +334,7 @@ static int found_gitdir(struct git_round *round, const char *host, const struct 
     SCOPED_FD gitdir = git_folder_make(top, host + strlen(view->host) + 1);
     TRY(gitdir);
     if (links)
-        return git_file_create(gitdir, links[0].name, &links[0])
-                   ?: git_file_create(gitdir, links[1].name, &links[1]);
+        return create_anew(gitdir, &links[0]) ?: create_anew(gitdir, &links[1]);
     SCOPED_FD info = git_folder_make(gitdir, "objects/info");
     SCOPED_FD packs = git_folder_make(gitdir, "objects/pack");
     SCOPED_FD refs = git_folder_make(
@@ -338,7 +343,7 @@ static int found_gitdir(struct git_round *round, const char *host, const struct 
     if (git_file_read(round->arena, round->task.store.gitdir, "objects/info/alternates",
                       &alternates, NULL) < 0)
         return 0;
-    TRY(git_file_create(info, "alternates", &(struct git_file){.content = alternates}));
+    TRY(create_anew(info, &(struct git_file){"alternates", .content = alternates}));
     TRY(git_objects_dissociate(round->arena, view->job, host, alternates));
     return 0;
 }
@@ -351,7 +356,7 @@ static int adopt(struct git_round *round, const char *host)
     struct git_file links[2];
 
     NEED(above);
-    if (entry_exists(AT_FDCWD, host))
+    if (entry_exists(AT_FDCWD, host) && !git_base_exists(round->view, host))
         return set_aside(round, round->task.store.path, host, "the host has made one too");
     round->context = (struct git_context){
         .arena = round->arena, .gitdir = host, .roots = &round->view->job->lists[JOB_ROOTS]};
@@ -402,7 +407,7 @@ int git_gitdir_sync(struct git_view *view, const char *path, bool last)
     int adopted = 1;
 
     NEED(host);
-    bool is_new = !git_base_exists(view, host);
+    bool is_new = !git_base_exists(view, host) || git_base_is_empty(view, host);
     /* It may have been set aside with the gitdir that held it. */
     if ((is_new && !last) || !entry_exists(AT_FDCWD, path))
         return 0;

@@ -126,6 +126,11 @@ int git_view_finish(struct git_view *view, const char *id)
     int result = entry_exists(view->folder, GIT_VIEW_JOB) ? -EAGAIN : 0;
     char name[NAME_MAX];
 
+    if (result && !entry_exists(AT_FDCWD, view->path))
+        return git_note(view->notes,
+                        "%s was moved or replaced. The task's latest work went with it, and the "
+                        "next sandbox that may write there brings it over",
+                        view->host);
     if (result && geteuid() != 0)
         TRY(leftover_open_up(view->folder, GIT_VIEW));
     for (int try = 0; try < TRIES && result == -EAGAIN; try++)
