@@ -149,6 +149,16 @@ def test_the_grant_that_git_needs_is_named_and_is_enough(owner, folder, grant):
 
 
 @pytest.mark.once
+def test_a_submodule_is_checked_out_inside_and_its_removal_is_explained(owner):
+    outside(owner, f"git clone -q . ../lib; git submodule add -q {owner.top}/lib lib; "
+            "git commit -qm lib; git submodule deinit -q lib; rm -rf .git/modules")
+    done = inside(owner, "git submodule update -q --init", "--write", ".", "--read", "../lib")
+    assert done.stderr == "" and git(owner, "-C", "lib", "log", "--format=%s") == "first"
+    assert "half removed" in said(owner.shell("git submodule deinit lib", "--write", "."))
+    assert outside(owner, "rm -rf lib/* lib/.git; git status -s") == ""
+
+
+@pytest.mark.once
 def test_borrowed_objects_are_named(owner):
     git(owner, "clone", "-q", "--shared", ".", "../borrower")
     flag, cwd = f"--read {owner.project}/.git/objects", owner.top / "borrower"

@@ -94,7 +94,7 @@ def play(caller, seed, sandboxed, variables):
         # git-lfs gives a new repository its hooks, which no task may leave.
         assert not [line for line in said(done).splitlines() if not re.search(
             r"hooks/|git lfs install|denied", line)]
-    assert "BROKEN" not in history
+    assert "BROKEN" not in history, history[:history.index("BROKEN")][-3:]
     assert_whole(caller, cwd=top / "app", env=variables)
     shutil.rmtree(top)
     return history
@@ -102,7 +102,8 @@ def play(caller, seed, sandboxed, variables):
 
 def compare(caller, seed, settings="", **variables):
     set_up_user(caller)
-    configure(caller, "[gc]\nautoDetach = false\nreflogExpire = never\n"
+    # Without a sandbox too, a shallow fetch after a commit-graph is written makes fsck fail.
+    configure(caller, "[gc]\nwriteCommitGraph = false\nautoDetach = false\nreflogExpire = never\n"
               "reflogExpireUnreachable = never\n" + settings)
     assert play(caller, seed, True, variables) == play(caller, seed, False, variables)
 

@@ -179,6 +179,22 @@ static int note_destination(const struct config_merge *merge, const struct git_s
     return VEC_PUSH(merge->context->arena, &merge->context->remarks, sentence);
 }
 
+/* git submodule deinit ends well though it cannot remove the gitfile. */
+static int note_half_removed(struct git_context *context, const struct git_setting *work_tree)
+{
+    struct location folder;
+    const char *sentence;
+
+    TRY(git_follow(context->arena, context->gitdir, blob_of(work_tree->value ?: ""), "", &folder));
+    if (!folder.path || !type_at(folder.path, ".git"))
+        return 0;
+    NEED(sentence = arena_printf(context->arena,
+                                 "the submodule %s is only half removed, since its .git is "
+                                 "read-only inside; delete what is in that folder to finish",
+                                 folder.path));
+    return VEC_PUSH(context->arena, &context->remarks, sentence);
+}
+
 static int judge_key(struct config_merge *merge, struct config_key *key)
 {
     struct git_context *context = merge->context;
@@ -196,6 +212,8 @@ static int judge_key(struct config_merge *merge, struct config_key *key)
         return VEC_PUSH(context->arena, &context->dropped, sentence);
     }
     key->replaced = true;
+    if (text_is(setting->key, "core.worktree") && !key->at[TASK].count)
+        return note_half_removed(context, setting);
     VEC_EACH (value, &key->at[TASK])
         TRY(note_destination(merge, *value));
     return 0;
