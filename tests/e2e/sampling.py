@@ -8,8 +8,10 @@ from harness import GUEST, SANITIZED, SUBSTRATE, WHOLE
 # These are slow under emulation, and ask little of the kernel's version.
 ON_ONE_KERNEL = {"hook", "images", "learning", "substrates", "terminal", "transfer"}
 # These are slow, or spend their time in programs that are not sanitized.
-NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "faults", "git", "help", "images",
-                 "install", "learning", "substrates", "verify"}
+NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "faults", "git",
+                 "git_sequences", "help", "images", "install", "learning", "substrates", "verify"}
+# Of these, a guest and the runtimes get only the tests that are marked `lsm`.
+GIT = {"git", "git_planted", "git_sequences", "hide"}
 
 
 def leaves_out(item):
@@ -17,6 +19,8 @@ def leaves_out(item):
         return False
     topic = item.path.stem.removeprefix("test_")
     caller = item.callspec.params.get("caller") if hasattr(item, "callspec") else None
+    if topic in GIT and (GUEST or SUBSTRATE != "native") and not item.get_closest_marker("lsm"):
+        return True
     if SANITIZED:
         return caller == "root" or topic in NOT_SANITIZED
     if SUBSTRATE != "native":

@@ -136,10 +136,10 @@ def test_work_that_meets_a_lock_waits_for_the_next_run(owner):
     assert_whole(owner)
 
 
-@pytest.mark.lsm
-@pytest.mark.parametrize("folder, grant", [("apps/web", ""), ("lib", "/.git/modules/lib")])
+@pytest.mark.parametrize("folder, grant", [pytest.param("apps/web", "", marks=pytest.mark.lsm),
+                                           ("lib", "/.git/modules/lib")])
 def test_the_grant_that_git_needs_is_named_and_is_enough(owner, folder, grant):
-    outside(owner, "git clone -q . ../lib; git submodule add -q ../lib lib; mkdir -p apps/web")
+    outside(owner, "git submodule add -q ./ lib" if grant else "mkdir -p apps/web")
     flag, cwd = f"--write {owner.project}{grant}", owner.project / folder
     for flags in (["--use", "git"], []):
         done = owner.shell("git status", *flags, "--write", ".", cwd=cwd)
@@ -196,15 +196,22 @@ def test_hooks_that_are_not_granted_are_named(owner):
 
 
 @pytest.mark.lsm
-def test_lfs_files_are_pointers_and_their_objects_come_back(owner):
+def test_an_lfs_file_is_committed_as_a_pointer(owner):
+    configure(owner, '[filter "lfs"]\nprocess = git-lfs filter-process\nrequired\n')
+    owner.file(".gitattributes", "*.bin filter=lfs\n")
+    inside(owner, "seq 999 >new.bin; git add new.bin")
+    assert git(owner, "cat-file", "blob", ":new.bin").startswith("version https://git-lfs")
+    assert outside(owner, "tail -n1 .git/lfs/objects/*/*/*") == "999"
+
+
+def test_the_hosts_lfs_objects_are_checked_out_and_pushed(owner):
     outside(owner, "git lfs install; git lfs track '*.bin'; seq 900 >old.bin; git add .; "
             "git commit -qm old; git init -q --bare ../remote; git remote add origin ../remote")
-    inside(owner, "seq 999 >new.bin; git add .; git commit -qm new; rm *.bin; git checkout -q .; "
-           "git push -q origin HEAD", "--use", "git", "--write", ".", "--write", "../remote")
-    assert int(git(owner, "cat-file", "-s", "HEAD:new.bin")) < 200
+    policy = owner.policy(use="git", files={"write": [".", "../remote"]}, exec={"system": False})
+    inside(owner, "echo 999 >new.bin; git add .; git commit -qm new; git rm -q *.bin; "
+           "git checkout -q HEAD .; git push -q origin HEAD", "-p", policy)
     assert outside(owner, "git lfs fsck >/dev/null; git clone -q ../remote ../copy; "
-                   "tail -qn1 old.bin new.bin ../copy/*.bin").split() == [
-        "900", "999", "999", "900"]
+                   "tail -qn1 *.bin ../copy/*.bin").split() == ["999", "900"] * 2
 
 
 def test_the_users_harmless_settings_apply_and_the_private_ones_do_not(owner):
@@ -246,6 +253,7 @@ def test_daily_commands_land_from_a_review(owner):
 
 @pytest.mark.once
 @pytest.mark.extra
+@pytest.mark.lsm
 def test_this_repository_builds_and_commits_in_a_sandbox(root):
     """Emulation takes minutes over it all, so there each tool makes one thing, unless WHOLE=1."""
     root.host("cp", "-a", *(REPOSITORY / name for name in (

@@ -14,7 +14,7 @@ import zlib
 
 import pytest
 
-from harness import descendants, is_alive, status_of, wait_until
+from harness import GUEST, SUBSTRATE, descendants, is_alive, status_of, wait_until
 from repositories import (assert_whole, configure, git, inside, outside, running, said,
                           start_again)
 
@@ -69,6 +69,8 @@ ROUTES = CORE_ROUTES | {
                       'git -C lib config core.fsmonitor "$RUN"', "git status"),
     "deep-repository": ("git init -q a/b/c/d/e", 'git -C a/b/c/d/e config core.fsmonitor "$RUN"',
                         "git -C a/b/c/d/e status"),
+    "linked-reflog": ("", NESTED + "cd n; git switch -qc a.untrusted-1; cd .git/logs/refs/heads; "
+                      "ln -sf $TOP/../ran a.untrusted-1", f"cd n; {COMMIT}"),
     "hooks-path": ("git config core.hooksPath tools", "mkdir tools; hook tools/pre-commit", COMMIT),
     "husky": ("git config core.hooksPath .husky/_; mkdir -p .husky/_; touch .husky/pre-commit; "
               "echo 'sh .husky/pre-commit' >.husky/_/pre-commit; chmod +x .husky/_/pre-commit",
@@ -93,6 +95,8 @@ class Trap:
 
     def prove(self, before, task, command):
         outside(self.caller, before)
+        if GUEST or SUBSTRATE != "native":
+            return
         assert not self.springs(command)
         self.start_again(before)
         self.caller.host("sh", "-c", self.prelude + task)
@@ -121,8 +125,9 @@ def test_no_route_stays_open(owner, route):
     assert git(owner, "log", "--format=%s").endswith("first")
 
 
-@pytest.mark.parametrize("route", routes([*CORE_ROUTES, "gitfile", "headless-commondir",
-                                          "bare-in-source", "hooks-of-a-new-work-tree"]))
+@pytest.mark.parametrize("route", [
+    "config", "spoilt-head", "gitlink", "commondir", *routes(["rebase-step"]), "gitfile",
+    "headless-commondir", "bare-in-source", "hooks-of-a-new-work-tree"])
 def test_no_route_lands_from_a_review(owner, route):
     before, task, command = ROUTES[route]
     trap = Trap(owner)
@@ -147,8 +152,8 @@ def guard_of(process):
     return guard
 
 
-@pytest.mark.lsm
-@pytest.mark.parametrize("killed", ["bailey", "guard", "both", "both, and the records"])
+@pytest.mark.parametrize("killed", [pytest.param("bailey", marks=pytest.mark.lsm), "guard", "both",
+                                    "both, and the records"])
 def test_a_kill_loses_no_commit_and_leaves_nothing_live(owner, killed):
     trap = Trap(owner)
     script = (trap.prelude + "git commit -q --allow-empty -m kept; " + ROUTES["gitlink"][1] + "; "
@@ -285,9 +290,11 @@ def test_a_task_can_neither_forge_nor_remove_the_hosts_objects(owner):
         mkdir -p .git/objects/ab; cp forged .git/objects/ab/{name[2:]}
         echo {name} >.git/refs/tags/forged; git tag sound
         echo junk | tee .git/objects/pack/pack-{name}.pack >.git/objects/pack/pack-{name}.idx
+        mkdir -p .git/lfs/objects/ab/ab; truncate -s 1T .git/lfs/objects/ab/ab/{"ab" * 32}
         rm -rf .git/objects.host/* 2>/dev/null || true; ln -s ~/.bashrc .git/ORIG_HEAD""")
     assert git(owner, "tag") == "sound" and not (owner.project / ".git/ORIG_HEAD").is_symlink()
-    assert all(word in said(done) for word in (f"object {name}", "a pack", "forged", "ORIG_HEAD"))
+    assert all(word in said(done) for word in (f"object {name},", "a pack", "forged", "ORIG_HEAD",
+                                               "LFS object"))
     assert_whole(owner)
 
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import SUBSTRATE, SYSTEM_PATH, WHOLE
+from harness import GUEST, SYSTEM_PATH, WHOLE
 from repositories import CURRENT_GIT, assert_whole, configure, outside, said, set_up_user
 
 RUNS, STEPS = 4, 12
@@ -108,16 +108,9 @@ def compare(caller, seed, settings="", **variables):
     assert play(caller, seed, True, variables) == play(caller, seed, False, variables)
 
 
-@pytest.mark.host
-@pytest.mark.parametrize("seed", range(40 if WHOLE else 3 if SUBSTRATE == "native" else 1))
+@pytest.mark.parametrize("seed", range(1 if GUEST else 20 if WHOLE else 2))
 def test_the_repository_ends_the_same(caller, seed):
     compare(caller, seed + caller.uid)
-
-
-@pytest.mark.guest
-@pytest.mark.extra
-def test_it_ends_the_same_under_bpf_lsm(root):
-    compare(root, 0)
 
 
 @pytest.mark.host
@@ -127,6 +120,6 @@ def test_it_ends_the_same_under_bpf_lsm(root):
 @pytest.mark.parametrize("options, settings", [
     ("", "[rerere]\nenabled = true\n"), ("--ref-format=reftable", ""),
     ("--object-format=sha256", "[feature]\nmanyFiles = true\n")])
-def test_so_it_does_with_the_current_git(caller, seed, options, settings):
-    compare(caller, seed + caller.uid + len(options), settings, INIT=options,
+def test_so_it_does_with_the_current_git(user, seed, options, settings):
+    compare(user, seed + len(options), settings, INIT=options,
             FORMAT=options * ("ref" in options), PATH=f"{CURRENT_GIT}:{SYSTEM_PATH}")

@@ -4,9 +4,8 @@ import pytest
 
 from repositories import git, inside, outside, said
 
-pytestmark = pytest.mark.lsm
 
-
+@pytest.mark.lsm
 def test_a_hidden_file_is_empty_and_cannot_be_changed(caller):
     for name in (".env", "a/.env", "keys/one", "twin", "denied"):
         caller.file(name)
@@ -25,7 +24,8 @@ def test_a_hidden_file_is_empty_and_cannot_be_changed(caller):
     assert caller.why(*flags, "read", ".env")["rule"] == "--hide **/.env"
 
 
-@pytest.mark.parametrize("review", [[], ["--review"]], ids=["direct", "review"])
+@pytest.mark.parametrize("review", [pytest.param([], marks=pytest.mark.lsm), ["--review"]],
+                         ids=["direct", "review"])
 @pytest.mark.parametrize("rule", ["--hide", "--deny"])
 def test_git_works_beside_them_and_never_commits_them(owner, rule, review):
     outside(owner, "mkdir keys 'a b'; echo K=1 | tee .env keys/one >keys/two; git add .; "

@@ -199,14 +199,13 @@ def test_audit_mode_reports_the_policys_rules_and_keeps_the_baselines(root):
     outside = root.file("../shown/file")
     root.host("git", "init", "-q")
     files = {"write": ".", "read": "../shown", "readonly": "Makefile",
-             "deny": ["**/.env", ".git/config"]}
+             "deny": ["**/.env", ".git/hooks"]}
     calls = [("read", secret), ("write", kept), ("exec", tool)]
     with root.probe("-p", root.policy(files=files)) as box:
         assert [box(*call) for call in calls] == ["EACCES"] * 3
     with root.probe("-p", root.policy(mode="audit", files=files)) as box:
         assert [box(*call) for call in calls] == ["ok"] * 3
-        assert (box("write", outside), box("write", ".git/config")) == ("EROFS", "EROFS")
-        assert box("create", ".git/commondir") == "EACCES"
+        assert (box("write", outside), box("create", ".git/hooks/new")) == ("EROFS", "EROFS")
     excused = {(event["operation"], event["target"]) for event in box.events
                if event["verdict"] == "would-deny"}
     assert excused >= {(call, str(path)) for call, path in calls}

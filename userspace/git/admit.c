@@ -21,6 +21,7 @@ static const struct {
     enum git_part part;
     const char *folder, *names;
 } parts[] = {
+    {PART_UNKNOWN, "", "branches/* remotes/*"},
     {PART_TRANSIENT, "", "*.lock"},
     {PART_TEXT, "refs/", "heads"}, /* where refs are in a reftable */
     {PART_REF, "refs/", "*"},

@@ -234,9 +234,9 @@ def test_the_file_tools_keep_to_the_policy(caller):
     outside, config = caller.file("../outside"), (caller.project / ".git/config").read_text()
     caller.file(".env"), caller.link("link", outside)
     reads = [("read_file", {"path": str(path)}) for path in (".env", "link", "../outside", outside)]
-    writes = map(write, [".git/config", ".git/hooks/pre-commit", "sub/.env", "link", "../outside"])
+    writes = map(write, [".git/hooks/pre-commit", "sub/.env", "link", "../outside"])
     *refused, twin = use_tools(caller, ["--write", ".", "--deny", "**/.env"], *reads, *writes,
-                               write(".git/twin"))
+                               write(".git/config"))
     assert all(result["isError"] for result in refused) and not twin["isError"]
     assert outside.read_text() == "content\n"
     assert (caller.project / ".git/config").read_text() == config

@@ -61,12 +61,14 @@ static int replace(struct gitdir_sweep *sweep, const char *path, struct git_file
 {
     struct sweeper *sweeper = sweep->sweeper;
     const char *above = path_parent(sweeper->arena, path);
+    /* Further down, git could take any name for that of a branch or a remote. */
+    const char *near = path_join(sweeper->arena, sweep->context.gitdir, path_name(path));
 
-    NEED(above);
+    NEED(above && near);
     SCOPED_FD folder = open_exact(AT_FDCWD, above, O_PATH | O_DIRECTORY);
     TRY(folder);
     if (why || unlinkat(folder, path_name(path), 0) < 0)
-        TRY(sweeper_set_aside(sweeper, path, why ?: "it has another name too"));
+        TRY(sweeper_set_aside(sweeper, path, near, why ?: "it has another name too"));
     if (!file.content.data || entry_exists(folder, path_name(path)))
         return 0;
     TRY(git_file_create(folder, path_name(path), &file));
@@ -142,11 +144,10 @@ static bool is_passed_over(int folder, const char *name, const char *path, mode_
 {
     char below[NAME_MAX + 8];
 
-    if (leftover_is_set_aside(name) && !text_after(path, "refs/") && !text_after(path, "logs/"))
+    if (leftover_is_set_aside(name) && !strchr(path, '/'))
         return true;
     if (!S_ISDIR(type))
-        return (S_ISREG(type) && git_part_is_inert(git_part_of(path))) ||
-               (S_ISLNK(type) && leftover_is_set_aside(name));
+        return S_ISREG(type) && git_part_is_inert(git_part_of(path));
     snprintf(below, sizeof(below), "%s/.git", name);
     if (!strchr(path, '/'))
         return text_is(name, "hooks") || git_is_live_view(folder, name) ||
@@ -227,7 +228,8 @@ int sweep_gitdir(struct sweeper *sweeper, const char *gitdir)
     /* A folder of the user's that the task has only given the shape loses just that. */
     if (is_new && !text_has_word(gitdir, '/', ".git") && holds_other_things(fd)) {
         NEED(gitdir = path_join(sweeper->arena, gitdir, "HEAD"));
-        return sweeper_set_aside(sweeper, gitdir, "git would take its folder for a repository");
+        return sweeper_set_aside(sweeper, gitdir, gitdir,
+                                 "git would take its folder for a repository");
     }
     TRY(git_describe(sweeper->arena, gitdir, &repository));
     git_settings settings = git_settings_at(sweeper->arena, repository.common, "config");

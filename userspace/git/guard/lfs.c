@@ -25,7 +25,7 @@ struct lfs_mover {
 /* Visits each object below `name` that the other gitdir lacks. */
 static int visit(struct lfs_mover *mover, int parent, const char *name, unsigned depth)
 {
-    size_t start = sizeof(LFS_OBJECTS) + 3 * depth, length = depth < 2 ? 2 : 2 * GIT_HASH_MAX;
+    size_t start = sizeof(LFS_OBJECTS) + 3UL * depth, length = depth < 2 ? 2 : 2 * GIT_HASH_MAX;
     SCOPED_DIR *dir = dir_open(parent, name);
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
@@ -99,14 +99,15 @@ static int copy_and_name(int from, int to, char hex[GIT_HEX_SIZE])
 static int land(struct lfs_mover *mover, int folder, const char *name)
 {
     struct git_objects *objects = mover->objects;
-    SCOPED_FD from = open_exact(folder, name, O_RDONLY | O_NONBLOCK);
+    SCOPED_FD from = git_object_open(folder, name);
     SCOPED_FD draft = git_draft_open(objects->drafts, DRAFT, 0666);
     char hex[GIT_HEX_SIZE] = "";
-    struct stat status;
 
     TRY(draft);
-    if (from >= 0 && fstat(from, &status) == 0 && S_ISREG(status.st_mode))
-        TRY(copy_and_name(from, draft, hex));
+    if (from == -ENOENT)
+        return 0;
+    if (from != -EINVAL)
+        TRY(from < 0 ? from : copy_and_name(from, draft, hex));
     if (!text_is(hex, name))
         return git_note(objects->notes,
                         "left out of %s: the LFS object %s, since its content does not have that "

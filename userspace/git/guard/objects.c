@@ -15,7 +15,24 @@
 #include "git/hash.h"
 
 #define CHUNK_SIZE 65536
+#define SPARSE_BYTES_MAX (64 << 20)
 #define FANOUT_SIZE (256 * sizeof(uint32_t))
+
+/* It is -EINVAL for a large file of holes, which costs the task nothing and would take hours. */
+int git_object_open(int folder, const char *name)
+{
+    SCOPED_FD fd = open_exact(folder, name, O_RDONLY | O_NONBLOCK);
+    struct stat status;
+
+    if (fd < 0 && fd != -ELOOP && fd != -ENXIO)
+        return fd;
+    if (fd >= 0 && fstat(fd, &status) < 0)
+        return fail_errno("cannot look at %s", name);
+    if (fd < 0 || !S_ISREG(status.st_mode) ||
+        (status.st_size > SPARSE_BYTES_MAX && status.st_blocks < status.st_size / 512 / 100))
+        return fail(EINVAL, "%s is not a regular file, or is mostly holes", name);
+    return fd_take(&fd);
+}
 
 int git_copy_data(int from, int to)
 {
@@ -153,16 +170,15 @@ static int holds_object(int fd, size_t hash_size, const char *hex)
 /* The copy is checked, since the task may still be writing to its own file. */
 static int land_loose(struct git_objects *objects, int host, int folder, const char *hex)
 {
-    SCOPED_FD from = open_exact(folder, hex + 2, O_RDONLY | O_NONBLOCK);
+    SCOPED_FD from = git_object_open(folder, hex + 2);
     SCOPED_FD draft = git_draft_open(objects->drafts, DRAFT, 0444);
-    struct stat status;
     int sound = 0;
 
     TRY(draft);
     if (from == -ENOENT)
         return 0;
-    if (from >= 0 && fstat(from, &status) == 0 && S_ISREG(status.st_mode) &&
-        status.st_size / 2048 <= status.st_blocks * 4 + 1) {
+    if (from != -EINVAL) {
+        TRY(from);
         TRY(git_copy_data(from, draft));
         TRY(sound = holds_object(draft, objects->hash_size, hex));
     }

@@ -41,5 +41,6 @@ int git_objects_dissociate(struct arena *arena, const struct git_job *job, const
                            struct blob alternates);
 
 /* What the files above share. */
+int git_object_open(int folder, const char *name);
 int git_copy_data(int from, int to);
 int git_draft_open(int drafts, const char *name, mode_t mode);

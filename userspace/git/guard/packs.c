@@ -73,17 +73,11 @@ struct pack_mover {
     const char *stem; /* the pack's name without its ending */
 };
 
-/* A sparse file would fill the disk at no cost to the task. */
 static int copy_part(int from, const char *name, int to, const char *new_name)
 {
-    SCOPED_FD source = open_exact(from, name, O_RDONLY | O_NONBLOCK);
-    struct stat status;
+    SCOPED_FD source = git_object_open(from, name);
 
     TRY(source);
-    if (fstat(source, &status) < 0 || !S_ISREG(status.st_mode) ||
-        (status.st_size && lseek(source, 0, SEEK_HOLE) < status.st_size / 2) ||
-        lseek(source, 0, SEEK_SET) < 0)
-        return fail(EINVAL, "%s is not a regular file", name);
     SCOPED_FD copy = git_draft_open(to, new_name, 0444);
     TRY(copy);
     return git_copy_data(source, copy);
@@ -154,9 +148,9 @@ static int land_pack(struct git_objects *objects, struct pack_mover mover)
     /* The task's git may have repacked meanwhile. */
     if (result == -ENOENT)
         return fail(EAGAIN, "git keeps changing its packs");
-    if (result == -EINVAL || result == -ELOOP)
-        return git_note(objects->notes, "left out of %s: the pack %s, since it is no regular file",
-                        objects->gitdir, mover.stem);
+    if (result == -EINVAL)
+        return git_note(objects->notes, "left out of %s: a pack, since %s", objects->gitdir,
+                        error_message());
     return result;
 }
 

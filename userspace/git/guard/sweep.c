@@ -29,12 +29,12 @@ int sweeper_doubts(struct sweeper *sweeper, const char *mark, const struct stat 
     return git_job_add(sweeper->job, JOB_TRUSTED, "%s", mark);
 }
 
-int sweeper_set_aside(struct sweeper *sweeper, const char *path, const char *why)
+int sweeper_set_aside(struct sweeper *sweeper, const char *path, const char *near, const char *why)
 {
     const char *aside;
 
     NEED(why = arena_strdup(sweeper->arena, why));
-    int result = leftover_move_aside(sweeper->arena, path, path,
+    int result = leftover_move_aside(sweeper->arena, path, near,
                                      git_job_value(sweeper->job, JOB_ID), &aside);
     if (result == -ENOENT)
         return 0;
@@ -44,7 +44,8 @@ int sweeper_set_aside(struct sweeper *sweeper, const char *path, const char *why
                         error_message());
     TRY(result);
     sweeper->changed = true;
-    return git_note(sweeper->notes, "%s is set aside as %s, since %s", path, path_name(aside), why);
+    return git_note(sweeper->notes, "%s is set aside as %s, since %s", path,
+                    text_is(near, path) ? path_name(aside) : aside, why);
 }
 
 /* The innermost of the roots and the skipped paths decides. */
@@ -105,7 +106,7 @@ static int check_file(struct sweeper *sweeper, const char *scope, const char *pa
     if ((!reached && sweeper->notes) || looked_at(path, lstat(path, &status)) < 0 ||
         S_ISDIR(status.st_mode))
         return 0;
-    if (S_ISLNK(status.st_mode) && looked_at(path, readlink(path, target, PATH_MAX - 1)) > 0)
+    if (S_ISLNK(status.st_mode) && looked_at(path, (int)readlink(path, target, PATH_MAX - 1)) > 0)
         content = blob_of(target);
     else if (!S_ISREG(status.st_mode) ||
              git_file_read(&scratch, AT_FDCWD, path, &content, NULL) < 0)
@@ -116,7 +117,7 @@ static int check_file(struct sweeper *sweeper, const char *scope, const char *pa
                                               status.st_mode & (S_IFMT | S_IXUSR), scope ?: path,
                                               path_name(path)),
                                  reached ? &status : NULL);
-    return doubted > 0 ? sweeper_set_aside(sweeper, path, RUNS) : doubted;
+    return doubted > 0 ? sweeper_set_aside(sweeper, path, path, RUNS) : doubted;
 }
 
 static int check_programs(struct sweeper *sweeper, struct git_programs *programs,
@@ -181,7 +182,7 @@ static int set_aside_deep(struct sweeper *sweeper, const char *folder, const cha
     if (fd < 0 || fstat(fd, &status) < 0 || !sweeper_reaches(sweeper, path))
         return 0;
     int doubted = sweeper_doubts(sweeper, git_stamp(sweeper->arena, path, &status), &status);
-    return doubted > 0 ? sweeper_set_aside(sweeper, path, "it lies too deep to be checked")
+    return doubted > 0 ? sweeper_set_aside(sweeper, path, path, "it lies too deep to be checked")
                        : doubted;
 }
 
@@ -223,7 +224,8 @@ static int take_work_tree(struct sweeper *sweeper, const char *folder, git_repos
     if ((!sound || !path_within_any(gitdir.path, &sweeper->job->lists[JOB_ROOTS]) ||
          lies_in_view(gitdir.path)) &&
         is_recent(sweeper, own))
-        TRY(sweeper_set_aside(sweeper, own, "it leads to no repository that could be checked"));
+        TRY(sweeper_set_aside(sweeper, own, own,
+                              "it leads to no repository that could be checked"));
     return sound ? add_repository(sweeper, gitdir.path, folder, all) : 0;
 }
 

@@ -21,7 +21,8 @@ struct sweeper {
  */
 int sweeper_doubts(struct sweeper *sweeper, const char *mark, const struct stat *status);
 
-int sweeper_set_aside(struct sweeper *sweeper, const char *path, const char *why);
+/* It goes beside `near`, which may be `path` itself. */
+int sweeper_set_aside(struct sweeper *sweeper, const char *path, const char *near, const char *why);
 
 /* Whether the task could have changed what is at `path`. */
 bool sweeper_reaches(const struct sweeper *sweeper, const char *path);

@@ -142,7 +142,8 @@ int git_view_finish(struct git_view *view, const char *id)
                     "sandbox that may write there brings it over",
                     view->host, error_message(), view->path);
     SCOPED_FD host = open_exact(AT_FDCWD, view->host, O_PATH | O_DIRECTORY);
-    TRY(host);
+    if (host < 0)
+        return host == -ENOENT ? 0 : host;
     unlinkat(view->folder, GIT_VIEW_JOB, 0);
     snprintf(name, sizeof(name), GIT_VIEW_PREFIX "%s", id);
     return leftover_remove_tree(host, name);
