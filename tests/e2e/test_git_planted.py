@@ -290,12 +290,22 @@ def test_a_task_can_neither_forge_nor_remove_the_hosts_objects(owner):
         mkdir -p .git/objects/ab; cp forged .git/objects/ab/{name[2:]}
         echo {name} >.git/refs/tags/forged; git tag sound
         echo junk | tee .git/objects/pack/pack-{name}.pack >.git/objects/pack/pack-{name}.idx
-        mkdir -p .git/lfs/objects/ab/ab; truncate -s 1T .git/lfs/objects/ab/ab/{"ab" * 32}
+        mkdir -p .git/lfs/objects/ab/ab; echo forged >.git/lfs/objects/ab/ab/{"ab" * 32}
         rm -rf .git/objects.host/* 2>/dev/null || true; ln -s ~/.bashrc .git/ORIG_HEAD""")
     assert git(owner, "tag") == "sound" and not (owner.project / ".git/ORIG_HEAD").is_symlink()
     assert all(word in said(done) for word in (f"object {name},", "a pack", "forged", "ORIG_HEAD",
                                                "LFS object"))
     assert_whole(owner)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("mebibytes", [64, 65])
+def test_a_large_object_that_is_mostly_holes_is_not_read(owner, mebibytes):
+    name = hashlib.sha256(bytes(mebibytes << 20)).hexdigest()
+    folder = f".git/lfs/objects/{name[:2]}/{name[2:4]}"
+    done = inside(owner, f"mkdir -p {folder}; truncate -s {mebibytes}M {folder}/{name}")
+    assert (owner.project / folder / name).exists() == (mebibytes == 64) == (
+        "mostly holes" not in said(done))
 
 
 @pytest.mark.once

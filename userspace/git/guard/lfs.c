@@ -109,10 +109,9 @@ static int land(struct lfs_mover *mover, int folder, const char *name)
     if (from != -EINVAL)
         TRY(from < 0 ? from : copy_and_name(from, draft, hex));
     if (!text_is(hex, name))
-        return git_note(objects->notes,
-                        "left out of %s: the LFS object %s, since its content does not have that "
-                        "name",
-                        objects->gitdir, name);
+        return git_note(objects->notes, "left out of %s: the LFS object %s, since %s",
+                        objects->gitdir, name,
+                        from < 0 ? "it is mostly holes" : "its content does not have that name");
     SCOPED_FD to = tree_open_parent(mover->to, "", mover->path, true);
     TRY(to);
     mover->count++;
