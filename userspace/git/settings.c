@@ -12,7 +12,7 @@
     "core.abbrev core.autocrlf core.eol core.filemode core.ignorecase core.logallrefupdates "      \
     "core.precomposeunicode core.quotepath core.safecrlf core.sparsecheckout core.splitindex "     \
     "core.sparsecheckoutcone core.symlinks core.untrackedcache core.whitespace "                   \
-    "core.repositoryformatversion extensions.worktreeconfig extensions.relativeworktrees "         \
+    "extensions.worktreeconfig extensions.relativeworktrees "                                      \
     "index.sparse index.version branch.autosetupmerge branch.autosetuprebase branch.sort "         \
     "branch.*.description branch.*.merge branch.*.rebase remote.*.fetch remote.*.prune "           \
     "remote.*.promisor remote.*.partialclonefilter remote.*.tagopt remote.*.gh-resolved "          \
@@ -27,7 +27,7 @@
 #define NEW_REMOTE_KEYS "remote.*.mirror remote.*.push"
 #define NEW_REPOSITORY_KEYS                                                                        \
     "core.bare core.sharedrepository extensions.objectformat extensions.refstorage "               \
-    "receive.denynonfastforwards"
+    "core.repositoryformatversion receive.denynonfastforwards"
 
 /* Keys that name a command, with the values that are harmless. */
 static const char *const harmless_pairs[][2] = {
@@ -128,6 +128,9 @@ static bool is_harmless(const struct config_merge *merge, const struct git_setti
     ARRAY_EACH (pair, harmless_pairs)
         if (text_is(setting->form, (*pair)[0]))
             return text_has_word((*pair)[1], ',', value);
+    /* Git raises it with the first extension, and with any other value would refuse to work. */
+    if (text_is(setting->key, "core.repositoryformatversion") && !removed && text_is(value, "1"))
+        return true;
     if (text_is(setting->key, "core.worktree"))
         return removed ||
                (git_follow(context->arena, context->gitdir, blob_of(value), "", &folder) == 0 &&

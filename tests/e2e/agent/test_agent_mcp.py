@@ -232,11 +232,12 @@ def test_in_a_folder_that_is_only_read_write_file_fails(user):
 def test_the_file_tools_keep_to_the_policy(caller):
     caller.host("git", "init", "-q", check=True)
     outside, config = caller.file("../outside"), (caller.project / ".git/config").read_text()
+    planted = ("write_file", {"path": ".git/config", "content": config + "pager = evil\n"})
     caller.file(".env"), caller.link("link", outside)
     reads = [("read_file", {"path": str(path)}) for path in (".env", "link", "../outside", outside)]
     writes = map(write, [".git/hooks/pre-commit", "sub/.env", "link", "../outside"])
     *refused, twin = use_tools(caller, ["--write", ".", "--deny", "**/.env"], *reads, *writes,
-                               write(".git/config"))
+                               planted)
     assert all(result["isError"] for result in refused) and not twin["isError"]
     assert outside.read_text() == "content\n"
     assert (caller.project / ".git/config").read_text() == config

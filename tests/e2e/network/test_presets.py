@@ -151,17 +151,17 @@ def test_c_builds_and_runs_also_with_no_other_program(mine):
     assert twins(mine, "make", "make", "c") == ["42"]
 
 
-def test_git_commits_as_the_user_and_pushes_with_a_read_only_config(box):
+def test_git_commits_as_the_user_and_pushes_a_new_branch(box):
     remote = services.make_repository(box.world, f"{box.name}.git")
     box.caller.file("../home/.gitconfig", "[user]\nname = A User\nemail = user@example.test\n")
     url = f"https://api.example.test/public/{remote.name}"
     flags = ("--allow", "api.example.test")
     box.sh(f"git clone -q {url} .", "--write", ".", *flags)
-    config = (box.folder / ".git/config").read_text()
     push = "git checkout -qb {0} origin/main && git commit -qm work --allow-empty && git push -q"
     assert box.sh(push.format("bare") + " || echo no", "--write", ".", *flags).lines == ["no"]
     done = box.sh(push.format("work"), "--use", "git", "--write", ".", *flags)
-    assert "error" not in done.stderr and (box.folder / ".git/config").read_text() == config
+    assert "error" not in done.stderr and '[branch "work"]' in (
+        box.folder / ".git/config").read_text()
     # With no repository granted, only the preset brings the name.
     fresh = f"git clone -q {url} x; cd x; " + push.format("fresh")
     assert box.sh(fresh + " || echo no", *flags).lines == ["no"]

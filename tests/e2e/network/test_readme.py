@@ -20,7 +20,8 @@ CODER = """#!/usr/bin/env node
 const fs = require("fs"), home = require("os").homedir();
 const settings = JSON.parse(fs.readFileSync(`${home}/.config/coder/settings.json`));
 const read = path => { try { return fs.readFileSync(path, "utf8"); } catch { return "hidden"; } };
-console.log("key:", process.env.MODEL_KEY, "others:", read(`${home}/.ssh/id`), read(".env"));
+console.log("key:", process.env.MODEL_KEY, "others:", read(`${home}/.ssh/id`),
+            read(".env") || "empty");
 fetch("https://api.example.com/v1/edit", {
   method: "POST",
   headers: {authorization: `Bearer ${process.env.MODEL_KEY}`},
@@ -71,7 +72,7 @@ def test_the_walk_through(cloud, user):
         "echo ====\n".join([run, "cat greet.js\n", diff, apply]),
         env=environment, cwd=user.top, stdin=subprocess.DEVNULL, timeout=180)
     ran, meanwhile, reviewed, applied = shown.split("====\n")
-    assert re.fullmatch(r"key: \S+ others: hidden hidden\n", ran) and KEY not in shown
+    assert re.fullmatch(r"key: \S+ others: hidden empty\n", ran) and KEY not in shown
     assert "undefined" not in ran and meanwhile == 'console.log("Helo");\n'
     assert reviewed.endswith('-console.log("Helo");\n+console.log("Hello");\n')
     assert applied.endswith(" M greet.js\n") and greet.read_text() == 'console.log("Hello");\n'

@@ -32,6 +32,15 @@ TEST(a_config_keeps_the_hosts_text_and_changes)
     assert_non_null(strstr(context.dropped.at[0], "the host changed it too"));
 }
 
+TEST(a_repository_keeps_its_format)
+{
+    const char *base = "[core]\nrepositoryformatversion = 1\n";
+
+    assert_string_equal(admitted("config", base, base, ""), base);
+    assert_string_equal(admitted("config", base, base, "[core]\nrepositoryformatversion = 0"),
+                        base);
+}
+
 TEST(each_harmful_setting_is_dropped_beside_its_twin)
 {
     static const char *const pairs[][2] = {
@@ -46,6 +55,7 @@ TEST(each_harmful_setting_is_dropped_beside_its_twin)
         {"[filter \"lfs\"]\nclean = x", "[filter \"lfs\"]\nclean = git-lfs clean -- %f"},
         {"[core]\nworktree = /tmp", "[core]\nsparseCheckout"},
         {"[extensions]\nobjectFormat = sha256", "[extensions]\nworktreeConfig = true"},
+        {"[core]\nrepositoryFormatVersion = 2", "[core]\nrepositoryFormatVersion = 1"},
         {"[commit]\ngpgSign = false", "[user]\nname = A"},
         {"[user]\nname = \"a\r\"", "[user]\nname = a\r\n"},
     };
@@ -112,6 +122,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_config_keeps_the_hosts_text_and_changes),
+        cmocka_unit_test(a_repository_keeps_its_format),
         cmocka_unit_test(each_harmful_setting_is_dropped_beside_its_twin),
         cmocka_unit_test(each_harmful_file_is_refused_beside_its_twin),
         cmocka_unit_test(a_rebase_keeps_only_the_users_own_commands),

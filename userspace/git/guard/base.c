@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "git/guard/objects.h"
 #include "git/guard/store.h"
@@ -33,7 +34,9 @@ bool git_base_is_empty(const struct git_view *view, const char *gitdir)
 {
     struct stat status;
 
-    return fstatat(view->folder, names_of(view, gitdir).files, &status, 0) == 0 && !status.st_size;
+    return looked_at(gitdir, fstatat(view->folder, names_of(view, gitdir).files, &status, 0)) ==
+               0 &&
+           !status.st_size;
 }
 
 int git_base_load(const struct git_view *view, struct arena *arena, const char *gitdir,

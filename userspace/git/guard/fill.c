@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "git/guard/base.h"
 #include "git/guard/objects.h"
@@ -35,7 +36,8 @@ static int make_folders(int host, int view)
         if (S_ISDIR(dir_entry_type(dir, entry)) && !git_is_view_name(entry->d_name))
             TRY(make_folder(view, entry->d_name));
     ARRAY_EACH (pair, pairs)
-        if (fstatat(host, (*pair)[0], &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
+        if (looked_at((*pair)[0], fstatat(host, (*pair)[0], &status, AT_SYMLINK_NOFOLLOW)) == 0 &&
+            S_ISDIR(status.st_mode))
             TRY(make_folder(view, (*pair)[1]));
     return 0;
 }

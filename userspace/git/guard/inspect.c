@@ -221,7 +221,7 @@ int sweep_gitdir(struct sweeper *sweeper, const char *gitdir)
 
     TRY(name_index_add(sweeper->arena, &sweeper->inspected, blob_of(gitdir)));
     SCOPED_FD fd = open_exact(AT_FDCWD, gitdir, O_PATH | O_DIRECTORY);
-    if (sweeper->inspected.count == count || fd < 0 || fstat(fd, &status) < 0 ||
+    if (sweeper->inspected.count == count || fd < 0 || looked_at(gitdir, fstat(fd, &status)) < 0 ||
         !could_be_written(&status))
         return 0;
     TRY(is_new = sweeper_doubts(sweeper, git_stamp(sweeper->arena, gitdir, &status), &status));

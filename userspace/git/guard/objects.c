@@ -9,6 +9,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "git/guard/packs.h"
 #include "git/guard/store.h"
@@ -58,11 +59,13 @@ static int map_packs(struct git_objects *objects, const char *folder)
     SCOPED_DIR *dir = opendir(path);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         SCOPED_FD fd = text_ends_with(entry->d_name, ".idx")
-                           ? openat(dirfd(dir), entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+                           ? looked_at(path, openat(dirfd(dir), entry->d_name,
+                                                    O_RDONLY | O_NONBLOCK | O_CLOEXEC))
                            : -1;
         struct stat status;
 
-        if (fd < 0 || fstat(fd, &status) < 0 || (size_t)status.st_size < 8 + FANOUT_SIZE)
+        if (fd < 0 || looked_at(path, fstat(fd, &status)) < 0 ||
+            (size_t)status.st_size < 8 + FANOUT_SIZE)
             continue;
         void *map = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
         if (map == MAP_FAILED)

@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/leftovers.h"
 #include "git/guard/store.h"
@@ -27,7 +28,7 @@ static int find_git(const struct git_objects *objects, const char **out)
     *out = NULL;
     for (const char *folder; !*out && (folder = strsep(&folders, ":"));) {
         TRY(git_follow(objects->arena, folder, blob_of(*folder == '/' ? "git" : ""), "", &found));
-        bool usable = S_ISREG(found.type) && access(found.path, X_OK) == 0 &&
+        bool usable = S_ISREG(found.type) && looked_at(found.path, access(found.path, X_OK)) == 0 &&
                       !path_within_any(found.path, roots);
         VEC_EACH (link, &found.links)
             usable &= !path_within_any(link->path, roots);

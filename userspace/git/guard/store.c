@@ -53,7 +53,9 @@ static bool is_as_seen(int folder, const char *name, const struct git_file *seen
 {
     struct stat now;
 
-    if (fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) < 0 || S_ISDIR(now.st_mode))
+    if (fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT && !seen->inode;
+    if (S_ISDIR(now.st_mode))
         return !seen->inode;
     return now.st_ino == seen->inode && now.st_size == seen->size &&
            now.st_mtim.tv_sec == seen->modified.tv_sec &&

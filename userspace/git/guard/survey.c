@@ -105,7 +105,7 @@ static int list(struct survey_walk *walk, const char *path)
     struct statfs system;
     struct stat status;
 
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (fd < 0 || looked_at(path, fstat(fd, &status)) < 0)
         return 0;
     if (status.st_dev != walk->device)
         walk->counts_folders = fstatfs(fd, &system) == 0 &&

@@ -179,7 +179,7 @@ static int set_aside_deep(struct sweeper *sweeper, const char *folder, const cha
 
     NEED(path);
     SCOPED_FD fd = open_exact(AT_FDCWD, path, O_PATH | O_NOFOLLOW);
-    if (fd < 0 || fstat(fd, &status) < 0 || !sweeper_reaches(sweeper, path))
+    if (fd < 0 || looked_at(path, fstat(fd, &status)) < 0 || !sweeper_reaches(sweeper, path))
         return 0;
     int doubted = sweeper_doubts(sweeper, git_stamp(sweeper->arena, path, &status), &status);
     return doubted > 0 ? sweeper_set_aside(sweeper, path, path, "it lies too deep to be checked")

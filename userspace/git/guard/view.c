@@ -27,7 +27,7 @@ int git_view_context(const struct git_view *view, struct arena *arena, const cha
     TRY(git_describe(arena, gitdir, &repository));
     git_settings settings = git_settings_at(arena, repository.common, "config");
     bool shared = git_setting_is_on(git_setting_find(&settings, "core.sharedrepository")) &&
-                  stat(repository.common, &status) == 0;
+                  looked_at(repository.common, stat(repository.common, &status)) == 0;
     own_mask = own_mask == (mode_t)-1 ? umask(0) : own_mask;
     umask(shared ? ~status.st_mode & 077 : own_mask);
     *out = (struct git_context){.arena = arena,

@@ -80,7 +80,7 @@ static int warn_if_unseen(struct git_resolver *git, const struct git_program *pr
                     arena_printf(git->arena,
                                  "git's settings in %s do not apply inside; --read %s shows them",
                                  location->path, location->path));
-    if (program->kind != GIT_HOOK || access(location->path, X_OK) < 0)
+    if (program->kind != GIT_HOOK || looked_at(location->path, access(location->path, X_OK)) < 0)
         return 0;
     const char *folder = path_parent(git->arena, location->path);
     NEED(folder);
