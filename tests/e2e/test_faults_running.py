@@ -78,6 +78,8 @@ class Task(Traces):
 
 def sweep(task, attempt, chosen=lambda call: True, sample=SAMPLE):
     """attempt() gives what is wrong, and whether bailey said that it had failed."""
+    # A machine's first run starts more tasks, which would give the others different names.
+    task.caller.run("true")
     with task.started("all", 0):
         assert attempt() == ([], False)
     steps = [step for step in read_steps(task.log) if chosen(step[2])]
