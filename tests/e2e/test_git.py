@@ -242,8 +242,8 @@ def test_a_commit_that_should_be_signed_is_signed_or_fails(owner):
 
 
 def test_daily_commands_land_from_a_review(owner):
-    done = inside(owner, f"git remote add o ../x; git config core.pager x; git branch -m g; {COMMIT}"
-                  "; git worktree add -q w", "--review", "--write", ".")
+    done = inside(owner, f"git remote add o ../x; git config core.pager x; git branch -m g; "
+                  f"{COMMIT}; git worktree add -q w", "--review", "--write", ".")
     assert "core.pager" in said(done) and git(owner, "remote") == ""
     applied = owner.verb("review", "apply")
     assert (applied.returncode, applied.stderr) == (0, "")
