@@ -193,8 +193,9 @@ int git_link_finish(struct sandbox *sandbox)
 
     if (link->helper.socket >= 0) {
         link->owed++;
-        shutdown(link->helper.socket, SHUT_WR);
-        result = await(link, sandbox->sink, 0, -1);
+        result = shutdown(link->helper.socket, SHUT_WR) < 0
+                     ? fail_errno("cannot tell " PROGRAM " that the task has ended")
+                     : await(link, sandbox->sink, 0, -1);
     }
     helper_stop(&link->helper, -1);
     for (; link->locks.count; link->locks.count--)
