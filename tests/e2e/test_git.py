@@ -136,6 +136,19 @@ def test_work_that_meets_a_lock_waits_for_the_next_run(owner):
     assert_whole(owner)
 
 
+@pytest.mark.once
+def test_a_lock_that_bailey_left_on_landed_work_goes_with_the_next_run(owner):
+    lock = owner.file(".git/refs/heads/main.lock", "")
+    assert owner.shell(COMMIT, "--write", ".").returncode == 125
+    (view,) = owner.project.glob(".git/bailey-*")
+    # This is what a kill leaves between the writing of a ref and the end of its lock.
+    lock.with_suffix("").write_text((view / "view/refs/heads/main").read_text())
+    lock.write_text(f"bailey-git {view.stat().st_ino}\0")
+    inside(owner, "true")
+    assert outside(owner, "git commit -q --allow-empty -m next; git log -2 --format=%s"
+                   ) == "next\ninside"
+
+
 @pytest.mark.parametrize("folder, grant", [pytest.param("apps/web", "", marks=pytest.mark.lsm),
                                            ("lib", "/.git/modules/lib")])
 def test_the_grant_that_git_needs_is_named_and_is_enough(owner, folder, grant):

@@ -173,7 +173,8 @@ bool entry_exists(int dir, const char *name)
 {
     struct stat status;
 
-    return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
+    return looked_at(name, fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW)) == 0 ||
+           errno != ENOENT;
 }
 
 int private_folders_make(struct arena *arena, const char *path)

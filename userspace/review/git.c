@@ -228,8 +228,7 @@ static int keep(const struct review *review, int files, struct blob content, str
     SCOPED_FD fd = -1;
     char digest[DIGEST_LENGTH + 1];
 
-    unlinkat(files, DRAFT, 0);
-    TRY(git_file_create(files, DRAFT, &(struct git_file){.content = content, .mode = 0600}));
+    TRY(git_file_renew(files, DRAFT, &(struct git_file){.content = content, .mode = 0600}));
     TRY(fd = content_open(files, DRAFT));
     TRY(content_read(fd, -1, digest));
     if (renameat(files, DRAFT, files, digest) < 0)

@@ -60,8 +60,7 @@ int git_base_load(const struct git_view *view, struct arena *arena, const char *
 
 static int save(const struct git_view *view, const char *name, struct blob content)
 {
-    unlinkat(view->folder, DRAFT, 0);
-    TRY(git_file_create(view->folder, DRAFT, &(struct git_file){.content = content}));
+    TRY(git_file_renew(view->folder, DRAFT, &(struct git_file){.content = content}));
     return renameat(view->folder, DRAFT, view->folder, name) < 0
                ? fail_errno("cannot keep a record of its files")
                : 0;
@@ -82,7 +81,7 @@ int git_base_save(const struct git_view *view, const char *gitdir, const git_fil
             TRY(VEC_PUSH(&scratch, &others, *file));
     }
     if (!index.data)
-        unlinkat(view->folder, names.index, 0);
+        TRY(git_file_remove(view->folder, names.index));
     else if (!blob_is(index, git_files_find(earlier, "index").content))
         TRY(save(view, names.index, index));
     TRY(git_files_encode(&scratch, &others, &bytes));

@@ -46,7 +46,7 @@ int git_copy_data(int from, int to)
 
 int git_draft_open(int drafts, const char *name, mode_t mode)
 {
-    unlinkat(drafts, name, 0);
+    TRY(git_file_remove(drafts, name));
     int fd = openat(drafts, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     return fd < 0 ? fail_errno("cannot write an object") : fd;
 }
@@ -319,7 +319,7 @@ int git_objects_dissociate(struct arena *arena, const struct git_job *job, const
         NEED(rest = arena_printf(arena, "%s%s\n", rest, *line));
     SCOPED_FD info = git_folder_make(objects, "info");
     TRY(info);
-    unlinkat(info, "alternates", 0);
+    TRY(git_file_remove(info, "alternates"));
     if (*rest)
         TRY(git_file_create(info, "alternates", &(struct git_file){.content = blob_of(rest)}));
     return 1;

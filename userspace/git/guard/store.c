@@ -18,15 +18,27 @@ struct git_lock {
     bool held;
 };
 
-static void unlock(struct git_lock *lock)
+int git_file_remove(int folder, const char *name)
+{
+    return unlinkat(folder, name, 0) < 0 && errno != ENOENT ? fail_errno("cannot remove %s", name)
+                                                            : 0;
+}
+
+static int unlock(struct git_lock *lock)
 {
     if (lock->held)
-        unlinkat(lock->folder, lock->own, 0);
+        TRY(git_file_remove(lock->folder, lock->own));
     lock->held = false;
+    return 0;
+}
+
+static void lock_close(struct git_lock *lock)
+{
+    unlock(lock);
     fd_close(&lock->folder);
 }
 
-#define SCOPED_LOCK(name) SCOPED(unlock) struct git_lock name = {.folder = -1}
+#define SCOPED_LOCK(name) SCOPED(lock_close) struct git_lock name = {.folder = -1}
 
 int git_folder_make(int top, const char *path)
 {
@@ -47,6 +59,11 @@ int git_file_create(int folder, const char *name, const struct git_file *file)
         (file->modified.tv_sec && futimens(fd, times) < 0))
         return fail_errno("cannot write %s", file->name ?: name);
     return 0;
+}
+
+int git_file_renew(int folder, const char *name, const struct git_file *file)
+{
+    return git_file_remove(folder, name) ?: git_file_create(folder, name, file);
 }
 
 static bool is_as_seen(int folder, const char *name, const struct git_file *seen)
@@ -108,14 +125,13 @@ static int replace(const struct git_store *store, const struct git_file *seen,
     SCOPED_LOCK(lock);
 
     wanted.mode = seen->mode;
-    unlinkat(store->drafts, DRAFT, 0);
-    TRY(git_file_create(store->drafts, DRAFT, &wanted));
+    TRY(git_file_renew(store->drafts, DRAFT, &wanted));
     TRY(take_lock(store, seen, &lock));
     /* Git may leave the empty folder of refs that it has deleted. */
     if (!seen->inode)
         unlinkat(lock.folder, lock.name, AT_REMOVEDIR);
     if (renameat(store->drafts, DRAFT, lock.folder, lock.name) == 0)
-        return 0;
+        return unlock(&lock);
     return errno == EISDIR ? fail(EEXIST, "another name is in its way")
                            : fail_errno("cannot write %s/%s", store->path, seen->name);
 }
@@ -159,7 +175,7 @@ static int delete_file(struct git_store *store, const struct git_file *seen)
         TRY(unpack_ref(store, seen->name));
     if (seen->inode && unlinkat(lock.folder, lock.name, 0) < 0)
         return fail_errno("cannot delete %s/%s", store->path, seen->name);
-    unlock(&lock);
+    TRY(unlock(&lock));
     /* Git tells that a rebase is under way by its folder. */
     for (char *slash; (slash = strrchr(folder, '/'));) {
         *slash = '\0';

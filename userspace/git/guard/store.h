@@ -25,3 +25,9 @@ int git_folder_make(int top, const char *path);
 
 /* Makes a new file that nobody may run. A `mode` without permissions gets the usual ones. */
 int git_file_create(int folder, const char *name, const struct git_file *file);
+
+/* The same, in place of what an earlier try may have begun. */
+int git_file_renew(int folder, const char *name, const struct git_file *file);
+
+/* It need not be there. */
+int git_file_remove(int folder, const char *name);

@@ -54,13 +54,6 @@ static struct file_versions versions_of(const struct git_round *round, const cha
                                   git_files_find(&round->task.listing.files, name)};
 }
 
-/* An earlier try may have begun it. */
-static int create_anew(int folder, const struct git_file *file)
-{
-    unlinkat(folder, file->name, 0);
-    return git_file_create(folder, file->name, file);
-}
-
 /* Moves something of the task's to the host, under a name that git pays no heed to. */
 static int set_aside(struct git_round *round, const char *from, const char *to, const char *why)
 {
@@ -130,7 +123,7 @@ static int rescue(struct git_round *round, const struct git_file *task)
     TRY(common);
     SCOPED_FD folder = tree_open_parent(common, "", name, true);
     TRY(folder);
-    TRY(create_anew(folder, &(struct git_file){path_name(name), .content = task->content}));
+    TRY(git_file_renew(folder, path_name(name), &(struct git_file){.content = task->content}));
     return git_note(round->view->notes,
                     "the host and the task both changed %s in %s; the host's stays, and the task's "
                     "is %s",
@@ -177,6 +170,14 @@ static int tell(struct git_round *round, const char *name)
     return 0;
 }
 
+/* A try that was cut short after it had written the file may have left its lock there. */
+static bool may_be_locked(const struct git_round *round, const struct file_versions *file)
+{
+    return round->last && !are_same(&file->host, &file->base) &&
+           !are_same(&file->task, &file->base) &&
+           (!file->host.content.data || S_ISREG(file->host.mode));
+}
+
 /* Gives what both sides have afterwards. */
 static int merge_file(struct git_round *round, const struct file_versions *file,
                       struct git_file *out)
@@ -186,7 +187,7 @@ static int merge_file(struct git_round *round, const struct file_versions *file,
     round->context.dropped.count = round->context.remarks.count = 0;
     if (!are_same(&file->task, &file->base) && !are_same(&file->task, &file->host))
         TRY(admit(round, file, &merged));
-    if (!are_same(&merged, &file->host))
+    if (!are_same(&merged, &file->host) || may_be_locked(round, file))
         TRY(git_store_put(&round->host.store, file->host, merged));
     if (!round->last && !are_same(&file->host, &file->base) && !are_same(&merged, &file->task)) {
         struct git_file shown = merged;
@@ -334,7 +335,8 @@ static int found_gitdir(struct git_round *round, const char *host, const struct 
     SCOPED_FD gitdir = git_folder_make(top, host + strlen(view->host) + 1);
     TRY(gitdir);
     if (links)
-        return create_anew(gitdir, &links[0]) ?: create_anew(gitdir, &links[1]);
+        return git_file_renew(gitdir, links[0].name, &links[0])
+                   ?: git_file_renew(gitdir, links[1].name, &links[1]);
     SCOPED_FD info = git_folder_make(gitdir, "objects/info");
     SCOPED_FD packs = git_folder_make(gitdir, "objects/pack");
     SCOPED_FD refs = git_folder_make(
@@ -343,7 +345,7 @@ static int found_gitdir(struct git_round *round, const char *host, const struct 
     if (git_file_read(round->arena, round->task.store.gitdir, "objects/info/alternates",
                       &alternates, NULL) < 0)
         return 0;
-    TRY(create_anew(info, &(struct git_file){"alternates", .content = alternates}));
+    TRY(git_file_renew(info, "alternates", &(struct git_file){.content = alternates}));
     TRY(git_objects_dissociate(round->arena, view->job, host, alternates));
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "enforce/leftovers.h"
 #include "git/guard/base.h"
+#include "git/guard/store.h"
 #include "git/present.h"
 
 #define TRIES 100
@@ -144,7 +145,7 @@ int git_view_finish(struct git_view *view, const char *id)
     SCOPED_FD host = open_exact(AT_FDCWD, view->host, O_PATH | O_DIRECTORY);
     if (host < 0)
         return host == -ENOENT ? 0 : host;
-    unlinkat(view->folder, GIT_VIEW_JOB, 0);
+    TRY(git_file_remove(view->folder, GIT_VIEW_JOB));
     snprintf(name, sizeof(name), GIT_VIEW_PREFIX "%s", id);
     return leftover_remove_tree(host, name);
 }
