@@ -6,9 +6,9 @@
 const char *event_kind_name(enum event_kind kind)
 {
     static const char *const names[] = {
-        [EVENT_FILE] = "file",           [EVENT_EXEC] = "exec", [EVENT_DNS] = "dns",
-        [EVENT_CONNECT] = "connect",     [EVENT_HTTP] = "http", [EVENT_SECRET] = "secret",
-        [EVENT_LIFECYCLE] = "lifecycle",
+        [EVENT_FILE] = "file",       [EVENT_EXEC] = "exec",           [EVENT_DNS] = "dns",
+        [EVENT_CONNECT] = "connect", [EVENT_HTTP] = "http",           [EVENT_SECRET] = "secret",
+        [EVENT_SYSCALL] = "syscall", [EVENT_LIFECYCLE] = "lifecycle",
     };
 
     return names[kind];

@@ -14,6 +14,7 @@ enum event_kind {
     EVENT_CONNECT,
     EVENT_HTTP,
     EVENT_SECRET,
+    EVENT_SYSCALL,
     EVENT_LIFECYCLE,
 };
 

@@ -53,7 +53,8 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
     case SETTING_TIMEOUT:
         return "a hook sets no limits; give them to the container engine, " USE_RUN;
     case SETTING_GIT:
-        return "the git preset makes up /etc/gitconfig, which a hook cannot; remove it, " USE_RUN;
+    case SETTING_PROJECT:
+        return "that preset makes up /etc/gitconfig, which a hook cannot; remove it, " USE_RUN;
     case SETTING_UPLOAD:
         return "a container's uploads are not counted; remove it, " USE_RUN;
     default:

@@ -7,7 +7,7 @@
 
 #define POLICY_NAME_SIZE 64
 #define METRICS_POLICIES_MAX 64 /* further names share the label "(other)" */
-#define METRICS_KINDS 6
+#define METRICS_KINDS 7
 #define METRICS_VERDICTS 3
 #define METRICS_BUCKETS 14
 

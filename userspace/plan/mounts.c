@@ -116,13 +116,10 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
         [PLACE_DEVPTS] = MOUNT_DEVPTS,   [PLACE_FILE] = MOUNT_FILE,   [PLACE_LINK] = MOUNT_LINK,
     };
 
-    const struct network_files *files = &planner->plan->resolved.network;
-
     if (point->place != PLACE_NONE) {
         mount.kind = kinds[point->place];
-        mount.store = text_is(mount.path, files->java_store ?: "") ? STORE_JAVA : STORE_PEM;
-        mount.late = mount.kind == MOUNT_FILE &&
-                     (mount.store == STORE_JAVA || text_is(mount.path, files->pem_store ?: ""));
+        mount.store = point->store;
+        mount.late = point->late;
         return add_mount(planner, mount);
     }
     if (around->kind != MOUNT_SCRATCH || around->exec || !mount.exec || point->type)

@@ -19,13 +19,6 @@ enum mount_kind {
     MOUNT_LINK,
 };
 
-/* The CA stores that a gateway makes for its sandbox. */
-enum store {
-    STORE_PEM,
-    STORE_JAVA,
-    STORE_COUNT,
-};
-
 struct mount {
     enum mount_kind kind;
     const char *path;

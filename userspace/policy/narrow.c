@@ -20,6 +20,7 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
         return value >= limit;
     case SETTING_MODE:
     case SETTING_GIT:
+    case SETTING_PROJECT:
     case SETTING_EXEC_WRITABLE:
     case SETTING_EXEC_SYSTEM:
         return value <= limit;

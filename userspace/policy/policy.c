@@ -56,6 +56,7 @@ static const struct {
     [SETTING_TIMEOUT] = {"limits.timeout", parse_duration},
     [SETTING_UPLOAD] = {"limits.upload", parse_size},
     [SETTING_GIT] = {"preset.git", parse_boolean},
+    [SETTING_PROJECT] = {"preset.project", parse_boolean},
 };
 
 const char *setting_key(enum setting_id id)

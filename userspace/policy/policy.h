@@ -87,6 +87,7 @@ enum setting_id {
     SETTING_TIMEOUT, /* milliseconds; 0 is no limit */
     SETTING_UPLOAD,  /* bytes; no limit where it has no text */
     SETTING_GIT,     /* what the git preset turns on */
+    SETTING_PROJECT, /* what the dev preset turns on */
     SETTING_COUNT,
 };
 

@@ -17,18 +17,16 @@ static const char *const java_stores[] = {"/etc/ssl/certs/java/cacerts",
                                           "/etc/pki/ca-trust/extracted/java/cacerts", NULL};
 
 /* A made-up file that takes the place of the host's, where that is visible. */
-static int add_file(struct resolver *resolver, const char *label, const char *path,
-                    const char *content)
+static int add_file(struct resolver *resolver, const char *label, struct path_rule file)
 {
-    int rule = resolver_derive(resolver, RULE_PRIVATE, label, path);
+    int rule = resolver_derive(resolver, RULE_PRIVATE, label, file.path);
 
     TRY(rule);
-    return resolver_add(resolver, (struct path_rule){.path = path,
-                                                     .content = content,
-                                                     .type = S_IFREG,
-                                                     .place = PLACE_FILE,
-                                                     .rule = rule,
-                                                     .effects = EFFECTS_READ});
+    file.type = S_IFREG;
+    file.place = PLACE_FILE;
+    file.rule = rule;
+    file.effects = EFFECTS_READ;
+    return resolver_add(resolver, file);
 }
 
 /* Looks below `root`, or with null on the host. Leaves null if there is none. */
@@ -46,21 +44,23 @@ static int find_store(struct resolver *resolver, const char *const *candidates, 
 }
 
 /* The sandbox's store covers the system's, so that a program finds it with no variable too. */
-static int place_store(struct resolver *resolver, const char *const *candidates,
+static int place_store(struct resolver *resolver, enum store store, const char *const *candidates,
                        const char *otherwise, const char **out)
 {
     TRY(find_store(resolver, candidates, resolver->image->root, out));
     if (!*out || !(resolver->image->root || resolved_shows(&resolver->out, *out)))
         *out = resolved_shows(&resolver->out, otherwise) ? NULL : otherwise;
-    return *out ? add_file(resolver, "baseline:trust", *out, "") : 0;
+    struct path_rule file = {.path = *out, .content = "", .late = true, .store = store};
+    return *out ? add_file(resolver, "baseline:trust", file) : 0;
 }
 
 static int add_trust(struct resolver *resolver)
 {
     struct network_files *files = &resolver->out.network;
 
-    TRY(place_store(resolver, pem_stores, "/etc/bailey/ca-certificates.crt", &files->pem_store));
-    TRY(place_store(resolver, java_stores, "/etc/bailey/cacerts", &files->java_store));
+    TRY(place_store(resolver, STORE_PEM, pem_stores, "/etc/bailey/ca-certificates.crt",
+                    &files->pem_store));
+    TRY(place_store(resolver, STORE_JAVA, java_stores, "/etc/bailey/cacerts", &files->java_store));
     ARRAY_EACH (name, trust_variables)
         TRY(resolver_set(resolver, &resolver->variables, *name, files->pem_store));
     if (!files->java_store)
@@ -148,7 +148,8 @@ int resolve_network(struct resolver *resolver, const struct request *request)
     const char *own_store = getenv("SSL_CERT_FILE");
     struct network_files *files = &resolver->out.network;
 
-    TRY(add_file(resolver, "baseline:etc", "/etc/resolv.conf", RESOLV_CONF));
+    TRY(add_file(resolver, "baseline:etc",
+                 (struct path_rule){.path = "/etc/resolv.conf", .content = RESOLV_CONF}));
     network_find_proxy(files);
     VEC_EACH (secret, &resolver->policy->secrets)
         TRY(add_secret(resolver, secret));

@@ -29,6 +29,13 @@ enum place {
     PLACE_LINK, /* a symlink */
 };
 
+/* The CA stores that a gateway makes for its sandbox. */
+enum store {
+    STORE_PEM,
+    STORE_JAVA,
+    STORE_COUNT,
+};
+
 struct path_rule {
     const char *path;    /* absolute, with no symlink before its last name */
     const char *pattern; /* what must follow `path`, with wildcards; or null */
@@ -37,8 +44,10 @@ struct path_rule {
     uint64_t size;       /* of PLACE_SCRATCH */
     mode_t type;         /* S_IFMT bits of what is there, or 0 if nothing is */
     enum place place;
+    enum store store; /* with `late` */
     uint16_t rule;
     uint8_t effects;
+    bool late;   /* a PLACE_FILE that the gateway fills with a store */
     bool loader; /* the dynamic loader, which the kernel runs on behalf of programs */
     bool view;   /* `source` is a private view of the gitdir at `path` */
     bool hidden; /* a mask must cover it though no rule denies reading it */
