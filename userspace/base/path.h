@@ -6,6 +6,13 @@
 /* The sandbox's own folder for its work. */
 #define WORKSPACE "/workspace"
 
+/*
+ * First on the sandbox's PATH, where the caller's PATH names programs that cannot run inside and
+ * that hide others which can. It has a dangling symlink for each. A lookup passes over that as if
+ * it were not there, and changes its access time, by which the init knows.
+ */
+#define SHADOWED_FOLDER "/.bailey-path"
+
 /* Whether `path` is `folder` or lies below it. */
 bool path_within(const char *path, const char *folder);
 bool path_within_any(const char *path, const strings *folders);

@@ -60,9 +60,11 @@ void journal_summarise(const struct journal *journal)
 
         if (denial->count > 1)
             snprintf(times, sizeof(times), ", %" PRIu64 " times", denial->count);
-        say("%s %s %s (%s%s)%s%s", event->verdict == VERDICT_DENY ? "denied" : "would deny",
+        /* The gateway tells its client why. Nothing tells a process of a failed lookup. */
+        const char *more = event->kind == EVENT_EXEC ? event->error : NULL;
+        say("%s %s %s (%s%s)%s%s%s%s", event->verdict == VERDICT_DENY ? "denied" : "would deny",
             event->operation ?: event_kind_name(event->kind), event->target, event->rule, times,
-            event->remedy ? "; remedy: " : "", event->remedy ?: "");
+            more ? "; " : "", more ?: "", event->remedy ? "; remedy: " : "", event->remedy ?: "");
         shown += denial->count;
     }
     if (journal->denials.count > shown)

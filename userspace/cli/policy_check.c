@@ -28,6 +28,8 @@ static int report(const struct options *options, const struct plan *plan)
     rule_statuses_print(&plan->statuses, true);
     rule_statuses_print_git(&plan->statuses);
     fflush(stdout);
+    VEC_EACH (warning, &plan->resolved.warnings)
+        say("%s", *warning);
     VEC_EACH (warning, &plan->resolved.git.warnings)
         say("%s", *warning);
     findings_print(stderr, "warning: ", &warnings);

@@ -1,6 +1,7 @@
 /* `bailey run`: one task in one sandbox, from its arguments to its receipt. */
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/exit_codes.h"
@@ -174,6 +175,29 @@ static void note_failure(struct run *run)
     sandbox_announce(&run->supervisor.sandbox, "error");
 }
 
+static bool is_unchanged(const struct hint *hint)
+{
+    struct stat status;
+
+    return hint->file && stat(hint->file, &status) == 0 &&
+           memcmp(&status.st_mtim, &hint->modified, sizeof(hint->modified)) == 0;
+}
+
+static void give_hints(const struct resolved *resolved, const struct result *result)
+{
+    if (result->outcome != OUTCOME_EXITED && result->outcome != OUTCOME_SIGNALED &&
+        result->outcome != OUTCOME_NOT_FOUND)
+        return;
+    if (result->exit_code == EXIT_GIT_FATAL)
+        VEC_EACH (hint, &resolved->git.hints)
+            say("%s", *hint);
+    VEC_EACH (hint, &resolved->hints)
+        if (hint->exit_code
+                ? result->outcome == OUTCOME_EXITED && result->exit_code == hint->exit_code
+                : result->exit_code != 0 || is_unchanged(hint))
+            say("%s", hint->text);
+}
+
 static void report_limits(const struct run *run)
 {
     const struct plan *plan = run->supervisor.sandbox.plan;
@@ -181,9 +205,6 @@ static void report_limits(const struct run *run)
 
     if (run->receipt.result.outcome == OUTCOME_TIMEOUT)
         say("timed out after %s", plan->policy->settings[SETTING_TIMEOUT].text);
-    if (plan && run->receipt.result.exit_code == EXIT_GIT_FATAL)
-        VEC_EACH (hint, &plan->resolved.git.hints)
-            say("%s", *hint);
     if (usage->oom_kills > 0)
         say("out of memory: a process was killed at the limit of %" PRIu64 "M; --memory raises it",
             plan->limits.memory >> 20);
@@ -200,6 +221,8 @@ static int conclude(struct run *run)
     if (run->options->observer)
         run->options->observer->lost = run->journal.lost;
     journal_summarise(&run->journal);
+    if (run->supervisor.sandbox.plan)
+        give_hints(&run->supervisor.sandbox.plan->resolved, &run->receipt.result);
     report_limits(run);
     if (run->review.fd >= 0 && end_review(run) < 0)
         note_failure(run);

@@ -17,7 +17,8 @@ size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURC
 
     out[count++] = (struct resource_limit){RLIMIT_CORE, 0};
 
-    if (!has_cgroup[CONTROLLER_MEMORY])
+    /* It counts what is only reserved, as sanitizers do by the terabyte, so it is no default. */
+    if (!has_cgroup[CONTROLLER_MEMORY] && policy_value(plan->policy, SETTING_MEMORY))
         out[count++] = (struct resource_limit){plan->traits->memory_rlimit, limits->memory};
     /* The kernel counts processes for each user namespace, so this is the sandbox's own count. */
     if (!has_cgroup[CONTROLLER_PIDS] || plan->traits->own_kernel)
@@ -48,17 +49,17 @@ int confine_drop_capabilities(void)
 
 int confine_file_modes(void)
 {
-    if (filter_install(filter_modes().data, filter_modes().size) < 0)
+    if (filter_install(filter_modes().data, filter_modes().size, 0) < 0)
         return fail_errno("cannot install a seccomp filter");
     return 0;
 }
 
-int confine_thread(const struct plan *plan)
+int confine_thread(const struct plan *plan, int *listener)
 {
     struct blob filter = confine_filter(plan);
 
     TRY(confine_drop_capabilities());
-    if (filter_install(filter.data, filter.size) < 0)
+    if (filter_install_listening(filter.data, filter.size, listener) < 0)
         return fail_errno("cannot install the seccomp filter");
     return 0;
 }

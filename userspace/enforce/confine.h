@@ -5,7 +5,7 @@
 #include "plan/plan.h"
 
 /* Capabilities, new privileges and system calls, for the calling thread. */
-int confine_thread(const struct plan *plan);
+int confine_thread(const struct plan *plan, int *listener);
 
 int confine_resources(const struct plan *plan);
 

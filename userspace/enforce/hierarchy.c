@@ -10,8 +10,7 @@
 #include "base/path.h"
 #include "base/shortage.h"
 #include "base/text.h"
-
-#define CGROUP_ROOT "/sys/fs/cgroup"
+#include "enforce/user_scope.h"
 
 const char *controller_name(enum controller controller)
 {
@@ -125,7 +124,23 @@ static int find_v1(struct arena *arena, const char *memberships, enum controller
     return 0;
 }
 
-int hierarchy_find(struct arena *arena, const struct caller *caller, struct hierarchy *out)
+static int list_v1(struct arena *arena, const char *memberships, strings *out)
+{
+    char *cursor = arena_strdup(arena, memberships);
+
+    NEED(cursor);
+    for (char *line; (line = strsep(&cursor, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+
+        if (line && !strchr(controllers, '=') &&
+            (strstr(controllers, "cpu") || strstr(controllers, "memory")))
+            TRY(VEC_PUSH(arena, out, controllers));
+    }
+    return 0;
+}
+
+static int find(struct arena *arena, const struct caller *caller, struct hierarchy *out)
 {
     struct hierarchy hierarchy = {0};
     bool shared[CONTROLLER_COUNT] = {0};
@@ -149,8 +164,18 @@ int hierarchy_find(struct arena *arena, const struct caller *caller, struct hier
         else
             TRY(find_v1(arena, memberships, controller, &hierarchy.parents[controller]));
     }
+    TRY(list_v1(arena, memberships, &hierarchy.v1));
     *out = hierarchy;
     return 0;
+}
+
+int hierarchy_find(struct arena *arena, const struct caller *caller, struct hierarchy *out)
+{
+    TRY(find(arena, caller, out));
+    /* On a hybrid host, systemd delegates no controller to a user. */
+    if (caller->privileged || out->unified || !text_is(out->mount ?: "", CGROUP_ROOT))
+        return 0;
+    return user_scope_enter() ? find(arena, caller, out) : 0;
 }
 
 int hierarchy_below(struct arena *arena, const struct hierarchy *hierarchy, const char *name,

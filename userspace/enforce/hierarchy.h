@@ -12,9 +12,10 @@ struct hierarchy {
     const char *own; /* the v2 cgroup that this process started in, or null */
     /* The thousandths of a CPU that all cgroups in these folders share, or 0 for no such bound. */
     uint64_t shared_cpus;
+    strings v1; /* see struct host */
 };
 
-/* Finding none is no error. */
+/* Finding none is no error. An ordinary user's process may move to a systemd scope for it. */
 int hierarchy_find(struct arena *arena, const struct caller *caller, struct hierarchy *out);
 
 /* The same, one folder further down. It makes nothing. */

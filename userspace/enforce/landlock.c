@@ -47,7 +47,7 @@ static uint64_t access_for(const struct mount *mount)
 {
     uint64_t access = mount->exec ? LANDLOCK_ACCESS_FS_EXECUTE : 0;
 
-    if (mount->kind == MOUNT_MASK || S_ISLNK(mount->type))
+    if (mount->kind == MOUNT_MASK || mount->kind == MOUNT_SHADOWED || S_ISLNK(mount->type))
         return 0;
     if (mount->write)
         access |= ACCESS_WRITE_FILE | (S_ISDIR(mount->type) ? ACCESS_WRITE_FOLDER : 0);

@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/shortage.h"
+#include "base/text.h"
 #include "enforce/landlock.h"
 
 int machine_open(struct arena *arena, const struct caller *caller, struct machine *machine)
@@ -61,6 +62,8 @@ int machine_probe(struct arena *arena, struct machine *machine)
     host->links_by_descriptor = links_by_descriptor();
     for (int controller = 0; controller < CONTROLLER_COUNT; controller++)
         host->controllers[controller] = machine->hierarchy.parents[controller];
+    host->cgroup_v2_only = text_is(machine->hierarchy.mount ?: "", CGROUP_ROOT);
+    host->cgroup_v1 = machine->hierarchy.v1;
     return UNLESS_SHORT(probe_programs(arena, machine));
 }
 

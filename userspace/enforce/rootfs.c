@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/param.h>
 #include <sys/sendfile.h>
@@ -21,6 +22,8 @@
 #define BLANK_FOLDER ".mask-folder"
 #define EMPTY_FILE ".empty-file"
 #define COVER_FILE ".cover"
+
+#define COPY_BYTES_MAX 16384
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 
@@ -94,14 +97,15 @@ void rootfs_trees_close(int *trees, size_t count)
         fd_close(&trees[--count]);
 }
 
-/* `options` are names and values in turn, and end with null. */
+/* `options` are names and values in turn, and end with null. A flag has null for its value. */
 static int new_filesystem(const char *type, const char *const *options, uint64_t attributes)
 {
     SCOPED_FD context = fsopen(type, FSOPEN_CLOEXEC);
     int result = context;
 
     for (; result >= 0 && *options; options += 2)
-        result = fsconfig(context, FSCONFIG_SET_STRING, options[0], options[1], 0);
+        result = fsconfig(context, options[1] ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, options[0],
+                          options[1], 0);
     if (result >= 0)
         result = fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
     if (result >= 0)
@@ -122,7 +126,7 @@ int rootfs_open_bench(void)
 
 static int new_scratch(const struct mount *mount)
 {
-    bool shared = text_is(mount->path, "/tmp") || text_is(mount->path, "/dev/shm");
+    bool shared = text_has_word("/tmp /var/tmp /dev/shm", ' ', mount->path);
     char size[24], inodes[24];
 
     snprintf(size, sizeof(size), "%" PRIu64, mount->size);
@@ -173,6 +177,21 @@ static int new_mask(struct root_builder *builder, const struct mount *mount)
                      (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
 }
 
+static int new_cgroup(struct root_builder *builder, const struct mount *mount)
+{
+    char *cursor = mount->content ? arena_strdup(builder->arena, mount->content) : NULL;
+    const char *options[32] = {0};
+
+    NEED(cursor || !mount->content);
+    for (size_t i = 0; cursor && i + 2 < COUNT(options); i += 2)
+        options[i] = strsep(&cursor, ",");
+    /* This thread may have started before the process made its own. */
+    if (unshare(CLONE_NEWCGROUP) < 0)
+        return fail_errno("cannot make a cgroup namespace");
+    return new_filesystem(mount->content ? "cgroup" : "cgroup2", options,
+                          INERT | MOUNT_ATTR_RDONLY);
+}
+
 static int new_tree(struct root_builder *builder, const struct mount *mount)
 {
     switch (mount->kind) {
@@ -189,7 +208,11 @@ static int new_tree(struct root_builder *builder, const struct mount *mount)
         return new_filesystem("proc", (const char *[]){NULL},
                               mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
     case MOUNT_CGROUP:
-        return new_filesystem("cgroup2", (const char *[]){NULL}, INERT | MOUNT_ATTR_RDONLY);
+        return new_cgroup(builder, mount);
+    case MOUNT_SHADOWED:
+        return new_filesystem(
+            "tmpfs", (const char *[]){"mode", "555", "size", "4k", "nr_inodes", "8192", NULL},
+            INERT | MOUNT_ATTR_STRICTATIME);
     case MOUNT_DEVPTS:
         /* All of a host's terminals come out of one allowance. */
         return new_filesystem(
@@ -225,6 +248,9 @@ static int make_entry(const struct root_builder *builder, const struct mount *mo
     int root = builder->root;
     const char *path = mount->path + 1;
 
+    if (mount->kind == MOUNT_LINK && path_within(mount->path, SHADOWED_FOLDER))
+        return symlinkat(mount->content, root, path)
+                   ?: utimensat(root, path, (struct timespec[2]){0}, AT_SYMLINK_NOFOLLOW);
     if (mount->kind == MOUNT_LINK)
         return symlinkat(mount->content, root, path);
     if (mount->kind == MOUNT_FILE)
@@ -263,7 +289,11 @@ static int attach(struct root_builder *builder, const struct mount *mount, int o
         return 0;
     TRY(target);
     if (tree < 0)
-        TRY(tree = new_tree(builder, mount));
+        tree = new_tree(builder, mount);
+    /* It holds no rule, and a host's own LSM may forbid it. */
+    if (mount->kind == MOUNT_CGROUP && (tree == -EPERM || tree == -EACCES))
+        return 0;
+    TRY(tree);
     if (move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
         return fail_errno("cannot attach it");
     return 0;
@@ -281,8 +311,26 @@ static int cover(struct root_builder *builder, const struct mount *mount)
     return unlinkat(builder->root, COVER_FILE, 0) < 0 ? fail_errno("cannot tidy the root") : 0;
 }
 
+/* A copy is cheaper to make and to take down than a mount. Returns 0 if it must be mounted. */
+static int copy_if_small(struct root_builder *builder, const struct mount *mount)
+{
+    SCOPED_FD source = open_exact(AT_FDCWD, mount->path, O_RDONLY | O_NONBLOCK);
+    char content[COPY_BYTES_MAX + 1];
+    ssize_t size = source < 0 ? -1 : read(source, content, sizeof(content));
+
+    if (size < 0 || size > COPY_BYTES_MAX)
+        return 0;
+    content[size] = '\0';
+    struct mount copy = {.kind = MOUNT_FILE, .path = mount->path, .content = content, .size = size};
+    return make_point(builder, &copy) ?: 1;
+}
+
 static int add_mount(struct root_builder *builder, const struct mount *mount, int opened)
 {
+    int copied = mount->may_copy && opened < 0 ? copy_if_small(builder, mount) : 0;
+
+    if (copied != 0)
+        return copied;
     if (mount->in_host && mount->kind == MOUNT_FILE)
         return cover(builder, mount);
     if (!mount->in_host)

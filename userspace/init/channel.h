@@ -65,6 +65,19 @@ enum frame_type {
     FRAME_MAY_READ, /* the bytes are a real path */
     FRAME_MAY_WRITE,
     FRAME_WROTE, /* the value is a number of bytes */
+
+    /* From the init, about no command in particular */
+    FRAME_REFUSED,  /* the value is an enum refused_call, and the bytes are the program's name */
+    FRAME_SHADOWED, /* the bytes are a name in SHADOWED_FOLDER that was looked up */
+};
+
+enum refused_call {
+    REFUSED_NAMESPACE,
+    REFUSED_SET_ID,
+    REFUSED_PERF,
+    REFUSED_KEYRING,
+    REFUSED_USERFAULT,
+    REFUSED_COUNT,
 };
 
 enum file_flag {

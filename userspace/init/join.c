@@ -82,7 +82,7 @@ static int give_away(const char *folder)
     return chown(folder, NOBODY, NOBODY) == 0 || errno == EROFS || errno == ENOENT ? 0 : -1;
 }
 
-static const char *confine(const struct frame *frame)
+static const char *confine(const struct frame *frame, int *listener)
 {
     struct confinement wanted;
 
@@ -98,7 +98,8 @@ static const char *confine(const struct frame *frame)
         return "the init cannot drop its capabilities";
     if (frame->fd_count && enter_ruleset(frame->fds[0], wanted.proc_access) < 0)
         return "the init cannot enter the Landlock ruleset";
-    if (filter_install(frame->bytes + sizeof(wanted), frame->size - sizeof(wanted)) < 0)
+    if (filter_install_listening(frame->bytes + sizeof(wanted), frame->size - sizeof(wanted),
+                                 listener) < 0)
         return "the init cannot install the seccomp filter";
     umask(wanted.umask);
     if (wanted.limit_count > RESOURCE_LIMITS_MAX || limit_descriptors(wanted.descriptors) < 0 ||
@@ -107,13 +108,13 @@ static const char *confine(const struct frame *frame)
     return NULL;
 }
 
-const char *join_confine(void)
+const char *join_confine(int *listener)
 {
     struct frame frame = {0};
 
     if (channel_receive(CHANNEL_FD, &frame) < 0)
         _exit(1);
-    const char *failed = confine(&frame);
+    const char *failed = confine(&frame, listener);
     if (!failed)
         frame_release(&frame);
     return failed;

@@ -7,4 +7,4 @@
 int join_supervisor(int *console);
 
 /* Returns null, or what failed, with errno. */
-const char *join_confine(void);
+const char *join_confine(int *listener);

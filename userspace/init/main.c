@@ -19,8 +19,10 @@
 #include "init/oom_score.h"
 #include "init/processes.h"
 #include "init/pump.h"
+#include "init/seccomp_notify.h"
 
 #define LINGER_MILLISECONDS 5
+#define OWN_WATCHED 3
 
 static void on_frame(int signals, int console)
 {
@@ -49,7 +51,7 @@ static int serve(int signals, int console)
     size_t room = 0;
 
     for (bool lingering = false;;) {
-        size_t count = 2 + pumps_count();
+        size_t count = OWN_WATCHED + pumps_count();
 
         if ((!watched || count > room) &&
             !(watched =
@@ -57,10 +59,13 @@ static int serve(int signals, int console)
             return ENOMEM;
         watched[0] = (struct pollfd){CHANNEL_FD, POLLIN, 0};
         watched[1] = (struct pollfd){signals, POLLIN, 0};
-        pumps_watch(watched + 2);
+        watched[2] = (struct pollfd){seccomp_listener, POLLIN, 0};
+        pumps_watch(watched + OWN_WATCHED);
         if (poll(watched, count, lingering ? LINGER_MILLISECONDS : -1) < 0 && errno != EINTR)
             return errno;
-        pumps_serve(watched + 2, count - 2);
+        pumps_serve(watched + OWN_WATCHED, count - OWN_WATCHED);
+        if (watched[2].revents)
+            seccomp_notify_serve();
         if ((watched[1].revents && read(signals, &info, sizeof(info)) > 0) || lingering)
             lingering = processes_tend();
         if (watched[0].revents)
@@ -91,7 +96,8 @@ static int set_up(bool joins, int *console)
     if (joins && join_supervisor(console) < 0)
         _exit(1);
     oom_score_open();
-    const char *failed = joins ? join_confine() : NULL;
+    seccomp_listener = (int)strtol(getenv(LISTENER_VARIABLE) ?: "-1", NULL, 10);
+    const char *failed = joins ? join_confine(&seccomp_listener) : NULL;
     if (failed)
         return fail_errno("%s", failed);
     sigemptyset(&children);
@@ -105,7 +111,8 @@ static int set_up(bool joins, int *console)
     /* Commands have this same user. Not being dumpable keeps them out of its memory and files. */
     if (signals < 0 || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0 ||
         prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "bailey-init") < 0 ||
-        fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0)
+        fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
+        (seccomp_listener >= 0 && fcntl(seccomp_listener, F_SETFD, FD_CLOEXEC) < 0))
         return fail_errno("the init cannot set itself up");
     return signals;
 }

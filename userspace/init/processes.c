@@ -21,6 +21,8 @@
 #include "init/launch.h"
 #include "init/oom_score.h"
 #include "init/pump.h"
+#include "init/seccomp_notify.h"
+#include "init/shadowed.h"
 
 #define TAG_MAX (1ULL << 62)
 
@@ -115,6 +117,7 @@ void processes_spawn(const struct frame *frame, int console)
                             .streams = frame->fds,
                             .stream_count = frame->fd_count,
                             .console = console};
+    seccomp_notify_forget();
     int pid = spawn(frame, &launch);
     struct frame answer = {.type = FRAME_STARTED, .value = pid};
 
@@ -131,6 +134,7 @@ static void become_file_worker(const struct frame *frame, int signals)
 
     close(CHANNEL_FD);
     close(signals);
+    fd_close(&seccomp_listener);
     pumps_close();
     oom_score_close();
     for (struct init_child *child = children; child; child = child->next) {
@@ -277,8 +281,10 @@ bool processes_tend(void)
         struct frame ended = {.type = FRAME_ENDED, .id = child->id, .value = child->status};
         *place = child->next;
         child_free(child);
-        if (ended.id)
-            tell_supervisor(ended);
+        if (!ended.id)
+            continue;
+        shadowed_report();
+        tell_supervisor(ended);
     }
     return again;
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -46,14 +47,41 @@ static inline int capabilities_drop(void)
     return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
 }
 
+/* On native, the variable that has the descriptor of the filter's listener when the init starts. */
+#define LISTENER_VARIABLE "LISTENER"
+
 /* The init's C library has none of the kernel's headers, so this is struct sock_fprog by hand. */
-static inline int filter_install(const void *code, size_t size)
+static inline int filter_install(const void *code, size_t size, unsigned long flags)
 {
-    const unsigned long mode_filter = 2, instruction_size = 8;
+    const unsigned long set_mode_filter = 1, instruction_size = 8;
     struct {
         unsigned short length;
         const void *code;
     } program = {size / instruction_size, code};
 
-    return prctl(PR_SET_SECCOMP, mode_filter, &program);
+    return (int)syscall(SYS_seccomp, set_mode_filter, flags, &program);
+}
+
+/*
+ * Installs the sandbox's filter, and sets `listener`. That is -1 on gVisor, and under another
+ * filter that has one. Each call that would have been notified then fails with its data as errno.
+ */
+static inline int filter_install_listening(const void *code, size_t size, int *listener)
+{
+    const unsigned long new_listener = 1 << 3, wait_killable = 1 << 5;
+    const uint32_t return_code = 0x06, notify = 0x7fc00000, give_errno = 0x00050000, data = 0xffff;
+    struct {
+        uint16_t code, jumps;
+        uint32_t value;
+    } plain[1024];
+
+    if ((*listener = filter_install(code, size, new_listener | wait_killable)) >= 0)
+        return 0;
+    if ((errno != EBUSY && errno != EINVAL) || size > sizeof(plain))
+        return -1;
+    memcpy(plain, code, size);
+    for (size_t i = 0; i < size / sizeof(*plain); i++)
+        if (plain[i].code == return_code && (plain[i].value & ~data) == notify)
+            plain[i].value = give_errno | (plain[i].value & data);
+    return filter_install(plain, size, 0);
 }

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/arena.h"
+
 /* The Landlock ABI from which connecting to a unix socket can be refused. */
 #define LANDLOCK_ABI_SOCKETS 9
 
@@ -14,6 +16,8 @@ enum controller {
     CONTROLLER_COUNT,
 };
 
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
 struct host {
     bool bpf_lsm;
     bool bpf_net;
@@ -23,5 +27,7 @@ struct host {
     bool helpers_have_landlock; /* in a plan, where `landlock` is what the substrate can use */
     bool links_by_descriptor;   /* without privilege, which gVisor's file server needs */
     bool controllers[CONTROLLER_COUNT];
-    uint64_t memory; /* bytes */
+    bool cgroup_v2_only;
+    strings cgroup_v1; /* the hierarchies that bear on memory and CPU, such as "cpu,cpuacct" */
+    uint64_t memory;   /* bytes */
 };

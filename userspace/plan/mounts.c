@@ -92,12 +92,15 @@ static int plan_host_point(struct planner *planner, const struct path_rule *poin
     bool replaces = mount.source && mount.source == point->source;
     if (replaces && point->view)
         TRY(VEC_PUSH(plan->arena, &plan->git_views, mount.path));
-    mount.idmap = caller_is_root(plan->caller) &&
+    const struct rule *rule = policy_rule(plan->policy, point->rule);
+    bool is_setting = rule && rule->kind == RULE_SYSTEM_FILES;
+    mount.idmap = caller_is_root(plan->caller) && !is_setting &&
                   ((mount.source && !mount.in_view) || !is_system_path(mount.path));
     /* A noexec mount would refuse first, and leave no event. */
     if (plan->host->bpf_lsm)
         mount.load = mount.exec = true;
     mount.exec |= point->loader && mount.load;
+    mount.may_copy = is_setting && S_ISREG(mount.type) && around == &root_mount && !mount.write;
 
     bool same = !replaces && around->kind == MOUNT_HOST && mount.write == around->write &&
                 mount.load == around->load && mount.exec == around->exec &&
@@ -112,12 +115,14 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
                               const struct mount *around, struct mount mount)
 {
     static const enum mount_kind kinds[] = {
-        [PLACE_SCRATCH] = MOUNT_SCRATCH, [PLACE_SHELL] = MOUNT_SHELL, [PLACE_PROC] = MOUNT_PROC,
-        [PLACE_DEVPTS] = MOUNT_DEVPTS,   [PLACE_FILE] = MOUNT_FILE,   [PLACE_LINK] = MOUNT_LINK,
+        [PLACE_SCRATCH] = MOUNT_SCRATCH,   [PLACE_SHELL] = MOUNT_SHELL, [PLACE_PROC] = MOUNT_PROC,
+        [PLACE_DEVPTS] = MOUNT_DEVPTS,     [PLACE_FILE] = MOUNT_FILE,   [PLACE_LINK] = MOUNT_LINK,
+        [PLACE_SHADOWED] = MOUNT_SHADOWED,
     };
 
     if (point->place != PLACE_NONE) {
         mount.kind = kinds[point->place];
+        mount.write |= mount.kind == MOUNT_SHADOWED;
         mount.store = point->store;
         mount.late = point->late;
         return add_mount(planner, mount);

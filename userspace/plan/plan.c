@@ -22,7 +22,8 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     if (!policy->learns && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
         plan.resolved.cwd = WORKSPACE;
     TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
-    plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE);
+    plan.memory_files_run =
+        policy_value(policy, SETTING_EXEC_WRITABLE) || policy_value(policy, SETTING_PROJECT);
     plan.review.wanted = request->review;
     *out = plan;
     return 0;
@@ -65,6 +66,7 @@ int plan_for_host(struct plan *plan, const struct host *host)
         .timeout = policy_value(policy, SETTING_TIMEOUT),
     };
     TRY(UNLESS_SHORT(plan_mounts(plan)));
+    TRY(plan_cgroup_mounts(plan));
     if (plan->review.wanted)
         TRY(plan_review(plan));
     return UNLESS_SHORT(plan_rule_statuses(plan));

@@ -14,7 +14,9 @@ enum mount_kind {
     MOUNT_SHELL,
     MOUNT_PROC,
     MOUNT_DEVPTS,
-    MOUNT_CGROUP, /* the sandbox's own v2 cgroup, read-only */
+    MOUNT_CGROUP,   /* the sandbox's own cgroup, read-only; `content` has the controllers on v1 */
+    MOUNT_SHADOWED, /* SHADOWED_FOLDER: the kernel may write access times there, and no command may
+                       write */
     MOUNT_FILE,
     MOUNT_LINK,
 };
@@ -32,6 +34,7 @@ struct mount {
     bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
     bool in_view; /* it is a private view of a gitdir, or lies in one */
     bool readable;
+    bool may_copy; /* a file of the baseline, which needs no mount if it is small */
     bool idmap;
     bool write, load, exec;
 };
@@ -149,5 +152,6 @@ const char *status_name(enum status status);
 
 /* The parts of plan_for_host(). */
 int plan_mounts(struct plan *plan);
+int plan_cgroup_mounts(struct plan *plan);
 int plan_rule_statuses(struct plan *plan);
 int plan_review(struct plan *plan);

@@ -95,7 +95,7 @@ int plan_assess_rule(struct plan *plan, const struct rule *rule)
 /* The baseline has many rules under one name; a receipt needs each name once. */
 static bool is_worth_listing(const struct plan *plan, const struct rule *rule)
 {
-    if (rule->origin.layer != LAYER_BASELINE)
+    if (rule->origin.layer != LAYER_BASELINE && !hides_present_files(rule))
         return true;
     if (rule->kind >= RULE_SYSTEM_PROGRAMS)
         return false;
@@ -140,12 +140,16 @@ static int assess_limits(struct plan *plan)
         memory.origin = (struct origin){LAYER_BASELINE, "baseline:memory"};
         memory.text = "half of the host's";
     }
-    if (!has[CONTROLLER_MEMORY]) {
-        memory.enforcer = "rlimit";
+    if (!has[CONTROLLER_MEMORY] && !policy_value(plan->policy, SETTING_MEMORY)) {
+        memory.enforcer = "none";
+        memory.status = STATUS_UNSUPPORTED;
         memory.limit =
-            plan->traits->memory_without_cgroup
-                ?: "without a cgroup it bounds the private memory of each process, not their "
-                   "sum; " NO_CGROUP_REMEDY;
+            "there is no memory cgroup; give --memory for an rlimit, or " NO_CGROUP_REMEDY;
+    } else if (!has[CONTROLLER_MEMORY]) {
+        memory.enforcer = "rlimit";
+        memory.limit = plan->traits->memory_without_cgroup
+                           ?: "without a cgroup it bounds the private memory that each process "
+                              "reserves, not their sum; " NO_CGROUP_REMEDY;
     }
     if (!has[CONTROLLER_PIDS]) {
         pids.enforcer = "rlimit";
@@ -348,7 +352,9 @@ static int list_unobserved(struct plan *plan)
                         "grant, a program in a private folder"
                       : "file and exec denials, which mounts and Landlock make without an event",
         policy_needs_gateway(plan->policy) ? NULL : without_gateway,
-        "system calls that seccomp refuses",
+        plan->traits->own_kernel
+            ? "system calls that seccomp refuses"
+            : "system calls that need privilege, or that seccomp presents as missing",
     };
 
     ARRAY_EACH (kind, kinds)

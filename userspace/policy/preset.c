@@ -5,6 +5,7 @@
 
 /* A preset never widens within a policy version. tests/e2e/test_presets.py pins each. */
 #define EACH_PRESET(DO)                                                                            \
+    DO(dev)                                                                                        \
     DO(python)                                                                                     \
     DO(node)                                                                                       \
     DO(git) DO(c) DO(rust) DO(go) DO(anthropic) DO(openai) DO(gemini) DO(mistral) DO(openrouter)

@@ -18,11 +18,7 @@
 
 static void tell(const struct event_sink *sink, const char *sentence)
 {
-    say("%s", sentence);
-    event_emit(sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
-                                           .operation = "git",
-                                           .target = sentence,
-                                           .rule = "baseline:git"});
+    sandbox_tell(sink, "git", "baseline:git", sentence);
 }
 
 /* Returns the failure in the last of the answers, until only `left` are owed. */

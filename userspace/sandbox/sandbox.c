@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "enforce/link_guard.h"
 #include "image/image.h"
 #include "sandbox/folders.h"
@@ -36,6 +37,16 @@ void sandbox_announce(const struct sandbox *sandbox, const char *state)
                                                     .verdict = VERDICT_ALLOW,
                                                     .target = state,
                                                     .rule = "baseline:lifetime"});
+}
+
+void sandbox_tell(const struct event_sink *sink, const char *operation, const char *rule,
+                  const char *sentence)
+{
+    say("%s", sentence);
+    event_emit(sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                           .operation = operation,
+                                           .target = sentence,
+                                           .rule = rule});
 }
 
 static int make_cgroup(struct sandbox *sandbox, const char *suffix, struct cgroup *out)
@@ -148,6 +159,8 @@ static int create(struct sandbox *sandbox)
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
     sandbox->network.claim_follows = sandbox->spec.claimed_at_once;
     sandbox_announce(sandbox, "provisioning");
+    VEC_EACH (warning, &plan->resolved.warnings)
+        sandbox_tell(sandbox->sink, "note", "baseline:files", *warning);
     TRY(record_open(plan->arena, sandbox->machine.state.fd, sandbox->id, &sandbox->record));
     TRY(git_link_start(sandbox));
     if (has_gateway)

@@ -107,5 +107,9 @@ int sandbox_destroy(struct sandbox *sandbox);
 
 void sandbox_announce(const struct sandbox *sandbox, const char *state);
 
+/* A sentence for the user, on standard error and as an event. */
+void sandbox_tell(const struct event_sink *sink, const char *operation, const char *rule,
+                  const char *sentence);
+
 /* Clears what killed supervisors left behind. Live sandboxes are not touched. */
 int sandboxes_sweep(const struct machine *machine);

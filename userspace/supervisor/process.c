@@ -9,6 +9,7 @@
 #include "policy/compile/explain.h"
 #include "sandbox/init_link.h"
 #include "sandbox/memory.h"
+#include "supervisor/notices.h"
 
 #define DENIALS_MAX 100
 #define LISTED_BYTES_MAX 1024
@@ -249,6 +250,8 @@ void processes_on_frame(void *context, int result, const struct frame *frame)
 
     if (result < 0)
         processes_fail(supervisor, result);
+    if (frame)
+        notice_report(&supervisor->sandbox, frame);
     LIST_EACH (process, &supervisor->processes)
         if (frame && process->id == frame->id && !process->ended)
             return on_news(process, frame);

@@ -3,6 +3,7 @@
  *
  * The filter has two halves. The first refuses certain arguments. What it lets pass goes on to
  * the second, which allows only listed calls, so a call that a later kernel adds is refused.
+ * Some refusals are left to the init: see init/seccomp_notify.c.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -20,6 +21,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
+
+_Static_assert(AF_PACKET == AF_NETLINK + 1, "refuse_sockets() leaves no family out");
 
 #define NUMBERS 1024 /* no call has a higher number */
 
@@ -43,7 +46,7 @@ static const char allowed[] =
     "copy_file_range select _newselect pselect6 pselect6_time64 poll ppoll ppoll_time64 "
     "epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 eventfd eventfd2 "
     "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch io_setup io_destroy io_submit "
-    "io_cancel io_getevents "
+    "io_cancel io_getevents io_pgetevents io_pgetevents_time64 "
     /* Files. openat2 is missing because its mode is out of a filter's sight. */
     "open openat creat stat lstat fstat newfstatat stat64 lstat64 fstat64 fstatat64 statx statfs "
     "fstatfs statfs64 fstatfs64 access faccessat faccessat2 getdents getdents64 getcwd chdir "
@@ -52,9 +55,11 @@ static const char allowed[] =
     "fchmod fchmodat chown fchown lchown fchownat chown32 fchown32 lchown32 umask utime utimes "
     "futimesat utimensat utimensat_time64 getxattr lgetxattr fgetxattr listxattr llistxattr "
     "flistxattr setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr "
+    "name_to_handle_at "
     /* Memory */
     "brk mmap mmap2 munmap mremap mprotect madvise msync mincore mlock mlock2 munlock mlockall "
     "munlockall membarrier pkey_alloc pkey_free pkey_mprotect get_mempolicy map_shadow_stack "
+    "set_mempolicy mbind remap_file_pages memfd_create "
     /* Processes. clone3 is missing for the same reason as openat2. */
     "fork vfork clone unshare execve execveat exit exit_group wait4 waitid waitpid getpid getppid "
     "gettid getpgid getpgrp setpgid getsid setsid prctl arch_prctl personality set_tid_address "
@@ -66,7 +71,7 @@ static const char allowed[] =
     "sched_rr_get_interval_time64 pidfd_send_signal restart_syscall uname sysinfo getrandom "
     /* Debuggers, which see only the sandbox's processes, and further confinement */
     "ptrace process_vm_readv process_vm_writev seccomp landlock_create_ruleset landlock_add_rule "
-    "landlock_restrict_self "
+    "landlock_restrict_self kcmp "
     /* Identity */
     "getuid geteuid getgid getegid getresuid getresgid getgroups setuid setgid setreuid setregid "
     "setresuid setresgid setfsuid setfsgid setgroups getuid32 geteuid32 getgid32 getegid32 "
@@ -79,7 +84,9 @@ static const char allowed[] =
     "clock_gettime clock_gettime64 clock_getres clock_getres_time64 nanosleep clock_nanosleep "
     "clock_nanosleep_time64 getitimer setitimer timer_create timer_delete timer_gettime "
     "timer_gettime64 timer_settime timer_settime64 timer_getoverrun timerfd_create timerfd_gettime "
-    "timerfd_gettime64 timerfd_settime timerfd_settime64 "
+    "timerfd_gettime64 timerfd_settime timerfd_settime64 signal sigpending sigsuspend "
+    /* Without privilege on the host, these only read the clock. */
+    "adjtimex clock_adjtime clock_adjtime64 "
     /* Sockets, and the sandbox's own IPC namespace */
     "socket socketpair bind listen accept accept4 connect shutdown getsockname getpeername "
     "getsockopt setsockopt send recv sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg "
@@ -87,10 +94,28 @@ static const char allowed[] =
     "msgget msgsnd msgrcv msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify "
     "mq_timedsend_time64 mq_timedreceive_time64 mq_getsetattr socketcall ipc ";
 
-/* These exist everywhere, so "not permitted" explains more than "not implemented". */
-static const char *const forbidden[] = {
-    "mount",  "umount2", "pivot_root",  "chroot",      "setns",       "bpf",   "perf_event_open",
-    "keyctl", "add_key", "request_key", "userfaultfd", "sethostname", "reboot"};
+/* These need privilege, so they fail as they do for an ordinary user outside. */
+static const char *const privileged[] = {
+    "mount",         "umount",        "umount2",         "pivot_root",
+    "chroot",        "fsopen",        "fsconfig",        "fsmount",
+    "fspick",        "open_tree",     "move_mount",      "mount_setattr",
+    "setns",         "bpf",           "sethostname",     "setdomainname",
+    "reboot",        "kexec_load",    "kexec_file_load", "init_module",
+    "finit_module",  "delete_module", "swapon",          "swapoff",
+    "acct",          "quotactl",      "quotactl_fd",     "settimeofday",
+    "stime",         "clock_settime", "clock_settime64", "iopl",
+    "ioperm",        "syslog",        "vhangup",         "open_by_handle_at",
+    "fanotify_init", "fanotify_mark"};
+
+/* An ordinary user may make these outside, so their refusal is reported. */
+static const char *const withheld[] = {"perf_event_open", "keyctl", "add_key", "request_key",
+                                       "userfaultfd"};
+
+/*
+ * The init decides, and where it cannot listen the call fails with that errno. libseccomp takes no
+ * data with a notification, so this is rewritten to one afterwards.
+ */
+#define ASK_INIT(error) SCMP_ACT_TRACE(error)
 
 static void check(int result, const char *what)
 {
@@ -114,16 +139,16 @@ static scmp_filter_ctx begin(void)
 
 #define HAS_BITS(argument, bits) SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bits, bits)
 
-static void refuse(scmp_filter_ctx filter, int error, const char *name, unsigned count,
+static void refuse(scmp_filter_ctx filter, uint32_t action, const char *name, unsigned count,
                    const struct scmp_arg_cmp *conditions)
 {
-    check(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(error), seccomp_syscall_resolve_name(name),
-                                 count, conditions),
+    check(seccomp_rule_add_array(filter, action, seccomp_syscall_resolve_name(name), count,
+                                 conditions),
           name);
 }
 
 /* A nosuid mount does not keep the bits from being set, and outside the sandbox they are live. */
-static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
+static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t action, unsigned bit)
 {
     static const struct {
         const char *name;
@@ -138,12 +163,12 @@ static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
         struct scmp_arg_cmp both[2] = {HAS_BITS(call->mode, bit)};
 
         if (!call->has_flags) {
-            refuse(filter, EPERM, call->name, 1, both);
+            refuse(filter, action, call->name, 1, both);
             continue;
         }
         ARRAY_EACH (flag, creating) {
             both[1] = HAS_BITS(call->mode - 1, *flag);
-            refuse(filter, EPERM, call->name, 2, both);
+            refuse(filter, action, call->name, 2, both);
         }
     }
 }
@@ -154,42 +179,50 @@ static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
  */
 static void refuse_sockets(scmp_filter_ctx filter)
 {
+    const uint32_t unsupported = SCMP_ACT_ERRNO(EAFNOSUPPORT);
+
     for (int family = 0; family < AF_NETLINK; family++)
         if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
-            refuse(filter, EAFNOSUPPORT, "socket", 1, &SCMP_A0(SCMP_CMP_EQ, family));
-    refuse(filter, EAFNOSUPPORT, "socket", 1, &SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
-    refuse(filter, EAFNOSUPPORT, "socketpair", 1, &SCMP_A0(SCMP_CMP_NE, AF_UNIX));
+            refuse(filter, unsupported, "socket", 1, &SCMP_A0(SCMP_CMP_EQ, family));
+    /* A packet socket needs a capability, so the kernel refuses it as it does outside. */
+    refuse(filter, unsupported, "socket", 1, &SCMP_A0(SCMP_CMP_GT, AF_PACKET));
+    refuse(filter, unsupported, "socketpair", 1, &SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 
     /* Of netlink only routing, and of IP none of the rarer transports. */
     struct scmp_arg_cmp netlink[] = {SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), SCMP_A2(SCMP_CMP_NE, 0)};
-    refuse(filter, EAFNOSUPPORT, "socket", 2, netlink);
+    refuse(filter, unsupported, "socket", 2, netlink);
     static const int families[] = {AF_INET, AF_INET6};
     ARRAY_EACH (family, families) {
         struct scmp_arg_cmp rare[] = {SCMP_A0(SCMP_CMP_EQ, *family),
                                       SCMP_A2(SCMP_CMP_GT, IPPROTO_ICMPV6)};
 
-        refuse(filter, EAFNOSUPPORT, "socket", 2, rare);
+        refuse(filter, unsupported, "socket", 2, rare);
     }
 }
 
-static scmp_filter_ctx refusals(void)
+static scmp_filter_ctx refusals(bool memfd)
 {
     static const unsigned namespaces[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,   CLONE_NEWNET,
                                           CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
     static const unsigned typing[] = {TIOCSTI, TIOCLINUX, TIOCSETD};
     scmp_filter_ctx filter = begin();
 
-    ARRAY_EACH (name, forbidden)
-        refuse(filter, EPERM, *name, 0, NULL);
+    ARRAY_EACH (name, privileged)
+        refuse(filter, SCMP_ACT_ERRNO(EPERM), *name, 0, NULL);
+    ARRAY_EACH (name, withheld)
+        refuse(filter, ASK_INIT(EPERM), *name, 0, NULL);
+    if (!memfd)
+        refuse(filter, ASK_INIT(ENOSYS), "memfd_create", 0, NULL);
     ARRAY_EACH (flag, namespaces) {
-        refuse(filter, EPERM, "clone", 1, &HAS_BITS(0, *flag));
-        refuse(filter, EPERM, "unshare", 1, &HAS_BITS(0, *flag));
+        refuse(filter, ASK_INIT(EPERM), "clone", 1, &HAS_BITS(0, *flag));
+        refuse(filter, ASK_INIT(EPERM), "unshare", 1, &HAS_BITS(0, *flag));
     }
     /* The kernel reads only the low half of the request. */
     ARRAY_EACH (request, typing)
-        refuse(filter, EPERM, "ioctl", 1, &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, *request));
-    refuse_mode_bit(filter, S_ISUID);
-    refuse_mode_bit(filter, S_ISGID);
+        refuse(filter, SCMP_ACT_ERRNO(EPERM), "ioctl", 1,
+               &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, *request));
+    refuse_mode_bit(filter, ASK_INIT(EPERM), S_ISUID);
+    refuse_mode_bit(filter, ASK_INIT(EPERM), S_ISGID);
     refuse_sockets(filter);
     return filter;
 }
@@ -199,8 +232,8 @@ static scmp_filter_ctx mode_refusals(void)
 {
     scmp_filter_ctx filter = begin();
 
-    refuse_mode_bit(filter, S_ISUID);
-    refuse_mode_bit(filter, S_ISGID);
+    refuse_mode_bit(filter, SCMP_ACT_ERRNO(EPERM), S_ISUID);
+    refuse_mode_bit(filter, SCMP_ACT_ERRNO(EPERM), S_ISGID);
     return filter;
 }
 
@@ -226,10 +259,14 @@ static void emit_refusals(struct program *program, scmp_filter_ctx filter)
     check(program->length > 0 ? 0 : -EIO, "read back");
     fclose(file);
     seccomp_release(filter);
-    for (size_t i = 0; i < program->length; i++)
-        if (program->code[i].code == (BPF_RET | BPF_K) && program->code[i].k == SCMP_ACT_ALLOW)
-            program->code[i] =
-                (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->length - i - 1);
+    for (size_t i = 0; i < program->length; i++) {
+        struct sock_filter *at = &program->code[i];
+
+        if (at->code == (BPF_RET | BPF_K) && at->k == SCMP_ACT_ALLOW)
+            *at = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->length - i - 1);
+        if (at->code == (BPF_RET | BPF_K) && (at->k & SECCOMP_RET_ACTION_FULL) == ASK_INIT(0))
+            at->k = SECCOMP_RET_USER_NOTIF | (at->k & SECCOMP_RET_DATA);
+    }
 }
 
 /* A call that libseccomp does not know would be left out of the filter without a word. */
@@ -250,10 +287,10 @@ static bool is_listed(const char *name)
     return strstr(allowed, word);
 }
 
-static bool is_allowed(uint32_t architecture, int number, bool memfd)
+static bool is_allowed(uint32_t architecture, int number)
 {
     char *name = seccomp_syscall_resolve_num_arch(architecture, number);
-    bool found = name && (is_listed(name) || (memfd && text_is(name, "memfd_create")));
+    bool found = name && is_listed(name);
 
     free(name);
     return found;
@@ -281,13 +318,13 @@ static size_t emit_search(struct program *program, const uint32_t *starts, size_
  * libseccomp would test each call by itself. Testing runs of numbers gives a quarter of the
  * instructions, and the kernel compiles the filter for every sandbox.
  */
-static void emit_permissions(struct program *program, uint32_t architecture, bool memfd)
+static void emit_permissions(struct program *program, uint32_t architecture)
 {
     uint32_t starts[NUMBERS + 2] = {0};
     size_t last = 0;
 
     for (int number = 0; number <= NUMBERS; number++)
-        if ((number < NUMBERS && is_allowed(architecture, number, memfd)) != last % 2)
+        if ((number < NUMBERS && is_allowed(architecture, number)) != last % 2)
             starts[++last] = number;
     emit(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
                                                offsetof(struct seccomp_data, arch)));
@@ -309,9 +346,9 @@ int main(int argc, char **argv)
     check(argc == 2 ? 0 : -EINVAL, "give with-memfd, without-memfd or modes");
     check_names();
     bool modes = text_is(argv[1], "modes");
-    emit_refusals(&program, modes ? mode_refusals() : refusals());
+    emit_refusals(&program, modes ? mode_refusals() : refusals(text_is(argv[1], "with-memfd")));
     for (size_t i = 0; !modes && i < COUNT(architectures); i++)
-        emit_permissions(&program, architectures[i], text_is(argv[1], "with-memfd"));
+        emit_permissions(&program, architectures[i]);
     emit(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K,
                                                 modes ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS)));
     fwrite(program.code, sizeof(*program.code), program.length, stdout);

@@ -89,6 +89,20 @@ static int warn_if_unseen(struct git_resolver *git, const struct git_program *pr
                                   folder, folder));
 }
 
+/* For a person's own project, the hooks that they keep elsewhere come too. */
+static int show_hook(struct git_resolver *git, const char *path)
+{
+    struct resolver *resolver = git->resolver;
+    const char *above = path_parent(git->arena, path);
+    struct location folder;
+
+    NEED(above);
+    TRY(locate(git->arena, above, NULL, &folder));
+    if (!path_within(resolver->out.home, folder.path) && !resolver_grants(resolver, folder.path))
+        TRY(resolver_show(resolver, &folder, PLACE_SYSTEM, EFFECTS_EXEC, git->runs));
+    return resolve_toolchain(resolver, path, git->runs, true, &folder);
+}
+
 /* The user's hooks and scripts cannot be changed, and so may run. */
 static int protect_program(struct git_resolver *git, const struct git_program *program,
                            bool is_users)
@@ -107,6 +121,10 @@ static int protect_program(struct git_resolver *git, const struct git_program *p
         return 0;
     if (S_ISREG(location.type) || S_ISDIR(location.type) || !location.type)
         TRY(resolver_protect(resolver, &location, git->protects));
+    if (git->found.count && program->kind == GIT_HOOK &&
+        policy_value(resolver->policy, SETTING_PROJECT) &&
+        !resolver_may_change(resolver, &location) && is_program(location.path))
+        TRY(show_hook(git, program->path));
     if (git->found.count && !(is_users && program->kind == GIT_SETTINGS_FILE))
         TRY(warn_if_unseen(git, program, &location));
     if (!location.type || program->kind == GIT_SETTINGS_FILE || is_system_path(location.path) ||
@@ -335,6 +353,49 @@ static int add_views(struct git_resolver *git)
     return 0;
 }
 
+static bool is_callers(const struct caller *caller, const char *path)
+{
+    struct stat status;
+
+    return looked_at(path, lstat(path, &status)) == 0 && status.st_uid == caller->uid;
+}
+
+/*
+ * For a person's own project that is a folder of a larger repository, the rest may be read and run,
+ * and the repository written. A home folder that is kept in git is no project.
+ */
+static int adopt_repository_around(struct git_resolver *git)
+{
+    struct resolver *resolver = git->resolver;
+    const struct caller *caller = resolver->caller;
+    struct git_repository repository;
+    const char *top, *own;
+
+    TRY(git_find_work_tree(git->arena, caller->cwd, &top));
+    if (!top || resolver_may_be_planted(resolver, top) || text_is(top, caller->cwd) ||
+        is_system_path(top) || path_within(resolver->out.home, top) ||
+        resolver_is_scratch(resolver, top))
+        return 0;
+    struct location gitdir;
+    TRY(git_find_gitdir(git->arena, top, &gitdir));
+    NEED(own = path_join(git->arena, top, ".git"));
+    if (!is_callers(caller, top) || !is_callers(caller, own) || !S_ISDIR(gitdir.type) ||
+        !git_has_shape(gitdir.path))
+        return 0;
+    int rule = resolver_derive(resolver, RULE_READ, "baseline:git-monorepo", top);
+    TRY(rule);
+    TRY(resolver_show(resolver, &(struct location){top, .type = S_IFDIR}, PLACE_GRANT, EFFECTS_EXEC,
+                      rule));
+    if (!resolver_may_be_planted(resolver, caller->cwd))
+        return 0;
+    if (!text_is(gitdir.path, own))
+        return git_describe(git->arena, gitdir.path, &repository)
+                   ?: adopt_main_repository(git, top, &repository);
+    TRY(rule = resolver_derive(resolver, RULE_WRITE, "baseline:git-monorepo", own));
+    TRY(VEC_PUSH(git->arena, &resolver->out.writable, own));
+    return resolver_show(resolver, &gitdir, PLACE_GRANT, EFFECTS_WRITE, rule);
+}
+
 static int find_and_protect(struct git_resolver *git)
 {
     struct resolver *resolver = git->resolver;
@@ -345,6 +406,8 @@ static int find_and_protect(struct git_resolver *git)
             resolver_derive(resolver, RULE_READONLY, "baseline:git", "git's hooks and settings"));
     TRY(git->runs =
             resolver_derive(resolver, RULE_EXEC_ALLOW, "baseline:git-hooks", "git's hooks"));
+    if (policy_value(resolver->policy, SETTING_PROJECT) && resolver_keeps_cwd(resolver))
+        TRY(adopt_repository_around(git));
     VEC_EACH (folder, &granted)
         TRY(search(git, *folder, 0));
     /* The repository around a grant may have its hooks in it. */
@@ -380,7 +443,7 @@ static int repeat(struct resolver *resolver, const struct resolved_git *earlier)
         struct path_rule same = *path;
 
         same.rule += same.rule >= BLY_RULE_FIRST ? first : 0;
-        if (same.place == PLACE_GRANT)
+        if (same.place == PLACE_GRANT && (same.effects & EFFECT(BLY_WRITE)))
             TRY(VEC_PUSH(resolver->arena, &resolver->out.writable, same.path));
         TRY(resolver_add(resolver, same));
     }

@@ -1,10 +1,13 @@
-/* What a sandbox has of its own: empty folders, /proc, /dev and the made-up files of /etc. */
+/* What a sandbox has of its own: empty folders, /proc, /dev and the place for its cgroups. */
 #include <limits.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
 #include "base/text.h"
+#include "plan/host.h"
 #include "plan/resolve/resolver.h"
+#include "plan/substrate_traits.h"
 
 #define TMP_SIZE (128ULL << 20)
 
@@ -13,16 +16,19 @@ struct scratch {
     uint64_t size;
 };
 
-#define SCRATCH_COUNT 4
+#define SCRATCH_COUNT 5
 
 static void list_scratch(const struct resolver *resolver, struct scratch list[SCRATCH_COUNT])
 {
     uint64_t disk = policy_value(resolver->policy, SETTING_DISK);
+    bool written = resolver->policy->settings[SETTING_DISK].origin.layer > LAYER_BASELINE;
+    uint64_t temporary = written ? MAX(disk, TMP_SIZE) : TMP_SIZE;
 
     list[0] = (struct scratch){WORKSPACE, "baseline:workspace", disk};
-    list[1] = (struct scratch){"/tmp", "baseline:tmp", TMP_SIZE};
-    list[2] = (struct scratch){"/dev/shm", "baseline:shm", TMP_SIZE};
+    list[1] = (struct scratch){"/tmp", "baseline:tmp", temporary};
+    list[2] = (struct scratch){"/dev/shm", "baseline:shm", temporary};
     list[3] = (struct scratch){resolver->out.home, "baseline:home", disk};
+    list[4] = (struct scratch){"/var/tmp", "baseline:tmp", temporary};
 }
 
 bool resolver_is_scratch(const struct resolver *resolver, const char *path)
@@ -92,6 +98,13 @@ bool resolved_hides(const struct resolved *resolved, const char *path, bool writ
     return type_at(scratch, name) || (!writing && text_is(scratch, resolved->home));
 }
 
+/* Each program keeps a folder of its own in these, so a grant of one says nothing of the others. */
+static bool is_xdg_folder(const struct resolver *resolver, const char *path)
+{
+    return text_has_word("/.cache /.config /.local /.local/share /.local/state", ' ',
+                         text_after(path, resolver->out.home) ?: "?");
+}
+
 /*
  * With /tmp/job/out granted, a write to /tmp/job/notes would land in the private /tmp and vanish.
  * So the folders between a private folder and a grant are read-only.
@@ -99,12 +112,15 @@ bool resolved_hides(const struct resolved *resolved, const char *path, bool writ
 static int add_shell(struct resolver *resolver, const char *grant, strings *tried)
 {
     const char *scratch = scratch_above(&resolver->out, grant);
-    const char *end = scratch ? strchr(grant + strlen(scratch) + 1, '/') : NULL;
+    const char *path = scratch;
 
-    if (!end)
-        return 0;
-    const char *path = arena_strndup(resolver->arena, grant, end - grant);
-    NEED(path);
+    do {
+        const char *end = path ? strchr(grant + strlen(path) + 1, '/') : NULL;
+
+        if (!end)
+            return 0;
+        NEED(path = arena_strndup(resolver->arena, grant, end - grant));
+    } while (is_xdg_folder(resolver, path));
     if (strings_have(tried, path))
         return 0;
     TRY(VEC_PUSH(resolver->arena, tried, path));
@@ -123,31 +139,6 @@ int resolver_make_up_file(struct resolver *resolver, const char *path, const cha
                                           .type = S_IFREG,
                                           .place = PLACE_FILE,
                                           .effects = EFFECTS_READ});
-}
-
-static int add_files(struct resolver *resolver)
-{
-    const struct caller *caller = resolver->caller;
-    const char *home = strpbrk(resolver->home, ":\n") ? WORKSPACE : resolver->home;
-    const char *passwd = arena_printf(resolver->arena,
-                                      "root:x:0:0:root:/root:/usr/sbin/nologin\n"
-                                      "%s:x:%u:%u:%s:%s:/bin/sh\n"
-                                      "nobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n",
-                                      caller->name, inside_id(caller->uid), inside_id(caller->gid),
-                                      caller->name, home);
-    const char *group = arena_printf(resolver->arena, "root:x:0:\n%s:x:%u:\nnogroup:x:65534:\n",
-                                     caller->name, inside_id(caller->gid));
-    const struct link files[] = {
-        {"/etc/passwd", passwd},
-        {"/etc/group", group},
-        {"/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"},
-        {"/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"},
-    };
-
-    NEED(passwd && group);
-    ARRAY_EACH (file, files)
-        TRY(resolver_make_up_file(resolver, file->path, file->target));
-    return 0;
 }
 
 static int add_kernel_folders(struct resolver *resolver)
@@ -170,6 +161,23 @@ static int add_kernel_folders(struct resolver *resolver)
     return resolver_add_links(resolver, &links, BLY_RULE_PASSAGE);
 }
 
+/* A kernel of its own has its own /sys. The default limit is more than any runtime would choose. */
+static int add_cgroup_folder(struct resolver *resolver)
+{
+    const struct policy *policy = resolver->policy;
+
+    resolver->out.shows_limits =
+        (policy_value(policy, SETTING_MEMORY) || policy_value(policy, SETTING_CPUS)) &&
+        !policy_traits(policy)->own_kernel;
+    if (!resolver->out.shows_limits)
+        return 0;
+    resolver->out.shows_limits = !resolved_shows(&resolver->out, CGROUP_ROOT);
+    return add_private(
+        resolver, "baseline:limits",
+        (struct path_rule){
+            .path = CGROUP_ROOT, .type = S_IFDIR, .place = PLACE_SHELL, .effects = EFFECTS_READ});
+}
+
 int resolve_private(struct resolver *resolver)
 {
     size_t count = resolver->out.paths.count;
@@ -179,6 +187,7 @@ int resolve_private(struct resolver *resolver)
     for (size_t i = 0; i < count; i++)
         if (resolver->out.paths.at[i].place == PLACE_GRANT)
             TRY(add_shell(resolver, resolver->out.paths.at[i].path, &shells));
-    TRY(add_files(resolver));
+    TRY(resolve_etc_files(resolver));
+    TRY(add_cgroup_folder(resolver));
     return add_kernel_folders(resolver);
 }

@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "plan/resolve/resolver.h"
 
+#define HINTS_MAX 8
+
 bool is_system_path(const char *path)
 {
     static const char *const folders[] = {"/usr",   "/etc",    "/bin",  "/sbin", "/lib",  "/lib32",
@@ -159,6 +161,34 @@ bool resolver_grants(const struct resolver *resolver, const char *path)
     return shows(&resolver->out.paths, path, true);
 }
 
+bool resolver_runs(const struct resolver *resolver, const char *path)
+{
+    VEC_EACH (rule, &resolver->out.paths)
+        if ((rule->effects & EFFECT(BLY_EXEC)) && !rule->pattern && path_within(path, rule->path) &&
+            resolved_shows(&resolver->out, rule->path))
+            return true;
+    return false;
+}
+
+int resolver_warn(struct resolver *resolver, const char *sentence)
+{
+    NEED(sentence);
+    return strings_have(&resolver->out.warnings, sentence)
+               ? 0
+               : VEC_PUSH(resolver->arena, &resolver->out.warnings, sentence);
+}
+
+int resolver_hint(struct resolver *resolver, struct hint hint)
+{
+    NEED(hint.text);
+    VEC_EACH (earlier, &resolver->out.hints)
+        if (text_is(earlier->text, hint.text))
+            return 0;
+    return resolver->out.hints.count == HINTS_MAX
+               ? 0
+               : VEC_PUSH(resolver->arena, &resolver->out.hints, hint);
+}
+
 bool resolver_keeps_cwd(const struct resolver *resolver)
 {
     return resolver_grants(resolver, resolver->caller->cwd);
@@ -185,6 +215,9 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
+    if (!request->image.root)
+        TRY(resolve_virtualenvs(&resolver) ?: resolve_path_toolchains(&resolver) ?: resolve_shadowed(&resolver));
+    TRY(resolve_hidden_files(&resolver));
     TRY(resolve_git_user(&resolver, request));
     TRY(resolve_own_files(&resolver, request));
     TRY(resolve_reviews(&resolver, request));

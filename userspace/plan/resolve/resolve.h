@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include "base/caller.h"
 #include "base/locate.h"
 #include "base/path.h"
@@ -71,12 +73,30 @@ struct network_files {
     const char *proxy, *no_proxy;
 };
 
+/* A sentence that may explain why a command failed. */
+struct hint {
+    const char *text;
+    int exit_code;    /* the only status that it explains, or 0 for any */
+    const char *file; /* or null. It is also said if that file still has this time of change. */
+    struct timespec modified;
+};
+
+/* A program on the caller's PATH that cannot run inside, where another has its name. */
+struct shadowed {
+    const char *path, *other;
+    const char *grant; /* what --exec needs */
+};
+
 struct resolved {
     path_rules paths; /* sorted */
     VEC(struct gap) gaps;
     strings writable; /* the host paths that are granted for writing */
     strings scratch;  /* the private folders */
     strings missing;  /* folders that a mount may need, and that do not exist */
+    strings warnings; /* said at the start */
+    VEC(struct hint) hints;
+    VEC(struct shadowed) shadowed;
+    bool shows_limits; /* the sandbox has a folder for its cgroups */
     struct resolved_git git;
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
@@ -127,6 +147,12 @@ const char *image_cache_path(struct arena *arena, const struct caller *caller);
 
 /* Where the caller's pending reviews are kept. Null when out of memory. */
 const char *review_store_path(struct arena *arena, const struct caller *caller);
+
+/* A preset's pattern in `hide` stands for the files that it matches at the start. */
+static inline bool hides_present_files(const struct rule *rule)
+{
+    return rule->kind == RULE_HIDE && rule->origin.layer == LAYER_PRESET;
+}
 
 /* The system's own folders, which are never idmapped and hold no toolchain. */
 bool is_system_path(const char *path);

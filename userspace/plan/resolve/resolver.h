@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/locate.h"
+#include "base/shell_word.h"
 #include "plan/resolve/resolve.h"
 #include "plan/resolve/scan.h"
 
@@ -15,6 +16,8 @@ struct resolver {
     struct folder_memo folders;
     struct listing listing; /* several of the baseline's patterns start in /etc */
     strings variables;      /* NAME=VALUE that a toolchain needs */
+    strings toolchains;     /* the roots of those that are granted */
+    strings followed;       /* the programs and libraries whose needs are known */
 };
 
 /* Whether an earlier sandbox with this policy could have written `path`. */
@@ -22,6 +25,13 @@ bool resolver_may_be_planted(const struct resolver *resolver, const char *path);
 
 /* Whether the policy itself shows `path`, and not the baseline or a toolchain. */
 bool resolver_grants(const struct resolver *resolver, const char *path);
+
+/* Whether the host's file at `path` is shown, and a grant lets it run. */
+bool resolver_runs(const struct resolver *resolver, const char *path);
+
+/* Each takes null for a sentence that could not be made, and keeps a sentence once. */
+int resolver_warn(struct resolver *resolver, const char *sentence);
+int resolver_hint(struct resolver *resolver, struct hint hint);
 
 /* Whether the caller's folder is granted, and so is the sandbox's working folder. */
 bool resolver_keeps_cwd(const struct resolver *resolver);
@@ -55,6 +65,28 @@ int resolver_protect(struct resolver *resolver, const struct location *location,
 
 /* rules.c: the rules that are written in the policy and the baseline. */
 int resolve_rules(struct resolver *resolver);
+
+/* toolchains.c: grants what a program needs. `trusted` says that no sandbox could have chosen it.
+ */
+int resolve_toolchain(struct resolver *resolver, const char *path, uint16_t rule, bool trusted,
+                      struct location *out);
+
+/* layouts.c: grants what belongs with one file of a program. It is that file itself if `last`. */
+int resolve_layout(struct resolver *resolver, const char *path, uint16_t rule, bool trusted,
+                   bool last);
+
+/* virtualenvs.c */
+int resolve_virtualenvs(struct resolver *resolver);
+
+/* search_path.c. The first gives null if there is no such program. */
+int resolver_find_on_path(struct resolver *resolver, const char *name, const char **out);
+int resolver_list_path(struct resolver *resolver, const char *search, strings *out);
+int resolve_path_toolchains(struct resolver *resolver);
+int resolve_shadowed(struct resolver *resolver);
+bool is_program(const char *path);
+
+/* hidden_files.c */
+int resolve_hidden_files(struct resolver *resolver);
 
 /* programs.c */
 int resolve_command(struct resolver *resolver, const char *command);
@@ -91,6 +123,9 @@ int resolve_network(struct resolver *resolver, const struct request *request);
 /* private.c: what the sandbox has of its own. It comes last, since grants displace it. */
 int resolve_private(struct resolver *resolver);
 bool resolver_is_scratch(const struct resolver *resolver, const char *path);
+
+/* etc_files.c */
+int resolve_etc_files(struct resolver *resolver);
 
 /* A read-only file with that text, unless the host's is shown there. */
 int resolver_make_up_file(struct resolver *resolver, const char *path, const char *text);

@@ -79,7 +79,7 @@ static uint8_t effects_of(const struct target *target, mode_t type)
     case RULE_SYSTEM_LIBRARIES:
         return EFFECTS_LOAD;
     case RULE_SYSTEM_DEVICES:
-        return S_ISCHR(type) ? EFFECTS_WRITE : 0;
+        return S_ISCHR(type) ? EFFECTS_WRITE : S_ISDIR(type) ? EFFECTS_READ : 0;
     default:
         return EFFECTS_READ;
     }
@@ -119,6 +119,18 @@ static int grant_root(struct target *target)
     return 0;
 }
 
+/* An extension, or a hidden name that ends as the files of settings and histories do. */
+static bool is_named_like_file(const char *name)
+{
+    const char *dot = strrchr(name + 1, '.');
+
+    if (dot)
+        return strpbrk(dot, LOWER_CASE) && strlen(dot) <= 8 &&
+               !text_has_word(".d .git .out .tmp .cache", ' ', dot);
+    return *name == '.' && (text_ends_with(name, "rc") || text_ends_with(name, "history") ||
+                            text_ends_with(name, "gitconfig") || text_is(name, ".env"));
+}
+
 static int grant_missing(struct target *target, struct location location)
 {
     struct resolver *resolver = target->resolver;
@@ -137,6 +149,13 @@ static int grant_missing(struct target *target, struct location location)
             return add_gap(target, false, "neither it nor its folder exists, so it grants nothing");
         place = PLACE_GRANT;
         TRY(VEC_PUSH(resolver->arena, &resolver->out.writable, location.path));
+        if (is_named_like_file(path_name(location.path)))
+            TRY(resolver_warn(
+                resolver,
+                arena_printf(
+                    resolver->arena,
+                    "%s does not exist, so it is made as a folder; for a file, first run: touch %s",
+                    location.path, shell_word(resolver->arena, location.path) ?: "")));
     }
     if (place == PLACE_GRANT) {
         location.type = S_IFDIR;
@@ -159,8 +178,9 @@ static int grant(struct target *target, const struct location *location)
     if (text_is(location->path, "/"))
         return grant_root(target);
     TRY(check_grantable(target, location->path));
-    /* "--exec /tmp" means the /tmp that the sandbox sees, and must not show the host's. */
-    if (kind == RULE_EXEC_ALLOW && resolver_is_scratch(resolver, location->path))
+    /* "--exec /tmp" means the sandbox's own. Only in a preset does /var/tmp too. */
+    if (kind == RULE_EXEC_ALLOW && resolver_is_scratch(resolver, location->path) &&
+        (target->rule.origin.layer == LAYER_PRESET || !text_is(location->path, "/var/tmp")))
         return resolver_show(resolver, location, PLACE_NONE, effects, target->number);
     if (!location->type)
         return grant_missing(target, *location);
@@ -286,10 +306,11 @@ static int resolve_preset_rule(struct target *target)
     else if (text_after(text, "~/") && !resolved_shows(&resolver->out, resolver->out.home))
         own = resolver->out.home;
     if (own && !resolved_shows(&resolver->out, own))
-        return resolver_add(resolver,
-                            (struct path_rule){.path = path_join(resolver->arena, own, text + 2),
-                                               .rule = target->number,
-                                               .effects = EFFECTS_EXEC});
+        return resolver_add(
+            resolver,
+            (struct path_rule){.path = text[2] ? path_join(resolver->arena, own, text + 2) : own,
+                               .rule = target->number,
+                               .effects = EFFECTS_EXEC});
     if (resolver->image->root && is_system_path(target->path))
         return resolve_in_image(target);
     if (resolver_is_scratch(resolver, target->location.path) ||
@@ -371,6 +392,30 @@ static int resolve_in_pass(struct target *target, enum pass pass)
     return resolve_target_rule(target);
 }
 
+/* A file that is granted by itself is a mount point. */
+static int hint_at_lone_file(struct resolver *resolver, const char *path)
+{
+    const char *folder = path_parent(resolver->arena, path), *remedy;
+    struct stat status;
+
+    NEED(folder);
+    if (stat(path, &status) < 0 || resolver_may_be_planted(resolver, folder))
+        return 0;
+    remedy = resolver_is_scratch(resolver, folder) || is_system_path(folder)
+                 ? "keep it in a folder of its own, and grant that"
+                 : arena_printf(resolver->arena, "grant its folder: add --write %s",
+                                shell_word(resolver->arena, folder) ?: "");
+    NEED(remedy);
+    return resolver_hint(
+        resolver,
+        (struct hint){.text = arena_printf(resolver->arena,
+                                           "%s is granted by itself, so it can be written but not "
+                                           "saved by a rename; for that, %s",
+                                           path, remedy),
+                      .file = path,
+                      .modified = status.st_mtim});
+}
+
 static int blame(const struct target *target, int result)
 {
     return result < 0 ? fail_within(result, "%s", target->rule.origin.label) : 0;
@@ -389,7 +434,7 @@ int resolve_rules(struct resolver *resolver)
                                 .rule = *rule,
                                 .number = policy_rule_number(resolver->policy, rule)};
 
-        if (rule_is_net(rule->kind))
+        if (rule_is_net(rule->kind) || hides_present_files(rule))
             continue;
         if (!is_program_name(rule))
             TRY(blame(&target, locate_target(&target)));
@@ -399,5 +444,8 @@ int resolve_rules(struct resolver *resolver)
     for (enum pass pass = 0; pass < PASS_COUNT; pass++)
         VEC_EACH (target, &all)
             TRY(blame(target, resolve_in_pass(target, pass)));
+    VEC_EACH (target, &all)
+        if (target->rule.kind == RULE_WRITE && S_ISREG(target->location.type))
+            TRY(hint_at_lone_file(resolver, target->location.path));
     return policy_value(resolver->policy, SETTING_EXEC_SYSTEM) ? 0 : mark_loaders(resolver);
 }

@@ -1,6 +1,6 @@
 #include "policy/compile/explain.h"
 
-#include "base/text.h"
+#include "base/shell_word.h"
 
 static const struct {
     const char *name, *remedy;
@@ -27,23 +27,6 @@ const char *explain_rule(const struct policy *policy, unsigned rule)
     if (written)
         return written->origin.label;
     return rule < BLY_RULE_FIRST ? defaults[rule].name : "unknown";
-}
-
-/* A remedy may be pasted into a shell, and the sandbox chose the target. */
-static const char *shell_word(struct arena *arena, const char *text)
-{
-    static const char plain[] = LETTERS_AND_DIGITS "/._-+:@=,";
-
-    if (text[strspn(text, plain)] == '\0')
-        return text;
-    char *quoted = arena_alloc(arena, strlen(text) * 5 + 3, 1), *out = quoted;
-    if (!quoted)
-        return NULL;
-    *out++ = '\'';
-    for (; *text; text++)
-        out = *text == '\'' ? stpcpy(out, "'\"'\"'") : mempcpy(out, text, 1);
-    *out = '\'';
-    return quoted;
 }
 
 const char *explain_remedy(struct arena *arena, const struct policy *policy, unsigned rule,

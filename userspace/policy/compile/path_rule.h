@@ -23,6 +23,7 @@ enum place {
     PLACE_GRANT,   /* the host's, because the policy asks for it */
     PLACE_SCRATCH, /* an empty private folder */
     PLACE_SHELL,   /* a read-only folder that holds only the way to a grant */
+    PLACE_SHADOWED,
     PLACE_PROC,
     PLACE_DEVPTS,
     PLACE_FILE, /* a made-up file */

@@ -46,7 +46,8 @@ static bool suits_root(const struct plan *plan, const struct mount *mount)
     const struct rule *rule = policy_rule(plan->policy, mount->rule);
 
     return rule && rule->origin.layer == LAYER_BASELINE && !mount->write &&
-           (mount->exec || path_within(mount->path, "/etc"));
+           (mount->exec || rule->kind == RULE_SYSTEM_FILES || rule->kind == RULE_SYSTEM_DEVICES ||
+            path_within(mount->path, "/etc"));
 }
 
 /*

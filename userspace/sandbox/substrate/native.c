@@ -3,6 +3,7 @@
  * root while it makes its other namespaces and confines itself, which takes about as long.
  */
 #include <sched.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,13 +46,14 @@ static int run_root_work(void *work)
 }
 
 /* Namespaces, capabilities and filters are each thread's own. Returns the init's program. */
-static int prepare_thread(const struct sandbox *sandbox, const struct namespaces *namespaces)
+static int prepare_thread(const struct sandbox *sandbox, const struct namespaces *namespaces,
+                          int *listener)
 {
     TRY(namespaces_complete(namespaces));
     /* The init has no file on the host, so nothing in the sandbox can lead back to one. */
     int program = memory_program("bailey-init", namespaces_init_program());
     TRY(program);
-    TRY(confine_thread(sandbox->plan));
+    TRY(confine_thread(sandbox->plan, listener));
     return program;
 }
 
@@ -60,21 +62,25 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
 {
     static struct root_work work;
     static struct side_thread thread;
+    char variable[32];
+    int listener = -1;
 
     work.plan = sandbox->plan;
     work.trees = trees;
     work.stores = sandbox->network.stores;
     TRY(side_thread_start(&thread, run_root_work, &work));
-    int program = prepare_thread(sandbox, namespaces);
+    int program = prepare_thread(sandbox, namespaces, &listener);
     TRY(side_thread_join(&thread, program));
     if (plan_uses_landlock(sandbox->plan))
         TRY(landlock_enter(work.ruleset));
     TRY(confine_resources(sandbox->plan));
     /* The program's descriptor is above CHANNEL_FD, which the supervisor had in use. */
-    if (dup2(channel, CHANNEL_FD) < 0)
+    if (dup2(channel, CHANNEL_FD) < 0 || (listener >= 0 && fcntl(listener, F_SETFD, 0) < 0))
         return fail_errno("cannot pass the channel to the init");
     TRY(descriptor_limit_restore());
-    execveat(program, "", (char *[]){"bailey-init", NULL}, (char *[]){NULL}, AT_EMPTY_PATH);
+    snprintf(variable, sizeof(variable), LISTENER_VARIABLE "=%d", listener);
+    execveat(program, "", (char *[]){"bailey-init", NULL}, (char *[]){variable, NULL},
+             AT_EMPTY_PATH);
     return fail_errno("cannot run the sandbox's init");
 }
 

@@ -43,6 +43,16 @@ static int write_spec(const struct plan *plan, const struct runtime *runtime, co
     return 0;
 }
 
+/* A kernel of its own tells programs of as much memory as its runtime finds on the host. */
+static int show_memory_limit(const struct plan *plan, mounts *stage)
+{
+    struct mount file = {.kind = MOUNT_FILE, .path = "/proc/meminfo", .in_host = true};
+
+    NEED(file.content = arena_printf(plan->arena, "MemTotal: %llu kB\n",
+                                     (unsigned long long)plan->limits.memory >> 10));
+    return VEC_PUSH(plan->arena, stage, file);
+}
+
 static int plan_stage(const struct plan *plan, const char *program, struct runtime_parent *parent)
 {
     const struct runtime *runtime = parent->runtime;
@@ -70,6 +80,8 @@ static int plan_stage(const struct plan *plan, const char *program, struct runti
         TRY(VEC_PUSH(plan->arena, &parent->stage, *mount));
     for (const struct mount *mount = runtime->stage; mount && mount->path; mount++)
         TRY(VEC_PUSH(plan->arena, &parent->stage, *mount));
+    if (plan->traits->own_kernel && policy_value(plan->policy, SETTING_MEMORY))
+        TRY(show_memory_limit(plan, &parent->stage));
     /* It comes last, since a runtime's libraries may lie below /tmp. */
     ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
     return tool_mounts(plan->arena, program, &parent->stage, &parent->program);

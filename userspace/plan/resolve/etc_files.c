@@ -1,0 +1,91 @@
+/* The files in /etc that say who and where a program is. The host's would identify it and its
+ * users. */
+#include <glob.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "base/replace.h"
+#include "base/text.h"
+#include "plan/resolve/resolver.h"
+
+#define MACHINE_ID "6261696c657900000000000000000001\n"
+#define COPY_BYTES_MAX (1 << 20)
+
+/*
+ * Where a granted folder shows the host's file, a copy covers it. That is the sandbox's user's, and
+ * has `line` added unless it holds `sign`. With no `sign` it is copied as it is.
+ */
+static int amend(struct resolver *resolver, const char *path, const char *sign, const char *line)
+{
+    struct location file;
+    struct stat status;
+    struct blob text;
+
+    if (!resolver_grants(resolver, path) || locate(resolver->arena, path, NULL, &file) < 0 ||
+        !resolved_shows(&resolver->out, file.path) || resolver_may_change(resolver, &file) ||
+        stat(file.path, &status) < 0 || !S_ISREG(status.st_mode) || !(status.st_mode & S_IROTH) ||
+        file_load(resolver->arena, AT_FDCWD, file.path, COPY_BYTES_MAX, &text) < 0 ||
+        (sign && strstr(text.data, sign)))
+        return 0;
+    VEC_EACH (rule, &resolver->out.paths)
+        if (rule->place != PLACE_NONE && text_is(rule->path, file.path) &&
+            (sign || rule->place == PLACE_FILE))
+            return 0;
+    const char *content = arena_printf(resolver->arena, "%s%s%s", text.data,
+                                       !sign || text_ends_with(text.data, "\n") ? "" : "\n", line);
+    NEED(content);
+    return resolver_add(resolver, (struct path_rule){.path = file.path,
+                                                     .content = content,
+                                                     .type = S_IFREG,
+                                                     .place = PLACE_FILE,
+                                                     .rule = BLY_RULE_PASSAGE});
+}
+
+/* Root's files belong to nobody inside, and ssh refuses to include such a one. */
+static int adopt_ssh_settings(struct resolver *resolver)
+{
+    SCOPED(globfree) glob_t found = {0};
+
+    if (!resolver_grants(resolver, "/etc/ssh/ssh_config"))
+        return 0;
+    NEED(glob("/etc/{ssh/ssh_config.d/*,crypto-policies/back-ends/openssh.config}", GLOB_BRACE,
+              NULL, &found) != GLOB_NOSPACE);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        TRY(amend(resolver, found.gl_pathv[i], NULL, ""));
+    return 0;
+}
+
+int resolve_etc_files(struct resolver *resolver)
+{
+    struct arena *arena = resolver->arena;
+    const char *name = resolver->caller->name,
+               *home = strpbrk(resolver->home, ":\n") ? WORKSPACE : resolver->home;
+    unsigned uid = inside_id(resolver->caller->uid), gid = inside_id(resolver->caller->gid);
+    const struct {
+        const char *path, *before, *own, *after, *sign;
+    } files[] = {
+        {"/etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n",
+         arena_printf(arena, "%s:x:%u:%u:%s:%s:/bin/sh\n", name, uid, gid, name, home),
+         "nobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n", arena_printf(arena, ":x:%u:", uid)},
+        {"/etc/group", "root:x:0:\n", arena_printf(arena, "%s:x:%u:\n", name, gid),
+         "nogroup:x:65534:\n", arena_printf(arena, ":x:%u:", gid)},
+        {"/etc/hosts", "", "127.0.0.1 localhost sandbox\n", "::1 localhost ip6-localhost\n",
+         " sandbox\n"},
+        {"/etc/nsswitch.conf", "", "passwd: files\ngroup: files\nhosts: files dns\n", "", ""},
+        {"/etc/hostname", "", "sandbox\n", "", ""},
+        {"/etc/machine-id", "", MACHINE_ID, "", ""},
+    };
+    struct link mounts = {"/etc/mtab", "../proc/self/mounts"};
+
+    ARRAY_EACH (file, files) {
+        NEED(file->own && file->sign);
+        const char *text = arena_printf(arena, "%s%s%s", file->before, file->own, file->after);
+        NEED(text);
+        TRY(amend(resolver, file->path, file->sign, file->own));
+        TRY(resolver_make_up_file(resolver, file->path, text));
+    }
+    if (!resolved_shows(&resolver->out, mounts.path))
+        TRY(resolver_add_links(resolver, &(struct location){.links = {&mounts, 1, 1}},
+                               BLY_RULE_PASSAGE));
+    return adopt_ssh_settings(resolver);
+}
