@@ -316,10 +316,12 @@ static int copy_if_small(struct root_builder *builder, const struct mount *mount
 {
     SCOPED_FD source = open_exact(AT_FDCWD, mount->path, O_RDONLY | O_NONBLOCK);
     char content[COPY_BYTES_MAX + 1];
-    ssize_t size = source < 0 ? -1 : read(source, content, sizeof(content));
 
+    if (source < 0)
+        return source == -EACCES ? 0 : source;
+    ssize_t size = read(source, content, sizeof(content));
     if (size < 0 || size > COPY_BYTES_MAX)
-        return 0;
+        return size < 0 ? fail_errno("cannot read it") : 0;
     content[size] = '\0';
     struct mount copy = {.kind = MOUNT_FILE, .path = mount->path, .content = content, .size = size};
     return make_point(builder, &copy) ?: 1;

@@ -268,6 +268,8 @@ int main(void)
     int result = isatty(STDIN_FILENO) ? -ENOTSOCK : message_await(STDIN_FILENO, -1, &request);
     if (result == -ENOTSOCK)
         say("bailey starts this program itself; see bailey run --help");
+    else if (result < 0 && result != -EPIPE)
+        say("bailey-git: %s", error_message());
     if (result < 0)
         return 1;
     descriptor_limit_raise();

@@ -31,8 +31,11 @@ static int amend(struct resolver *resolver, const char *path, const char *sign, 
         if (rule->place != PLACE_NONE && text_is(rule->path, file.path) &&
             (sign || rule->place == PLACE_FILE))
             return 0;
-    const char *content = arena_printf(resolver->arena, "%s%s%s", text.data,
-                                       !sign || text_ends_with(text.data, "\n") ? "" : "\n", line);
+    /* The first match counts, and readers expect root or localhost on the first line. */
+    const char *rest = strchr(text.data, '\n');
+    rest = rest ? rest + 1 : text.data;
+    const char *content =
+        arena_printf(resolver->arena, "%.*s%s%s", (int)(rest - text.data), text.data, line, rest);
     NEED(content);
     return resolver_add(resolver, (struct path_rule){.path = file.path,
                                                      .content = content,
@@ -66,7 +69,8 @@ int resolve_etc_files(struct resolver *resolver)
     } files[] = {
         {"/etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n",
          arena_printf(arena, "%s:x:%u:%u:%s:%s:/bin/sh\n", name, uid, gid, name, home),
-         "nobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n", arena_printf(arena, ":x:%u:", uid)},
+         "nobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n",
+         arena_printf(arena, "\n%s:x:%u:", name, uid)},
         {"/etc/group", "root:x:0:\n", arena_printf(arena, "%s:x:%u:\n", name, gid),
          "nogroup:x:65534:\n", arena_printf(arena, ":x:%u:", gid)},
         {"/etc/hosts", "", "127.0.0.1 localhost sandbox\n", "::1 localhost ip6-localhost\n",

@@ -3,12 +3,14 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "plan/host.h"
 #include "plan/resolve/resolver.h"
 #include "plan/substrate_traits.h"
 
+#define VAR_TMP "/var/tmp"
 #define TMP_SIZE (128ULL << 20)
 
 struct scratch {
@@ -28,7 +30,7 @@ static void list_scratch(const struct resolver *resolver, struct scratch list[SC
     list[1] = (struct scratch){"/tmp", "baseline:tmp", temporary};
     list[2] = (struct scratch){"/dev/shm", "baseline:shm", temporary};
     list[3] = (struct scratch){resolver->out.home, "baseline:home", disk};
-    list[4] = (struct scratch){"/var/tmp", "baseline:tmp", temporary};
+    list[4] = (struct scratch){VAR_TMP, "baseline:tmp", temporary};
 }
 
 bool resolver_is_scratch(const struct resolver *resolver, const char *path)
@@ -52,6 +54,27 @@ static int add_private(struct resolver *resolver, const char *label, struct path
     return resolver_add(resolver, made);
 }
 
+/*
+ * A writable folder above a read-only grant lets its named pipes be written under Landlock, and
+ * would hide what an image keeps there. Policies count on that not being so for /var/tmp, which
+ * then stays as it is.
+ */
+static bool must_leave_var_tmp(const struct resolver *resolver)
+{
+    const char *root = resolver->image->root;
+    struct location own;
+
+    VEC_EACH (rule, &resolver->out.paths)
+        if (rule->place == PLACE_GRANT && !S_ISREG(rule->type) &&
+            path_within(rule->path, VAR_TMP) && !resolver_may_be_planted(resolver, rule->path) &&
+            !policy_value(resolver->policy, SETTING_PROJECT))
+            return true;
+    if (!root || locate_below(resolver->arena, root, VAR_TMP, &own) < 0 || !own.type)
+        return root && type_at(root, "var") && !S_ISDIR(type_at(root, "var"));
+    return own.links.count ||
+           !folder_is_empty(AT_FDCWD, arena_printf(resolver->arena, "%s" VAR_TMP, root) ?: "");
+}
+
 static int add_scratch(struct resolver *resolver)
 {
     strings *made = &resolver->out.scratch;
@@ -61,7 +84,8 @@ static int add_scratch(struct resolver *resolver)
     ARRAY_EACH (scratch, list) {
         /* Some services have / or /dev/null for a home, and some have /tmp. */
         if (strings_have(made, scratch->path) || is_system_path(scratch->path) ||
-            resolved_shows(&resolver->out, scratch->path))
+            resolved_shows(&resolver->out, scratch->path) ||
+            (text_is(scratch->path, VAR_TMP) && must_leave_var_tmp(resolver)))
             continue;
         TRY(add_private(resolver, scratch->label,
                         (struct path_rule){.path = scratch->path,
