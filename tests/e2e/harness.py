@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import time
@@ -43,6 +44,11 @@ def wait_until(condition):
 def assert_sane(errors):
     """A helper's report may come with no other sign."""
     assert not re.search(r"AddressSanitizer|\.[ch]:\d+:\d+: runtime error", str(errors)), errors
+
+
+def follow(text):
+    """The flags that bailey's first remedy in `text` says to add, as a shell would read them."""
+    return shlex.split(re.search(r"add (--.*)", text)[1])
 
 
 def read_events(path):

@@ -1,13 +1,26 @@
 """A task that takes too much harms only its own sandbox. Every load here is bounded."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import GVISOR, cgroups_of
+from harness import GVISOR, cgroups_of, wait_until
 
 HOG = "import sys; block = b'x' * (int(sys.argv[1]) << 20)"
+SEEN = """public class Seen {
+    public static void main(String[] words) {
+        Runtime runtime = Runtime.getRuntime();
+        System.out.println((runtime.maxMemory() >> 20) + " " + runtime.availableProcessors());
+    }
+}"""
+BUS_UNITS = {
+    "dbus.socket": "[Socket]\nListenStream=%t/bus\n",
+    "dbus.service": "[Service]\nExecStart=dbus-daemon --session --address=systemd: --nofork "
+                    "--systemd-activation\n",
+    "default.target": "[Unit]\nWants=dbus.socket dbus.service\n",
+}
 FORKS = """if True:
     import os, signal
     for count in range(200):
@@ -67,6 +80,43 @@ def test_a_full_workspace_is_only_an_error_inside(caller):
     assert done.stdout == "fits\nstill\n" and "No space left" in done.stderr
 
 
+@pytest.mark.lsm
+def test_temporary_folders_are_as_large_as_a_disk_limit_that_is_written(caller):
+    sizes = "df -m --output=size /tmp /var/tmp /dev/shm | tail -3"
+    assert caller.shell(sizes).stdout.split() == ["128"] * 3
+    done = caller.shell(f"{sizes}; head -c 129M /dev/zero >/tmp/a", "-p",
+                        caller.policy(limits={"disk": "2G"}))
+    assert (done.returncode, done.stdout.split()) == (0, ["2048"] * 3)
+
+
+@pytest.mark.lsm
+def test_no_default_limit_counts_what_is_only_reserved(caller):
+    private_and_not_reserved = 0x4002
+    reserve = f"import mmap; mmap.mmap(-1, 1 << 40, {private_and_not_reserved})"
+    done = caller.run("python3", "-Sc", reserve)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.lsm
+@pytest.mark.differs("Limits that programs see")
+def test_the_limits_are_shown_as_in_a_container_and_no_other_cgroup(caller):
+    script = """cd /sys/fs/cgroup; cat memory.max cpu.max memory/memory.limit_in_bytes cpu/*quota*
+                find . -mindepth 2 -type d; echo 1G >memory.max || echo 1G >memory/*it_in_bytes"""
+    done = caller.shell(script, "--memory", "64M", "--cpus", "0.5", "--timeout", "5m")
+    assert done.stdout.split() in (["67108864", "50000"], ["67108864", "50000", "100000"])
+    assert done.returncode != 0
+
+
+@pytest.mark.extra
+@pytest.mark.lsm
+def test_the_jvm_sizes_itself_by_the_limits(caller):
+    caller.file("Seen.java", SEEN)
+    done = caller.run("--read", ".", "--memory", "4G" if GVISOR and caller.uid else "512M", "--cpus",
+                      "1", "--timeout", "5m", "java", "-XX:CompressedClassSpaceSize=64m", "Seen.java")
+    heap, cpus = map(int, done.stdout.split())
+    assert heap <= (1024 if GVISOR else 128) and (cpus == 1 or GVISOR)
+
+
 def test_the_cpu_limit_reaches_the_cgroup(root):
     with root.probe("--cpus", "0.25") as box:
         files = [path / name for path in cgroups_of(box.events[0]["sandbox"])
@@ -90,3 +140,38 @@ def test_an_ordinary_user_gets_real_limits_in_a_delegated_cgroup(root, user):
     finally:
         (delegated / "shell").rmdir()
         delegated.rmdir()
+
+
+@pytest.mark.guest
+@pytest.mark.extra
+def test_an_ordinary_user_gets_a_scope_from_their_systemd(root, user):
+    """Process 1 is no systemd here, so the user's own may move a process out of the session."""
+    top, runtime = Path("/sys/fs/cgroup/login"), user.folder("../run")
+    assert root.has("cgroup-memory")
+    for folder in (top / "session", top / "manager", Path("/run/systemd/system")):
+        folder.mkdir(parents=True)
+    (top / "cgroup.subtree_control").write_text("+memory +pids +cpu")
+    for path in [top / "cgroup.procs", top / "manager", *(top / "manager").iterdir()]:
+        os.chown(path, user.uid, user.uid)
+    for name, text in BUS_UNITS.items():
+        user.file(f"../home/.config/systemd/user/{name}", text)
+    accounts = Path("/etc/passwd").read_text()
+    Path("/etc/passwd").write_text(f"{accounts}user:x:{user.uid}:{user.uid}::{user.home}:/bin/sh\n")
+
+    def within(cgroup, *command):
+        return ["sh", "-c", f'echo $$ >{top}/{cgroup}/cgroup.procs; exec "$@"', "-", "setpriv",
+                f"--reuid={user.uid}", f"--regid={user.uid}", "--clear-groups", "env",
+                f"HOME={user.home}", f"XDG_RUNTIME_DIR={runtime}", *command]
+    hog = within("session", user.bailey, "run", "--memory", "64M", "python3", "-c", HOG, "200")
+    try:
+        assert "MemoryError" in root.host(*hog, cwd="/").stderr
+        with root.start(*within("manager", "/lib/systemd/systemd", "--user"), cwd="/"):
+            ask = within("session", "busctl", "--user", "status", "org.freedesktop.systemd1")
+            wait_until(lambda: root.host(*ask, cwd="/").returncode == 0)
+            done = root.host(*hog, cwd="/")
+        assert (done.returncode, "partial" in done.stderr) == (137, False), done.stderr
+    finally:
+        (top / "cgroup.kill").write_text("1")
+        wait_until(lambda: "populated 0" in (top / "cgroup.events").read_text())
+        subprocess.run(["find", top, "/run/systemd", "-depth", "-type", "d", "-delete"])
+        Path("/etc/passwd").write_text(accounts)

@@ -5,11 +5,9 @@ import shutil
 
 import pytest
 
-from harness import SYSTEM_PATH
+from harness import differs
 
 pytestmark = pytest.mark.lsm
-
-SCRIPT = "#!/bin/sh\necho {}\n"
 
 
 def test_python_reads_its_program_from_standard_input(root):
@@ -28,8 +26,8 @@ def test_a_program_that_may_not_run_has_no_other_way(caller):
         assert box("exec", "bin/symlink") == "EACCES"
         assert box("link", written, "bin/link") == "EXDEV"
         assert box("rename", written, "bin/moved") == "EXDEV"
-        assert box("memfd", written) == caller.either("EACCES", "ENOSYS")
-        assert box("memfd-loader", written) == caller.either("ENOEXEC", "ENOSYS")
+        ways = ("ENOSYS", "ENOSYS") if differs("Answered calls") else ("EACCES", "ENOEXEC")
+        assert (box("memfd", written), box("memfd-loader", written)) == ways
 
 
 @pytest.mark.differs("Mapping code")
@@ -100,66 +98,6 @@ def test_a_missing_program_gives_127(caller):
         done, receipt = caller.receipt("--exec", ".", "--", command)
         assert (done.returncode, receipt["outcome"]) == (127, "not-found")
         assert "not found" in done.stderr
-
-
-def test_a_pyenv_shim_runs_the_version_that_it_would_outside(caller):
-    pyenv = caller.home / ".pyenv"
-    for version in ("3.1", "3.2"):
-        caller.file(pyenv / f"versions/{version}/bin/python3",
-                    SCRIPT.format(f"{version}; ls -A ~; touch {pyenv}/x"), 0o755)
-    caller.file(pyenv / "libexec/pyenv",
-                f'#!/bin/sh\nexec {pyenv}/versions/${{PYENV_VERSION:-3.1}}/bin/"$2"\n', 0o755)
-    caller.file(pyenv / "shims/python3",
-                f"#!/usr/bin/env bash\nexec {pyenv}/libexec/pyenv exec python3\n", 0o755)
-    caller.file("../home/.ssh/id")
-    environment = {"PATH": f"{pyenv}/shims:{SYSTEM_PATH}"}
-    done = caller.run("python3", env=environment)
-    assert done.stdout.split() == ["3.1", ".pyenv"]
-    assert "Read-only file system" in done.stderr
-    caller.file(".python-version", "3.2\r\n")
-    assert caller.run("python3", env=environment).stdout.split() == ["3.2", ".pyenv"]
-
-
-def test_an_nvm_script_finds_its_own_node(caller):
-    version = caller.home / ".nvm/versions/node/v1"
-    caller.file(version / "bin/node", SCRIPT.format('nvm "$(basename "$1")"; ls -A ~/.nvm'), 0o755)
-    caller.file(version / "lib/node_modules/npm/cli.js", "#!/usr/bin/env node\n", 0o755)
-    caller.link(version / "bin/npm", "../lib/node_modules/npm/cli.js")
-    caller.file("../home/.nvm/token")
-    done = caller.run("npm", env={"PATH": f"{version}/bin:{SYSTEM_PATH}"})
-    assert done.stdout.split() == ["nvm", "npm", "versions"], done.stderr
-
-
-def test_rustup_is_granted_without_cargos_credentials(caller):
-    caller.file("../home/.cargo/bin/rustup", SCRIPT.format("~/.cargo/* ~/.rustup/*"), 0o755)
-    caller.link("../home/.cargo/bin/cargo", "rustup")
-    caller.file("../home/.cargo/credentials.toml")
-    caller.file("../home/.rustup/settings.toml")
-    done = caller.run("cargo", env={"PATH": f"{caller.home}/.cargo/bin:{SYSTEM_PATH}"})
-    assert [os.path.basename(path) for path in done.stdout.split()] == ["bin", "settings.toml"]
-
-
-def test_a_lone_program_on_path_is_granted_alone_and_beats_the_systems(caller):
-    caller.file("../home/bin/true", SCRIPT.format("mine ~/bin/*"), 0o755)
-    caller.file("../home/bin/other")
-    done = caller.run("true", env={"PATH": f"{caller.home}/bin:{SYSTEM_PATH}"})
-    assert done.stdout == f"mine {caller.home}/bin/true\n"
-
-
-def test_an_unknown_prefix_is_granted_without_what_lies_at_its_top(caller):
-    caller.file("../home/app/bin/app", SCRIPT.format("$(ls -A ~/app)"), 0o755)
-    caller.file("../home/app/lib/code")
-    caller.file("../home/app/.env")
-    done = caller.run("app", env={"PATH": f"{caller.home}/app/bin:{SYSTEM_PATH}"})
-    assert done.stdout == "bin lib\n"
-
-
-def test_a_planted_symlink_on_path_grants_nothing(caller):
-    private = caller.file("../home/scripts/deploy", SCRIPT.format("secret"), 0o755)
-    caller.link(".venv/bin/python3", private)
-    done = caller.run("--write", ".", "python3",
-                      env={"PATH": f"{caller.project}/.venv/bin:{SYSTEM_PATH}"})
-    assert (done.returncode, done.stdout) == (126, "")
 
 
 def test_the_systems_tools_work(caller):

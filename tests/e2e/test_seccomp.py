@@ -10,28 +10,27 @@ import pytest
 from harness import REPOSITORY
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
-ALLOW, ERRNO = 0x7fff0000, 0x00050000
+ALLOW, NOTIFY, ERRNO = 0x7fff0000, 0x7fc00000, 0x00050000
 ABIS = {"64": 0xc000003e, "32": 0x40000003}
 X32_BIT, AARCH64 = 0x40000000, 0xc00000b7
 LAST_OF_LINUX_6_1 = 450
 LATER_AND_ALLOWED = {453}  # map_shadow_stack
 
-NOT_PERMITTED = set("""mount umount2 pivot_root chroot setns bpf perf_event_open keyctl add_key
-    request_key userfaultfd sethostname reboot""".split())
-# Every call of Linux 6.1 that is in neither list is allowed.
+NOT_PERMITTED = set("""
+    acct bpf chroot clock_settime clock_settime64 delete_module fanotify_init fanotify_mark
+    finit_module fsconfig fsmount fsopen fspick init_module ioperm iopl kexec_file_load kexec_load
+    mount mount_setattr move_mount open_by_handle_at open_tree pivot_root quotactl quotactl_fd
+    reboot setdomainname sethostname setns settimeofday stime swapoff swapon syslog umount umount2
+    vhangup""".split())
+REPORTED = {"perf_event_open", "keyctl", "add_key", "request_key", "userfaultfd"}
+# Every call of Linux 6.1 that is in no list is allowed.
 NOT_IMPLEMENTED = set("""
-    _sysctl acct adjtimex afs_syscall bdflush break clock_adjtime clock_adjtime64 clock_settime
-    clock_settime64 clone3 create_module delete_module epoll_ctl_old epoll_wait_old fanotify_init
-    fanotify_mark finit_module fsconfig fsmount fsopen fspick ftime get_kernel_syms getpmsg gtty
-    idle init_module io_pgetevents io_pgetevents_time64 io_uring_enter io_uring_register
-    io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load lock lookup_dcookie mbind
-    memfd_secret migrate_pages modify_ldt mount_setattr move_mount move_pages mpx
-    name_to_handle_at nfsservctl oldfstat oldlstat oldolduname oldstat olduname open_by_handle_at
-    open_tree openat2 pidfd_getfd process_madvise process_mrelease prof profil putpmsg
-    query_module quotactl quotactl_fd readdir remap_file_pages security set_mempolicy
-    set_mempolicy_home_node setdomainname settimeofday stime stty swapoff swapon sysfs syslog
-    tuxcall ulimit umount uselib ustat vhangup vm86 vm86old vmsplice vserver
-    sgetmask ssetmask signal sigpending sigsuspend uprobe uretprobe""".split())
+    _sysctl afs_syscall bdflush break clone3 create_module epoll_ctl_old epoll_wait_old ftime
+    get_kernel_syms getpmsg gtty idle io_uring_enter io_uring_register io_uring_setup lock
+    lookup_dcookie memfd_secret migrate_pages modify_ldt move_pages mpx nfsservctl oldfstat oldlstat
+    oldolduname oldstat olduname openat2 pidfd_getfd process_madvise process_mrelease prof profil
+    putpmsg query_module readdir security set_mempolicy_home_node stty sysfs tuxcall ulimit uselib
+    ustat vm86 vm86old vmsplice vserver sgetmask ssetmask uprobe uretprobe""".split())
 # With no other argument set, these two need a family that is allowed.
 FIRST_ARGUMENT = {"socket": 1, "socketpair": 1}
 
@@ -72,12 +71,15 @@ def kernels_names(bits):
 @pytest.mark.parametrize("name", ["with-memfd", "without-memfd"])
 def test_each_call_number_gets_its_verdict(name, bits):
     program, names = load(name), kernels_names(bits)
-    missing = NOT_IMPLEMENTED | ({"memfd_create"} if name == "without-memfd" else set())
+    notified = dict.fromkeys(REPORTED, errno.EPERM)
+    if name == "without-memfd":
+        notified["memfd_create"] = errno.ENOSYS
     wrong = {}
     for number in [*range(2048), *range(X32_BIT, X32_BIT + 1024), 0xffffffff]:
         call = names.get(number)
-        allowed = call not in missing if call else number in LATER_AND_ALLOWED
+        allowed = call not in NOT_IMPLEMENTED if call else number in LATER_AND_ALLOWED
         expected = (ERRNO | errno.EPERM if call in NOT_PERMITTED else
+                    NOTIFY | notified[call] if call in notified else
                     ALLOW if allowed else ERRNO | errno.ENOSYS)
         got = verdict(program, ABIS[bits], number, FIRST_ARGUMENT.get(call, 0))
         if got != expected:

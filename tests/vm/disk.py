@@ -30,7 +30,8 @@ LINKS = {
 HOST_ETC = ("alternatives", "bash.bashrc", "debian_version", "ethertypes", "inputrc", "iproute2",
             "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "locale.alias", "localtime", "magic",
             "mime.types", "mke2fs.conf", "os-release", "protocols", "python3*", "services",
-            "shells", "ssl/certs", "ssl/openssl.cnf", "terminfo")
+            "shells", "ssl/certs", "ssl/openssl.cnf", "terminfo",
+            "chromium.d", "groff", "java*", "manpath.config", "php")
 
 OWN_ETC = {
     "passwd": "root:x:0:0:root:/root:/bin/bash\n"

@@ -135,12 +135,14 @@ static int new_scratch(const struct mount *mount)
     return new_filesystem(
         "tmpfs",
         (const char *[]){"size", size, "nr_inodes", inodes, "mode", shared ? "1777" : "755", NULL},
-        attributes_of(mount));
+        attributes_of(mount) & ~MOUNT_ATTR_RDONLY);
 }
 
-static int new_shell(struct root_builder *builder, uint64_t attributes)
+/* Takes over a new filesystem, or its error. It is made read-only once it holds its mount points.
+ */
+static int seal_later(struct root_builder *builder, int made)
 {
-    SCOPED_FD tree = new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, attributes);
+    SCOPED_FD tree = made;
 
     TRY(tree);
     int copy = fcntl(tree, F_DUPFD_CLOEXEC, 0);
@@ -148,6 +150,12 @@ static int new_shell(struct root_builder *builder, uint64_t attributes)
         return fail_errno("cannot keep a mount open");
     TRY(VEC_PUSH(builder->arena, &builder->shells, copy));
     return fd_take(&tree);
+}
+
+static int new_shell(struct root_builder *builder, uint64_t attributes)
+{
+    return seal_later(builder,
+                      new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, attributes));
 }
 
 static int make_blanks(struct root_builder *builder)
@@ -200,7 +208,7 @@ static int new_tree(struct root_builder *builder, const struct mount *mount)
     case MOUNT_MASK:
         return new_mask(builder, mount);
     case MOUNT_SCRATCH:
-        return new_scratch(mount);
+        return mount->write ? new_scratch(mount) : seal_later(builder, new_scratch(mount));
     case MOUNT_SUBDIR:
         return copy_tree(builder->root, mount->path + 1,
                          (struct mount_attr){.attr_clr = MOUNT_ATTR_NOEXEC});

@@ -5,10 +5,11 @@
 
 /* A preset never widens within a policy version. tests/e2e/test_presets.py pins each. */
 #define EACH_PRESET(DO)                                                                            \
-    DO(dev)                                                                                        \
+                                                                                                   \
     DO(python)                                                                                     \
     DO(node)                                                                                       \
-    DO(git) DO(c) DO(rust) DO(go) DO(anthropic) DO(openai) DO(gemini) DO(mistral) DO(openrouter)
+    DO(git)                                                                                        \
+    DO(c) DO(rust) DO(go) DO(dev) DO(anthropic) DO(openai) DO(gemini) DO(mistral) DO(openrouter)
 #define EMBED_PRESET(name) EMBED(name##_preset, "policy/presets/" #name ".yaml")
 #define LIST_PRESET(name) {#name, name##_preset},
 

@@ -26,7 +26,10 @@ PINNED = {
          "/usr/lib/gcc /usr/libexec/gcc ./build",
     "rust": "cargo rustc rustdoc cc ld /usr/lib/gcc /usr/libexec/gcc ./target /tmp",
     "go": "go gofmt ./bin /tmp ~/.cache ~/go",
+    "dev": "./ /tmp /var/tmp ~/",
 }
+BESIDES = {"git": {"preset": {"git": True}},
+           "dev": {"preset": {"git": True, "project": True}, "limits": {"disk": "8G"}}}
 MODELS = dict(zip(["anthropic", "openai", "gemini", "mistral", "openrouter"], MODEL_HOSTS))
 
 OPEN = "https://api.example.test/open"
@@ -84,7 +87,8 @@ def test_no_preset_widens(user):
             assert held == {"secrets": {key: {"from": f"env:{key}", "to": [f"{MODELS[name]}:443"]}}}
         else:
             assert set(held["exec"].pop("allow")) <= set(PINNED[name].split())
-            assert held == {"exec": {}, **({"preset": {"git": True}} if name == "git" else {})}
+            assert set(held.pop("files", {})) <= {"hide"}
+            assert held == {"exec": {}, **BESIDES.get(name, {})}
 
 
 def test_python_installs_and_imports_native_code(mine):

@@ -213,7 +213,7 @@ static int hint_at_rest(const struct step *step, const char *root, const char *p
             .text = arena_printf(
                 resolver->arena,
                 "%s is granted without all that lies beside it; if it needs that, add --exec %s",
-                path_name(path), shell_word(resolver->arena, root) ?: "")});
+                path_name(path), rule_word(resolver->arena, root) ?: "")});
 }
 
 int resolve_layout(struct resolver *resolver, const char *path, uint16_t rule, bool trusted,

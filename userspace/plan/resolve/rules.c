@@ -404,7 +404,7 @@ static int hint_at_lone_file(struct resolver *resolver, const char *path)
     remedy = resolver_is_scratch(resolver, folder) || is_system_path(folder)
                  ? "keep it in a folder of its own, and grant that"
                  : arena_printf(resolver->arena, "grant its folder: add --write %s",
-                                shell_word(resolver->arena, folder) ?: "");
+                                rule_word(resolver->arena, folder) ?: "");
     NEED(remedy);
     return resolver_hint(
         resolver,

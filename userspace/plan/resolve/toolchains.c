@@ -51,7 +51,7 @@ static int chase_need(struct chase chase, const char *user, const char *path, bo
         (struct hint){.text = arena_printf(
                           resolver->arena,
                           "%s needs %s, which is not granted; if you trust that, add --exec %s",
-                          path_name(user), need.path, shell_word(resolver->arena, path) ?: "")});
+                          path_name(user), need.path, rule_word(resolver->arena, path) ?: "")});
 }
 
 /* What a script's first line runs, and whether env is to look it up. Empty for other files. */

@@ -42,7 +42,7 @@ const char *explain_remedy(struct arena *arena, const struct policy *policy, uns
                             rule_kind_key(written->kind));
     if (rule < BLY_RULE_FIRST && defaults[rule].remedy)
         return defaults[rule].remedy;
-    const char *word = shell_word(arena, target);
+    const char *word = (*target == '/' ? rule_word : shell_word)(arena, target);
     return word ? arena_printf(arena, "add %s %s", flag, word) : NULL;
 }
 

@@ -1,0 +1,102 @@
+"""System calls that seccomp does not simply allow: the harmless use works, and a refusal is told."""
+
+import socket
+
+import pytest
+
+from repositories import inside, outside
+
+pytestmark = [pytest.mark.lsm, pytest.mark.differs("Answered calls")]
+
+CLONE_NEWUSER = 0x10000000
+MEMORY_FILE = """if True:
+    import mmap, os
+    for flags in 0, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING:
+        fd = os.memfd_create("name", flags)
+        os.write(fd, b"shared")
+        print(mmap.mmap(fd, 0).read().decode(), os.get_inheritable(fd), os.fstat(fd).st_nlink)
+    print(*os.listdir("/dev/shm"))
+"""
+# The filter of a container's manager, or of WSL, which has taken the one listener that there can be.
+UNDER_A_LISTENER = """if True:
+    import ctypes, os, struct, sys
+    libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack("HHI", 6, 0, 0x7fff0000))
+    libc.prctl(38, 1, 0, 0, 0)
+    listener = libc.syscall(317, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow)))
+    assert listener > 0
+    sys.exit(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))
+"""
+
+
+def test_a_memory_file_can_be_had(caller):
+    done = caller.run("python3", "-Sc", MEMORY_FILE)
+    assert (done.stdout.split(), done.stderr) == ("shared True 0 shared False 0".split(), "")
+
+
+def test_dotnet_is_told_that_there_is_none_for_its_code(user):
+    done = user.run("python3", "-Sc", "import os; os.memfd_create('doublemapper')")
+    assert "Function not implemented" in done.stderr
+
+
+def test_a_team_folder_keeps_its_setgid_bit(owner):
+    outside(owner, "chmod 2775 .; git init -q --shared=group; mkdir team")
+    done = inside(owner, """for i in 1 2 3 4; do echo $i >new$i; done; git add .
+        chmod 750 team; cp -a team copy; (cd /; chmod 770 "$OLDPWD/copy")
+        python3 -Sc 'import os; os.chmod("team", 0o2755, follow_symlinks=False)'""")
+    modes = [(owner.project / name).stat().st_mode & 0o7777 for name in ("team", "copy")]
+    assert (modes, "denied" in done.stderr) == ([0o2755, 0o2770], False)
+    assert outside(owner, "git ls-files new*").split() == ["new1", "new2", "new3", "new4"]
+
+
+def test_nothing_else_gets_such_a_bit(caller):
+    team, fixed = caller.folder("team"), caller.folder("fixed")
+    marked = caller.file("marked", mode=0o2644)
+    for folder in (team, fixed):
+        folder.chmod(0o2755)
+    caller.link("link", marked)
+    with caller.probe("--write", team, "--read", fixed, "--write", marked, "--write",
+                      caller.folder("plain")) as box:
+        assert box("chmod", team, 0o2750) == "ok"
+        assert box("chmod", fixed, 0o2777) in ("EROFS", "EACCES")
+        assert box("symlink", marked, team / "link") == "ok"
+        for path, mode in [(team, 0o6750), (marked, 0o2755), (team / "link", 0o2755),
+                           (caller.project / "plain", 0o2755)]:
+            assert box("chmod", path, mode) == "EPERM", path
+    assert [path.stat().st_mode & 0o7777 for path in (team, fixed, marked)] == [
+        0o2750, 0o2755, 0o2644]
+    assert ("chmod", "with the setuid or setgid bit", "baseline:kernel") in box.denials
+
+
+def test_a_harmless_call_works_and_a_privileged_one_fails_as_outside(caller):
+    with caller.probe() as box:
+        assert box("call", 238, 0, 0, 0) in ("ok", "ENOSYS")  # set_mempolicy, if there is NUMA
+        assert box("call", 159, 0) == "EFAULT"  # adjtimex
+        for call in [(164,), (168,), (176,), (41, socket.AF_PACKET, socket.SOCK_RAW)]:
+            assert box("call", *call) == "EPERM", call  # settimeofday, swapoff, delete_module
+    assert box.denials == []
+
+
+def test_a_refusal_is_one_event_however_often_it_is_tried(caller):
+    with caller.probe() as box:
+        for call in [("call", 272, CLONE_NEWUSER), ("call32", 310, CLONE_NEWUSER),
+                     ("call", 56, CLONE_NEWUSER), ("call", 298), ("call32", 336)] * 20:
+            assert box(*call) == "EPERM"
+    assert [(event["target"], event["program"]) for event in box.events
+            if event["kind"] == "syscall"] == [("a namespace", "probe"),
+                                               ("performance counters", "probe")]
+
+
+@pytest.mark.extra
+def test_a_nested_bubblewrap_is_explained(caller):
+    command = ["bwrap", "--ro-bind", "/", "/", "--unshare-user", "true"]
+    assert caller.host(*command).returncode == 0
+    done = caller.run("--", *command)
+    assert done.returncode == 1
+    assert "bailey: denied create a namespace" in done.stderr and "own sandbox off" in done.stderr
+
+
+@pytest.mark.once
+def test_where_the_init_cannot_listen_the_calls_are_still_refused(user):
+    script = "unshare -U true; mkdir d; chmod g+s d; python3 -Sc 'import os; os.memfd_create(\"\")'"
+    done = user.host("python3", "-Sc", UNDER_A_LISTENER, user.bailey, "run", "sh", "-c", script)
+    assert (done.stderr.count("not permitted"), done.stderr.count("not implemented")) == (2, 1)
