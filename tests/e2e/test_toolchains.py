@@ -159,8 +159,7 @@ def test_a_child_that_gets_another_program_than_the_callers_is_reported(caller):
     mine = caller.file("../home/.nvm/versions/node/v1/bin/uname", SCRIPT.format("mine"), 0o755)
     caller.file(mine.with_name("id"), SCRIPT.format("mine"), 0o755)
     environment = on_path(mine.parent)
-    quiet = caller.shell("ls -A ~; /usr/bin/uname; touch /.bailey-path/x 2>/dev/null",
-                         env=environment)
+    quiet = caller.shell("ls -A ~; /usr/bin/uname", env=environment)
     assert (quiet.stdout, quiet.stderr) == ("Linux\n", "")
     done, receipt = caller.receipt("sh", "-c", "env uname 2>/dev/null", env=environment)
     assert (done.returncode, done.stdout) == (0, "Linux\n")

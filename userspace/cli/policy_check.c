@@ -30,6 +30,9 @@ static int report(const struct options *options, const struct plan *plan)
     fflush(stdout);
     VEC_EACH (warning, &plan->resolved.warnings)
         say("%s", *warning);
+    VEC_EACH (hint, &plan->resolved.hints)
+        if (hint->file)
+            say("%s", hint->text);
     VEC_EACH (warning, &plan->resolved.git.warnings)
         say("%s", *warning);
     findings_print(stderr, "warning: ", &warnings);

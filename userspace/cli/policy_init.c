@@ -157,6 +157,9 @@ int verb_policy_init(struct options *options, const struct caller *caller)
     TRY(VEC_PUSH(policy->arena, &notes,
                  "A bailey policy. Give it with -p, as no policy is picked up from a folder."));
     TRY(choose_level(options, &notes));
+    if (text_is(options->author.code ?: "", "own") &&
+        policy_value(policy, SETTING_LEVEL) != LEVEL_HIGH)
+        TRY(policy_use_preset(policy, "dev"));
     TRY(choose_presets(policy, caller));
     TRY(choose_files(policy, caller));
     if (!options->author.offline) {

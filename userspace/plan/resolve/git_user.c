@@ -11,6 +11,7 @@
 #include "git/present.h"
 #include "git/programs.h"
 #include "plan/resolve/resolver.h"
+#include "plan/substrate_traits.h"
 
 /* The root is the sandbox's own whatever is granted, which /etc is not. */
 #define FOLDER "/.gitconfig.d"
@@ -220,6 +221,9 @@ static int bring_settings(struct git_user *user)
     TRY(text_stream_keep(&text, user->arena, &content));
     TRY(make_up(user, content.data, &path));
     TRY(resolver_make_up_file(resolver, "/etc/gitconfig", content.data));
+    /* Under a kernel of its own, each grant is a filesystem, and git would not look above one. */
+    if (policy_traits(resolver->policy)->own_kernel)
+        TRY(resolver_set(resolver, &resolver->variables, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"));
     /* A git that was built for another prefix would not look in /etc. */
     return resolver_set(resolver, &resolver->variables, "GIT_CONFIG_SYSTEM", path);
 }

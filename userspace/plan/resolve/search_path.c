@@ -1,7 +1,9 @@
 /* The caller's PATH: finding a program as their shell would, and what a child finds there inside.
  */
 #include <limits.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/exit_codes.h"
@@ -60,6 +62,16 @@ int resolver_find_on_path(struct resolver *resolver, const char *name, const cha
 
 typedef VEC(struct location) locations;
 
+/* WSL puts Windows's folders on PATH. They are slow to list, and every file there looks like a
+ * program. */
+static bool is_of_windows(const char *folder)
+{
+    struct statfs status;
+
+    return path_within(folder, "/mnt") && looked_at(folder, statfs(folder, &status)) == 0 &&
+           status.f_type == V9FS_MAGIC;
+}
+
 /* The folders on PATH that exist, each once. */
 static int locate_folders(struct resolver *resolver, locations *out)
 {
@@ -69,7 +81,7 @@ static int locate_folders(struct resolver *resolver, locations *out)
     TRY(resolver_list_path(resolver, resolver_search_path(resolver), &folders));
     VEC_EACH (path, &folders) {
         if (locate_with_memo(resolver->arena, *path, &resolver->folders, &folder) < 0 ||
-            !S_ISDIR(folder.type) || strings_have(&seen, folder.path))
+            !S_ISDIR(folder.type) || strings_have(&seen, folder.path) || is_of_windows(folder.path))
             continue;
         TRY(VEC_PUSH(resolver->arena, &seen, folder.path));
         TRY(VEC_PUSH(resolver->arena, out, folder));
@@ -77,59 +89,57 @@ static int locate_folders(struct resolver *resolver, locations *out)
     return 0;
 }
 
-/*
- * Returns how many other entries there are. In a folder that is granted whole, only a symlink can
- * lead to something that is not.
- */
-static int list_programs(struct resolver *resolver, const char *folder, bool only_links,
-                         strings *out)
+static int list_entries(struct resolver *resolver, const char *folder, bool only_links,
+                        strings *out)
 {
     SCOPED_DIR *dir = dir_open(AT_FDCWD, folder);
-    int others = 0;
 
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
-        mode_t type = dir_entry_type(dir, entry);
-
-        if (only_links && !S_ISLNK(type))
+        if (only_links && !S_ISLNK(dir_entry_type(dir, entry)))
             continue;
         const char *path = path_join(resolver->arena, folder, entry->d_name);
         NEED(path);
-        if (S_ISLNK(type) || is_program(path))
-            TRY(VEC_PUSH(resolver->arena, out, path));
-        else
-            others++;
+        TRY(VEC_PUSH(resolver->arena, out, path));
     }
-    return others;
+    return 0;
 }
 
-static bool leads_nowhere_new(const struct resolver *resolver, const char *path)
+static bool runs_already(const struct resolver *resolver, const char *path)
 {
     struct location program;
 
-    return !is_program(path) ||
-           locate_with_memo(resolver->arena, path, &resolver->folders, &program) < 0 ||
-           is_system_path(program.path);
+    return locate_with_memo(resolver->arena, path, &resolver->folders, &program) < 0 ||
+           is_system_path(program.path) || resolver_runs(resolver, program.path);
 }
 
 static int grant_folder(struct resolver *resolver, const struct location *folder, uint16_t rule)
 {
     bool trusted =
         !resolver_may_change(resolver, folder) && !resolver_grants(resolver, folder->path);
-    bool system = is_system_path(folder->path);
+    bool only_programs = !is_system_path(folder->path);
+    const char *root = path_parent(resolver->arena, folder->path);
     struct location location;
-    strings programs = {0};
-    int others;
+    strings entries = {0};
 
-    TRY(others = list_programs(resolver, folder->path, system, &programs));
-    VEC_EACH (path, &programs)
-        if (system ? !leads_nowhere_new(resolver, *path) : is_program(*path))
+    NEED(root);
+    TRY(list_entries(resolver, folder->path, is_system_path(folder->path), &entries));
+    VEC_EACH (path, &entries) {
+        /* Within a toolchain that is granted whole, only a symlink can lead to something more. */
+        if ((is_system_path(*path) || (trusted && resolver_runs(resolver, root))) &&
+            runs_already(resolver, *path))
+            continue;
+        if (is_program(*path))
             TRY(resolve_toolchain(resolver, *path, rule, trusted, &location));
-    /* One mount does for a folder that holds nothing but programs. */
-    if (trusted && !system && !others && programs.count &&
-        !path_within(resolver->out.home, folder->path) &&
+        else
+            only_programs = false;
+    }
+    if (!trusted || !entries.count)
+        return 0;
+    /* One mount does for a folder that holds nothing else. */
+    if (only_programs && !path_within(resolver->out.home, folder->path) &&
         !resolver_is_scratch(resolver, folder->path))
         return resolver_show(resolver, folder, PLACE_SYSTEM, EFFECTS_EXEC, rule);
-    return programs.count && trusted ? resolver_add_links(resolver, folder, rule) : 0;
+    return resolver_add_links(resolver, folder, rule);
 }
 
 int resolve_path_toolchains(struct resolver *resolver)
@@ -222,7 +232,8 @@ int resolve_shadowed(struct resolver *resolver)
 
         if (text_has_word("/usr/bin /usr/sbin /bin /sbin", ' ', folder))
             continue;
-        TRY(list_programs(resolver, folder, whole, &programs));
+        /* In a folder that is granted whole, only a symlink can lead to something that is not. */
+        TRY(list_entries(resolver, folder, whole, &programs));
         lacks_some |= !whole && programs.count;
         VEC_EACH (path, &programs)
             if (resolver->out.shadowed.count < SHADOWED_MAX)
