@@ -37,13 +37,17 @@ static int take_token(struct http1_reader *reader, const char **out)
     return 0;
 }
 
-static int on_first_line(llhttp_t *parser)
+static int take_first_line_part(struct http1_reader *reader, const char **out)
+{
+    reader->flow->head_size += evbuffer_get_length(reader->token);
+    return take_token(reader, out);
+}
+
+static int on_reason(llhttp_t *parser)
 {
     struct http1_reader *reader = parser->data;
-    struct flow *flow = reader->flow;
 
-    flow->head_size += evbuffer_get_length(reader->token);
-    return take_token(reader, parser->type == HTTP_REQUEST ? &flow->target : &flow->reason);
+    return take_first_line_part(reader, &reader->flow->reason);
 }
 
 static int on_name(llhttp_t *parser)
@@ -74,7 +78,6 @@ static int on_head(llhttp_t *parser)
     /* The caller decides on an upgrade, once it has both messages. */
     parser->upgrade = 0;
     if (parser->type == HTTP_REQUEST) {
-        flow->method = llhttp_method_name(parser->method);
         flow->bodiless = !chunked && flow->length <= 0;
         flow->websocket &= flow->bodiless;
         flow->has_head = true;
@@ -113,12 +116,10 @@ static int on_complete(llhttp_t *parser)
 int http1_begin(struct http1_reader *reader, struct flow *flow, llhttp_type_t type)
 {
     static const llhttp_settings_t settings = {
-        .on_url = on_piece,
         .on_status = on_piece,
         .on_header_field = on_piece,
         .on_header_value = on_piece,
-        .on_url_complete = on_first_line,
-        .on_status_complete = on_first_line,
+        .on_status_complete = on_reason,
         .on_header_field_complete = on_name,
         .on_header_value_complete = on_value,
         .on_headers_complete = on_head,
@@ -126,7 +127,8 @@ int http1_begin(struct http1_reader *reader, struct flow *flow, llhttp_type_t ty
         .on_message_complete = on_complete,
     };
 
-    *reader = (struct http1_reader){.token = reader->token, .flow = flow};
+    *reader = (struct http1_reader){
+        .token = reader->token, .flow = flow, .before_version = type == HTTP_REQUEST};
     if (!reader->token)
         NEED(reader->token = evbuffer_new());
     buffer_clear(reader->token);
@@ -148,12 +150,63 @@ static int read_raw(struct flow *flow, struct evbuffer *in, bool at_end)
     return 0;
 }
 
+/* How many bytes at the start of `piece` can belong to a method, or else to a target. */
+static size_t word_size(struct blob piece, bool of_method)
+{
+    size_t size = 0;
+
+    while (size < piece.size && (of_method ? is_token((struct blob){piece.data + size, 1})
+                                           : (unsigned char)piece.data[size] > ' '))
+        size++;
+    return size;
+}
+
+/* Takes the byte after a word. Empty lines may precede a request, and spaces may be repeated. */
+static int end_word(struct http1_reader *reader, char byte)
+{
+    static const char stand_in[] = "GET / ";
+    struct flow *flow = reader->flow;
+
+    if (buffer_is_empty(reader->token) &&
+        (flow->method ? byte == ' ' : byte == '\r' || byte == '\n'))
+        return 0;
+    if (buffer_is_empty(reader->token) || byte != ' ')
+        return fail(EBADMSG, "it is not valid HTTP: the request line is malformed");
+    if (take_first_line_part(reader, flow->method ? &flow->target : &flow->method) < 0)
+        return reader->failure;
+    reader->before_version = !flow->target;
+    if (flow->target && llhttp_execute(&reader->parser, stand_in, strlen(stand_in)) != HPE_OK)
+        return fail(EIO, "the HTTP parser cannot be started");
+    return 0;
+}
+
+/*
+ * llhttp refuses a method that is not on its list and a target that is not ASCII, both of which
+ * real servers take. So these two are read here, and llhttp is given a stand-in for them.
+ */
+static int read_method_and_target(struct http1_reader *reader, struct evbuffer *in)
+{
+    while (reader->before_version && !buffer_is_empty(in)) {
+        struct blob piece = buffer_front(in);
+
+        NEED(piece.data);
+        size_t size = word_size(piece, !reader->flow->method);
+        if (on_piece(&reader->parser, piece.data, size) < 0)
+            return reader->failure;
+        if (size < piece.size)
+            TRY(end_word(reader, piece.data[size++]));
+        evbuffer_drain(in, size);
+    }
+    return 0;
+}
+
 int http1_read(struct http1_reader *reader, struct evbuffer *in, bool at_end)
 {
     llhttp_t *parser = &reader->parser;
 
     if (reader->raw)
         return read_raw(reader->flow, in, at_end);
+    TRY(read_method_and_target(reader, in));
     while (!reader->complete && !buffer_is_empty(in) && !buffer_is_full(reader->flow->body)) {
         struct blob piece = buffer_front(in);
 

@@ -1,4 +1,4 @@
-/* HTTP/1.1 to and from a flow, for both directions. llhttp does the parsing. */
+/* HTTP/1.1 to and from a flow, for both directions. llhttp does most of the parsing. */
 #pragma once
 
 #include <llhttp.h>
@@ -7,6 +7,7 @@
 
 struct http1_reader {
     llhttp_t parser;
+    bool before_version;    /* a request's method and target are yet to be read */
     struct evbuffer *token; /* the part of the head that is being read */
     struct blob name;
     struct flow *flow;

@@ -112,6 +112,32 @@ bool host_rule_is(const char *text)
     return strspn(text, "0123456789.") < strcspn(text, ":/");
 }
 
+bool method_is_valid(struct blob method)
+{
+    bool has_letter = false;
+
+    for (size_t i = 0; i < method.size; i++) {
+        if (!method.data[i] || !strchr(UPPER_CASE DIGITS "-!#$%&'*+.^_`|~", method.data[i]))
+            return false;
+        has_letter |= isupper((unsigned char)method.data[i]) != 0;
+    }
+    return has_letter;
+}
+
+/* Whether the text up to the first space is a list of methods. Two commas count as one. */
+static bool are_methods(const char *text)
+{
+    for (;; text += strspn(text, ",")) {
+        size_t length = strcspn(text, ", ");
+
+        if (!method_is_valid((struct blob){text, length}))
+            return false;
+        text += length;
+        if (*text != ',')
+            return true;
+    }
+}
+
 static int read_methods(const char **cursor, struct blob *out)
 {
     const char *text = *cursor;
@@ -122,8 +148,7 @@ static int read_methods(const char **cursor, struct blob *out)
     *cursor += length + strspn(text + length, " ");
     if (length == 1 && *text == '*')
         return 0;
-    if (length == 0 || strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-,") != length || *text == ',' ||
-        text[length - 1] == ',')
+    if (!are_methods(text))
         return fail(EINVAL, "write one rule an entry, with any method in capitals, as in "
                             "'GET,HEAD https://example.com/**'");
     *out = (struct blob){text, length};

@@ -46,6 +46,9 @@ struct host_rule {
     const char *path;    /* a pattern; null in a rule for the whole host */
 };
 
+/* Whether a rule can name this method: a token of HTTP that has capitals and no other letters. */
+bool method_is_valid(struct blob method);
+
 /* Whether a net rule is one for host_rule_parse(), and not an address rule. */
 bool host_rule_is(const char *text);
 

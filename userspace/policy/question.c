@@ -1,6 +1,7 @@
 #include "policy/question.h"
 
 #include "base/text.h"
+#include "netrules/url.h"
 
 int question_parse(const char *text, struct question *out)
 {
@@ -20,7 +21,7 @@ int question_parse(const char *text, struct question *out)
             return 0;
         }
     }
-    if (!length || strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != length || !strstr(target, "://"))
+    if (!method_is_valid((struct blob){text, length}) || !strstr(target, "://"))
         return fail(EINVAL, "a question needs " QUESTION_FORM ", and '%s' is neither", text);
     *out = (struct question){QUESTION_CONNECT, "request", text};
     return 0;
