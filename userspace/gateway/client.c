@@ -76,6 +76,8 @@ static void read_request(struct http_client *client)
     } else if (unread != evbuffer_get_length(wire->in) || had_ended != request->ended) {
         wake(exchange->back);
     }
+    if (unread > 0 && !request->ended)
+        wire_acknowledge(wire);
     /* The rest of the body is read and dropped, because the next request follows it. */
     if (exchange->routed && !exchange->held_by_back && !buffer_is_empty(request->body)) {
         buffer_clear(request->body);
@@ -177,8 +179,11 @@ static bool shake_hands(struct http_client *client)
 {
     struct wire *wire = client->wire;
     struct refusal refusal;
+    bool complete = wire_handshake(wire);
 
-    if (wire_handshake(wire)) {
+    /* No session ticket follows the client's last message, so nothing else would answer it. */
+    wire_acknowledge(wire);
+    if (complete) {
         client->step = choose_version;
         return choose_version(client);
     }

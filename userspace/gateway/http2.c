@@ -292,6 +292,8 @@ static void receive(struct http2 *http2)
     struct wire *wire = http2->wire;
 
     wire_fill(wire);
+    if (http2->dialled && !buffer_is_empty(wire->in))
+        wire_acknowledge(wire);
     while (!buffer_is_empty(wire->in) && !wire->failed) {
         struct blob piece = buffer_front(wire->in);
 

@@ -134,6 +134,8 @@ static void move(struct direction *direction)
         moves++;
     if (moves == MOVES_PER_TURN)
         wake(from->wakeup);
+    if (moves > 1 && !from->outbound)
+        wire_acknowledge(from);
     return_pipe(direction);
     if (from->ended && direction->waiting == 0)
         wire_shut(to);

@@ -1,5 +1,7 @@
 #include "gateway/wire.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -136,6 +138,11 @@ void wire_fill(struct wire *wire)
         else
             wire_note_error(wire, &wire->readable);
     }
+}
+
+void wire_acknowledge(const struct wire *wire)
+{
+    setsockopt(wire->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
 }
 
 bool wire_spend(struct wire *wire, size_t size)

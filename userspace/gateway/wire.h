@@ -47,6 +47,12 @@ void wire_set_idle(struct wire *wire, int idle_seconds);
 /* Reads until `in` is full. */
 void wire_fill(struct wire *wire);
 
+/*
+ * Acknowledges at once what has been read. Call it when the peer is to send more before it gets an
+ * answer: one without TCP_NODELAY waits for that acknowledgement, which the kernel delays by 40 ms.
+ */
+void wire_acknowledge(const struct wire *wire);
+
 /* Writes what it can of `out`, and has the pump run again if it could now do more. */
 void wire_flush(struct wire *wire);
 
