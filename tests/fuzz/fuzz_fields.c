@@ -17,7 +17,8 @@ static void read_fields(struct flow *flow, char *text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     SCOPED_ARENA arena = {0};
-    struct secret secret = {.name = "A", .placeholder = "bailey_0", .header = "X-Odd: a={}, b={}"};
+    struct secret secret = {
+        .name = "A", .placeholder = "bailey_0", .header = "X-Odd: a={}, b={}", .query = "k"};
     struct flow flow = {.arena = &arena, .method = "GET", .status = 206, .length = LENGTH_UNKNOWN};
     struct own_credentials own = {0};
     struct range range = {0};
@@ -27,13 +28,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(VEC_PUSH(&arena, &own.secrets, &secret) == 0);
     REQUIRE(VEC_PUSH(&arena, &own.placeholders, secret.placeholder) == 0);
     read_fields(&flow, arena_strndup(&arena, (const char *)data, size));
-    credential_in_target(flow.target, &own.placeholders);
+    credential_in_target(flow.target, secret.query, &own.placeholders);
     REQUIRE(foreign_find(&own, &flow, &foreign) == 0);
     REQUIRE(range_widen(&range, &flow) == 0);
     if (range_narrow(&range, &flow) == 0 && range.cuts)
         REQUIRE(range.skip <= INT64_MAX && (int64_t)range.left == flow.length);
     secret_uses uses = {&(struct secret_use){.secret = &secret}, 1, 1};
-    if (secrets_inject(&uses, &flow, false, &(echoes){0}) == 0)
-        REQUIRE(strstr(flow_get(&flow, "x-odd"), secret.value) || uses.at->in_header);
+    if (secrets_inject(&uses, &flow, false, &(echoes){0}) < 0)
+        return 0;
+    REQUIRE(strstr(flow_get(&flow, "x-odd"), secret.value) || uses.at->in_header);
+    if (*flow.target == '/')
+        REQUIRE(strstr(flow.target, "?k=the-real-value") ||
+                strstr(flow.target, "&k=the-real-value"));
     return 0;
 }

@@ -107,8 +107,7 @@ static bool sends(const struct policy *policy, const struct secret_rule *secret,
     struct claim wide, narrow;
 
     VEC_EACH (own, &policy->secrets) {
-        if (!text_is(own->name, secret->name) || !text_is(own->from, secret->from) ||
-            !text_is(own->header ?: "", secret->header ?: ""))
+        if (!text_is(own->name, secret->name) || !secret_rules_agree(own, secret))
             continue;
         VEC_EACH (to, &own->to)
             if (host_claim(*to, &wide) == 0 && host_claim(host, &narrow) == 0 &&

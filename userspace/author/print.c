@@ -165,6 +165,10 @@ static void put_secret(struct printer *printer, const struct secret_rule *secret
         fputs(", header: ", stream);
         put_text(stream, secret->header);
     }
+    if (secret->query) {
+        fputs(", query: ", stream);
+        put_text(stream, secret->query);
+    }
     fputs(secret->only ? ", only: true, to:" : ", to:", stream);
     put_list(stream, WIDTH / 2, &secret->to);
     fputs("}\n", stream);

@@ -84,9 +84,10 @@ static json_t *describe_secrets(const struct gateway_settings *settings)
     for (size_t i = 0; i < settings->secret_count; i++) {
         const struct secret_rule *secret = &settings->secrets[i];
 
-        if (json_array_append_new(list, json_pack("{ss ss ss*}", "name", secret->name,
-                                                  "placeholder", settings->files.placeholders.at[i],
-                                                  "header", secret->header)) < 0)
+        if (json_array_append_new(list,
+                                  json_pack("{ss ss ss* ss*}", "name", secret->name, "placeholder",
+                                            settings->files.placeholders.at[i], "header",
+                                            secret->header, "query", secret->query)) < 0)
             return NULL;
     }
     return json_incref(list);

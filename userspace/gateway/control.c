@@ -45,6 +45,7 @@ static int read_secrets(struct gateway *gateway, const json_t *list)
         TRY(copy_member(&gateway->arena, json, "name", &secret->name));
         TRY(copy_member(&gateway->arena, json, "placeholder", &secret->placeholder));
         TRY(copy_member(&gateway->arena, json, "header", &secret->header));
+        TRY(copy_member(&gateway->arena, json, "query", &secret->query));
         if (!secret->name || !secret->placeholder || !*secret->placeholder)
             return fail(EBADMSG, "a secret is malformed");
     }

@@ -40,7 +40,8 @@ int http2_join_cookies(struct flow *request)
 static void list_add(struct header_list *list, const char *name, const char *value)
 {
     /* Unindexed, a secret cannot be guessed from how well other headers compress beside it. */
-    uint8_t flags = *name == ':' ? NGHTTP2_NV_FLAG_NONE : NGHTTP2_NV_FLAG_NO_INDEX;
+    bool is_public = *name == ':' && !text_is(name, ":path");
+    uint8_t flags = is_public ? NGHTTP2_NV_FLAG_NONE : NGHTTP2_NV_FLAG_NO_INDEX;
 
     list->at[list->count++] =
         (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), flags};

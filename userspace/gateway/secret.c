@@ -78,6 +78,29 @@ static int swap(struct arena *arena, const secret_uses *uses, struct field *fiel
     return 0;
 }
 
+/* The search undoes two layers of escapes, and a URL within a reply may have a third. */
+static int set_parameter(struct arena *arena, struct secret *secret)
+{
+    char *encoded = arena_alloc(arena, strlen(secret->value) + 1, 3), *end = encoded;
+    char *in_form = arena_strdup(arena, secret->value);
+
+    NEED(encoded && in_form);
+    for (char *at = in_form; *at; at++) {
+        if (strchr(LETTERS_AND_DIGITS "-._~", *at))
+            *end++ = *at;
+        else
+            end += snprintf(end, 4, "%%%02X", (uint8_t)*at);
+        if (*at == ' ')
+            *at = '+';
+    }
+    NEED(secret->parameter = arena_printf(arena, "%s=%s", secret->query, encoded));
+    if (!text_is(encoded, secret->value))
+        TRY(add_echo(arena, &secret->echoes, secret->name, encoded, secret->placeholder));
+    if (!text_is(in_form, secret->value))
+        TRY(add_echo(arena, &secret->echoes, secret->name, in_form, secret->placeholder));
+    return 0;
+}
+
 int secret_set_value(struct arena *arena, struct secret *secret, const char *value)
 {
     const char *header = secret->header ? secret->header : "Authorization: Bearer {}";
@@ -92,6 +115,8 @@ int secret_set_value(struct arena *arena, struct secret *secret, const char *val
     TRY(swap(arena, &(secret_uses){&(struct secret_use){.secret = &braces}, 1, 1}, &secret->field,
              &(const struct secret *){NULL}));
     TRY(add_echo(arena, &secret->echoes, secret->name, value, secret->placeholder));
+    if (secret->query)
+        TRY(set_parameter(arena, secret));
     return add_latin1_echo(arena, secret);
 }
 
@@ -143,6 +168,69 @@ static int swap_in_basic(struct arena *arena, const secret_uses *uses, struct fi
     return 0;
 }
 
+/* Of the secrets that go in a parameter of this name, the one that it asks for, or the first. */
+static struct secret_use *use_for_parameter(const secret_uses *uses, const char *parameter)
+{
+    struct secret_use *first = NULL;
+
+    VEC_EACH (use, uses) {
+        const char *rest = use->secret->query ? text_after(parameter, use->secret->query) : NULL;
+
+        if (!rest || !strchr("=&", *rest))
+            continue;
+        if (*rest == '=' && text_after(rest + 1, use->secret->placeholder))
+            return use;
+        first = first ?: use;
+    }
+    return first;
+}
+
+/* Writes the parameter with its separator, unless one of that name has been written. */
+static int put_parameter(const secret_uses *uses, struct secret_use *use, struct evbuffer *out)
+{
+    if (use->in_query)
+        return 0;
+    VEC_EACH (other, uses)
+        other->in_query |= text_is(other->secret->query ?: "", use->secret->query);
+    use->count++;
+    NEED(evbuffer_add_printf(out, "&%s", use->secret->parameter) > 0);
+    return 0;
+}
+
+/* A placeholder in any other parameter stays, since a host might store or publish that one. */
+static int set_parameters(const secret_uses *uses, struct flow *request)
+{
+    const char *query = strchrnul(request->target, '?');
+    SCOPED_BUFFER out = evbuffer_new();
+
+    NEED(out);
+    for (const char *at = *query && query[1] ? query : "", *end; *at; at = end) {
+        struct secret_use *use = use_for_parameter(uses, ++at);
+
+        end = strchrnul(at, '&');
+        if (use)
+            TRY(put_parameter(uses, use, out));
+        else
+            NEED(evbuffer_add_printf(out, "&%.*s", (int)(end - at), at) > 0);
+    }
+    VEC_EACH (use, uses)
+        if (use->secret->query)
+            TRY(put_parameter(uses, use, out));
+    const char *parameters = buffer_take_text(request->arena, out);
+    NEED(parameters);
+    NEED(request->target = arena_printf(request->arena, "%.*s?%s", (int)(query - request->target),
+                                        request->target, parameters + 1));
+    return 0;
+}
+
+static bool any_has_query(const secret_uses *uses)
+{
+    VEC_EACH (use, uses)
+        if (use->secret->query)
+            return true;
+    return false;
+}
+
 int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes *list)
 {
     VEC_EACH (field, &request->fields) {
@@ -152,6 +240,8 @@ int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes 
         if (!used)
             TRY(swap_in_basic(request->arena, uses, field, list));
     }
+    if (*request->target == '/' && any_has_query(uses))
+        TRY(set_parameters(uses, request));
     VEC_EACH (use, uses)
         always &= use->count == 0;
     VEC_EACH (use, uses) {

@@ -7,10 +7,12 @@
 struct secret {
     const char *name, *placeholder;
     const char *header; /* "Name: text with {}", or null */
+    const char *query;  /* the name of a parameter, or null */
 
     const char *value;
-    struct field field; /* `header` with the value in it, or else a Bearer token */
-    echoes echoes;      /* the texts in which a reply might give the value back */
+    const char *parameter; /* `query` and the value, as a URL has them */
+    struct field field;    /* `header` with the value in it, or else a Bearer token */
+    echoes echoes;         /* the texts in which a reply might give the value back */
 };
 
 /* A secret of the host to which a request goes. */
@@ -19,6 +21,7 @@ struct secret_use {
     const char *rule;
     size_t count;   /* how often the value is in the request */
     bool in_header; /* the client put the placeholder in the secret's own header */
+    bool in_query;  /* its parameter has been written */
 };
 
 typedef VEC(struct secret_use) secret_uses;
@@ -27,7 +30,8 @@ int secret_set_value(struct arena *arena, struct secret *secret, const char *val
 
 /*
  * Puts the values in place of the placeholders in the headers of a request, and adds to `list` the
- * new texts that hold one. With `always`, a request that has no placeholder gets a value too.
+ * new texts that hold one. Sets each secret's own header and parameter. With `always`, a request
+ * that has no placeholder gets a value too.
  */
 int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes *list);
 

@@ -73,14 +73,38 @@ bool credential_is_own(struct blob value, const strings *placeholders)
     return value.size == 0;
 }
 
+/* Gives the next letter or digit in lower case, or 0 at the end. */
+static int take_alphanumeric(struct blob text, size_t *at)
+{
+    while (*at < text.size) {
+        int character = take_character(text, at);
+
+        if (isalnum(character))
+            return tolower(character);
+    }
+    return 0;
+}
+
+/* Some servers read App.Id, app%5Fid and app_id[] as app_id. */
+static bool could_mean(struct blob name, struct blob other)
+{
+    size_t at = 0, other_at = 0;
+
+    for (int next; (next = take_alphanumeric(name, &at)) == take_alphanumeric(other, &other_at);)
+        if (!next)
+            return true;
+    return false;
+}
+
 /* Some servers divide parameters at ';' too, and to the others it is part of a value. */
-bool credential_in_target(const char *target, const strings *placeholders)
+bool credential_in_target(const char *target, const char *declared, const strings *placeholders)
 {
     for (const char *at = strpbrk(target, "?;"); at; at = strpbrk(at, "?;&")) {
         struct blob name = {at + 1, strcspn(at + 1, "=?;&")};
 
         at += 1 + name.size;
-        if (*at == '=' && credential_is_named(name) &&
+        if (*at == '=' &&
+            (credential_is_named(name) || (declared && could_mean(name, blob_of(declared)))) &&
             !credential_is_own((struct blob){at + 1, strcspn(at + 1, "&")}, placeholders))
             return true;
     }

@@ -283,13 +283,23 @@ struct ruling egress_refuse_credential(const struct egress_rule *only, const cha
                            .reason = reason};
 }
 
+static bool holds_other_credential(const struct egress *egress,
+                                   const struct egress_request *request)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (rule->query && covers_name(rule, request->name) &&
+            credential_in_target(request->path, rule->query, &egress->placeholders))
+            return true;
+    return credential_in_target(request->path, NULL, &egress->placeholders);
+}
+
 struct ruling egress_decide_request(const struct egress *egress,
                                     const struct egress_request *request)
 {
     const struct egress_rule *only = egress_find_only(egress, request->name);
     struct ruling ruling = decide_path(egress, request);
 
-    if (ruling.allowed && only && credential_in_target(request->path, &egress->placeholders))
+    if (ruling.allowed && only && holds_other_credential(egress, request))
         return egress_refuse_credential(only,
                                         "the URL holds a credential that is not the sandbox's own");
     return ruling;

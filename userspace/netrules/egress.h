@@ -17,8 +17,9 @@ struct egress_rule {
     enum egress_role role;
     const char *text;
     const char *label;
-    size_t secret; /* for EGRESS_SECRET, the place of the secret in its policy */
-    bool only;     /* and whether the host is sent no other credential, on any port */
+    size_t secret;     /* for EGRESS_SECRET, the place of the secret in its policy */
+    bool only;         /* and whether the host is sent no other credential, on any port */
+    const char *query; /* and the parameter that gets the value, or null */
     struct host_rule host;
 };
 

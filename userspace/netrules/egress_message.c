@@ -41,9 +41,9 @@ static int pack_rules(const struct egress *egress, json_t *json)
 {
     VEC_EACH (rule, &egress->rules)
         NEED(json_array_append_new(json_object_get(json, "rules"),
-                                   json_pack("[i s o I b]", rule->role, rule->text,
+                                   json_pack("[i s o I b s]", rule->role, rule->text,
                                              json_utf8(rule->label), (json_int_t)rule->secret,
-                                             rule->only)) == 0);
+                                             rule->only, rule->query ?: "")) == 0);
     VEC_EACH (label, &egress->labels)
         NEED(json_array_append_new(json_object_get(json, "labels"), json_utf8(*label)) == 0);
     return 0;
@@ -62,11 +62,11 @@ int egress_pack(const struct egress *egress, json_t **json, int *table_fd)
 
 static int unpack_rule(struct arena *arena, json_t *json, struct egress *egress)
 {
-    const char *text, *label;
+    const char *text, *label, *query;
     json_int_t secret;
     int role, only;
 
-    if (json_unpack(json, "[i s s I b]", &role, &text, &label, &secret, &only) < 0)
+    if (json_unpack(json, "[i s s I b s]", &role, &text, &label, &secret, &only, &query) < 0)
         return fail(EBADMSG, "a rule is malformed");
     struct egress_rule rule = {.role = role,
                                .text = arena_strdup(arena, text),
@@ -74,6 +74,8 @@ static int unpack_rule(struct arena *arena, json_t *json, struct egress *egress)
                                .secret = secret,
                                .only = only};
     NEED(rule.text && rule.label);
+    if (*query)
+        NEED(rule.query = arena_strdup(arena, query));
     return egress_add(arena, egress, rule);
 }
 

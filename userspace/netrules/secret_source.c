@@ -46,6 +46,13 @@ int secret_source_parse(const char *text, struct secret_source *out)
                         "vault:PATH#FIELD; a policy never holds the value");
 }
 
+int secret_query_check(const char *name)
+{
+    if (!*name || name[strspn(name, LETTERS_AND_DIGITS "._~$-")])
+        return fail(EINVAL, "'query' takes only the name of a parameter, such as api_key");
+    return 0;
+}
+
 int secret_header_check(const char *header)
 {
     static const char reserved[] = "host,content-length,transfer-encoding,connection,upgrade,te,"

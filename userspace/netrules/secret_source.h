@@ -22,3 +22,4 @@ struct secret_source {
 int secret_source_parse(const char *text, struct secret_source *out);
 int secret_name_check(const char *name);
 int secret_header_check(const char *header);
+int secret_query_check(const char *name);

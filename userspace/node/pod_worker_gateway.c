@@ -56,9 +56,9 @@ static json_t *terms_of(const struct pod_worker *worker, const struct bound_cgro
     json_t *terms = json_pack("[b]", pod->gateway.opens_tls);
 
     VEC_EACH (secret, &pod->policy.secrets)
-        json_array_append_new(terms,
-                              json_pack("[s s s? O?]", secret->name, secret->from, secret->header,
-                                        json_object_get(worker->assignment, "stamp")));
+        json_array_append_new(terms, json_pack("[s s s? s? O?]", secret->name, secret->from,
+                                               secret->header, secret->query,
+                                               json_object_get(worker->assignment, "stamp")));
     return terms;
 }
 
@@ -92,7 +92,7 @@ static int save_stores(struct pod_worker *worker)
 {
     if (mkdirat(worker->folder, POD_TRUST, 0755) < 0 && errno != EEXIST)
         return fail_errno("cannot write in the pod's folder");
-    for (int store = 0; worker->pod->gateway.opens_tls && store < STORE_COUNT; store++) {
+    for (size_t store = 0; worker->pod->gateway.opens_tls && store < COUNT(stores); store++) {
         SCOPED_ARENA arena = {0};
         struct blob content;
 
@@ -199,9 +199,9 @@ int pod_worker_equip(struct pod_worker *worker, const struct container_info *inf
     for (size_t i = 0; i < gateway->secret_count; i++) {
         const struct secret_rule *secret = &gateway->secrets[i];
 
-        container->equipped &=
-            secret->header || text_is(oci_variable(info->config, secret->name) ?: "",
-                                      gateway->files.placeholders.at[i]);
+        container->equipped &= secret->header || secret->query ||
+                               text_is(oci_variable(info->config, secret->name) ?: "",
+                                       gateway->files.placeholders.at[i]);
     }
     return 0;
 }

@@ -33,9 +33,8 @@ static bool same_text(const char *left, const char *right)
 
 static bool same_secret(const struct secret_rule *left, const struct secret_rule *right)
 {
-    bool same = text_is(left->name, right->name) && text_is(left->from, right->from) &&
-                same_text(left->header, right->header) && left->only == right->only &&
-                left->to.count == right->to.count;
+    bool same = text_is(left->name, right->name) && secret_rules_agree(left, right) &&
+                left->only == right->only && left->to.count == right->to.count;
 
     for (size_t i = 0; same && i < left->to.count; i++)
         same = text_is(left->to.at[i], right->to.at[i]);

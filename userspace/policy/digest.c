@@ -33,6 +33,10 @@ static int list_lines(struct arena *arena, const struct policy *policy, strings 
     VEC_EACH (secret, &policy->secrets)
         if (secret->only)
             TRY(add_line(arena, lines, arena_printf(arena, "secrets.only %s", secret->name)));
+    VEC_EACH (secret, &policy->secrets)
+        if (secret->query)
+            TRY(add_line(arena, lines,
+                         arena_printf(arena, "secrets.query %s %s", secret->name, secret->query)));
     VEC_EACH (port, &policy->published)
         TRY(add_line(arena, lines,
                      arena_printf(arena, "publish %u:%u", port->host_port, port->port)));

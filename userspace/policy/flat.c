@@ -7,8 +7,10 @@
 /* A policy file that was read, which the sandbox must not be able to change. */
 #define KEY_LOADED "loaded"
 
-/* `only` is a line of its own after its secret, so a reader that lacks it refuses the policy. */
+/* These are lines of their own after their secret, so a reader that lacks one refuses the policy.
+ */
 #define KEY_ONLY "secrets.only"
+#define KEY_QUERY "secrets.query"
 
 static int append(json_t *lines, json_t *line, const char *label)
 {
@@ -49,6 +51,12 @@ int policy_flatten(const struct policy *policy, json_t *lines)
     VEC_EACH (secret, &policy->secrets)
         if (secret->only)
             TRY(add_line(lines, KEY_ONLY, secret->name, secret->origin));
+    VEC_EACH (secret, &policy->secrets)
+        if (secret->query)
+            TRY(append(lines,
+                       json_pack("{ss ss ss ss}", "key", KEY_QUERY, "name", secret->name, "value",
+                                 secret->query, "origin", secret->origin.label),
+                       secret->origin.label));
     VEC_EACH (file, &policy->files)
         TRY(add_line(lines, KEY_LOADED, *file, (struct origin){LAYER_FILE, *file}));
     return 0;
@@ -57,6 +65,7 @@ int policy_flatten(const struct policy *policy, json_t *lines)
 struct policy_line {
     const char *key, *value, *name, *source, *header;
     struct origin origin;
+    const char *query; /* of the secret that it names, from another line; or null */
 };
 
 static int join_only(struct policy *policy, const char *name)
@@ -68,6 +77,15 @@ static int join_only(struct policy *policy, const char *name)
         }
     }
     return fail(EINVAL, "it must name a secret of an earlier line");
+}
+
+static int check_query(const struct policy *policy, const struct policy_line *line)
+{
+    VEC_EACH (secret, &policy->secrets)
+        if (text_is(secret->name, line->name) && secret->query &&
+            text_is(secret->query, line->value))
+            return 0;
+    return fail(EINVAL, "it must name a secret of an earlier line, which has no other query");
 }
 
 static int join_line(struct policy *policy, const struct policy_line *line)
@@ -94,11 +112,14 @@ static int join_line(struct policy *policy, const struct policy_line *line)
         return VEC_PUSH(policy->arena, &policy->files, line->value);
     if (text_is(line->key, KEY_ONLY))
         return join_only(policy, line->value);
+    if (text_is(line->key, KEY_QUERY))
+        return check_query(policy, line);
     if (!text_is(line->key, "secrets"))
         return fail(EINVAL, "unknown key '%s'; did you mean '%s'?", line->key, spelling.nearest);
     struct secret_rule secret = {.name = line->name,
                                  .from = line->source,
                                  .header = *line->header ? line->header : NULL,
+                                 .query = line->query,
                                  .origin = line->origin};
     TRY(VEC_PUSH(policy->arena, &secret.to, line->value));
     return policy_add_secret(policy, secret);
@@ -109,15 +130,20 @@ static const char *copy(struct arena *arena, const json_t *json, const char *key
     return arena_strdup(arena, json_member(json, key) ?: "");
 }
 
-static int unflatten_line(struct policy *policy, const json_t *line)
+static int unflatten_line(struct policy *policy, const json_t *line, const json_t *queries)
 {
     struct arena *arena = policy->arena;
-    struct policy_line read = {
-        copy(arena, line, "key"),    copy(arena, line, "value"),
-        copy(arena, line, "name"),   copy(arena, line, "source"),
-        copy(arena, line, "header"), {LAYER_FLAG, copy(arena, line, "origin")}};
+    struct policy_line read = {copy(arena, line, "key"),
+                               copy(arena, line, "value"),
+                               copy(arena, line, "name"),
+                               copy(arena, line, "source"),
+                               copy(arena, line, "header"),
+                               {LAYER_FLAG, copy(arena, line, "origin")},
+                               NULL};
 
     NEED(read.key && read.value && read.name && read.source && read.header && read.origin.label);
+    if (json_object_get(queries, read.name))
+        NEED(read.query = copy(arena, json_object_get(queries, read.name), "value"));
     if (!*read.origin.label)
         NEED(read.origin.label =
                  arena_printf(arena, "%s %s", read.key, *read.name ? read.name : read.value));
@@ -130,7 +156,14 @@ static int unflatten_line(struct policy *policy, const json_t *line)
 
 int policy_unflatten(struct policy *policy, const json_t *lines)
 {
+    json_auto_t *queries = json_object();
+
+    /* A secret needs its query as it is added, to be compared with one that the policy has. */
+    NEED(queries);
     JSON_EACH (line, lines)
-        TRY(unflatten_line(policy, line));
+        if (text_is(json_member(line, "key") ?: "", KEY_QUERY))
+            NEED(json_object_set(queries, json_member(line, "name") ?: "", line) == 0);
+    JSON_EACH (line, lines)
+        TRY(unflatten_line(policy, line, queries));
     return 0;
 }

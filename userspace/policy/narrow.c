@@ -45,8 +45,7 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
 static bool secret_narrows(const struct policy *base, const struct secret_rule *added)
 {
     VEC_EACH (secret, &base->secrets) {
-        bool same = text_is(secret->name, added->name) && text_is(secret->from, added->from) &&
-                    text_is(secret->header ?: "", added->header ?: "");
+        bool same = text_is(secret->name, added->name) && secret_rules_agree(secret, added);
 
         VEC_EACH (host, &added->to)
             same = same && strings_have(&secret->to, *host);

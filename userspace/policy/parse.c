@@ -171,18 +171,21 @@ static int read_secret_only(struct parser *parser, const struct key *key,
 
 static int read_secret_key(struct parser *parser, const struct document_node *written)
 {
-    static const char *const names[] = {"from", "to", "header", "only"};
+    static const char *const names[] = {"from", "to", "header", "query", "only"};
     const struct key key = {.path = written->text};
     struct spelling spelling = {.typed = written->text};
+    const char **text = text_is(key.path, "from")     ? &parser->secret->from
+                        : text_is(key.path, "header") ? &parser->secret->header
+                        : text_is(key.path, "query")  ? &parser->secret->query
+                                                      : NULL;
 
     if (text_is(key.path, "to"))
         return read_each(parser, &key, written->value, read_secret_host);
     if (text_is(key.path, "only"))
         return read_secret_only(parser, &key, written->value);
-    if (text_is(key.path, "from") || text_is(key.path, "header")) {
+    if (text) {
         TRY(need_text(parser, &key, written->value));
-        *(*key.path == 'f' ? &parser->secret->from : &parser->secret->header) =
-            written->value->text;
+        *text = written->value->text;
         return 0;
     }
     ARRAY_EACH (name, names)

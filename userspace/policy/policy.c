@@ -113,11 +113,19 @@ static int check_secret(struct policy *policy, const struct secret_rule *secret)
     TRY(secret_source_parse(secret->from, &(struct secret_source){0}));
     if (secret->header)
         TRY(secret_header_check(secret->header));
+    if (secret->query)
+        TRY(secret_query_check(secret->query));
     VEC_EACH (host, &secret->to) {
         TRY(egress_check_secret_host(*host));
         TRY(count_written(policy));
     }
     return 0;
+}
+
+bool secret_rules_agree(const struct secret_rule *one, const struct secret_rule *other)
+{
+    return text_is(one->from, other->from) && text_is(one->header ?: "", other->header ?: "") &&
+           text_is(one->query ?: "", other->query ?: "");
 }
 
 int policy_add_secret(struct policy *policy, struct secret_rule secret)
@@ -131,8 +139,8 @@ int policy_add_secret(struct policy *policy, struct secret_rule secret)
         if (!text_is(old->name, secret.name))
             continue;
         /* Joining them would send one source's value to the other's hosts. */
-        if (!text_is(old->from, secret.from) || !text_is(old->header ?: "", secret.header ?: ""))
-            return fail(EINVAL, "secret %s has another source or header at %s", secret.name,
+        if (!secret_rules_agree(old, &secret))
+            return fail(EINVAL, "secret %s has another source, header or query at %s", secret.name,
                         old->origin.label);
         VEC_EACH (host, &secret.to)
             TRY(VEC_PUSH(policy->arena, &old->to, *host));

@@ -106,10 +106,14 @@ struct variable {
 struct secret_rule {
     const char *name, *from;
     const char *header; /* null if the client sends the placeholder itself */
+    const char *query;  /* the parameter of a URL that gets the value, or null */
     strings to;
     bool only; /* its hosts are sent no other credential */
     struct origin origin;
 };
+
+/* Whether the two take their value from one source, and put it in the same places. */
+bool secret_rules_agree(const struct secret_rule *one, const struct secret_rule *other);
 
 /* An item of `tests`. Only `policy test` looks at them. */
 struct policy_test {

@@ -18,7 +18,8 @@ int compile_names(struct arena *arena, const struct policy *policy, struct egres
                                                 .text = *host,
                                                 .label = secret->origin.label,
                                                 .secret = secret - policy->secrets.at,
-                                                .only = secret->only}));
+                                                .only = secret->only,
+                                                .query = secret->query}));
     return egress_check(out);
 }
 
