@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "gateway/search.h"
 #include "gateway/tls.h"
 
 #define DAY (24L * 60 * 60)
@@ -17,7 +18,7 @@ struct authority {
     EVP_PKEY *key, *leaf_key;
     X509 *certificate;
     struct leaf {
-        const char *name;
+        char name[HOST_NAME_SIZE];
         X509 *certificate;
     } leaves[LEAVES_KEPT];
     size_t next_leaf;
@@ -99,7 +100,7 @@ static X509 *leaf_for(struct authority *authority, const char *name)
     };
 
     ARRAY_EACH (leaf, authority->leaves)
-        if (leaf->name == name)
+        if (text_is(leaf->name, name))
             return leaf->certificate;
     snprintf(alternative, sizeof(alternative), "DNS:%s", name);
     X509 *certificate = X509_new();
@@ -111,23 +112,34 @@ static X509 *leaf_for(struct authority *authority, const char *name)
     }
     struct leaf *leaf = &authority->leaves[authority->next_leaf++ % LEAVES_KEPT];
     X509_free(leaf->certificate);
-    *leaf = (struct leaf){name, certificate};
+    leaf->certificate = certificate;
+    snprintf(leaf->name, sizeof(leaf->name), "%s", name);
     return certificate;
 }
 
-static bool asks_for_other(const SSL *tls)
+static bool present(struct authority *authority, SSL *tls, const char *name)
+{
+    X509 *leaf = leaf_for(authority, name);
+
+    return leaf && SSL_use_cert_and_key(tls, leaf, authority->leaf_key, NULL, 1);
+}
+
+static bool serves_asked_name(struct gateway *gateway, SSL *tls)
 {
     const char *asked = SSL_get_servername(tls, TLSEXT_NAMETYPE_host_name);
+    const char *dialled = SSL_get_app_data(tls);
     char name[HOST_NAME_SIZE];
 
-    return asked &&
-           (!host_name_read(asked, strlen(asked), name) || !text_is(name, SSL_get_app_data(tls)));
+    if (!asked)
+        return true;
+    return host_name_read(asked, strlen(asked), name) &&
+           (text_is(name, dialled) || (search_is_short_for(gateway, name, dialled) &&
+                                       present(gateway->authority, tls, name)));
 }
 
 static int check_name(SSL *tls, int *alert, void *context)
 {
-    (void)context;
-    if (!asks_for_other(tls))
+    if (serves_asked_name(context, tls))
         return SSL_TLSEXT_ERR_OK;
     SSL_set_app_data(tls, NULL);
     *alert = SSL_AD_UNRECOGNIZED_NAME;
@@ -188,8 +200,10 @@ static int keep_root(struct authority *authority, const char *sandbox, int file)
 }
 
 /* This is put off until the first client, to keep it out of the sandbox's start time. */
-static int prepare_to_serve(struct authority *authority)
+static int prepare_to_serve(struct gateway *gateway)
 {
+    struct authority *authority = gateway->authority;
+
     if (!authority->context) {
         SSL_CTX *context = NULL;
         int result = tls_context_new(TLS_server_method(), &context);
@@ -202,6 +216,7 @@ static int prepare_to_serve(struct authority *authority)
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
         SSL_CTX_set_num_tickets(context, 0);
         SSL_CTX_set_tlsext_servername_callback(context, check_name);
+        SSL_CTX_set_tlsext_servername_arg(context, gateway);
         SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
         authority->context = context;
     }
@@ -227,13 +242,13 @@ int authority_new(struct arena *arena, const char *sandbox, int file, struct aut
     return 0;
 }
 
-SSL *authority_accept(struct authority *authority, int fd, const char *name)
+SSL *authority_accept(struct gateway *gateway, int fd, const char *name)
 {
-    X509 *leaf = authority && prepare_to_serve(authority) == 0 ? leaf_for(authority, name) : NULL;
-    SSL *tls = leaf ? SSL_new(authority->context) : NULL;
+    struct authority *authority = gateway->authority;
+    SSL *tls = authority && prepare_to_serve(gateway) == 0 ? SSL_new(authority->context) : NULL;
 
-    if (!tls || !SSL_use_cert_and_key(tls, leaf, authority->leaf_key, NULL, 1) ||
-        !SSL_set_fd(tls, fd) || !SSL_set_app_data(tls, (void *)name)) {
+    if (!tls || !present(authority, tls, name) || !SSL_set_fd(tls, fd) ||
+        !SSL_set_app_data(tls, (void *)name)) {
         SSL_free(tls);
         ERR_clear_error();
         return NULL;

@@ -13,8 +13,8 @@ struct authority;
 int authority_new(struct arena *arena, const char *sandbox, int file, struct authority **out,
                   struct blob *certificate);
 
-/* Starts to serve TLS as `name`, which must outlast it, and as no other. Null on failure. */
-SSL *authority_accept(struct authority *authority, int fd, const char *name);
+/* Starts to serve TLS as `name`, which must outlast it, or a short form of it. Null on failure. */
+SSL *authority_accept(struct gateway *gateway, int fd, const char *name);
 
 /* Says why a handshake failed. */
 void authority_explain(const SSL *tls, struct refusal *refusal);

@@ -206,7 +206,7 @@ static bool choose_security(struct http_client *client)
     client->dialled.tls = first == TLS_HANDSHAKE;
     client->step = client->dialled.tls ? shake_hands : choose_version;
     if (client->dialled.tls)
-        wire->tls = authority_accept(wire->gateway->authority, wire->fd, name->text);
+        wire->tls = authority_accept(wire->gateway, wire->fd, name->text);
     return (wire->tls || !client->dialled.tls) && client->step(client);
 }
 

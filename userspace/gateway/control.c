@@ -7,6 +7,7 @@
 #include "gateway/proxy.h"
 #include "gateway/report.h"
 #include "gateway/resolver.h"
+#include "gateway/search.h"
 #include "gateway/secret.h"
 #include "gateway/tcp.h"
 #include "gateway/trust.h"
@@ -98,6 +99,7 @@ static int start(struct gateway *gateway, struct message *request)
     TRY(report_open(gateway, fd_take(&request->fds[START_EVENTS])));
     TRY(names_open(gateway));
     TRY(resolver_open(gateway));
+    TRY(search_open(gateway));
     TRY(set_up_proxy(gateway, json));
     TRY(set_up_trust(gateway, request));
     fd_close(&gateway->authority_file);

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "gateway/proxy.h"
 #include "gateway/resolver.h"
+#include "gateway/search.h"
 #include "gateway/trust.h"
 #include "netrules/address.h"
 #include "netrules/endpoint.h"
@@ -30,6 +31,7 @@ struct dial {
     void (*step)(struct dial *dial); /* what `wakeup` runs */
     loop_event *wakeup, *deadline;
     struct waiter waiter;
+    size_t searched; /* how many search domains have been tried */
     struct dial_attempt attempts[NAME_ADDRESSES_MAX];
     size_t count, started, running;
     int last_error;
@@ -249,16 +251,16 @@ static void proxy_resolved(struct dial *dial)
     try_next(dial);
 }
 
-static void name_resolved(struct dial *dial)
+static void judge_addresses(struct dial *dial, const struct answer *answer)
 {
     const struct name *name = dial->route.name;
     struct refusal refusal = {0};
 
-    for (size_t i = 0; i < name->answer->count; i++) {
+    for (size_t i = 0; i < answer->count; i++) {
         struct bly_destination to = dial->route.to;
         char address[DESTINATION_TEXT_SIZE];
 
-        to.address = name->answer->addresses[i];
+        to.address = answer->addresses[i];
         destination_format(&to, address);
         struct ruling ruling = route_decide_resolved(dial->gateway, name, &to, address);
         if (ruling.allowed) {
@@ -276,6 +278,69 @@ static void name_resolved(struct dial *dial)
         give_up(dial, "cannot resolve the name", name->answer->error);
     else
         try_next(dial);
+}
+
+/* False if it is refused, which ends the dial. */
+static bool admit_completed(struct dial *dial, const char *full)
+{
+    char target[TARGET_SIZE];
+    struct refusal refusal;
+
+    route_format(&dial->route, target);
+    struct ruling ruling = route_decide_completed(dial->gateway, &dial->route, full, target);
+    if (ruling.allowed)
+        return true;
+    refusal_deny(&refusal, ruling, NULL, "the host completes this name to one that is restricted");
+    refuse(dial, &refusal);
+    return false;
+}
+
+/* A denied name is never looked up, so it is reported only if no other was found. */
+static void end_search(struct dial *dial)
+{
+    const struct name *name = dial->route.name;
+    char full[HOST_NAME_SIZE];
+
+    for (size_t i = 0; i < dial->searched; i++)
+        if (search_complete(dial->gateway, name->text, i, full) &&
+            search_is_blocked(dial->gateway, name->text, full) && !admit_completed(dial, full))
+            return;
+    give_up(dial, "cannot resolve the name", name->answer->error);
+}
+
+/* Tries the next search domain, unless the last one has led to an address. */
+static void search(struct dial *dial)
+{
+    struct gateway *gateway = dial->gateway;
+    struct route *route = &dial->route;
+    char full[HOST_NAME_SIZE];
+
+    if (route->completed && route->completed->answer->count > 0) {
+        if (admit_completed(dial, route->completed->text))
+            judge_addresses(dial, route->completed->answer);
+        return;
+    }
+    route->completed = NULL;
+    while (!route->completed && dial->searched < gateway->search.count)
+        if (search_complete(gateway, route->name->text, dial->searched++, full) &&
+            (gateway->audits || !egress_denies_name(&gateway->egress, full)))
+            route->completed = names_get(gateway, full);
+    if (route->completed)
+        resolve(dial, route->completed, search);
+    else
+        end_search(dial);
+}
+
+/* A proxy is given the name as it is, and has search domains of its own. */
+static void name_resolved(struct dial *dial)
+{
+    const struct name *name = dial->route.name;
+
+    if (name->answer->count == 0 && !name->answer->timed_out && !dial->route.proxied &&
+        search_applies(dial->gateway, name->text))
+        search(dial);
+    else
+        judge_addresses(dial, name->answer);
 }
 
 static void begin(struct dial *dial)

@@ -8,7 +8,6 @@
 #define FLAG_REPLY 0x8000
 #define FLAGS_OPCODE 0x7800
 #define CLASS_INTERNET 1
-#define TTL_SECONDS 60
 
 /* A dot or a NUL within a label must not pass for the end of one. */
 static bool read_name(struct cursor *cursor, char text[256])
@@ -66,8 +65,8 @@ size_t dns_reply_write(const uint8_t *query, size_t size, const struct dns_quest
         end = mempcpy(end, query + HEADER_SIZE, question->end - HEADER_SIZE);
     if (question && address) {
         uint8_t length = bly_is_ipv4(address) ? 4 : 16;
-        const uint8_t record[] = {0xc0, HEADER_SIZE, 0, question->type, 0, CLASS_INTERNET,
-                                  0,    0,           0, TTL_SECONDS,    0, length};
+        const uint8_t record[] = {0xc0, HEADER_SIZE, 0, question->type,  0, CLASS_INTERNET,
+                                  0,    0,           0, DNS_TTL_SECONDS, 0, length};
 
         end = mempcpy(end, record, sizeof(record));
         end = mempcpy(end, address->byte + 16 - length, length);

@@ -5,6 +5,7 @@
 #include "netrules/url.h"
 
 #define DNS_REPLY_MAX 512
+#define DNS_TTL_SECONDS 60
 #define DNS_TYPE_A 1
 #define DNS_TYPE_AAAA 28
 

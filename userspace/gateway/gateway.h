@@ -42,6 +42,7 @@ struct gateway {
     struct arena rules_arena; /* what an update replaces */
     struct egress egress;
     bool audits;
+    strings search; /* the host's search domains; none for a pod */
 
     /* Only a pod's gateway has these. The files let the next one carry on where it ended. */
     const char *cluster; /* the domain of the cluster's own names */

@@ -15,6 +15,7 @@ struct answer {
     time_t expires;    /* on the monotonic clock */
     bool pending, fixed;
     bool missing; /* the name servers say that it has none */
+    bool timed_out;
     LIST_HEAD(, waiter) waiters;
 };
 

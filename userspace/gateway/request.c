@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "gateway/audit.h"
-#include "gateway/cluster.h"
 #include "gateway/foreign.h"
+#include "gateway/search.h"
 #include "gateway/upstream.h"
 #include "netrules/url_path.h"
 
@@ -83,6 +83,23 @@ static int describe(struct exchange *exchange, const struct url *url)
     return 0;
 }
 
+/* A request may give a short form of the name that was dialled, and is judged under the full one.
+ */
+static int complete_name(struct exchange *exchange, const struct origin_server *dialled,
+                         struct url *url)
+{
+    struct flow *request = &exchange->request;
+    const char *full = dialled->route.name->text;
+
+    /* Over TLS the server proves the full name, and a secret must go to no other site of its. */
+    if (dialled->tls && search_is_short_for(exchange->gateway, url->name, full))
+        NEED(request->authority =
+                 arena_printf(request->arena, "%s%s", full, strchrnul(request->authority, ':')));
+    if (search_means(exchange->gateway, url->name, full))
+        snprintf(url->name, sizeof(url->name), "%s", full);
+    return 0;
+}
+
 static int read_request(struct exchange *exchange, const struct origin_server *dialled,
                         struct url *url)
 {
@@ -94,9 +111,8 @@ static int read_request(struct exchange *exchange, const struct origin_server *d
     TRY(dialled->route.name ? read_direct(request, dialled, url) : read_forwarded(request, url));
     if (!is_target(request->target))
         return fail(EINVAL, "the request's target is malformed");
-    if (dialled->route.name &&
-        cluster_means(exchange->gateway, url->name, dialled->route.name->text))
-        snprintf(url->name, sizeof(url->name), "%s", dialled->route.name->text);
+    if (dialled->route.name)
+        TRY(complete_name(exchange, dialled, url));
     return describe(exchange, url);
 }
 

@@ -1,6 +1,10 @@
 #include "gateway/resolver.h"
 
+/* What replaces ares_query() in later versions is not in Debian 12's. */
+#define CARES_NO_DEPRECATED
+
 #include <ares.h>
+#include <arpa/nameser.h>
 #include <sys/param.h>
 
 #include "base/text.h"
@@ -15,6 +19,7 @@ struct dns_resolver {
     ares_channel channel;
     loop_event *timer;
     loop_event *sockets[SOCKETS_MAX];
+    size_t pending_records; /* with those that nobody waits for any more */
 };
 
 static time_t now(void)
@@ -68,7 +73,8 @@ int resolver_open(struct gateway *gateway)
     NEED(resolver);
     resolver->loop = gateway->loop;
     NEED(resolver->timer = evtimer_new(gateway->loop, on_ready, resolver));
-    /* With no search domains, the name that is asked for is the name that was judged. */
+    /* c-ares is given no search domains, so the name that is asked for is the name that was judged.
+     */
     struct ares_options options = {.flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
                                    .timeout = 2000,
                                    .tries = 2,
@@ -106,6 +112,7 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
         ares_freeaddrinfo(info);
     answer->error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
     answer->missing = status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND;
+    answer->timed_out = status == ARES_ETIMEOUT;
     answer->expires = now() + MAX(seconds, CACHE_SECONDS_MIN);
     answer->pending = false;
     while (!LIST_EMPTY(&answer->waiters)) {
@@ -150,6 +157,52 @@ int resolver_ask(struct gateway *gateway, struct name *name, struct waiter *wait
     waiter->wakeup = wakeup;
     LIST_INSERT_HEAD(&answer->waiters, waiter, link);
     return 0;
+}
+
+void records_release(struct records *records)
+{
+    if (!records)
+        return;
+    records->wakeup = NULL;
+    /* c-ares cannot cancel one query, so on_records() frees this. */
+    if (records->pending)
+        return;
+    free((void *)records->response.data);
+    free(records);
+}
+
+static void on_records(void *context, int status, int timeouts, unsigned char *response, int size)
+{
+    struct records *records = context;
+    char *copy = status == ARES_SUCCESS ? malloc(size) : NULL;
+
+    (void)timeouts;
+    if (copy)
+        records->response = (struct blob){memcpy(copy, response, size), size};
+    if (!copy && status != ARES_ENODATA)
+        records->code = status == ARES_ENOTFOUND ? DNS_NO_SUCH_NAME : DNS_SERVER_FAILURE;
+    records->pending = false;
+    records->resolver->pending_records--;
+    if (records->wakeup)
+        wake(records->wakeup);
+    else
+        records_release(records);
+}
+
+struct records *records_ask(struct gateway *gateway, const char *name, uint16_t type,
+                            loop_event *wakeup)
+{
+    struct dns_resolver *resolver = gateway->resolver;
+    struct records *records =
+        resolver->pending_records < GATEWAY_CLIENTS_MAX ? malloc(sizeof(*records)) : NULL;
+
+    if (!records)
+        return NULL;
+    *records = (struct records){.resolver = resolver, .wakeup = wakeup, .pending = true};
+    resolver->pending_records++;
+    ares_query(resolver->channel, name, ns_c_in, type, on_records, records);
+    set_timer(resolver);
+    return records;
 }
 
 void resolver_cancel(struct waiter *waiter)

@@ -65,6 +65,15 @@ struct ruling route_decide_resolved(struct gateway *gateway, const struct name *
         (struct subject){name->text, &to->address, EVENT_CONNECT, "connect", target});
 }
 
+struct ruling route_decide_completed(struct gateway *gateway, const struct route *route,
+                                     const char *full, const char *target)
+{
+    return audit_ruling(
+        gateway,
+        egress_decide_completed(&gateway->egress, full, route->to.port, route->to.protocol),
+        (struct subject){full, NULL, EVENT_CONNECT, "connect", target});
+}
+
 static void deny(struct gateway *gateway, const struct route *route, struct ruling ruling,
                  const char *error)
 {
@@ -96,6 +105,8 @@ bool route_review(struct gateway *gateway, const struct route *route)
         deny(gateway, route, ruling, "after an update, requests to this host must be judged");
         return false;
     }
+    if (ruling.allowed && route->completed)
+        ruling = route_decide_completed(gateway, route, route->completed->text, NULL);
     if (ruling.allowed && route->name && !route->proxied)
         ruling = route_decide_resolved(gateway, route->name, &route->to, NULL);
     if (!ruling.allowed)

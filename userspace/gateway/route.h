@@ -6,6 +6,7 @@
 
 struct route {
     struct name *name;         /* null where the sandbox gave an address */
+    struct name *completed;    /* what a search domain made of it, if that is what resolved */
     struct bly_destination to; /* the address is the real one, once it is known */
     bool unseen;               /* the gateway does not judge the requests on it */
     bool proxied;              /* the host's proxy chose the address */
@@ -24,6 +25,10 @@ struct ruling route_admit(struct gateway *gateway, const struct route *route);
 /* Judges an address that a name resolves to. `target` is as in `struct subject`. */
 struct ruling route_decide_resolved(struct gateway *gateway, const struct name *name,
                                     const struct bly_destination *to, const char *target);
+
+/* Judges the name that a search domain makes of the route's. `target` is as above. */
+struct ruling route_decide_completed(struct gateway *gateway, const struct route *route,
+                                     const char *full, const char *target);
 
 /* Whether the present rules still allow a route that is connected. A refusal is reported. */
 bool route_review(struct gateway *gateway, const struct route *route);

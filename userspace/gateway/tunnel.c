@@ -4,8 +4,8 @@
 
 #include "base/fd.h"
 #include "gateway/client.h"
-#include "gateway/cluster.h"
 #include "gateway/dial.h"
+#include "gateway/search.h"
 #include "gateway/sniff.h"
 #include "gateway/upstream.h"
 
@@ -181,7 +181,7 @@ static bool check_client(struct tunnel *tunnel)
     if (sniffed == SNIFF_MALFORMED || (sniffed == SNIFF_PARTIAL_TLS && client->ended)) {
         refuse(tunnel, "", "the client's first message is malformed or too long");
     } else if (sniffed == SNIFF_TLS &&
-               !cluster_means(client->gateway, name, tunnel->route.name->text)) {
+               !search_means(client->gateway, name, tunnel->route.name->text)) {
         refuse(tunnel, *name ? name : "no name", "the TLS handshake asks for ");
     } else if (sniffed == SNIFF_TLS || sniffed == SNIFF_OTHER || client->ended) {
         evbuffer_drain(client->in, tunnel->sent_early);

@@ -4,8 +4,8 @@
 
 #include "gateway/dial.h"
 #include "gateway/dns.h"
+#include "gateway/lookup.h"
 #include "gateway/packet.h"
-#include "gateway/resolver.h"
 #include "netrules/endpoint.h"
 #include "synthetic.h"
 
@@ -143,56 +143,57 @@ static bool is_same(const struct bly_destination *one, const struct bly_destinat
     return one->port == other->port && memcmp(one->address.byte, other->address.byte, 16) == 0;
 }
 
-static void answer(const struct listener *listener, const struct datagram *ends, struct blob query)
+static void answer(const struct listener *listener, const struct datagram *ends,
+                   struct lookup *lookup)
 {
     uint8_t reply[DNS_REPLY_MAX];
-    size_t size = dns_answer(listener->gateway, (const uint8_t *)query.data, query.size, reply);
+    size_t size = lookup_answer(lookup, reply, sizeof(reply));
 
+    lookup_end(lookup);
     if (size > 0)
         send_back(listener, ends, &(struct blob){(const char *)reply, size});
 }
 
-/* A query that waits for its name to be resolved. */
-struct lookup {
+/* A query that may have to wait for the host's name servers. */
+struct udp_query {
     struct listener *listener;
     struct datagram ends;
-    struct waiter waiter;
-    loop_event *wakeup;
-    size_t size;
-    char query[DNS_REPLY_MAX];
+    struct lookup lookup;
 };
 
-static void on_resolved(evutil_socket_t fd, short what, void *context)
+static void advance_query(evutil_socket_t fd, short what, void *context)
 {
-    struct lookup *lookup = context;
+    struct udp_query *query = context;
 
     (void)fd, (void)what;
-    answer(lookup->listener, &lookup->ends, (struct blob){lookup->query, lookup->size});
-    lookup->listener->lookups--;
-    event_free(lookup->wakeup);
-    free(lookup);
+    if (!lookup_advance(&query->lookup))
+        return;
+    answer(query->listener, &query->ends, &query->lookup);
+    query->listener->lookups--;
+    event_free(query->lookup.wakeup);
+    free(query);
 }
 
-/* One that cannot wait is answered from what is known now. */
-static void look_up(struct listener *listener, const struct datagram *ends, struct blob query)
+static void look_up(struct listener *listener, const struct datagram *ends, struct blob payload)
 {
     struct gateway *gateway = listener->gateway;
-    struct name *name = dns_awaits(gateway, (const uint8_t *)query.data, query.size);
-    struct lookup *lookup =
-        name && listener->lookups < GATEWAY_CLIENTS_MAX ? calloc(1, sizeof(*lookup)) : NULL;
+    struct udp_query *query =
+        listener->lookups < GATEWAY_CLIENTS_MAX ? malloc(sizeof(*query)) : NULL;
+    loop_event *wakeup = query ? evtimer_new(gateway->loop, advance_query, query) : NULL;
+    struct lookup at_once;
 
-    if (!lookup || !(lookup->wakeup = evtimer_new(gateway->loop, on_resolved, lookup))) {
-        free(lookup);
-        answer(listener, ends, query);
+    if (!wakeup) {
+        free(query);
+        lookup_begin(&at_once, gateway, payload, NULL);
+        lookup_advance(&at_once);
+        answer(listener, ends, &at_once);
         return;
     }
-    lookup->listener = listener;
-    lookup->ends = *ends;
-    lookup->size = MIN(query.size, sizeof(lookup->query));
-    memcpy(lookup->query, query.data, lookup->size);
+    query->listener = listener;
+    query->ends = *ends;
     listener->lookups++;
-    if (resolver_ask(gateway, name, &lookup->waiter, lookup->wakeup) < 0)
-        wake(lookup->wakeup);
+    lookup_begin(&query->lookup, gateway, payload, wakeup);
+    advance_query(-1, 0, query);
 }
 
 static void deliver(struct listener *listener, const struct datagram *ends, struct blob payload)

@@ -173,10 +173,31 @@ struct ruling egress_decide_lookup(const struct egress *egress, const char *name
     return allowed_by(allow, false);
 }
 
+bool egress_covers(const struct egress *egress, enum egress_role role, const char *name)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (rule->role == role && covers_name(rule, name))
+            return true;
+    return false;
+}
+
+bool egress_spells_out(const struct egress *egress, enum egress_role role, const char *name)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (rule->role == role && !rule->host.url.wildcard && covers_name(rule, name))
+            return true;
+    return false;
+}
+
+bool egress_denies_name(const struct egress *egress, const char *name)
+{
+    return egress_decide_lookup(egress, name).remedy == remove_deny;
+}
+
 /* The rules that bear on one port of one host. */
 struct survey {
-    const struct egress_rule *deny, *whole, *narrow;
-    bool opened, denies_paths;
+    const struct egress_rule *deny, *whole, *narrow, *denies_paths;
+    bool opened;
 };
 
 static struct survey survey(const struct egress *egress, const char *name, uint16_t port,
@@ -199,7 +220,7 @@ static struct survey survey(const struct egress *egress, const char *name, uint1
         else if (rule->role == EGRESS_ALLOW)
             *(rule->host.path ? &found.narrow : &found.whole) = rule;
         else if (rule->host.path && protocol == BLY_TCP)
-            found.denies_paths = true;
+            found.denies_paths = rule;
         else /* over UDP a path cannot be seen, so a rule against one denies it all */
             found.deny = rule;
     }
@@ -220,6 +241,21 @@ struct ruling egress_decide_connect(const struct egress *egress, const char *nam
     if (only)
         return denied_by(only->label, "use TCP, or remove 'only' from that secret");
     return allowed_by(found.whole ? found.whole : found.narrow, found.opened);
+}
+
+/* Requests are judged under the short name, where what `full` forbids in them would not be seen. */
+struct ruling egress_decide_completed(const struct egress *egress, const char *full, uint16_t port,
+                                      uint8_t protocol)
+{
+    struct survey found = survey(egress, full, port, protocol);
+    const struct egress_rule *unseen = found.denies_paths ?: egress_find_only(egress, full);
+
+    if (found.deny)
+        return denied_by(found.deny->label, remove_deny);
+    if (unseen)
+        return denied_by(unseen->label,
+                         "allow the host by its full name, and not by the short one");
+    return (struct ruling){.allowed = true, .rule = "search-domain"};
 }
 
 static bool depends_on_path(const struct survey *found)

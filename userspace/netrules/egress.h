@@ -64,6 +64,18 @@ struct ruling egress_decide_connect(const struct egress *egress, const char *nam
 struct ruling egress_decide_request(const struct egress *egress,
                                     const struct egress_request *request);
 
+/* Whether a rule with that role covers the name on any port; and whether one does with no wildcard.
+ */
+bool egress_covers(const struct egress *egress, enum egress_role role, const char *name);
+bool egress_spells_out(const struct egress *egress, enum egress_role role, const char *name);
+
+/* Whether a rule denies the name on every port, so that it must not even be looked up. */
+bool egress_denies_name(const struct egress *egress, const char *name);
+
+/* Judges `full`, which a search domain made of an allowed name. Only its restrictions count. */
+struct ruling egress_decide_completed(const struct egress *egress, const char *full, uint16_t port,
+                                      uint8_t protocol);
+
 /* Whether the verdict on a request to this host depends on its method and path. */
 bool egress_judges_paths(const struct egress *egress, const char *name, uint16_t port);
 
