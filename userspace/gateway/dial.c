@@ -68,7 +68,8 @@ void dial_cancel(struct dial *dial)
 
 static void refuse(struct dial *dial, const struct refusal *refusal)
 {
-    route_report(dial->gateway, &dial->route, refusal);
+    if (!refusal->unless_http)
+        route_report(dial->gateway, &dial->route, refusal);
     dial->done(dial->owner, NULL, refusal);
     dial_cancel(dial);
 }
@@ -108,7 +109,7 @@ static void secure(struct dial *dial)
 {
     struct wire *wire = dial->wire;
 
-    if (dial->security == DIAL_PLAIN) {
+    if (dial->security == DIAL_PLAIN || dial->security == DIAL_HTTP) {
         succeed(dial);
         return;
     }
@@ -122,6 +123,25 @@ static void secure(struct dial *dial)
         give_up(dial, "TLS to the server failed", "it cannot be started");
 }
 
+static void proxy_resolved(struct dial *dial);
+
+/* Many proxies tunnel only to port 443, and expect plain HTTP as requests of their own. */
+static void do_without_tunnel(struct dial *dial, int status)
+{
+    struct refusal refusal;
+
+    dial->route.name->relayed_port = dial->route.to.port;
+    if (dial->security == DIAL_HTTP) {
+        wire_reset(TAKE(dial->wire));
+        proxy_resolved(dial);
+        return;
+    }
+    refusal_fail(&refusal, 502, route_decide(dial->gateway, &dial->route).rule,
+                 "the host's proxy refused: status %d", status);
+    refusal.unless_http = true;
+    refuse(dial, &refusal);
+}
+
 static void pump_proxy(void *owner)
 {
     struct dial *dial = owner;
@@ -133,6 +153,8 @@ static void pump_proxy(void *owner)
     snprintf(cause, sizeof(cause), "status %d", status);
     if (status >= 200 && status < 300)
         secure(dial);
+    else if (dial->security <= DIAL_HTTP && proxy_may_relay(status, dial->route.to.port))
+        do_without_tunnel(dial, status);
     else if (status != 0 || dial->wire->ended || dial->wire->failed)
         give_up(dial, "the host's proxy refused", status > 0 ? cause : "no valid reply");
 }
@@ -152,7 +174,7 @@ static void connected(struct dial_attempt *attempt)
         give_up(dial, "cannot connect", strerror(ENOMEM));
     else if (!route_review(dial->gateway, route)) /* an update may have come meanwhile */
         give_up(dial, "cannot connect", "the policy has changed");
-    else if (!route->proxied)
+    else if (!route->proxied || route->relayed)
         secure(dial);
     else if (proxy_write_request(dial->gateway->proxy, route->name->text, route->to.port,
                                  dial->wire->out) < 0)
@@ -241,7 +263,9 @@ static void proxy_resolved(struct dial *dial)
     const struct proxy *proxy = dial->gateway->proxy;
     const struct answer *answer = proxy->host.answer;
 
-    dial->count = 0;
+    dial->route.relayed =
+        dial->security == DIAL_HTTP && dial->route.name->relayed_port == dial->route.to.port;
+    dial->count = dial->started = dial->running = 0;
     dial->last_error = EHOSTUNREACH;
     for (size_t i = 0; i < answer->count; i++)
         if (!bly_is_metadata(&answer->addresses[i]))

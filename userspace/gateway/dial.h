@@ -8,6 +8,7 @@
 
 enum dial_security {
     DIAL_PLAIN,
+    DIAL_HTTP,      /* plain, and for requests, which the host's proxy may take without a tunnel */
     DIAL_TLS,       /* verified, and offering HTTP/1.1 */
     DIAL_TLS_OR_H2, /* and HTTP/2 as well */
 };

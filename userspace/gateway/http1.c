@@ -244,12 +244,20 @@ static int put_fields(struct evbuffer *out, const fields *list)
     return 0;
 }
 
-static int put_first_line(const struct flow *flow, struct evbuffer *out)
+static int put_request_line(const struct http1_writer *writer, const struct flow *flow,
+                            struct evbuffer *out)
 {
-    if (flow->method) {
-        TRY(put(out, flow->method, " ", flow->target));
-        return put(out, " HTTP/1.1\r\n", "Host: ", flow->authority);
-    }
+    /* A proxy is asked about the whole server by a URL with no path. */
+    const char *target = writer->origin && *flow->target == '*' ? "" : flow->target;
+
+    TRY(put(out, flow->method, " ", writer->origin ?: ""));
+    TRY(put(out, target, " HTTP/1.1\r\nHost: ", flow->authority));
+    return writer->authorization ? put(out, "\r\nProxy-Authorization: ", writer->authorization, "")
+                                 : 0;
+}
+
+static int put_status_line(const struct flow *flow, struct evbuffer *out)
+{
     const char status[] = {(char)('0' + flow->status / 100 % 10),
                            (char)('0' + flow->status / 10 % 10), (char)('0' + flow->status % 10),
                            ' ', '\0'};
@@ -262,7 +270,7 @@ static int put_head(struct http1_writer *writer, const struct flow *flow, struct
         flow->length == LENGTH_UNKNOWN && !flow->bodiless && !flow->websocket && !writer->old_peer;
 
     writer->framing = chunked ? HTTP1_CHUNKED : HTTP1_AS_IS;
-    TRY(put_first_line(flow, out));
+    TRY(flow->method ? put_request_line(writer, flow, out) : put_status_line(flow, out));
     TRY(put_fields(out, &flow->fields));
     if (flow->length != LENGTH_UNKNOWN)
         NEED(evbuffer_add_printf(out, "\r\nContent-Length: %" PRId64, flow->length) > 0);

@@ -37,6 +37,9 @@ struct http1_writer {
     bool closes;      /* the head says that the connection ends with this message */
     bool old_peer;    /* HTTP/1.0 has no chunks */
     size_t head_size; /* as it was written */
+
+    /* For a request to a proxy: "http://NAME:PORT", and its Proxy-Authorization or null. */
+    const char *origin, *authorization;
 };
 
 /* Moves what it can of `flow` to `out`, until that is full. */

@@ -23,6 +23,7 @@ struct name {
     const char *text;
     uint32_t place;        /* in the synthetic range */
     struct answer *answer; /* null until it is dialled */
+    uint16_t relayed_port; /* the last for which the host's proxy refused CONNECT, or 0 */
 };
 
 int names_open(struct gateway *gateway);

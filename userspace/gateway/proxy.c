@@ -27,7 +27,8 @@ static int read_credentials(struct arena *arena, const char *text, size_t length
     if (!memchr(text, ':', length))
         *out++ = ':';
     NEED(proxy->credentials = base64_encode(arena, (struct blob){plain, out - plain}));
-    return 0;
+    NEED(proxy->authorization = arena_printf(arena, "Basic %s", proxy->credentials));
+    return needle_make(arena, blob_of(proxy->credentials), &proxy->needle);
 }
 
 static int read_host(struct arena *arena, const char *text, struct proxy *proxy)
@@ -114,6 +115,12 @@ int proxy_write_request(const struct proxy *proxy, const char *name, uint16_t po
     return evbuffer_add_printf(out, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n%s%s%s\r\n", name,
                                port, name, port, credentials ? "Proxy-Authorization: Basic " : "",
                                credentials ? credentials : "", credentials ? "\r\n" : "");
+}
+
+/* A wrong password, or a server that the proxy cannot reach, would fail again. */
+bool proxy_may_relay(int status, uint16_t port)
+{
+    return port != 443 && ((status / 100 == 4 && status != 401 && status != 407) || status == 501);
 }
 
 int proxy_read_reply(struct evbuffer *in)

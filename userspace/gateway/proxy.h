@@ -2,13 +2,16 @@
 #pragma once
 
 #include "gateway/names.h"
+#include "gateway/needle.h"
 
 struct proxy {
     struct name host;
     bool is_address;
     union bly_address address;
     uint16_t port;
-    const char *credentials; /* in base64; null without any */
+    const char *credentials;   /* in base64; null without any */
+    const char *authorization; /* the value of the header that has them */
+    struct needle needle;      /* finds them in a reply */
     const char *exceptions;
 };
 
@@ -20,6 +23,9 @@ bool proxy_serves(const struct proxy *proxy, const char *name, uint16_t port);
 
 int proxy_write_request(const struct proxy *proxy, const char *name, uint16_t port,
                         struct evbuffer *out);
+
+/* Whether a proxy that refused CONNECT with this status may still take a plain HTTP request. */
+bool proxy_may_relay(int status, uint16_t port);
 
 /* Removes the proxy's reply and returns its status; 0 until it is whole, -1 if it is not HTTP. */
 int proxy_read_reply(struct evbuffer *in);

@@ -10,6 +10,7 @@
 struct refusal {
     int status; /* for an HTTP client */
     bool denied;
+    bool unless_http; /* it is not reported yet, as plain HTTP could still go through */
     char error[384];
     char rule[512];
     char remedy[TARGET_SIZE];

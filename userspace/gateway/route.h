@@ -10,6 +10,7 @@ struct route {
     struct bly_destination to; /* the address is the real one, once it is known */
     bool unseen;               /* the gateway does not judge the requests on it */
     bool proxied;              /* the host's proxy chose the address */
+    bool relayed; /* and gave no tunnel, so the peer is the proxy, which is sent a request */
 };
 
 /* The route to what the sandbox dialled. */

@@ -13,6 +13,9 @@
 #define MOVES_PER_TURN 16
 #define HTTP2_SETTINGS 4
 
+/* A client that stays silent for this long may be waiting for a server that speaks first. */
+#define REQUEST_PATIENCE_SECONDS 5
+
 struct direction {
     struct wire *from, *to;
     int pipe[2]; /* held only while bytes wait in it */
@@ -23,6 +26,8 @@ struct tunnel {
     struct direction up, down; /* `up` is from the client */
     struct route route;
     struct dial *dial;
+    struct refusal
+        *unless_http; /* the proxy gave no tunnel, which only plain HTTP can do without */
     bool sniffing, server_spoke;
     size_t sent_early; /* bytes that went on before the client's protocol was known */
 };
@@ -36,6 +41,7 @@ static void tunnel_free(struct tunnel *tunnel)
     dial_cancel(tunnel->dial);
     wire_free(tunnel->up.from);
     wire_free(tunnel->up.to);
+    free(tunnel->unless_http);
     free(tunnel);
 }
 
@@ -157,10 +163,35 @@ static void hand_to_http(struct tunnel *tunnel)
 {
     const struct wire *server = tunnel->up.to;
 
-    if (tunnel->sent_early == 0 && !tunnel->server_spoke && !server->ended)
+    if (server && tunnel->sent_early == 0 && !tunnel->server_spoke && !server->ended)
         upstream_adopt(TAKE(tunnel->up.to));
     client_serve(TAKE(tunnel->up.from), &tunnel->route);
     tunnel_reset(tunnel);
+}
+
+static enum sniffed sniff_client(struct wire *client, char name[HOST_NAME_SIZE])
+{
+    wire_fill(client);
+    size_t size = evbuffer_get_length(client->in);
+    const uint8_t *data = evbuffer_pullup(client->in, -1);
+
+    return data || size == 0 ? sniff(data, size, name) : SNIFF_MALFORMED;
+}
+
+/* No byte of the client's may reach the proxy unjudged, so there is no server to send any to. */
+static void await_request(void *owner)
+{
+    struct tunnel *tunnel = owner;
+    struct wire *client = tunnel->up.from;
+    char name[HOST_NAME_SIZE];
+    enum sniffed sniffed = sniff_client(client, name);
+
+    if (sniffed == SNIFF_HTTP) {
+        hand_to_http(tunnel);
+    } else if (sniffed != SNIFF_PARTIAL_TEXT || client->ended || client->failed) {
+        route_report(client->gateway, &tunnel->route, tunnel->unless_http);
+        tunnel_reset(tunnel);
+    }
 }
 
 /* False if the tunnel is gone. */
@@ -168,11 +199,8 @@ static bool check_client(struct tunnel *tunnel)
 {
     struct wire *client = tunnel->up.from, *server = tunnel->up.to;
     char name[HOST_NAME_SIZE];
-
-    wire_fill(client);
+    enum sniffed sniffed = sniff_client(client, name);
     size_t size = evbuffer_get_length(client->in);
-    const uint8_t *data = evbuffer_pullup(client->in, -1);
-    enum sniffed sniffed = data || size == 0 ? sniff(data, size, name) : SNIFF_MALFORMED;
 
     if (sniffed == SNIFF_HTTP) {
         hand_to_http(tunnel);
@@ -187,6 +215,8 @@ static bool check_client(struct tunnel *tunnel)
         evbuffer_drain(client->in, tunnel->sent_early);
         tunnel->sniffing = false;
     } else if (sniffed == SNIFF_PARTIAL_TEXT && size > tunnel->sent_early) {
+        const uint8_t *data = evbuffer_pullup(client->in, -1);
+
         /* A client that sends a few letters and awaits an answer must not hang. */
         server->failed |=
             evbuffer_add(server->out, data + tunnel->sent_early, size - tunnel->sent_early) < 0;
@@ -251,8 +281,14 @@ static void on_dialled(void *owner, struct wire *server, const struct refusal *r
 {
     struct tunnel *tunnel = owner;
 
-    (void)refusal;
     tunnel->dial = NULL;
+    if (!server && refusal->unless_http && (tunnel->unless_http = malloc(sizeof(*refusal)))) {
+        *tunnel->unless_http = *refusal;
+        wire_hand_to(tunnel->up.from, await_request, tunnel,
+                     tunnel->route.to.port == 80 ? GATEWAY_WAITING_SECONDS
+                                                 : REQUEST_PATIENCE_SECONDS);
+        return;
+    }
     if (!server) {
         tunnel_reset(tunnel);
         return;

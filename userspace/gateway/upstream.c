@@ -4,6 +4,7 @@
 #include "gateway/dial.h"
 #include "gateway/http1.h"
 #include "gateway/http2.h"
+#include "gateway/proxy.h"
 
 struct upstream {
     LIST_ENTRY(upstream) link;
@@ -51,12 +52,33 @@ static bool pool_is_overfull(const struct gateway *gateway)
     return idle > GATEWAY_POOL_MAX;
 }
 
+/* A proxy's own error page may quote the request, with the password that we added to it. */
+static int watch_error_page(const struct upstream *upstream)
+{
+    struct exchange *exchange = upstream->exchange;
+    const struct flow *response = &exchange->response;
+
+    if (!upstream->writer.authorization || response->status < 400 ||
+        flow_get(response, "content-encoding"))
+        return 0;
+    return VEC_PUSH(&exchange->arena, &exchange->scrubber.echoes,
+                    (struct echo){.needle = &upstream->gateway->proxy->needle,
+                                  .replacement = "removed-by-bailey",
+                                  .secret = "the proxy's password"});
+}
+
 static int read_response(struct upstream *upstream)
 {
     struct exchange *exchange = upstream->exchange;
     struct wire *wire = upstream->wire;
+    bool had_head = exchange->response.has_head;
+    int result = http1_read(&upstream->reader, wire->in, wire->ended);
 
-    TRY(http1_read(&upstream->reader, wire->in, wire->ended));
+    if (!had_head && exchange->response.has_head && watch_error_page(upstream) < 0) {
+        exchange->response.has_head = exchange->response.ended = false;
+        return -ENOMEM;
+    }
+    TRY(result);
     if (exchange->response.status != 101 || !upstream->reader.complete || upstream->reader.raw)
         return 0;
     if (!exchange->request.websocket || !exchange->response.websocket) {
@@ -109,7 +131,7 @@ static bool pump_http1(struct upstream *upstream)
     if (upstream->exchange) {
         exchange_release_back(TAKE(upstream->exchange), NULL);
         wire_set_idle(wire, GATEWAY_POOLED_SECONDS);
-        if (!upstream->reader.keep_alive || upstream->reader.raw ||
+        if (!upstream->reader.keep_alive || upstream->reader.raw || upstream->writer.closes ||
             upstream->writer.framing != HTTP1_FINISHED || !buffer_is_empty(wire->out))
             return false;
     }
@@ -126,11 +148,34 @@ static void pump(void *owner)
         upstream_free(upstream, error_message());
 }
 
+/*
+ * The URL has the name that was judged, whatever form of it the client gave. The connection is used
+ * once, since some proxies close it after a reply without saying so.
+ */
+static int address_to_proxy(struct upstream *upstream, struct exchange *exchange)
+{
+    const struct route *route = &upstream->wire->route;
+    struct http1_writer *writer = &upstream->writer;
+
+    /* With this header the proxy itself would answer TRACE, by sending the request back. */
+    flow_remove(&exchange->request, "max-forwards");
+    writer->closes = true;
+    writer->authorization = upstream->gateway->proxy->authorization;
+    writer->origin =
+        route->to.port == 80
+            ? arena_printf(&exchange->arena, "http://%s", route->name->text)
+            : arena_printf(&exchange->arena, "http://%s:%u", route->name->text, route->to.port);
+    NEED(writer->origin);
+    return 0;
+}
+
 static int start_http1(struct upstream *upstream, struct exchange *exchange)
 {
     TRY(http1_begin(&upstream->reader, &exchange->response, HTTP_RESPONSE));
     upstream->reader.answers_head = text_is(exchange->request.method, "HEAD");
     upstream->writer = (struct http1_writer){0};
+    if (upstream->wire->route.relayed)
+        TRY(address_to_proxy(upstream, exchange));
     upstream->exchange = exchange;
     wire_set_idle(upstream->wire, GATEWAY_BUSY_SECONDS);
     return 0;
@@ -156,7 +201,7 @@ static bool speaks_h2(const struct upstream *upstream)
 
     /* Without TLS there is no negotiation: the client knew what the server speaks. */
     if (!upstream->wire->tls)
-        return upstream->offers_h2;
+        return upstream->offers_h2 && !upstream->wire->route.relayed;
     SSL_get0_alpn_selected(upstream->wire->tls, &protocol, &size);
     return size == 2 && memcmp(protocol, "h2", 2) == 0;
 }
@@ -238,7 +283,7 @@ static struct upstream *connect_for(struct exchange *exchange)
     if (!upstream)
         return NULL;
     upstream->dial = dial_start(exchange->gateway, &exchange->server.route,
-                                exchange->server.tls ? security : DIAL_PLAIN, on_dialled, upstream);
+                                exchange->server.tls ? security : DIAL_HTTP, on_dialled, upstream);
     if (upstream->dial)
         return upstream;
     upstream_free(upstream, NULL);
