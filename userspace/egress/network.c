@@ -31,7 +31,7 @@ void network_init(struct network *network, const char *sandbox, const struct eve
                                 .sink = sink,
                                 .gateway = HELPER_NONE,
                                 .secrets = HELPER_NONE,
-                                .stores = {{-1, -1}, {-1, -1}},
+                                .stores = {{-1, -1}, {-1, -1}, {-1, -1}},
                                 .events = -1};
 }
 
@@ -144,7 +144,7 @@ static int start_secret_helper(struct network *network)
 /* Making a CA takes as long as making the root, so the root's stores are filled last. */
 static int start_with_trust(struct network *network, int events)
 {
-    struct late_file *stores = network->stores;
+    const struct late_file *stores = network->stores;
     SCOPED_FD store = open_store(&network->settings);
     int ends[2];
 
@@ -152,22 +152,29 @@ static int start_with_trust(struct network *network, int events)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno("cannot make a pipe");
     SCOPED_FD writing = ends[1];
-    stores[0].written = stores[1].written = ends[0];
-    if ((stores[0].content = memfd_create("bailey-pem", MFD_CLOEXEC)) < 0 ||
-        (stores[1].content = memfd_create("bailey-java", MFD_CLOEXEC)) < 0)
-        return fail_errno("cannot make a memory file");
+    ARRAY_EACH (late, network->stores)
+        late->written = ends[0];
+    ARRAY_EACH (late, network->stores)
+        if ((late->content = memfd_create("bailey-store", MFD_CLOEXEC)) < 0)
+            return fail_errno("cannot make a memory file");
+    const int fds[] = {events,
+                       store,
+                       stores[STORE_PEM].content,
+                       stores[STORE_JAVA].content,
+                       stores[STORE_CHROMIUM].content,
+                       writing};
 
     /* The gateway closes what came with a request when it has answered. */
-    return tell(network, describe_start(network),
-                (int[]){events, store, stores[0].content, stores[1].content, writing}, 5);
+    return tell(network, describe_start(network), fds, COUNT(fds));
 }
 
 static void close_stores(struct network *network)
 {
-    fd_close(&network->stores[0].content);
-    fd_close(&network->stores[1].content);
     fd_close(&network->stores[0].written);
-    network->stores[1].written = -1;
+    ARRAY_EACH (late, network->stores) {
+        fd_close(&late->content);
+        late->written = -1;
+    }
 }
 
 int network_read_store(struct network *network, enum store store, struct arena *arena,

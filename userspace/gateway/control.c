@@ -21,7 +21,8 @@ enum {
     START_EVENTS,
     START_CA_STORE,
     START_PEM,
-    START_JAVA
+    START_JAVA,
+    START_CHROMIUM,
 };
 
 /* Leaves null for a member that is missing. */
@@ -68,10 +69,11 @@ static int set_up_trust(struct gateway *gateway, const struct message *request)
     if (sandbox)
         TRY(authority_new(&gateway->arena, sandbox, gateway->authority_file, &gateway->authority,
                           &certificate));
-    if (request->fd_count <= START_JAVA)
+    if (request->fd_count <= START_CHROMIUM)
         return 0;
     TRY(trust_write_pem(gateway->trust, certificate, request->fds[START_PEM]));
-    return trust_write_java(gateway->trust, certificate, request->fds[START_JAVA]);
+    TRY(trust_write_java(gateway->trust, certificate, request->fds[START_JAVA]));
+    return trust_write_chromium(gateway->trust, certificate, request->fds[START_CHROMIUM]);
 }
 
 static int set_up_proxy(struct gateway *gateway, const json_t *json)

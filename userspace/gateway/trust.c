@@ -137,6 +137,34 @@ int trust_write_java(const struct trust *trust, struct blob extra, int fd)
     return write_out(out, put_java_store(out, trust, extra), fd);
 }
 
+/* An item of a list in JSON, after the bracket or the comma that goes before it. */
+static int put_chromium(struct evbuffer *out, struct blob der, size_t number)
+{
+    SCOPED_FREE uint8_t *text = malloc(der.size * 4 / 3 + 4);
+
+    (void)number;
+    NEED(text);
+    EVP_EncodeBlock(text, (const uint8_t *)der.data, (int)der.size);
+    NEED(evbuffer_add_printf(out, "%s\n\"%s\"",
+                             buffer_is_empty(out) ? "{\"CACertificates\": [" : ",", text) > 0);
+    return 0;
+}
+
+static int put_chromium_policy(struct evbuffer *out, const struct trust *trust, struct blob extra)
+{
+    TRY(put_all(out, trust, extra, put_chromium));
+    NEED(evbuffer_add_printf(out, "\n]}\n") > 0);
+    return 0;
+}
+
+int trust_write_chromium(const struct trust *trust, struct blob extra, int fd)
+{
+    struct evbuffer *out = evbuffer_new();
+
+    NEED(out);
+    return write_out(out, put_chromium_policy(out, trust, extra), fd);
+}
+
 /* Parsing a whole store takes 50 ms, so only the certificates that mention a name are parsed. */
 static int find_by_subject(X509_LOOKUP *lookup, X509_LOOKUP_TYPE type, const X509_NAME *name,
                            X509_OBJECT *out)

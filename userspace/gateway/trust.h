@@ -13,9 +13,11 @@ struct trust {
 /* Adds the certificates of a PEM file. Anything else in it, a key above all, is left out. */
 int trust_read(struct arena *arena, struct trust *trust, struct blob pem);
 
-/* Write those certificates, and `extra` unless it is empty, as PEM and as a Java key store. */
+/* Write those certificates, and `extra` unless it is empty, as PEM, as a Java key store, and as a
+ * policy file for Chromium. */
 int trust_write_pem(const struct trust *trust, struct blob extra, int fd);
 int trust_write_java(const struct trust *trust, struct blob extra, int fd);
+int trust_write_chromium(const struct trust *trust, struct blob extra, int fd);
 
 /* Starts a handshake that only a trusted certificate for `name` completes. Null on failure. */
 SSL *trust_connect(struct trust *trust, int fd, const char *name, bool offers_h2);

@@ -34,6 +34,7 @@ enum place {
 enum store {
     STORE_PEM,
     STORE_JAVA,
+    STORE_CHROMIUM,
     STORE_COUNT,
 };
 
@@ -52,6 +53,7 @@ struct path_rule {
     bool loader; /* the dynamic loader, which the kernel runs on behalf of programs */
     bool view;   /* `source` is a private view of the gitdir at `path` */
     bool hidden; /* a mask must cover it though no rule denies reading it */
+    bool covers; /* a PLACE_SHELL that takes the place of a folder of the host's */
 };
 
 typedef VEC(struct path_rule) path_rules;
