@@ -4,8 +4,10 @@
 #include "cli/json_output.h"
 #include "image/image.h"
 #include "netrules/address.h"
+#include "netrules/remedy.h"
 #include "policy/compile/decide.h"
 #include "policy/compile/explain.h"
+#include "synthetic.h"
 
 struct inquiry {
     const char *target, *flag;
@@ -22,6 +24,22 @@ static int list_secrets(const struct plan *plan, const struct egress_request *re
             !strings_have(&answer->secrets, plan->policy->secrets.at[rule->secret].name))
             TRY(VEC_PUSH(plan->arena, &answer->secrets,
                          plan->policy->secrets.at[rule->secret].name));
+    return 0;
+}
+
+/* The remedy that the gateway would give. `request` is null for a question about a whole port. */
+static int suggest_rule(const struct plan *plan, const struct egress_request *request,
+                        struct inquiry *answer)
+{
+    char remedy[REMEDY_SIZE];
+
+    if (!answer->ruling.rule || answer->ruling.remedy)
+        return 0;
+    if (request)
+        remedy_allow_request(&plan->egress, request, remedy);
+    else
+        remedy_allow(answer->target, remedy);
+    NEED(answer->ruling.remedy = arena_strdup(plan->arena, remedy));
     return 0;
 }
 
@@ -42,8 +60,11 @@ static int ask_host(const struct plan *plan, const char *text, struct inquiry *a
         return fail(EINVAL, "'%s' must be one host and port, or a method and a URL", text);
     answer->flag = "--allow";
     answer->target = text;
+    const char *path = arena_printf(plan->arena, "%s%.*s", *url.path == '/' ? "" : "/",
+                                    (int)strcspn(url.path, "#"), url.path);
+    NEED(path);
     const struct egress_request request = {url.name, port, url.scheme == SCHEME_HTTPS, method,
-                                           *url.path == '/' ? url.path : "/"};
+                                           path};
     if (text_is(url.name, "localhost"))
         answer->verdict = bly_allow(BLY_RULE_LOOPBACK);
     else if (web)
@@ -57,7 +78,8 @@ static int ask_host(const struct plan *plan, const char *text, struct inquiry *a
                                            space ? space + 1 : text));
     if (answer->ruling.rule)
         answer->verdict = (struct bly_verdict){BLY_RULE_DEFAULT, answer->ruling.allowed};
-    return answer->ruling.allowed ? list_secrets(plan, &request, answer) : 0;
+    return answer->ruling.allowed ? list_secrets(plan, &request, answer)
+                                  : suggest_rule(plan, web ? &request : NULL, answer);
 }
 
 static int ask_connect(const struct plan *plan, const char *text, struct inquiry *answer)
@@ -71,6 +93,11 @@ static int ask_connect(const struct plan *plan, const char *text, struct inquiry
     answer->flag = "--allow";
     answer->verdict = bly_is_loopback(&to.address) ? bly_allow(BLY_RULE_LOOPBACK)
                                                    : bly_decide_net(&plan->table, &to);
+    /* Such an address stands for a name, and no address rule opens it. */
+    if (bly_synthetic_place(&to.address) < BLY_SYNTHETIC_COUNT) {
+        answer->verdict = bly_deny(BLY_RULE_DEFAULT);
+        answer->ruling.remedy = "connect to a name";
+    }
     return 0;
 }
 

@@ -17,17 +17,6 @@ struct reporter {
     size_t unflushed;
 };
 
-/* A remedy may be pasted into a shell, and the sandbox chose what it names. */
-static void suggest(char remedy[TARGET_SIZE], const char *wanted)
-{
-    const char *quote = strpbrk(wanted, " [*") ? "'" : "";
-
-    if (strchr(wanted, '\'') || strlen(wanted) > TARGET_SIZE - 32)
-        snprintf(remedy, TARGET_SIZE, "add a rule for it to net.allow");
-    else
-        snprintf(remedy, TARGET_SIZE, "add --allow %s%s%s", quote, wanted, quote);
-}
-
 void refusal_deny(struct refusal *refusal, struct ruling ruling, const char *wanted,
                   const char *format, ...)
 {
@@ -41,7 +30,7 @@ void refusal_deny(struct refusal *refusal, struct ruling ruling, const char *wan
     if (ruling.remedy)
         snprintf(refusal->remedy, sizeof(refusal->remedy), "%s", ruling.remedy);
     else if (wanted)
-        suggest(refusal->remedy, wanted);
+        remedy_allow(wanted, refusal->remedy);
 }
 
 void refusal_fail(struct refusal *refusal, int status, const char *rule, const char *format, ...)
@@ -154,9 +143,10 @@ void report_allowed(struct gateway *gateway, enum event_kind kind, const char *o
 void report_excused(struct gateway *gateway, enum event_kind kind, const char *operation,
                     const char *target, struct ruling ruling)
 {
-    char remedy[TARGET_SIZE];
+    char remedy[REMEDY_SIZE];
 
-    suggest(remedy, target);
+    if (!ruling.remedy)
+        remedy_allow(target, remedy);
     enqueue(gateway->reporter,
             &(struct audit_event){.kind = kind,
                                   .verdict = VERDICT_WOULD_DENY,

@@ -3,6 +3,7 @@
 
 #include "base/event.h"
 #include "gateway/gateway.h"
+#include "netrules/remedy.h"
 
 #define TARGET_SIZE 1024
 
@@ -13,7 +14,7 @@ struct refusal {
     bool unless_http; /* it is not reported yet, as plain HTTP could still go through */
     char error[384];
     char rule[512];
-    char remedy[TARGET_SIZE];
+    char remedy[REMEDY_SIZE];
 };
 
 /* `wanted` is the allow rule that is the remedy, where the ruling names no other. */

@@ -157,6 +157,7 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
 {
     struct gateway *gateway = exchange->gateway;
     const struct route *route = &dialled->route;
+    char remedy[REMEDY_SIZE];
 
     if (route->name &&
         (!text_is(asked->name, route->name->text) || asked->port != route->to.port)) {
@@ -167,12 +168,16 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
                      route->to.port);
         return false;
     }
+    if (!ruling.allowed && !ruling.remedy) {
+        remedy_allow_request(&gateway->egress, asked, remedy);
+        ruling.remedy = remedy;
+    }
     if (!ruling.allowed && url_path_is_plain(asked->path))
         ruling = audit_ruling(
             gateway, ruling,
             (struct subject){asked->name, NULL, EVENT_HTTP, "request", exchange->shown});
     if (!ruling.allowed)
-        refusal_deny(refusal, ruling, exchange->shown, "%s",
+        refusal_deny(refusal, ruling, NULL, "%s",
                      ruling.reason ?: "the policy does not allow this request");
     else if (gateway_is_spent(gateway))
         refusal_over_budget(refusal, gateway);

@@ -189,6 +189,14 @@ bool egress_spells_out(const struct egress *egress, enum egress_role role, const
     return false;
 }
 
+bool egress_allows_by_secret(const struct egress *egress, const char *name)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (rule->role == EGRESS_ALLOW && rule->host.path && covers_name(rule, name))
+            return false;
+    return egress_covers(egress, EGRESS_SECRET, name);
+}
+
 bool egress_denies_name(const struct egress *egress, const char *name)
 {
     return egress_decide_lookup(egress, name).remedy == remove_deny;

@@ -69,6 +69,9 @@ struct ruling egress_decide_request(const struct egress *egress,
 bool egress_covers(const struct egress *egress, enum egress_role role, const char *name);
 bool egress_spells_out(const struct egress *egress, enum egress_role role, const char *name);
 
+/* Whether a secret allows the host, which would end with the first method rule for it. */
+bool egress_allows_by_secret(const struct egress *egress, const char *name);
+
 /* Whether a rule denies the name on every port, so that it must not even be looked up. */
 bool egress_denies_name(const struct egress *egress, const char *name);
 
