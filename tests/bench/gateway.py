@@ -49,6 +49,22 @@ assert total == 1 << 30
 print(total / (time.perf_counter() - start) / 1e9)
 """
 
+# Python's own sockets, like many clients, leave Nagle's algorithm on.
+CONNECT = """
+import os, socket, ssl, statistics, sys, time
+context, times = ssl.create_default_context(), []
+request = f"GET /small HTTP/1.0\\r\\nAuthorization: Bearer {os.environ['TOKEN']}\\r\\n\\r\\n"
+for _ in range(20):
+    start = time.perf_counter()
+    plain = socket.create_connection((sys.argv[1], 443))
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, int(sys.argv[2]))
+    with context.wrap_socket(plain, server_hostname=sys.argv[1]) as stream:
+        stream.sendall(request.encode())
+        assert stream.recv(12) == b"HTTP/1.1 200"
+    times.append(time.perf_counter() - start)
+print(statistics.median(times) * 1000)
+"""
+
 
 def make_large_file(stage: Stage) -> None:
     with (stage.folder / "large").open("wb") as large:
@@ -80,6 +96,12 @@ def requests(stage: Stage) -> None:
         ours, peer = take_turns(rounds(5), lambda: load(stage.run(*SECRET), HOST, options),
                                 lambda: load((), "127.0.0.1:8443", options))
         report(f"{work} with a secret injected", "/s", ours, "nginx", peer, AT_LEAST_EQUAL)
+
+    def connect(no_delay: str) -> float:
+        return float(stage.call(*stage.run(*SECRET), "python3", "-c", CONNECT, HOST, no_delay))
+
+    ours, peer = take_turns(rounds(5), lambda: connect("0"), lambda: connect("1"))
+    report("A new connection without TCP_NODELAY", "ms", ours, "With it", peer, Target(1.1))
 
 
 def resident(stage: Stage) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 import services
 from box import Box
+from office import Office
 from world import Seen, World
 
 
@@ -18,6 +19,18 @@ def world():
             yield world
         finally:
             world.close()
+
+
+@pytest.fixture(scope="session")
+def office():
+    """A module makes this its `world`."""
+    with tempfile.TemporaryDirectory(prefix="bailey-office-") as folder:
+        office = Office(Path(folder))
+        try:
+            office.start_servers()
+            yield office
+        finally:
+            office.close()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import dnslib
 
@@ -31,24 +31,47 @@ def note(server, **fields):
     LOG.write(json.dumps({"server": server, **fields}).encode() + b"\n")
 
 
+def records(name):
+    """An entry of the zone is an address, or a type and its data."""
+    for entry in ZONE.get(name) or ZONE.get("*." + name.partition(".")[2]) or ():
+        if " " in entry:
+            yield from dnslib.RR.fromZone(f"{name}. 60 IN {entry}")
+        else:
+            kind = "AAAA" if ":" in entry else "A"
+            data = getattr(dnslib, kind)(tuple(ipaddress.ip_address(entry).packed))
+            yield dnslib.RR(name, getattr(dnslib.QTYPE, kind), rdata=data, ttl=60)
+
+
 def resolve(packet):
     query = dnslib.DNSRecord.parse(packet)
     name, reply = str(query.q.qname).lower().rstrip("."), query.reply()
-    note("dns", name=name)
-    addresses = ZONE.get(name) or ZONE.get("*." + name.partition(".")[2])
-    if not addresses:
+    note("dns", name=name, type=dnslib.QTYPE[query.q.qtype])
+    found = list(records(name))
+    if not found:
         reply.header.rcode = dnslib.RCODE.NXDOMAIN
-    for address in addresses or ():
-        kind = "AAAA" if ":" in address else "A"
-        if dnslib.QTYPE[query.q.qtype] == kind:
-            data = getattr(dnslib, kind)(tuple(ipaddress.ip_address(address).packed))
-            reply.add_answer(dnslib.RR(name, query.q.qtype, rdata=data, ttl=60))
-    return reply.pack()
+    elif found[0].rtype == dnslib.QTYPE.CNAME:
+        reply.add_answer(found[0])
+        found = list(records(str(found[0].rdata).rstrip(".")))
+    reply.add_answer(*(record for record in found if record.rtype == query.q.qtype))
+    # As real servers do, it adds the address of the host that a record names.
+    if query.q.qtype in (dnslib.QTYPE.SRV, dnslib.QTYPE.MX):
+        reply.add_ar(*records("app.example.test"))
+    return reply
 
 
 class Dns(socketserver.BaseRequestHandler):
     def handle(self):
-        self.request[1].sendto(resolve(self.request[0]), self.client_address)
+        reply = resolve(self.request[0])
+        if len(reply.pack()) > 512:
+            reply.rr, reply.header.tc = [], 1
+        self.request[1].sendto(reply.pack(), self.client_address)
+
+
+class DnsOverTcp(socketserver.StreamRequestHandler):
+    def handle(self):
+        while size := int.from_bytes(self.rfile.read(2), "big"):
+            reply = resolve(self.rfile.read(size)).pack()
+            self.wfile.write(len(reply).to_bytes(2, "big") + reply)
 
 
 class UdpEcho(socketserver.BaseRequestHandler):
@@ -117,7 +140,10 @@ class Web(BaseHTTPRequestHandler):
         note("web", **self.seen)
         getattr(self, "at_" + url.path.split("/")[1], self.at_echo)()
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
+    def __getattr__(self, name):
+        if name.startswith("do_"):
+            return self.serve
+        raise AttributeError(name)
 
     def at_echo(self):
         self.reply(json.dumps(self.seen).encode(), X_Echo=self.headers["Authorization"] or "")
@@ -189,6 +215,11 @@ class Web(BaseHTTPRequestHandler):
 
     def at_redirect(self):
         self.reply(b"", 302, Location=self.query["to"])
+
+    def at_requoted(self):
+        """Gives its URL back as a login page might: as it is, as a form, and within other URLs."""
+        texts = urlencode(self.query), quote(self.path), quote(quote(self.path))
+        self.reply("\n".join(texts).encode(), 302, Location=self.path)
 
     def at_api(self):
         """As much of RabbitMQ's management API as Vault needs to lease a user."""
@@ -289,6 +320,7 @@ async def serve_all():
 
 
 listen(socketserver.UDPServer, "127.0.0.1", 53, Dns)
+listen(Tcp, "127.0.0.1", 53, DnsOverTcp)
 if sys.argv[2:]:
     watch(sys.argv[2:])
 asyncio.run(serve_all())

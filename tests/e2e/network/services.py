@@ -174,11 +174,11 @@ def start_sshd(world):
     return folder
 
 
-def start_proxy(world):
+def start_proxy(world, more_settings=""):
     """Returns the proxy's log."""
     log = world.folder / "proxy.log"
     settings = f'Port 3128\nListen 127.0.0.1\nBasicAuth name pass-word\nLogFile "{log}"\n'
-    (world.folder / "proxy.conf").write_text(settings + "LogLevel Connect\n")
+    (world.folder / "proxy.conf").write_text(settings + more_settings + "LogLevel Connect\n")
     world.serve(3128, "tinyproxy", "-d", "-c", world.folder / "proxy.conf")
     return log
 

@@ -59,6 +59,39 @@ def test_a_refused_request_gets_a_403_that_says_what_to_ask_for(box, seen, versi
     assert done.receipt["network"]["requests"] == {"allowed": 3, "denied": 3, "failed": 0}
 
 
+@pytest.mark.parametrize("route", ["--http1.1 http://app", *ROUTES])
+def test_any_method_and_raw_utf8_pass_and_are_judged(box, seen, route):
+    host = route.split()[1] + ".example.test"
+    done = box.sh(
+        f"""
+        ask() {{ curl -so /dev/null -w '%{{http_code}} ' -d x {route}.example.test "$@"; }}
+        for method in QUERY X_ODD-VERB REPORT; do ask -X $method --request-target '/é?q=é'; done
+        ask -X QUERY --request-target /è
+        """,
+        *("--allow", f"QUERY,X_ODD-VERB {host}/é"),
+    )
+    assert done.stdout.split() == ["200", "200", "403", "403"]
+    assert [(note["method"], note["path"].encode("latin-1").decode()) for note in seen("web")] == [
+        ("QUERY", "/é?q=é"), ("X_ODD-VERB", "/é?q=é")]
+    assert done.denials()[1]["remedy"] == f"add --allow 'QUERY {host}/%C3%A8'"
+
+
+def test_an_unknown_method_in_a_tunnel_does_not_escape_the_check_of_its_host(box, seen):
+    done = box.sh(
+        """
+        for host in app other; do
+            curl -so /dev/null -w '%{http_code} ' -X 'b$3w' -H "Host: $host.example.test" \\
+                http://app.example.test/
+        done
+        """,
+        *("--allow", "app.example.test"),
+    )
+    assert done.stdout.split() == ["200", "403"]
+    assert [note["method"] for note in seen("web")] == ["b$3w"]
+    rule = ("--allow", "M.1 https://app.example.test/é")
+    assert "allow" in box.call("policy", "why", *rule, "M.1", "https://app.example.test/%C3%A9?é")
+
+
 def test_a_whole_host_beside_a_method_rule_is_an_error(box):
     flags = ("--allow", "*.example.test", "--allow", "GET https://api.example.test/a")
     assert "would limit nothing" in box.sh("true", *flags, status=125).stderr

@@ -52,13 +52,13 @@ table inet holes {
 
 
 class World:
-    def __init__(self, folder, zone=ZONE, addresses=ADDRESSES):
+    def __init__(self, folder, zone=ZONE, addresses=ADDRESSES, search="."):
         self.folder = folder
         self.processes = []
         folder.chmod(0o755)
         certificates.write_all(folder)
         (folder / "zone.json").write_text(json.dumps(zone))
-        (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+        (folder / "resolv.conf").write_text(f"nameserver 127.0.0.1\nsearch {search}\n")
         holder = subprocess.Popen(
             ["unshare", "--net", "--mount", "--propagation", "slave", "sh", "-c", "echo; read x"],
             stdin=subprocess.PIPE,

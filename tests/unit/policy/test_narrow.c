@@ -61,7 +61,7 @@ TEST(a_policy_is_the_same_after_its_trip_as_lines)
         parse(&arena, "level: low\nimage: /i\nfiles: {write: [/a], deny: ['**/b']}\n"
                       "env: {A: '', B: }\nlimits: {upload: 0, cpus: 0.5}\n"
                       "secrets: {T: {from: 'env:T', to: [a.test, b.test], "
-                      "header: 'X: {}', only: true}}");
+                      "header: 'X: {}', query: key, only: true}}");
     char before[POLICY_DIGEST_SIZE], after[POLICY_DIGEST_SIZE];
     json_auto_t *lines = json_array();
 
@@ -72,6 +72,11 @@ TEST(a_policy_is_the_same_after_its_trip_as_lines)
     assert_string_equal(before, after);
     assert_string_equal(copy.variables.at[0].value, "");
     assert_null(copy.variables.at[1].value);
+    assert_string_equal(TAKE(copy.secrets.at[0].query), "key");
+    assert_ok(policy_digest(&copy, after));
+    assert_string_not_equal(before, after);
+    assert_refused(policy_unflatten(&copy, lines), "another source, header or query");
+    assert_ok(policy_digest(&copy, before));
     assert_true(copy.secrets.at[0].only);
     copy.secrets.at[0].only = false;
     assert_ok(policy_digest(&copy, after));
