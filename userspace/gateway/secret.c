@@ -240,7 +240,7 @@ int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes 
         if (!used)
             TRY(swap_in_basic(request->arena, uses, field, list));
     }
-    if (*request->target == '/' && any_has_query(uses))
+    if (any_has_query(uses) && *request->target == '/')
         TRY(set_parameters(uses, request));
     VEC_EACH (use, uses)
         always &= use->count == 0;

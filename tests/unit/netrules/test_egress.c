@@ -128,6 +128,8 @@ TEST(a_malformed_rule_is_refused_with_its_cause)
         {"https://u:p@a.test", "user name"},
         {"get https://a.test", "capitals"},
         {"a.test, b.test", "one rule"},
+        {"192.0.2.1 https://a.test", "one rule"},
+        {"GET, https://a.test", "one rule"},
         {"GET a.test", "https://"},
         {"a.test/path", "https://"},
         {"https://a.test/x?y", "query"},
