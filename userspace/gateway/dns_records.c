@@ -39,7 +39,7 @@ bool dns_type_is_fetched(uint16_t type)
     return layout_of(type);
 }
 
-/* `size` goes on counting past `room`, where nothing is written. */
+/* `size` goes on counting past `room`, where nothing is written. A zeroed one only counts. */
 struct record_writer {
     uint8_t *start;
     size_t size, room;
@@ -47,7 +47,7 @@ struct record_writer {
 
 static void put(struct record_writer *out, struct cursor bytes)
 {
-    if (bytes.left > 0 && out->size + bytes.left <= out->room)
+    if (out->start && out->size + bytes.left <= out->room)
         memcpy(out->start + out->size, bytes.at, bytes.left);
     out->size += bytes.left;
 }

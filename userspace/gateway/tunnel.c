@@ -282,7 +282,7 @@ static void on_dialled(void *owner, struct wire *server, const struct refusal *r
     struct tunnel *tunnel = owner;
 
     tunnel->dial = NULL;
-    if (!server && refusal->unless_http && (tunnel->unless_http = malloc(sizeof(*refusal)))) {
+    if (refusal && refusal->unless_http && (tunnel->unless_http = malloc(sizeof(*refusal)))) {
         *tunnel->unless_http = *refusal;
         wire_hand_to(tunnel->up.from, await_request, tunnel,
                      tunnel->route.to.port == 80 ? GATEWAY_WAITING_SECONDS

@@ -159,6 +159,8 @@ static int address_to_proxy(struct upstream *upstream, struct exchange *exchange
 
     /* With this header the proxy itself would answer TRACE, by sending the request back. */
     flow_remove(&exchange->request, "max-forwards");
+    /* After an upgrade, a proxy might read the client's bytes as requests that nobody judged. */
+    exchange->request.websocket = false;
     writer->closes = true;
     writer->authorization = upstream->gateway->proxy->authorization;
     writer->origin =

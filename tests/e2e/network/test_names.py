@@ -60,7 +60,8 @@ def test_a_service_name_must_be_listed_itself(box, seen):
     refused = box.sh(script, "--allow", "c.example.test")
     assert not refused.lines and not seen("dns")
     assert refused.denials()[0]["remedy"] == "add --allow _db._tcp.c.example.test"
-    assert box.sh(script, "--allow", "_db._tcp.c.example.test").lines == ["1 2 80 app.example.test."]
+    listed = box.sh(script, "--allow", "_db._tcp.c.example.test")
+    assert listed.lines == ["1 2 80 app.example.test."]
 
 
 def test_queries_count_against_the_upload_budget(box, seen):
@@ -77,6 +78,7 @@ def test_a_wildcard_completes_one_label_in_the_hosts_order_and_no_other_name(box
     done = box.python(
         """
         import dnslib, ssl
+        context = ssl._create_unverified_context()
         request = b"GET / HTTP/1.0\\r\\nHost: %s\\r\\n\\r\\n"
         for name in "wiki", "both", "none", "evil.test":
             print(attempt(name, 80, request % name.encode())[:12].strip())
@@ -84,7 +86,7 @@ def test_a_wildcard_completes_one_label_in_the_hosts_order_and_no_other_name(box
         for dialled, name in ("wiki", "wiki"), ("evil.test.example.test", "evil.test"):
             try:
                 plain = socket.create_connection((dialled, 443))
-                print(bool(ssl._create_unverified_context().wrap_socket(plain, server_hostname=name)))
+                print(bool(context.wrap_socket(plain, server_hostname=name)))
             except OSError:
                 print("refused")
         query = dnslib.DNSRecord.question("_db._tcp.c", "SRV")
@@ -94,8 +96,8 @@ def test_a_wildcard_completes_one_label_in_the_hosts_order_and_no_other_name(box
         prelude=CONNECT,
     )
     # The first domain's `both` is a server that echoes, which is no valid reply.
-    assert done.lines[:5] == ["HTTP/1.1 200", "HTTP/1.1 502", "gaierror", "gaierror", "HTTP/1.1 403"]
-    assert done.lines[5:] == ["True", "refused", "1 2 80 app.example.test."]
+    assert done.lines[:4] == ["HTTP/1.1 200", "HTTP/1.1 502", "gaierror", "gaierror"]
+    assert done.lines[4:] == ["HTTP/1.1 403", "True", "refused", "1 2 80 app.example.test."]
     assert not {"both.example.test", "evil.test", "wiki"} & asked(seen)
     assert done.find(kind="dns", target="none", remedy="add --allow none")
 

@@ -37,7 +37,8 @@ def test_requests_go_to_the_proxy_once_they_are_judged(box, world, seen, rule):
         url=http://app.example.test
         head -c 300000 /dev/zero >big
         get="-so /dev/null -w %{http_code},%{num_connects}\\n"
-        curl $get $url/a --next $get -T big $url/b --next $get -H 'Host: wiki.example.test' $url/c \\
+        curl $get $url/a --next $get -T big $url/b \\
+            --next $get -H 'Host: wiki.example.test' $url/c \\
             --next $get --request-target http://wiki.example.test/d $url
         """,
         *("--allow", rule),
@@ -70,7 +71,8 @@ def test_what_is_not_http_is_still_refused_and_never_reaches_the_proxy(box, worl
 def test_the_proxys_password_does_not_come_back_in_its_error_page(box, world):
     proxy = world.serve(3129, "python3", "-c", QUOTING_PROXY)
     try:
-        done = box.sh("curl -s -X TRACE -H 'Max-Forwards: 0' http://app.example.test:8080/a",
+        done = box.sh("curl -s -X TRACE -H 'Max-Forwards: 0' -H 'Upgrade: websocket' "
+                      "http://app.example.test:8080/a",
                       "--allow", "app.example.test:8080",
                       env={"HTTPS_PROXY": "http://name:pass-word@127.0.0.1:3129"})
     finally:
@@ -78,4 +80,5 @@ def test_the_proxys_password_does_not_come_back_in_its_error_page(box, world):
         proxy.wait()
     assert done.lines[0] == "TRACE http://app.example.test:8080/a HTTP/1.1"
     assert "Proxy-Authorization: Basic removed-by-bailey" in done.lines
-    assert CREDENTIALS not in done.everything and "Max-Forwards" not in done.stdout
+    assert CREDENTIALS not in done.everything
+    assert "Max-Forwards" not in done.stdout and "Upgrade" not in done.stdout

@@ -113,7 +113,8 @@ def check(box, case):
     attempts = [json.dumps(each) for each in (case.attempt, case.kept) if each]
 
     def run(flags, pasted):
-        out, errors = in_shell(box, "run", pasted, *flags, "--", "python3", "-ISc", CLIENT, *attempts)
+        command = ("python3", "-ISc", CLIENT, *attempts)
+        out, errors = in_shell(box, "run", pasted, *flags, "--", *command)
         assert out.split()[1:] == ["True"] * bool(case.kept) or "--block" in flags, (case, errors)
         return None if out.startswith("True") else find_remedy(errors)
 
