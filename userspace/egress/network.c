@@ -13,6 +13,7 @@
 #include "egress/netns_helper.h"
 #include "ipc/message.h"
 #include "netrules/egress_message.h"
+#include "plan/resolve/network_variables.h"
 
 #define GATEWAY_PROGRAM "bailey-gateway"
 #define RELAY_BUFFER_SIZE ((size_t)8 * EVENT_BYTES_MAX)
@@ -99,11 +100,12 @@ static json_t *describe_start(const struct network *network)
     const struct setting *upload = &settings->upload;
     json_t *upload_rule = upload->text ? json_text(upload->origin.label) : json_null();
 
-    return json_pack("{ss ss* so* ss* ss* so so sI}", "op", "start", "authority",
+    return json_pack("{ss ss* so* sb ss* ss* so so sI}", "op", "start", "authority",
                      settings->opens_tls ? network->sandbox : NULL, "store",
-                     json_text(settings->files.host_store), "proxy", settings->files.proxy,
-                     "no_proxy", settings->files.no_proxy, "secrets", describe_secrets(settings),
-                     "upload_rule", upload_rule, "upload",
+                     json_text(settings->files.host_store), "own_store",
+                     network_own_store() != NULL, "proxy", settings->files.proxy, "no_proxy",
+                     settings->files.no_proxy, "secrets", describe_secrets(settings), "upload_rule",
+                     upload_rule, "upload",
                      (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX));
 }
 

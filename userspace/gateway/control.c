@@ -73,7 +73,10 @@ static int set_up_trust(struct gateway *gateway, const struct message *request)
         return 0;
     TRY(trust_write_pem(gateway->trust, certificate, request->fds[START_PEM]));
     TRY(trust_write_java(gateway->trust, certificate, request->fds[START_JAVA]));
-    return trust_write_chromium(gateway->trust, certificate, request->fds[START_CHROMIUM]);
+    /* Chromium has public CAs of its own, and checks less of one that a policy adds. */
+    return trust_write_chromium(json_flag(request->json, "own_store") ? gateway->trust
+                                                                      : &(struct trust){0},
+                                certificate, request->fds[START_CHROMIUM]);
 }
 
 static int set_up_proxy(struct gateway *gateway, const json_t *json)

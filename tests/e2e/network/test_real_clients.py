@@ -55,6 +55,8 @@ def test_each_browsers_policy_holds_the_certificates_of_the_bundle(box):
     policies = [json.loads(line) for line in done.lines[:3]]
     bundle = "".join(done.lines[3:]).replace(ssl.PEM_FOOTER, "").split(ssl.PEM_HEADER)[1:]
     assert len(bundle) == 2 and policies == [{"CACertificates": bundle}] * 3
+    alone = box.sh(f"cat {files.split()[0]}", *OPENED, env={"SSL_CERT_FILE": ""})
+    assert len(json.loads(alone.stdout)["CACertificates"]) == 1
 
 
 @pytest.mark.host

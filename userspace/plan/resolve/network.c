@@ -232,7 +232,7 @@ static int add_secret(struct resolver *resolver, const struct secret_rule *secre
 
 int resolve_network(struct resolver *resolver, const struct request *request)
 {
-    const char *own_store = getenv("SSL_CERT_FILE");
+    const char *own_store = network_own_store();
     struct network_files *files = &resolver->out.network;
 
     TRY(add_file(resolver, "baseline:etc",
@@ -242,7 +242,7 @@ int resolve_network(struct resolver *resolver, const struct request *request)
         TRY(add_secret(resolver, secret));
     if (!policy_needs_gateway(resolver->policy))
         return 0;
-    if (own_store && *own_store)
+    if (own_store)
         files->host_store = own_store;
     else if (request->opens_tls)
         TRY(find_store(resolver, pem_stores, NULL, &files->host_store));

@@ -20,6 +20,14 @@ static inline const char *either_variable(const char *upper, const char *lower)
     return value && *value ? value : NULL;
 }
 
+/* The CA store that the caller has chosen in place of the system's, or null. */
+static inline const char *network_own_store(void)
+{
+    const char *path = getenv("SSL_CERT_FILE");
+
+    return path && *path ? path : NULL;
+}
+
 static inline void network_find_proxy(struct network_files *files)
 {
     files->proxy = either_variable("HTTPS_PROXY", "https_proxy");
