@@ -12,7 +12,8 @@ FOLDERS = [".", "a b", "a b/it's", "../home/.config/tool", "../home", "../elsewh
 NAMES = ["file", "é $x", "--flag", "semi;colon", "q?", "{a,b}", "star*[1]", "back\\slash", "end ",
          "new\nline", "a, .b"]
 RESTRICTIONS = ["deny", "hide", "readonly"]
-ACTIONS = {"read": 'grep -q echo "$0"', "write": 'echo >>"$0"', "exec": '"$0" | grep -q ran'}
+ACTIONS = {"read": 'grep -q echo "$0"', "write": 'echo >>"$0"', "exec": '"$0" | grep -q ran',
+           "create": 'mkdir -p "${0%/*}" && echo >"$0"'}
 
 
 def random_policy(rng, path):
@@ -31,7 +32,10 @@ def test_following_the_remedies_lets_it_through(caller, seed):
                            0o755)
         for folder in FOLDERS:
             caller.folder(folder)
-        operation, files, added = rng.choice(list(ACTIONS)), random_policy(rng, path), []
+        action, files, added = rng.choice(list(ACTIONS)), random_policy(rng, path), []
+        operation = "write" if action == "create" else action
+        if action == "create":
+            path = path.parent / rng.choice(["", "missing"]) / f"{rng.getrandbits(32)}.txt"
         for _ in range(5):
             flags = ["-p", caller.policy(files=files), *added]
             answer = caller.why(*flags, operation, path)
@@ -41,5 +45,5 @@ def test_following_the_remedies_lets_it_through(caller, seed):
                 del files[answer["remedy"].rsplit(".", 1)[1]]
             else:
                 added += follow(answer["remedy"])
-        done = caller.run(*flags, "--", "sh", "-c", ACTIONS[operation], path)
+        done = caller.run(*flags, "--", "sh", "-c", ACTIONS[action], path)
         assert (answer["verdict"], done.returncode) == ("allow", 0), (path, flags, done.stderr)

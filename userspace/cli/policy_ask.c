@@ -1,5 +1,6 @@
 #include "cli/policy_ask.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "image/image.h"
@@ -11,6 +12,7 @@
 
 struct inquiry {
     const char *target, *flag;
+    const char *grant; /* what the flag must name, where that is not the target */
     struct bly_verdict verdict;
     struct ruling ruling; /* in place of the verdict, for a host name */
     strings secrets;
@@ -112,6 +114,10 @@ static int ask_path(const struct plan *plan, const char *text, enum bly_effect w
     if (answer->verdict.allowed &&
         resolved_hides(&plan->resolved, answer->target, wanted == BLY_WRITE))
         answer->verdict = bly_deny(BLY_RULE_DEFAULT);
+    /* A grant of a missing path would make it a folder. */
+    answer->grant = answer->target;
+    while (wanted == BLY_WRITE && !type_at("", answer->grant) && !text_is(answer->grant, "/"))
+        NEED(answer->grant = path_parent(plan->arena, answer->grant));
     return 0;
 }
 
@@ -166,7 +172,7 @@ int oracle_ask(struct oracle *oracle, const struct question *question, struct po
     if (!answer.allowed)
         NEED(answer.remedy = found.ruling.remedy
                                  ?: explain_remedy(plan->arena, plan->policy, number, found.flag,
-                                                   found.target));
+                                                   found.grant ?: found.target));
     *out = answer;
     return 0;
 }

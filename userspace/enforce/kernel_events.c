@@ -3,6 +3,7 @@
 #include <bpf/libbpf.h>
 
 #include "base/allowance.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "events.h"
 #include "netrules/address.h"
@@ -16,14 +17,15 @@ static const struct {
     const char *name;
     enum event_kind kind;
     const char *flag; /* that grants it; null if nothing does */
+    bool in_folder;   /* it changes a folder's entries, so a grant of the file alone will not do */
 } operations[BLY_OP_COUNT] = {
     [BLY_OP_READ] = {"read", EVENT_FILE, "--read"},
     [BLY_OP_WRITE] = {"write", EVENT_FILE, "--write"},
-    [BLY_OP_CREATE] = {"create", EVENT_FILE, "--write"},
+    [BLY_OP_CREATE] = {"create", EVENT_FILE, "--write", true},
     [BLY_OP_TRUNCATE] = {"truncate", EVENT_FILE, "--write"},
-    [BLY_OP_REMOVE] = {"remove", EVENT_FILE, "--write"},
-    [BLY_OP_RENAME] = {"rename", EVENT_FILE, "--write"},
-    [BLY_OP_LINK] = {"link", EVENT_FILE, "--write"},
+    [BLY_OP_REMOVE] = {"remove", EVENT_FILE, "--write", true},
+    [BLY_OP_RENAME] = {"rename", EVENT_FILE, "--write", true},
+    [BLY_OP_LINK] = {"link", EVENT_FILE, "--write", true},
     [BLY_OP_CHMOD] = {"chmod", EVENT_FILE, "--write"},
     [BLY_OP_CHOWN] = {"chown", EVENT_FILE, "--write"},
     [BLY_OP_ATTRIBUTES] = {"attributes", EVENT_FILE, "--write"},
@@ -103,9 +105,12 @@ static bool deliver(const struct kernel_events *events, const struct bly_event *
         event.verdict = VERDICT_WOULD_DENY;
     if (record->pid)
         event.program = arena_strndup(&arena, record->program, sizeof(record->program));
-    if (!record->verdict.allowed)
+    const char *grant = operations[record->operation].in_folder && *event.target == '/'
+                            ? path_parent(&arena, event.target)
+                            : event.target;
+    if (!record->verdict.allowed && grant)
         event.remedy = explain_remedy(&arena, events->policy, record->verdict.rule,
-                                      operations[record->operation].flag, event.target);
+                                      operations[record->operation].flag, grant);
     event_emit(events->sink, &event);
     return true;
 }
