@@ -55,6 +55,7 @@ def test_init_replaces_nothing_unasked(user):
 def test_init_takes_the_level_from_flags_or_questions(user, flags, answers, level):
     policy, text = written(user, "init", "-o", "-", *flags)
     assert policy["level"] == level and ("write" in policy["files"]) == (level != "high")
+    assert ("dev" in policy.get("use", [])) == ("own" in flags)
     assert ("a kernel of their own" in text and "gVisor" in text) == ("--regulated" in flags)
     master, terminal = pty.openpty()
     with user.start(user.bailey, "policy", "init", "-o", "-", stdin=terminal,
