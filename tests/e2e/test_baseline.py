@@ -13,7 +13,8 @@ pytestmark = pytest.mark.lsm
 PROGRAMS = {
     "php": ["php", "-m"],
     "man": ["sh", "-c", "man -w ls && man ls | cksum"],
-    "chromium": ["chromium", "--version"],
+    "chromium": ["chromium", "--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND",
+                 "--dump-dom", "data:text/html,<script>document.write(6 * 7)</script>"],
 }
 
 

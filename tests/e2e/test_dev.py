@@ -40,7 +40,8 @@ def test_the_toolchains_on_path_come_and_nothing_beside_them(caller):
     caller.link("bin/planted", caller.file(home / "scripts/deploy", script(""), 0o755))
     private = [home / "scripts/deploy", *(caller.file(home / name) for name in (
         ".nvm/token", ".local/share/other/token", "bin/token", "token"))]
-    folders = [home / ".nvm/v1/bin", home / ".local/bin", home / "bin", home, caller.project / "bin"]
+    folders = [home / ".nvm/v1/bin", home / ".local/bin", home / "bin", home,
+               caller.project / "bin"]
     environment = {"PATH": ":".join([*map(str, folders), SYSTEM_PATH]), "JAVA_HOME": "/usr/lib"}
     done = caller.shell(f"uname; tool; lone; ls {' '.join(map(str, private))} 2>/dev/null", *DEV,
                         env=environment)

@@ -111,8 +111,9 @@ def test_the_limits_are_shown_as_in_a_container_and_no_other_cgroup(caller):
 @pytest.mark.lsm
 def test_the_jvm_sizes_itself_by_the_limits(caller):
     caller.file("Seen.java", SEEN)
-    done = caller.run("--read", ".", "--memory", "4G" if GVISOR and caller.uid else "512M", "--cpus",
-                      "1", "--timeout", "5m", "java", "-XX:CompressedClassSpaceSize=64m", "Seen.java")
+    memory = "4G" if GVISOR and caller.uid else "512M"
+    done = caller.run("--read", ".", "--memory", memory, "--cpus", "1", "--timeout", "5m",
+                      "java", "-XX:CompressedClassSpaceSize=64m", "Seen.java")
     heap, cpus = map(int, done.stdout.split())
     assert heap <= (1024 if GVISOR else 128) and (cpus == 1 or GVISOR)
 

@@ -1,4 +1,4 @@
-"""System calls that seccomp does not simply allow: the harmless use works, and a refusal is told."""
+"""System calls that seccomp does not simply allow: harmless uses work, and refusals are told."""
 
 import socket
 
@@ -17,10 +17,25 @@ MEMORY_FILE = """if True:
         print(mmap.mmap(fd, 0).read().decode(), os.get_inheritable(fd), os.fstat(fd).st_nlink)
     print(*os.listdir("/dev/shm"))
 """
-# The filter of a container's manager, or of WSL, which has taken the one listener that there can be.
+SEALS = """if True:
+    import fcntl, os
+    def attempt(call, *arguments):
+        try:
+            print(call(*arguments))
+        except OSError as error:
+            print(error.strerror)
+    attempt(os.memfd_create, "", 0xffffffff)
+    for fd in os.memfd_create(""), os.memfd_create("", os.MFD_ALLOW_SEALING), os.pipe()[0], 99:
+        for seals in fcntl.F_SEAL_GROW, 1 << 20, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SEAL, 2:
+            attempt(fcntl.fcntl, fd, fcntl.F_GET_SEALS)
+            if fd != 99 and os.fstat(fd).st_nlink == 0:
+                attempt(fcntl.fcntl, os.dup(fd), fcntl.F_ADD_SEALS, seals)
+"""
+# The filter of a container's manager, or of WSL, which has taken the only listener.
 UNDER_A_LISTENER = """if True:
     import ctypes, os, struct, sys
-    libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack("HHI", 6, 0, 0x7fff0000))
+    libc = ctypes.CDLL(None)
+    allow = ctypes.create_string_buffer(struct.pack("HHI", 6, 0, 0x7fff0000))
     libc.prctl(38, 1, 0, 0, 0)
     listener = libc.syscall(317, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow)))
     assert listener > 0
@@ -31,6 +46,12 @@ UNDER_A_LISTENER = """if True:
 def test_a_memory_file_can_be_had(caller):
     done = caller.run("python3", "-Sc", MEMORY_FILE)
     assert (done.stdout.split(), done.stderr) == ("shared True 0 shared False 0".split(), "")
+
+
+def test_flags_and_seals_are_answered_as_outside(caller):
+    command = ["/usr/bin/python3", "-Sc", SEALS]
+    expected = caller.host(*command).stdout
+    assert "\n13\n" in expected and caller.run(*command).stdout == expected
 
 
 def test_dotnet_is_told_that_there_is_none_for_its_code(user):

@@ -1,7 +1,7 @@
 /*
- * A command's call never goes on to the kernel from here, since what its arguments point to could
- * change after they were looked at. The init does the harmless part itself, with no more rights
- * than the command has, or it refuses and says so.
+ * A call that could do harm never goes on to the kernel from here, since what its arguments point
+ * to could change after they were looked at. The init does the harmless part itself, with no more
+ * rights than the command has, or it refuses and says so.
  */
 #include "init/seccomp_notify.h"
 
@@ -42,8 +42,12 @@ struct added_fd {
 #define ADD_FD_AND_SEND 2
 #define ARCHITECTURE_I386 0x40000003
 #define MEMFD_CLOEXEC 1
-#define MEMFD_PLAIN_FLAGS 0xb /* that, and the two about seals */
+#define MEMFD_SEALABLE 0xa /* either of the two about seals */
 #define MEMFD_EXEC 0x10
+
+/* Only a real memory file takes seals, so a stand-in is marked, and has them in its mode. */
+#define STAND_IN_MODE (S_ISVTX | 0600)
+#define SEALS 077
 
 #ifndef SYS_chmod
 #define SYS_chmod (-1)
@@ -80,6 +84,15 @@ static bool read_text(const struct notification *call, int argument, char *text,
     return length > 0 && memchr(text, '\0', length);
 }
 
+/* For a descriptor that only names its file. Returns an errno. */
+static int chmod_opened(int fd, mode_t mode)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return chmod(path, mode) < 0 ? errno : 0;
+}
+
 /*
  * The dynamic loader would run a real memory file, even a sealed one, and no mount or Landlock rule
  * covers that. A file with no name in /dev/shm can do no more than any other file there.
@@ -89,17 +102,46 @@ static int give_memory_file(const struct notification *call)
     uint32_t flags = call->arguments[1];
     char name[256];
 
-    if (flags & ~MEMFD_PLAIN_FLAGS)
-        return flags & MEMFD_EXEC ? EACCES : EINVAL;
+    /* Chromium asks with every flag set, and aborts on an answer that no kernel would give. */
+    if (flags & ~(MEMFD_CLOEXEC | MEMFD_SEALABLE | MEMFD_EXEC))
+        return EINVAL;
+    if (flags & MEMFD_EXEC)
+        return EACCES;
     /* .NET keeps its compiled code in this one, and does without only if there is none. */
     if (read_text(call, 0, name, sizeof(name)) && text_is(name, "doublemapper"))
         return ENOSYS;
     SCOPED_FD file = open("/dev/shm", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-    if (file < 0)
+    if (file < 0 || fchmod(file, STAND_IN_MODE | (flags & MEMFD_SEALABLE ? 0 : F_SEAL_SEAL)) < 0)
         return ENOSYS;
     struct added_fd added = {call->id, ADD_FD_AND_SEND, file, 0,
                              flags & MEMFD_CLOEXEC ? O_CLOEXEC : 0};
     return ioctl(seccomp_listener, NOTIFY_ADD_FD, &added) < 0 ? errno : 0;
+}
+
+/*
+ * Programs such as Wasmtime do without a memory file, but fail if one cannot be sealed. A seal is
+ * not enforced: it guards against processes that a sandbox does not keep apart anyway.
+ */
+static void answer_for_seals(const struct notification *call)
+{
+    uint32_t added = call->arguments[2];
+    struct stat status;
+    char path[48];
+
+    snprintf(path, sizeof(path), "/proc/%u/fd/%d", call->pid, (int)call->arguments[0]);
+    SCOPED_FD file = open(path, O_PATH | O_CLOEXEC);
+    if (file < 0 || fstat(file, &status) < 0 || status.st_nlink ||
+        (status.st_mode & ~SEALS) != (S_IFREG | STAND_IN_MODE))
+        return respond(call->id, 0, RESPONSE_CONTINUE);
+    if ((int)call->arguments[1] == F_GET_SEALS)
+        ioctl(seccomp_listener, NOTIFY_SEND,
+              &(struct response){.id = call->id, .value = status.st_mode & SEALS});
+    else if (added & ~SEALS)
+        respond(call->id, EINVAL, 0);
+    else if (status.st_mode & F_SEAL_SEAL)
+        respond(call->id, EPERM, 0);
+    else
+        respond(call->id, chmod_opened(file, status.st_mode | added), 0);
 }
 
 struct mode_change {
@@ -112,10 +154,8 @@ struct mode_change {
 static void *change_mode(void *context)
 {
     SCOPED_FREE struct mode_change *change = context;
-    char path[32];
+    int error = chmod_opened(change->folder, change->mode);
 
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", change->folder);
-    int error = chmod(path, change->mode) < 0 ? errno : 0;
     close(change->folder);
     respond(change->id, error, 0);
     return NULL;
@@ -166,7 +206,8 @@ static int native_number(const struct notification *call)
     static const short numbers[][2] = {
         {15, SYS_chmod},   {94, SYS_fchmod},   {306, SYS_fchmodat},        {356, SYS_memfd_create},
         {120, SYS_clone},  {310, SYS_unshare}, {336, SYS_perf_event_open}, {286, SYS_keyctl},
-        {287, SYS_keyctl}, {288, SYS_keyctl},  {374, SYS_userfaultfd}};
+        {287, SYS_keyctl}, {288, SYS_keyctl},  {374, SYS_userfaultfd},     {55, SYS_fcntl},
+        {221, SYS_fcntl}};
 
     if (call->architecture != ARCHITECTURE_I386)
         return call->number;
@@ -191,6 +232,8 @@ void seccomp_notify_serve(void)
         if ((error = give_memory_file(&call)))
             respond(call.id, error, 0);
         return;
+    case SYS_fcntl:
+        return answer_for_seals(&call);
     case SYS_chmod:
         return keep_setgid(&call, AT_FDCWD, 0, 1);
     case SYS_fchmod:

@@ -61,7 +61,7 @@ def test_each_browsers_policy_holds_the_certificates_of_the_bundle(box):
 
 @pytest.mark.host
 @pytest.mark.extra
-@pytest.mark.parametrize("grant", ["/etc/chromium.d"])
+@pytest.mark.parametrize("grant", ["/etc/chromium.d", "/etc"])
 def test_chromium_trusts_an_opened_host_and_a_tunnelled_one(box, seen, grant):
     page = box.caller.file("page.html", """
         <iframe src="https://app.example.test/opened"></iframe>

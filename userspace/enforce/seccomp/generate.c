@@ -200,6 +200,19 @@ static void refuse_sockets(scmp_filter_ctx filter)
     }
 }
 
+static void refuse_memory_files(scmp_filter_ctx filter)
+{
+    static const unsigned commands[] = {F_ADD_SEALS, F_GET_SEALS};
+
+    refuse(filter, ASK_INIT(ENOSYS), "memfd_create", 0, NULL);
+    ARRAY_EACH (command, commands) {
+        struct scmp_arg_cmp is_it = SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, *command);
+
+        refuse(filter, ASK_INIT(EINVAL), "fcntl", 1, &is_it);
+        refuse(filter, ASK_INIT(EINVAL), "fcntl64", 1, &is_it);
+    }
+}
+
 static scmp_filter_ctx refusals(bool memfd)
 {
     static const unsigned namespaces[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,   CLONE_NEWNET,
@@ -212,7 +225,7 @@ static scmp_filter_ctx refusals(bool memfd)
     ARRAY_EACH (name, withheld)
         refuse(filter, ASK_INIT(EPERM), *name, 0, NULL);
     if (!memfd)
-        refuse(filter, ASK_INIT(ENOSYS), "memfd_create", 0, NULL);
+        refuse_memory_files(filter);
     ARRAY_EACH (flag, namespaces) {
         refuse(filter, ASK_INIT(EPERM), "clone", 1, &HAS_BITS(0, *flag));
         refuse(filter, ASK_INIT(EPERM), "unshare", 1, &HAS_BITS(0, *flag));
