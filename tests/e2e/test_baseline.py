@@ -18,6 +18,15 @@ PROGRAMS = {
 }
 
 
+def run_with_etc(caller, source, target, *arguments):
+    """Grants /etc, in which `source` has taken the place of `target`."""
+    return subprocess.run(
+        ["unshare", "-m", "sh", "-c", f'mount --bind "$0" {target} && exec "$@"', source,
+         "setpriv", f"--reuid={caller.uid}", f"--regid={caller.uid}", "--clear-groups",
+         caller.bailey, "run", "--read", "/etc", *arguments],
+        cwd="/", env=caller.environment, capture_output=True, text=True)
+
+
 @pytest.mark.extra
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_package_finds_its_settings(caller, name):
@@ -55,13 +64,19 @@ def test_ssh_and_the_users_name_work_where_etc_is_granted(caller, tmp_path):
     (tmp_path / "10.conf").write_text("Port 2222\n")
     tmp_path.chmod(0o755)
     script = "ssh -TG host | grep '^port'; id -un; getent hosts sandbox; head -c5 /etc/passwd"
-    done = subprocess.run(
-        ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /etc/ssh/ssh_config.d && exec "$@"',
-         tmp_path, "setpriv", f"--reuid={caller.uid}", f"--regid={caller.uid}", "--clear-groups",
-         caller.bailey, "run", "--read", "/etc", "sh", "-c", script],
-        cwd="/", env=caller.environment, capture_output=True, text=True)
+    done = run_with_etc(caller, tmp_path, "/etc/ssh/ssh_config.d", "sh", "-c", script)
     assert done.stdout.split() == ["port", "2222", "sandbox", "127.0.0.1", "localhost", "sandbox",
                                    "root:"], done.stderr
+
+
+@pytest.mark.parametrize("rules, gone", [
+    (["*.a.test"], ["One.A.test", "two.a.test"]), (["*.a.test", "192.0.2.1"], []), ([], [])])
+def test_a_listed_name_is_not_found_in_the_hosts_file_of_a_granted_etc(caller, rules, gone):
+    text = ("127.0.0.1 localhost own.a.test\r\n\n# x.a.test\n"
+            "192.0.2.1\tOne.A.test b.test # y.a.test\n192.0.2.3\n  2001:db8::1 two.a.test")
+    done = run_with_etc(caller, caller.file("hosts", text), "/etc/hosts",
+                        *(f"--allow={rule}" for rule in rules), "sed", "/sandbox/d", "/etc/hosts")
+    assert done.stdout.split() == [word for word in text.split() if word not in gone], done.stderr
 
 
 def test_a_file_of_etc_that_is_granted_by_name_is_the_hosts_own(caller):

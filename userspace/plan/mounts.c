@@ -202,7 +202,7 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
         mount.write = mount.load = mount.exec = false;
         return add_mount(planner, mount);
     }
-    if (!of_host || point->place == PLACE_FILE)
+    if (!of_host || point->place == PLACE_FILE || point->covers)
         return plan_private_point(planner, point, around, mount);
     if (around->kind == MOUNT_PROC || (S_ISLNK(point->type) && (mount.write || !around->write)))
         return 0;
@@ -274,6 +274,8 @@ static struct path_rule take_point(const path_rules *points, size_t *index)
         point.source = other->view ? other->source : point.source ?: other->source;
         point.view |= other->view;
         point.hidden |= other->hidden;
+        point.covers |= other->covers;
+        point.place = other->covers ? other->place : point.place;
         point.type = point.type ?: other->type;
     }
     return point;

@@ -16,7 +16,7 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     struct request whole = *request;
 
     TRY(compile_names(plan.arena, policy, &plan.egress));
-    whole.opens_tls = egress_opens_tls(&plan.egress);
+    whole.egress = &plan.egress;
     TRY(UNLESS_SHORT(resolve(policy, caller, &whole, &plan.resolved)));
     TRY(compile(plan.arena, &plan.resolved.paths, policy, &plan.table));
     if (!policy->learns && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)

@@ -1,5 +1,6 @@
 /* The files in /etc that say who and where a program is. The host's would identify it and its
  * users. */
+#include <ctype.h>
 #include <glob.h>
 #include <sys/stat.h>
 
@@ -10,6 +11,38 @@
 
 #define MACHINE_ID "6261696c657900000000000000000001\n"
 #define COPY_BYTES_MAX (1 << 20)
+
+static bool allows_an_address(const struct policy *policy)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule->kind == RULE_NET_ALLOW && !host_rule_is(rule->text))
+            return true;
+    return false;
+}
+
+/*
+ * A program that finds a listed name in the host's file dials the real address, which no rule for a
+ * name allows. So such names are blanked out, unless that address may be allowed or is loopback.
+ */
+static void leave_names_to_gateway(const struct resolver *resolver, char *hosts)
+{
+    char name[HOST_NAME_SIZE];
+
+    if (!resolver->egress->rules.count || allows_an_address(resolver->policy))
+        return;
+    for (char *at = hosts; *(at += strspn(at, " \t\r\n")); at += strcspn(at, "\n")) {
+        if (strchr("#0", *at) || text_after(at, "127.") || text_after(at, "::"))
+            continue;
+        at += strcspn(at, " \t\n");
+        for (int size; (size = (int)strcspn(at += strspn(at, " \t"), " \t\r\n#")); at += size) {
+            snprintf(name, sizeof(name), "%.*s", size, at);
+            for (char *letter = name; *letter; letter++)
+                *letter = (char)tolower((unsigned char)*letter);
+            if (egress_decide_lookup(resolver->egress, name).allowed)
+                memset(at, ' ', size);
+        }
+    }
+}
 
 /*
  * Where a granted folder shows the host's file, a copy covers it. That is the sandbox's user's, and
@@ -34,9 +67,11 @@ static int amend(struct resolver *resolver, const char *path, const char *sign, 
     /* The first match counts, and readers expect root or localhost on the first line. */
     const char *rest = strchr(text.data, '\n');
     rest = rest ? rest + 1 : text.data;
-    const char *content =
+    char *content =
         arena_printf(resolver->arena, "%.*s%s%s", (int)(rest - text.data), text.data, line, rest);
     NEED(content);
+    if (text_is(path, "/etc/hosts"))
+        leave_names_to_gateway(resolver, content);
     return resolver_add(resolver, (struct path_rule){.path = file.path,
                                                      .content = content,
                                                      .type = S_IFREG,

@@ -230,9 +230,10 @@ static int add_secret(struct resolver *resolver, const struct secret_rule *secre
     return resolver_set(resolver, &resolver->variables, secret->name, placeholder);
 }
 
-int resolve_network(struct resolver *resolver, const struct request *request)
+int resolve_network(struct resolver *resolver)
 {
     const char *own_store = network_own_store();
+    bool opens_tls = egress_opens_tls(resolver->egress);
     struct network_files *files = &resolver->out.network;
 
     TRY(add_file(resolver, "baseline:etc",
@@ -244,9 +245,9 @@ int resolve_network(struct resolver *resolver, const struct request *request)
         return 0;
     if (own_store)
         files->host_store = own_store;
-    else if (request->opens_tls)
+    else if (opens_tls)
         TRY(find_store(resolver, pem_stores, NULL, &files->host_store));
-    if (request->opens_tls && !files->host_store)
+    if (opens_tls && !files->host_store)
         return fail(ENOENT, "this host has no CA store, with which the gateway verifies servers; "
                             "install ca-certificates, or set SSL_CERT_FILE");
     return files->host_store ? add_trust(resolver) : 0;

@@ -201,6 +201,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
                                 .policy = policy,
                                 .caller = caller,
                                 .image = &request->image,
+                                .egress = request->egress,
                                 .home = caller->home};
     struct location home;
 
@@ -222,7 +223,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     TRY(resolve_own_files(&resolver, request));
     TRY(resolve_reviews(&resolver, request));
     TRY(resolver_add_links(&resolver, &home, BLY_RULE_PASSAGE));
-    TRY(resolve_network(&resolver, request));
+    TRY(resolve_network(&resolver));
     TRY(resolve_private(&resolver));
     if (request->image.root)
         TRY(resolve_image(&resolver));

@@ -10,6 +10,7 @@
 #include "base/locate.h"
 #include "base/path.h"
 #include "lookup.h"
+#include "netrules/egress.h"
 #include "policy/compile/path_rule.h"
 #include "policy/policy.h"
 
@@ -54,7 +55,7 @@ struct request {
     struct image image;
     const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
     bool review;                       /* the task's writes are kept aside */
-    bool opens_tls;                    /* plan_compile() sets it */
+    const struct egress *egress;       /* plan_compile() sets it */
 };
 
 /* A reason why a rule is only partly enforced. */

@@ -11,6 +11,7 @@ struct resolver {
     struct policy *policy;
     const struct caller *caller;
     const struct image *image;
+    const struct egress *egress;
     const char *home; /* as HOME has it */
     struct resolved out;
     struct folder_memo folders;
@@ -118,7 +119,7 @@ int resolve_environment(struct resolver *resolver);
 int resolve_reviews(struct resolver *resolver, const struct request *request);
 
 /* network.c */
-int resolve_network(struct resolver *resolver, const struct request *request);
+int resolve_network(struct resolver *resolver);
 
 /* private.c: what the sandbox has of its own. It comes last, since grants displace it. */
 int resolve_private(struct resolver *resolver);
