@@ -69,6 +69,7 @@ def test_ssh_and_the_users_name_work_where_etc_is_granted(caller, tmp_path):
                                    "root:"], done.stderr
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("rules, gone", [
     (["*.a.test"], ["One.A.test", "two.a.test"]), (["*.a.test", "192.0.2.1"], []), ([], [])])
 def test_a_listed_name_is_not_found_in_the_hosts_file_of_a_granted_etc(caller, rules, gone):
