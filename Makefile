@@ -81,7 +81,7 @@ $(BUILD)/bpf/%_casting.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h)
 $(BUILD)/bpf_version.h: $(BPF_OBJECTS)
 	printf '#define BPF_VERSION "v1-%.16s"\n' "$$(cat $^ | sha256sum)" >$@
 
-$(BUILD)/seccomp/generate: userspace/enforce/seccomp/generate.c
+$(BUILD)/seccomp/generate: userspace/enforce/seccomp/generate.c userspace/base/filter_ids.h
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -o $@ $< -lseccomp
 

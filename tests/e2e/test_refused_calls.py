@@ -31,6 +31,28 @@ SEALS = """if True:
             if fd != 99 and os.fstat(fd).st_nlink == 0:
                 attempt(fcntl.fcntl, os.dup(fd), fcntl.F_ADD_SEALS, seals)
 """
+IDS = """if True:
+    import errno, os
+    def attempt(call, *arguments):
+        try:
+            print(call(*arguments) or "ok")
+        except OSError as error:
+            print(errno.errorcode[error.errno])
+    fd = os.open("file", os.O_CREAT)
+    for own, calls in (os.getuid(), [
+        os.setuid, lambda id: os.setreuid(-1, id), lambda id: os.setresuid(-1, -1, id),
+        lambda id: os.chown("file", id, -1), lambda id: os.lchown("file", id, -1),
+        lambda id: os.chown("file", id, -1, dir_fd=os.open(".", 0)),
+    ]), (os.getgid(), [
+        os.setgid, lambda id: os.setregid(id, -1), lambda id: os.setresgid(-1, id, -1),
+        lambda id: os.chown("file", -1, id), lambda id: os.fchown(fd, os.getuid(), id),
+        lambda id: os.chown("file", -1, id, dir_fd=os.open(".", 0)),
+    ]):
+        for call in calls:
+            for id in own, 0, 4321:
+                attempt(call, id)
+    attempt(os.chown, "file", -1, -1)
+"""
 # The filter of a container's manager, or of WSL, which has taken the only listener.
 UNDER_A_LISTENER = """if True:
     import ctypes, os, struct, sys
@@ -95,6 +117,11 @@ def test_a_harmless_call_works_and_a_privileged_one_fails_as_outside(caller):
         for call in [(164,), (168,), (176,), (41, socket.AF_PACKET, socket.SOCK_RAW)]:
             assert box("call", *call) == "EPERM", call  # settimeofday, swapoff, delete_module
     assert box.denials == []
+
+
+def test_another_id_is_refused_as_outside_and_ones_own_is_not(caller):
+    done = caller.run("python3", "-Sc", IDS)
+    assert done.stdout.split() == ["ok", "EPERM", "EPERM"] * 12 + ["ok"], done.stderr
 
 
 def test_a_refusal_is_one_event_however_often_it_is_tried(caller):

@@ -22,6 +22,9 @@ NOT_PERMITTED = set("""
     mount mount_setattr move_mount open_by_handle_at open_tree pivot_root quotactl quotactl_fd
     reboot setdomainname sethostname setns settimeofday stime swapoff swapon syslog umount umount2
     vhangup""".split())
+# With arguments of 0, these ask for root's ids.
+FOR_OWN_IDS = set("""
+    chown fchown fchownat lchown setgid setregid setresgid setresuid setreuid setuid""".split())
 REPORTED = {"perf_event_open", "keyctl", "add_key", "request_key", "userfaultfd"}
 # Every call of Linux 6.1 that is in no list is allowed.
 NOT_IMPLEMENTED = set("""
@@ -74,11 +77,11 @@ def test_each_call_number_gets_its_verdict(name, bits):
     notified = dict.fromkeys(REPORTED, errno.EPERM)
     if name == "without-memfd":
         notified["memfd_create"] = errno.ENOSYS
-    wrong = {}
+    not_permitted, wrong = NOT_PERMITTED | (FOR_OWN_IDS if bits == "64" else set()), {}
     for number in [*range(2048), *range(X32_BIT, X32_BIT + 1024), 0xffffffff]:
         call = names.get(number)
         allowed = call not in NOT_IMPLEMENTED if call else number in LATER_AND_ALLOWED
-        expected = (ERRNO | errno.EPERM if call in NOT_PERMITTED else
+        expected = (ERRNO | errno.EPERM if call in not_permitted else
                     NOTIFY | notified[call] if call in notified else
                     ALLOW if allowed else ERRNO | errno.ENOSYS)
         got = verdict(program, ABIS[bits], number, FIRST_ARGUMENT.get(call, 0))

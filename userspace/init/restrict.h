@@ -10,6 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/filter_ids.h"
+
 #define RESOURCE_LIMITS_MAX 5
 
 struct resource_limit {
@@ -63,8 +65,9 @@ static inline int filter_install(const void *code, size_t size, unsigned long fl
 }
 
 /*
- * Installs the sandbox's filter, and sets `listener`. That is -1 on gVisor, and under another
- * filter that has one. Each call that would have been notified then fails with its data as errno.
+ * Installs the sandbox's filter for the caller's own user and group, and sets `listener`. That is
+ * -1 on gVisor, and under another filter that has one. Each call that would have been notified then
+ * fails with its data as errno.
  */
 static inline int filter_install_listening(const void *code, size_t size, int *listener)
 {
@@ -73,15 +76,22 @@ static inline int filter_install_listening(const void *code, size_t size, int *l
     struct {
         uint16_t code, jumps;
         uint32_t value;
-    } plain[1024];
+    } own[1024];
+    const uint32_t uid = getuid(), gid = getgid();
 
-    if ((*listener = filter_install(code, size, new_listener | wait_killable)) >= 0)
-        return 0;
-    if ((errno != EBUSY && errno != EINVAL) || size > sizeof(plain))
+    errno = E2BIG;
+    if (size > sizeof(own))
         return -1;
-    memcpy(plain, code, size);
-    for (size_t i = 0; i < size / sizeof(*plain); i++)
-        if (plain[i].code == return_code && (plain[i].value & ~data) == notify)
-            plain[i].value = give_errno | (plain[i].value & data);
-    return filter_install(plain, size, 0);
+    memcpy(own, code, size);
+    for (size_t i = 0; i < size / sizeof(*own); i++)
+        if (own[i].value == FILTER_OWN_UID || own[i].value == FILTER_OWN_GID)
+            own[i].value = own[i].value == FILTER_OWN_UID ? uid : gid;
+    if ((*listener = filter_install(own, size, new_listener | wait_killable)) >= 0)
+        return 0;
+    if (errno != EBUSY && errno != EINVAL)
+        return -1;
+    for (size_t i = 0; i < size / sizeof(*own); i++)
+        if (own[i].code == return_code && (own[i].value & ~data) == notify)
+            own[i].value = give_errno | (own[i].value & data);
+    return filter_install(own, size, 0);
 }

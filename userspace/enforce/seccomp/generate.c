@@ -20,6 +20,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/filter_ids.h"
 #include "base/text.h"
 
 _Static_assert(AF_PACKET == AF_NETLINK + 1, "refuse_sockets() leaves no family out");
@@ -282,6 +283,48 @@ static void emit_refusals(struct program *program, scmp_filter_ctx filter)
     }
 }
 
+static void emit_load(struct program *program, size_t offset)
+{
+    emit(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset));
+}
+
+static void emit_if_equal(struct program *program, uint32_t value, uint8_t then, uint8_t otherwise)
+{
+    emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, then, otherwise));
+}
+
+/*
+ * Only the sandbox's own ids are mapped, so the kernel would answer EINVAL for any other, where a
+ * user outside gets EPERM. libseccomp cannot compare one argument twice.
+ */
+static void emit_id_refusals(struct program *program)
+{
+    static const struct {
+        const char *name, *arguments; /* u for a user, and g for a group */
+    } calls[] = {{"chown", ".ug"},     {"lchown", ".ug"},  {"fchown", ".ug"},
+                 {"fchownat", "..ug"}, {"setuid", "u"},    {"setgid", "g"},
+                 {"setreuid", "uu"},   {"setregid", "gg"}, {"setresuid", "uuu"},
+                 {"setresgid", "ggg"}};
+
+    emit_load(program, offsetof(struct seccomp_data, arch));
+    size_t skip = program->length;
+    emit_if_equal(program, seccomp_arch_native(), 0, 0);
+    ARRAY_EACH (call, calls) {
+        size_t first = strspn(call->arguments, "."), end = strlen(call->arguments);
+
+        emit_load(program, offsetof(struct seccomp_data, nr));
+        emit_if_equal(program, seccomp_syscall_resolve_name(call->name), 0, 4 * (end - first));
+        for (size_t i = first; i < end; i++) {
+            emit_load(program, offsetof(struct seccomp_data, args) + i * sizeof(uint64_t));
+            emit_if_equal(program, UINT32_MAX, 2, 0);
+            emit_if_equal(program, call->arguments[i] == 'u' ? FILTER_OWN_UID : FILTER_OWN_GID, 1,
+                          0);
+            emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(EPERM)));
+        }
+    }
+    program->code[skip].jf = program->length - skip - 1;
+}
+
 /* A call that libseccomp does not know would be left out of the filter without a word. */
 static void check_names(void)
 {
@@ -339,13 +382,11 @@ static void emit_permissions(struct program *program, uint32_t architecture)
     for (int number = 0; number <= NUMBERS; number++)
         if ((number < NUMBERS && is_allowed(architecture, number)) != last % 2)
             starts[++last] = number;
-    emit(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
-                                               offsetof(struct seccomp_data, arch)));
-    emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, architecture, 1, 0));
+    emit_load(program, offsetof(struct seccomp_data, arch));
+    emit_if_equal(program, architecture, 1, 0);
     size_t skip = program->length;
     emit(program, (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, 0));
-    emit(program,
-         (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
+    emit_load(program, offsetof(struct seccomp_data, nr));
     emit_search(program, starts, 0, last, program->length + last);
     emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(ENOSYS)));
     emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ALLOW));
@@ -360,6 +401,8 @@ int main(int argc, char **argv)
     check_names();
     bool modes = text_is(argv[1], "modes");
     emit_refusals(&program, modes ? mode_refusals() : refusals(text_is(argv[1], "with-memfd")));
+    if (!modes)
+        emit_id_refusals(&program);
     for (size_t i = 0; !modes && i < COUNT(architectures); i++)
         emit_permissions(&program, architectures[i]);
     emit(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K,

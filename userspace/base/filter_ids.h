@@ -1,0 +1,5 @@
+/* What the seccomp filter holds in place of the sandbox's ids, until it is installed. */
+#pragma once
+
+#define FILTER_OWN_UID 0xb1d00001U
+#define FILTER_OWN_GID 0xb1d00002U
