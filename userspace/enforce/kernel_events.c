@@ -17,15 +17,14 @@ static const struct {
     const char *name;
     enum event_kind kind;
     const char *flag; /* that grants it; null if nothing does */
-    bool in_folder;   /* it changes a folder's entries, so a grant of the file alone will not do */
 } operations[BLY_OP_COUNT] = {
     [BLY_OP_READ] = {"read", EVENT_FILE, "--read"},
     [BLY_OP_WRITE] = {"write", EVENT_FILE, "--write"},
-    [BLY_OP_CREATE] = {"create", EVENT_FILE, "--write", true},
+    [BLY_OP_CREATE] = {"create", EVENT_FILE, "--write"},
     [BLY_OP_TRUNCATE] = {"truncate", EVENT_FILE, "--write"},
-    [BLY_OP_REMOVE] = {"remove", EVENT_FILE, "--write", true},
-    [BLY_OP_RENAME] = {"rename", EVENT_FILE, "--write", true},
-    [BLY_OP_LINK] = {"link", EVENT_FILE, "--write", true},
+    [BLY_OP_REMOVE] = {"remove", EVENT_FILE, "--write"},
+    [BLY_OP_RENAME] = {"rename", EVENT_FILE, "--write"},
+    [BLY_OP_LINK] = {"link", EVENT_FILE, "--write"},
     [BLY_OP_CHMOD] = {"chmod", EVENT_FILE, "--write"},
     [BLY_OP_CHOWN] = {"chown", EVENT_FILE, "--write"},
     [BLY_OP_ATTRIBUTES] = {"attributes", EVENT_FILE, "--write"},
@@ -85,6 +84,13 @@ static const char *describe_target(struct arena *arena, const struct bly_event *
     return arena_strdup(arena, text);
 }
 
+/* For these, a grant of the file alone will not do. */
+static bool changes_folder(unsigned operation)
+{
+    return operation == BLY_OP_CREATE || operation == BLY_OP_REMOVE || operation == BLY_OP_RENAME ||
+           operation == BLY_OP_LINK;
+}
+
 static bool deliver(const struct kernel_events *events, const struct bly_event *record, size_t size)
 {
     SCOPED_ARENA arena = {0};
@@ -105,7 +111,7 @@ static bool deliver(const struct kernel_events *events, const struct bly_event *
         event.verdict = VERDICT_WOULD_DENY;
     if (record->pid)
         event.program = arena_strndup(&arena, record->program, sizeof(record->program));
-    const char *grant = operations[record->operation].in_folder && *event.target == '/'
+    const char *grant = changes_folder(record->operation) && *event.target == '/'
                             ? path_parent(&arena, event.target)
                             : event.target;
     if (!record->verdict.allowed && grant)

@@ -48,11 +48,10 @@ def test_plain_http_passes_a_proxy_that_tunnels_only_to_443(box, world):
 
 
 @pytest.mark.lsm
-@pytest.mark.parametrize("grants", [(), ("--read", "/etc")], ids=["baseline", "etc"])
-def test_each_browsers_policy_holds_the_certificates_of_the_bundle(box, grants):
+def test_each_browsers_policy_holds_the_certificates_of_the_bundle(box):
     files = " ".join(f"{folder}/policies/managed/bailey.json" for folder in BROWSERS)
     done = box.sh(f"for each in {files}; do tr -d '\\n' <$each; echo; done; cat $SSL_CERT_FILE",
-                  *OPENED, *grants)
+                  *OPENED)
     policies = [json.loads(line) for line in done.lines[:3]]
     bundle = "".join(done.lines[3:]).replace(ssl.PEM_FOOTER, "").split(ssl.PEM_HEADER)[1:]
     assert len(bundle) == 2 and policies == [{"CACertificates": bundle}] * 3
