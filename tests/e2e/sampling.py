@@ -3,6 +3,8 @@
 Every test still runs on the native substrate, on the host or in a guest.
 """
 
+import os
+
 from harness import GUEST, SANITIZED, SUBSTRATE, WHOLE
 
 # These are slow under emulation, and ask little of the kernel's version.
@@ -12,6 +14,16 @@ NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "faults", "git",
                  "git_sequences", "help", "images", "install", "learning", "substrates", "verify"}
 # Of these, a guest and the runtimes get only the tests that are marked `lsm`.
 GIT = {"git", "git_planted", "git_sequences", "hide"}
+# These test the gateway's own logic, which lies outside the substrate.
+OF_THE_GATEWAY = {"echoes", "names", "network_remedies", "only", "proxy", "query_secrets",
+                  "sources", "vault"}
+# On a runtime, these run without their slow tests, and only on its current release.
+ON_ONE_RELEASE = {"baseline", "dev", "real_clients", "remedies", "requests", "toolchains"}
+
+
+def runtime_leaves_out(item, topic):
+    return topic in OF_THE_GATEWAY or topic in ON_ONE_RELEASE and (
+        item.get_closest_marker("extra") or not os.environ.get("BAILEY_TEST_RUNTIMES"))
 
 
 def leaves_out(item):
@@ -24,6 +36,7 @@ def leaves_out(item):
     if SANITIZED:
         return caller == "root" or topic in NOT_SANITIZED
     if SUBSTRATE != "native":
-        return bool(GUEST) or (caller == "user" and item.path.parent.name == "network")
+        return bool(GUEST or runtime_leaves_out(item, topic) or
+                    (caller == "user" and item.path.parent.name == "network"))
     # The host has an ordinary user on a recent kernel.
     return caller == "user" if GUEST == "6.12" else GUEST == "6.1" and topic in ON_ONE_KERNEL
