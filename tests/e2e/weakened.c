@@ -46,9 +46,14 @@ int __wrap_prctl(int option, ...)
     va_end(list);
     if (option == PR_CAPBSET_DROP && without("capabilities"))
         return __real_prctl(PR_CAPBSET_READ, second) < 0 ? -1 : 0;
-    if (option == PR_SET_SECCOMP)
-        return without("seccomp") ? 0 : __real_prctl(option, second, third);
     return __real_prctl(option, second, option == PR_SET_PDEATHSIG ? 0 : third, 0L, 0L);
+}
+
+WRAP(confine_thread);
+int __wrap_confine_thread(const struct plan *plan, int *listener)
+{
+    *listener = -1;
+    return without("seccomp") ? confine_drop_capabilities() : __real_confine_thread(plan, listener);
 }
 
 WRAP(confine_filter);
