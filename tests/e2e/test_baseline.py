@@ -13,8 +13,7 @@ pytestmark = pytest.mark.lsm
 PROGRAMS = {
     "php": ["php", "-m"],
     "man": ["sh", "-c", "man -w ls && man ls | cksum"],
-    "chromium": ["chromium", "--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND",
-                 "--dump-dom", "data:text/html,<script>document.write(6 * 7)</script>"],
+    "chromium": ["chromium", "--version"],
 }
 
 
@@ -35,6 +34,14 @@ def test_a_package_finds_its_settings(caller, name):
     for flags in ([], ["--read", "/etc"]):
         inside = caller.run(*flags, "--", *PROGRAMS[name])
         assert (inside.returncode, inside.stdout) == (0, outside.stdout), inside.stderr
+
+
+@pytest.mark.host
+@pytest.mark.extra
+def test_chromium_renders_a_page(caller):
+    done = caller.run("chromium", "--headless", "--no-sandbox", "--dump-dom",
+                      "data:text/html,<body><script>document.write(6 * 7)</script>")
+    assert "</script>42" in done.stdout, done.stderr
 
 
 @pytest.mark.differs("/proc")
