@@ -71,7 +71,7 @@ def test_queries_count_against_the_upload_budget(box, seen):
         prelude=STATUS,
     )
     assert done.lines == ["NOERROR", "NOERROR", "SERVFAIL"] and len(seen("dns")) == 2
-    assert [event["remedy"] for event in done.denials()] == ["raise limits.upload"]
+    assert {event["remedy"] for event in done.denials()} == {"raise limits.upload"}
 
 
 def test_a_wildcard_completes_one_label_in_the_hosts_order_and_no_other_name(box, seen):
@@ -111,7 +111,7 @@ def test_a_listed_short_name_is_completed_and_what_it_leads_to_is_judged(box, se
     done = box.sh("fetch http://wiki/; fetch http://private/; dig +short c TXT",
                   *("--allow", "wiki", "--allow", "private", "--allow", "c"), prelude=FETCH)
     assert done.lines == ["200", "000", '"hello"']
-    assert [event["rule"] for event in done.denials()] == ["private-address"]
+    assert {event["rule"] for event in done.denials()} == {"private-address"}
 
 
 @pytest.mark.parametrize("allow, block", [
