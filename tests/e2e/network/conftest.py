@@ -9,28 +9,31 @@ from office import Office
 from world import Seen, World
 
 
-@pytest.fixture(scope="session")
-def world():
+class Internet(World):
+    def start_servers(self):
+        self.start_mocks()
+        services.start_nginx(self)
+
+
+def serve(kind):
     with tempfile.TemporaryDirectory(prefix="bailey-world-") as folder:
-        world = World(Path(folder))
+        world = kind(Path(folder))
         try:
-            world.start_mocks()
-            services.start_nginx(world)
+            world.start_servers()
             yield world
         finally:
             world.close()
 
 
 @pytest.fixture(scope="session")
+def world():
+    yield from serve(Internet)
+
+
+@pytest.fixture(scope="session")
 def office():
     """A module makes this its `world`."""
-    with tempfile.TemporaryDirectory(prefix="bailey-office-") as folder:
-        office = Office(Path(folder))
-        try:
-            office.start_servers()
-            yield office
-        finally:
-            office.close()
+    yield from serve(Office)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 /* The files in /etc that say who and where a program is. The host's would identify it and its
  * users. */
-#include <ctype.h>
 #include <glob.h>
 #include <sys/stat.h>
 
@@ -34,13 +33,10 @@ static void leave_names_to_gateway(const struct resolver *resolver, char *hosts)
         if (strchr("#0", *at) || text_after(at, "127.") || text_after(at, "::"))
             continue;
         at += strcspn(at, " \t\n");
-        for (int size; (size = (int)strcspn(at += strspn(at, " \t"), " \t\r\n#")); at += size) {
-            snprintf(name, sizeof(name), "%.*s", size, at);
-            for (char *letter = name; *letter; letter++)
-                *letter = (char)tolower((unsigned char)*letter);
-            if (egress_decide_lookup(resolver->egress, name).allowed)
+        for (size_t size; (size = strcspn(at += strspn(at, " \t"), " \t\r\n#")); at += size)
+            if (host_name_read(at, size, name) &&
+                egress_decide_lookup(resolver->egress, name).allowed)
                 memset(at, ' ', size);
-        }
     }
 }
 

@@ -216,8 +216,11 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
-    if (!request->image.root)
-        TRY(resolve_virtualenvs(&resolver) ?: resolve_path_toolchains(&resolver) ?: resolve_shadowed(&resolver));
+    if (!request->image.root) {
+        TRY(resolve_virtualenvs(&resolver));
+        TRY(resolve_path_toolchains(&resolver));
+        TRY(resolve_shadowed(&resolver));
+    }
     TRY(resolve_hidden_files(&resolver));
     TRY(resolve_git_user(&resolver, request));
     TRY(resolve_own_files(&resolver, request));
