@@ -19,7 +19,7 @@ from injection import (CAUSE, HANG, INSPECTION, Traces, assert_sound, inspected_
 
 pytestmark = pytest.mark.once
 SAMPLE = 30
-SYS_BPF = 321
+SYS_SENDMSG, SYS_BPF = 46, 321
 SCENARIOS = {
     "files": ["--write", ".", "--deny", "**/.env", "--exec", "./build", "--memory", "256M"],
     "gateway": ["--write", ".", "--deny", ".env", "--secret", "TOKEN@api.example.test"],
@@ -84,6 +84,12 @@ def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
     ("root", "files"), ("user", "gateway"), ("root", "review"), ("user", "runc")])
 def test_each_step_of_the_set_up_may_fail(request, builds, who, scenario, kind):
     sweep(Trial(request.getfixturevalue(who), builds / kind / "bailey", kind, SCENARIOS[scenario]))
+
+
+@pytest.mark.host
+def test_no_process_goes_on_waiting_for_a_message_that_could_not_be_sent(user, builds):
+    trial = Trial(user, builds / "calls/bailey", "calls", SCENARIOS["gateway"])
+    sweep(trial, lambda call: call == SYS_SENDMSG, sample=100)
 
 
 @pytest.mark.guest

@@ -11,6 +11,7 @@
 #include <sys/param.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -40,7 +41,7 @@ struct git_guard {
     int sandbox; /* a pidfd, or -1 */
 };
 
-/* If the supervisor has gone, the user is told directly. */
+/* If the supervisor cannot be told, the user is, and the supervisor must not go on waiting. */
 static void answer(struct git_guard *guard, int result)
 {
     SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
@@ -48,10 +49,15 @@ static void answer(struct git_guard *guard, int result)
 
     for (size_t i = guard->told; i < guard->notes.lines.count; i++)
         json_array_append_new(notes, json_utf8(guard->notes.lines.at[i]));
-    if (message_send(STDIN_FILENO,
-                     json_pack("{so si so*}", "notes", notes, "code", -MIN(result, 0), "failure",
-                               why ? json_utf8(why) : NULL),
-                     NULL, 0) < 0) {
+    int sent = message_send(STDIN_FILENO,
+                            json_pack("{so si so*}", "notes", notes, "code", -MIN(result, 0),
+                                      "failure", why ? json_utf8(why) : NULL),
+                            NULL, 0);
+    if (sent < 0 && sent != -EPIPE) {
+        say("bailey-git cannot answer: %s", strerror(-sent));
+        shutdown(STDIN_FILENO, SHUT_WR);
+    }
+    if (sent < 0) {
         git_notes_say(&guard->notes, guard->told);
         if (why)
             say("%s", why);
