@@ -36,6 +36,7 @@ struct task {
     pid_t pid;
     char name[64];
     bool stopped_once, is_init;
+    bool starting; /* a static program's C library, which crashes if it cannot set itself up */
     unsigned long loader, children, steps;
     long result; /* for the call that it is in */
 };
@@ -145,7 +146,9 @@ static void on_entry(struct task *task, struct user_regs_struct *registers)
 
     if (trial.allocations && call == SYS_getpid && registers->rdi == FAULTS_HELLO)
         task->result = 0;
-    if (is_step && is_target(task) && (++task->steps == trial.number || !trial.number)) {
+    task->starting &= call != SYS_set_tid_address;
+    if (is_step && !task->starting && is_target(task) &&
+        (++task->steps == trial.number || !trial.number)) {
         fprintf(trial.log, "%s %lu %llu\n", task->name, task->steps, call);
         if ((trial.over = trial.number)) {
             task->result = -ENOMEM;
@@ -216,6 +219,7 @@ static bool on_exec(struct task *task)
     }
     task->is_init = strstr(program, "bailey-init");
     task->loader = find_loader(task->pid);
+    task->starting = !task->loader;
     return true;
 }
 

@@ -76,7 +76,7 @@ class Traces:
 
     def leftovers(self):
         events = read_events(self.audit) if self.audit.exists() else []
-        sandboxes = {each["sandbox"] for each in [self.receipt, *events] if each}
+        sandboxes = {each["sandbox"] for each in [self.receipt, *events] if each} - {""}
         return [path for sandbox in sandboxes
                 for path in [*cgroups_of(sandbox), *self.state.glob(f"*/{sandbox}")]
                 ] + sorted(set(self.list_files()) ^ set(self.files))

@@ -25,7 +25,7 @@ int search_open(struct gateway *gateway)
     if (gateway->cluster)
         return 0;
     if (res_ninit(&state) < 0)
-        return fail(EIO, "cannot read the host's search domains");
+        return fail_errno("cannot read the host's search domains");
     for (char **domain = state.dnsrch; *domain && result == 0; domain++)
         result = add_domain(gateway, *domain);
     res_nclose(&state);

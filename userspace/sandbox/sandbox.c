@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/link_guard.h"
 #include "image/image.h"
@@ -223,7 +224,7 @@ int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec)
     TRY(sandbox_plan(sandbox, spec));
     if (spec->prepare)
         TRY(spec->prepare(spec->context, sandbox));
-    TRY(create(sandbox));
+    TRY(UNLESS_SHORT(create(sandbox)));
     if (sandbox->report.count == 0)
         return 0;
     return blame_policy(sandbox,

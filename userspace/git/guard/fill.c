@@ -207,8 +207,10 @@ int git_view_create(struct git_view *view)
         fd_close(&view->folder);
         if (mkdirat(host, name, 0700) < 0)
             return fail_errno("cannot make %s", name);
-        if ((result = git_view_open(view, id, false)) != -ENOENT)
-            TRY(result);
+        if ((result = git_view_open(view, id, false)) < 0 && result != -ENOENT) {
+            unlinkat(host, name, AT_REMOVEDIR);
+            return result;
+        }
     }
     TRY(git_list_gitdirs(&arena, view->host, &gitdirs));
     VEC_EACH (gitdir, &gitdirs)
