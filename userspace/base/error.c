@@ -31,6 +31,12 @@ void error_set(int cause, const char *format, ...)
     errno = saved;
 }
 
+void error_out_of_memory(void)
+{
+    error_set(0, "out of memory");
+    shortage_note(ENOMEM, message);
+}
+
 void error_prefix(const char *format, ...)
 {
     va_list arguments;

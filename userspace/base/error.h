@@ -42,9 +42,11 @@ static inline int negative_errno(void)
             return tried_;                                                                         \
     } while (0)
 
+void error_out_of_memory(void);
+
 /* Returns from the calling function if an allocation gave null. */
 #define NEED(pointer)                                                                              \
     do {                                                                                           \
         if (!(pointer))                                                                            \
-            return fail(ENOMEM, "out of memory");                                                  \
+            return error_out_of_memory(), -ENOMEM;                                                 \
     } while (0)

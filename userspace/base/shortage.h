@@ -14,7 +14,7 @@ static inline bool is_shortage(int error)
            error == EIO;
 }
 
-/* fail_errno() and the arenas call this themselves. It does nothing for another kind of error. */
+/* fail_errno(), NEED() and the arenas call this. It does nothing for another kind of error. */
 void shortage_note(int error, const char *sentence);
 
 /* Passes on the result of a system call on `path`, and notes its failure. */

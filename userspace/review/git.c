@@ -27,8 +27,10 @@ static int make_in_layer(int layer, const char *root, const char *path, const st
         SCOPED_FD above = fd_take(&folder);
 
         NEED(host);
-        if (mkdirat(above, path_name(host), 0777) == 0 &&
-            looked_at(host, stat(host, &status)) == 0 &&
+        bool made = mkdirat(above, path_name(host), 0777) == 0;
+        if (!made && errno != EEXIST)
+            return fail_errno("cannot make %s in the review", host);
+        if (made && looked_at(host, stat(host, &status)) == 0 &&
             fchmodat(above, path_name(host), status.st_mode & ACCESSPERMS, 0) < 0)
             return fail_errno("cannot make %s in the review", host);
         folder = open_exact(above, path_name(host), O_PATH | O_DIRECTORY);

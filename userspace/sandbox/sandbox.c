@@ -223,7 +223,7 @@ int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec)
 {
     TRY(sandbox_plan(sandbox, spec));
     if (spec->prepare)
-        TRY(spec->prepare(spec->context, sandbox));
+        TRY(UNLESS_SHORT(spec->prepare(spec->context, sandbox)));
     TRY(UNLESS_SHORT(create(sandbox)));
     if (sandbox->report.count == 0)
         return 0;
