@@ -221,9 +221,10 @@ static int conclude(struct run *run)
     if (run->options->observer)
         run->options->observer->lost = run->journal.lost;
     journal_summarise(&run->journal);
-    if (run->supervisor.sandbox.plan)
+    if (run->supervisor.sandbox.plan) {
         give_hints(&run->supervisor.sandbox.plan->resolved, &run->receipt.result);
-    report_limits(run);
+        report_limits(run);
+    }
     if (run->review.fd >= 0 && end_review(run) < 0)
         note_failure(run);
     if (run->options->outputs[OUTPUT_REPORT] && !run->supervisor.sandbox.plan)
