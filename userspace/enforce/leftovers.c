@@ -116,7 +116,7 @@ int leftover_move_aside(struct arena *arena, const char *from, const char *to, c
 int leftover_set_aside(const char *path, const char *id)
 {
     SCOPED_ARENA arena = {0};
-    const char *parent = path_parent(&arena, path), *aside;
+    const char *parent = path_parent(&arena, path), *aside = "";
 
     NEED(parent);
     int result = leftover_move_aside(&arena, path, path, id, &aside);

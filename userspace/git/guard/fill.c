@@ -71,7 +71,7 @@ static int show_file(struct git_context *context, int view, struct git_file *fil
     SCOPED_FD folder = tree_open_parent(view, "", file->name, true);
     TRY(folder);
     if (S_ISLNK(file->mode))
-        return symlinkat(file->content.data, folder, path_name(file->name)) < 0
+        return symlinkat(shown.content.data, folder, path_name(file->name)) < 0
                    ? fail_errno("cannot make %s", file->name)
                    : 0;
     /* A config is merged once, and against what the task was given. */

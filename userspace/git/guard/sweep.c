@@ -219,7 +219,8 @@ static int take_work_tree(struct sweeper *sweeper, const char *folder, git_repos
         return set_aside_deep(sweeper, folder, ".git");
     TRY(git_find_gitdir(sweeper->arena, folder, &gitdir));
     bool is_own = gitdir.path && text_is(gitdir.path, own);
-    bool sound = S_ISDIR(gitdir.type) && strlen(gitdir.path) <= PATH_LENGTH_MAX + 8 &&
+    bool sound = gitdir.path && S_ISDIR(gitdir.type) &&
+                 strlen(gitdir.path) <= PATH_LENGTH_MAX + 8 &&
                  (is_own || git_has_shape(gitdir.path));
     if ((!sound || !path_within_any(gitdir.path, &sweeper->job->lists[JOB_ROOTS]) ||
          lies_in_view(gitdir.path)) &&

@@ -29,7 +29,7 @@ static int read_string(struct arena *arena, int fd, uint64_t offset, const char 
     size_t size = read_items(fd, offset, text, 1, sizeof(text));
 
     *out = NULL;
-    if (memchr(text, '\0', size) && *text)
+    if (size && memchr(text, '\0', size) && *text)
         NEED(*out = arena_strdup(arena, text));
     return 0;
 }
