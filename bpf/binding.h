@@ -13,8 +13,9 @@ enum bly_binding_flag {
     BLY_BIND_NET = 2,
     BLY_BIND_REPORT_ALLOWED = 4, /* programs and connections that are allowed are events too */
     BLY_BIND_MEMORY_FILES_RUN = 8,
-    BLY_BIND_STEERED = 16, /* the synthetic range leads only to a gateway, which judges it */
-    BLY_BIND_AUDITS = 32,  /* what the policy itself refuses is reported, and let through */
+    BLY_BIND_STEERED = 16,   /* the synthetic range leads only to a gateway, which judges it */
+    BLY_BIND_AUDITS = 32,    /* what the policy itself refuses is reported, and let through */
+    BLY_BIND_ASKS = 1 << 15, /* what no rule decides goes on to the gateway, which asks the user */
     /*
      * The network of a container or pod that others started. The flags that follow are only for
      * these. A pod's containers have their file rules in bindings of their own, without this flag.

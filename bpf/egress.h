@@ -16,8 +16,9 @@ BLY_INLINE bool may_leave(const struct bly_binding *binding, struct bly_event *e
 
     struct bly_table table = {binding->layout};
     event->verdict = bly_decide_net(&table, &event->to);
+    bool asks = binding->flags & BLY_BIND_ASKS && event->verdict.rule == BLY_RULE_DEFAULT;
     /* The gateway judges it again, and reports it. */
-    if (!event->verdict.allowed && (binding->flags & BLY_BIND_AUDITS) &&
+    if (!event->verdict.allowed && (asks || binding->flags & BLY_BIND_AUDITS) &&
         (binding->flags & BLY_BIND_STEERED) && event->verdict.rule != BLY_RULE_METADATA &&
         (event->to.protocol == BLY_TCP || event->to.protocol == BLY_UDP))
         return true;

@@ -9,7 +9,8 @@ from .client import Client, connect, create, run
 from .process import Process
 from .sandbox import Sandbox, Watch
 from .session import Session
-from .types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Result
+from .types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question, Result
 
 __all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
-           "ProcessInfo", "Result", "Sandbox", "Session", "Watch", "connect", "create", "run"]
+           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Watch", "connect", "create",
+           "run"]

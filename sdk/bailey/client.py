@@ -10,7 +10,7 @@ from .content import CHUNK_SIZE, Content, Source
 from .messages import Command, Ports, Rules, api
 from .sandbox import Sandbox
 from .session import OUTPUT_LIMIT, Callback
-from .types import Error, Event, Info, Result
+from .types import Answer, Error, Event, Info, Question, Result
 
 __all__ = ["CHUNK_SIZE", "DEFAULT_SOCKET", "OUTPUT_LIMIT", "Client", "Command", "Content", "Rules",
            "Sandbox", "connect", "create", "run"]
@@ -92,6 +92,14 @@ class Client:
         # An older agent ignores the filter.
         return [Info.of(each) for each in answer.sandboxes
                 if all(each.labels.get(key) == value for key, value in (labels or {}).items())]
+
+    def questions(self) -> list[Question]:
+        """What waits for an answer, in all of the caller's sandboxes."""
+        return [question for each in self.sandboxes() for question in each.questions]
+
+    def answer(self, question: Question, answer: Answer) -> None:
+        """Sandbox.answer(), for a question of any sandbox."""
+        Sandbox(self, question.sandbox).answer(question, answer)
 
     def events(self, sandbox: str = "", *, follow: bool = True) -> Iterator[Event]:
         """The recent events of one sandbox or of all, and then each new one."""

@@ -13,7 +13,7 @@ from .messages import Command, Ports, Rules, Terminal, api
 from .process import Process, list_processes
 from .session import OUTPUT_LIMIT, Callback, Session
 from .stream import Stream
-from .types import Error, FileChange, FileInfo, Info, ProcessInfo, Result
+from .types import Answer, Error, FileChange, FileInfo, Info, ProcessInfo, Question, Result
 
 if TYPE_CHECKING:
     from .client import Client
@@ -89,6 +89,18 @@ class Sandbox:
     def remove(self) -> None:
         """Removes the sandbox."""
         claims.remove(self._connection, self.id)
+
+    # Approvals
+
+    def questions(self) -> list[Question]:
+        """What waits for an answer, under a policy with `ask`."""
+        return list(self.info().questions)
+
+    def answer(self, question: Question | str, answer: Answer) -> None:
+        """Answers a question, or the one with that id. One that no longer waits is NOT_FOUND."""
+        id = question if isinstance(question, str) else question.id
+        self._connection.ask_once(
+            "Answer", api.AnswerRequest(sandbox=self.id, question=id, answer=answer))
 
     # Commands
 

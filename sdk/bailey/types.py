@@ -1,10 +1,12 @@
 """What the agent answers with."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 # The client finds a sandbox by this label when the answer to Create is lost.
 CLAIM_LABEL = "bailey.claim"
+
+Answer = Literal["once", "run", "always", "deny"]
 
 
 class Error(Exception):
@@ -39,6 +41,24 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Question:
+    """Something that no rule decides, and that waits for an answer. Its texts are escaped."""
+
+    id: str
+    sandbox: str
+    operation: str  # resolve, connect or request
+    target: str
+    rule: str  # what "run" and "always" add to net.allow
+    policy_file: str  # what "always" edits; empty where there is none
+    expires: str  # when it becomes a denial
+
+    @classmethod
+    def of(cls, message: Any) -> "Question":
+        return cls(message.question, message.sandbox, message.operation, message.target,
+                   message.rule, message.policy_file, message.expires)
+
+
+@dataclass(frozen=True)
 class Info:
     """A sandbox, as the agent describes it."""
 
@@ -54,6 +74,7 @@ class Info:
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     published: tuple[str, ...] = ()  # HOSTPORT:PORT
     expires: str = ""  # when its lifetime is over
+    questions: tuple[Question, ...] = ()  # those that wait
 
     @classmethod
     def of(cls, message: Any) -> "Info":
@@ -61,7 +82,8 @@ class Info:
                    message.substrate, message.owner, message.started, tuple(message.partial),
                    tuple(message.unobserved),
                    {key: value for key, value in message.labels.items() if key != CLAIM_LABEL},
-                   tuple(message.published), message.expires)
+                   tuple(message.published), message.expires,
+                   tuple(map(Question.of, message.questions)))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ const char *event_kind_name(enum event_kind kind)
     static const char *const names[] = {
         [EVENT_FILE] = "file",       [EVENT_EXEC] = "exec",           [EVENT_DNS] = "dns",
         [EVENT_CONNECT] = "connect", [EVENT_HTTP] = "http",           [EVENT_SECRET] = "secret",
-        [EVENT_SYSCALL] = "syscall", [EVENT_LIFECYCLE] = "lifecycle",
+        [EVENT_SYSCALL] = "syscall", [EVENT_LIFECYCLE] = "lifecycle", [EVENT_APPROVAL] = "approval",
     };
 
     return names[kind];
@@ -16,8 +16,10 @@ const char *event_kind_name(enum event_kind kind)
 
 const char *verdict_name(enum verdict verdict)
 {
-    static const char *const names[] = {
-        [VERDICT_ALLOW] = "allow", [VERDICT_DENY] = "deny", [VERDICT_WOULD_DENY] = "would-deny"};
+    static const char *const names[] = {[VERDICT_ALLOW] = "allow",
+                                        [VERDICT_DENY] = "deny",
+                                        [VERDICT_WOULD_DENY] = "would-deny",
+                                        [VERDICT_ASK] = "ask"};
 
     return names[verdict];
 }

@@ -16,12 +16,14 @@ enum event_kind {
     EVENT_SECRET,
     EVENT_SYSCALL,
     EVENT_LIFECYCLE,
+    EVENT_APPROVAL, /* a question to the user, or its end; what it was about has its own event */
 };
 
 enum verdict {
     VERDICT_ALLOW,
     VERDICT_DENY,
     VERDICT_WOULD_DENY, /* the rules refuse it, and audit mode let it through */
+    VERDICT_ASK,        /* only for EVENT_APPROVAL */
 };
 
 /* The strings are borrowed for the length of the call that delivers the event. */
@@ -48,6 +50,11 @@ static inline void event_emit(const struct event_sink *sink, const struct audit_
 {
     if (sink && sink->deliver)
         sink->deliver(sink->context, event);
+}
+
+static inline bool event_is_denial(const struct audit_event *event)
+{
+    return event->verdict != VERDICT_ALLOW && event->kind != EVENT_APPROVAL;
 }
 
 const char *event_kind_name(enum event_kind kind);

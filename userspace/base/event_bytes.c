@@ -43,7 +43,7 @@ int event_decode(const char *data, size_t size, struct audit_event *event, uint3
         return 0;
     memcpy(&header, data, sizeof(header));
     if (header.size < sizeof(header) || header.size > EVENT_BYTES_MAX ||
-        header.kind > EVENT_LIFECYCLE || header.verdict > VERDICT_WOULD_DENY ||
+        header.kind > EVENT_APPROVAL || header.verdict > VERDICT_ASK ||
         header.nanoseconds >= 1000000000)
         return malformed();
     if (size < header.size)

@@ -45,7 +45,8 @@ void journal_deliver(void *context, const struct audit_event *event)
 
     if (traffic_count(journal->arena, &journal->traffic, event) < 0)
         journal->lost++;
-    if (denials_note(journal->arena, &journal->denials, DENIALS_MAX, event) < 0)
+    if (event_is_denial(event) &&
+        denials_note(journal->arena, &journal->denials, DENIALS_MAX, event) < 0)
         journal->lost++;
 }
 

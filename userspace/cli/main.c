@@ -85,6 +85,8 @@ static const struct verb verbs[] = {
     {"update", "", verb_update, OPTIONS_POLICY | OPTIONS_UPDATE, "ID",
      "add rules, ports or labels to a running sandbox, or with -p replace its policy",
      "update 3f9a --allow example.com"},
+    {"approve", "", verb_approve, OPTIONS_QUERY, "[QUESTION [once|run|always|deny]]",
+     "answer the questions of sandboxes that run with --ask", "approve 3f9a51c07be2-1 once"},
     {"hook", "", verb_hook, OPTIONS_POLICY | OPTIONS_HOOK, "",
      "bind a policy to a container, as an OCI hook", "hook -p /etc/bailey/container.yaml"},
     {"unpin", "", verb_unpin, OPTIONS_QUERY, "", "remove bailey's programs from the kernel",

@@ -66,9 +66,11 @@ int remote_policy(struct options *options, const struct caller *caller, json_t *
     TRY(options_read_files(options));
     TRY(localise(&options->policy, caller, &uses_folder));
     uses_folder &= is_operator();
-    /* Only a grant could show the files that were read, and they are then kept read-only. */
-    if (!uses_folder)
+    /* The agent keeps the files that were read from a grant, and edits one for an approval. */
+    if (!uses_folder && !(policy_asks(&options->policy) && is_operator()))
         options->policy.files.count = 0;
+    VEC_EACH (file, &options->policy.files)
+        NEED(*file = path_join(options->policy.arena, caller->cwd, *file));
     TRY(policy_flatten(&options->policy, lines));
     *out = json_pack("{ss* sO ss*}", "name", name, "rules", lines, "folder",
                      uses_folder ? caller->cwd : NULL);
@@ -91,8 +93,8 @@ int remote_complete(json_t *sandbox)
         NEED(json_object_set(labels, json_member(label, "key"), json_object_get(label, "value")) ==
              0);
     NEED(json_object_set(sandbox, "labels", labels) == 0);
-    return remote_fill(
-        sandbox, json_pack("{si s[] s[] s[]}", "owner", 0, "partial", "unobserved", "published"));
+    return remote_fill(sandbox, json_pack("{si s[] s[] s[] s[]}", "owner", 0, "partial",
+                                          "unobserved", "published", "questions"));
 }
 
 int remote_processes(struct client *client, const char *id, json_t **out)

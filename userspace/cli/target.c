@@ -11,6 +11,7 @@
 
 /* A supervisor that is suspended, as by Ctrl-Z, does not answer. */
 #define GREETING_MILLISECONDS 5000
+#define GLANCE_MILLISECONDS 1000
 #define PATIENCE_MILLISECONDS 60000
 
 void targets_close(targets *list)
@@ -21,13 +22,13 @@ void targets_close(targets *list)
     }
 }
 
-static int add_target(struct arena *arena, int folder, const char *id, targets *out)
+static int add_target(struct arena *arena, int folder, const char *id, int patience, targets *out)
 {
     SCOPED_FD link = control_socket_connect(folder, id);
     SCOPED_MESSAGE greeting = {0};
 
     TRY(link);
-    int result = message_await_answer(link, GREETING_MILLISECONDS, &greeting);
+    int result = message_await_answer(link, patience, &greeting);
     if (result < 0)
         return fail_within(result, "sandbox %s", id);
     TRY(VEC_PUSH(arena, out, (struct own_sandbox){link, greeting.json}));
@@ -36,7 +37,8 @@ static int add_target(struct arena *arena, int folder, const char *id, targets *
     return 0;
 }
 
-int targets_find(struct arena *arena, const struct caller *caller, const char *prefix, targets *out)
+static int find(struct arena *arena, const struct caller *caller, const char *prefix, bool glances,
+                targets *out)
 {
     struct state state;
 
@@ -45,10 +47,11 @@ int targets_find(struct arena *arena, const struct caller *caller, const char *p
     SCOPED_DIR *dir = dir_open(folder, CONTROL_FOLDER);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));) {
         int result = text_after(entry->d_name, prefix)
-                         ? add_target(arena, dirfd(dir), entry->d_name, out)
+                         ? add_target(arena, dirfd(dir), entry->d_name,
+                                      glances ? GLANCE_MILLISECONDS : GREETING_MILLISECONDS, out)
                          : 0;
 
-        if (result == 0 || result == -ESRCH || result == -EPIPE)
+        if (result == 0 || glances || result == -ESRCH || result == -EPIPE)
             continue;
         if (*prefix)
             return result;
@@ -56,6 +59,16 @@ int targets_find(struct arena *arena, const struct caller *caller, const char *p
     }
     return *prefix && out->count > 1 ? fail(EINVAL, "more than one sandbox starts with %s", prefix)
                                      : 0;
+}
+
+int targets_find(struct arena *arena, const struct caller *caller, const char *prefix, targets *out)
+{
+    return find(arena, caller, prefix, false, out);
+}
+
+int targets_glance(struct arena *arena, const struct caller *caller, targets *out)
+{
+    return find(arena, caller, "", true, out);
 }
 
 int target_open(const struct own_sandbox *target, const struct caller *caller,

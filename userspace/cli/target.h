@@ -22,6 +22,9 @@ typedef VEC(struct own_sandbox) targets;
  */
 int targets_find(struct arena *arena, const struct caller *caller, const char *prefix,
                  targets *out);
+
+/* The same for all, again and again: one that is slow to answer is passed over in silence. */
+int targets_glance(struct arena *arena, const struct caller *caller, targets *out);
 void targets_close(targets *list);
 
 /* Whatever the result of these, close the client afterwards. */

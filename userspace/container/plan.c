@@ -55,6 +55,8 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
     case SETTING_GIT:
     case SETTING_PROJECT:
         return "that preset makes up /etc/gitconfig, which a hook cannot; remove it, " USE_RUN;
+    case SETTING_ASK:
+        return policy_asks(policy) ? "a container has nobody to ask; remove it, " USE_RUN : NULL;
     case SETTING_UPLOAD:
         return "a container's uploads are not counted; remove it, " USE_RUN;
     default:

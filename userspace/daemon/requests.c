@@ -108,6 +108,18 @@ static int serve_update(struct manager *manager, const struct principal *princip
     return entry_hand(entry, json_incref(update), *channel);
 }
 
+/* An approval allows a destination, which an update would let only a trusted caller do. */
+static int serve_answer(struct manager *manager, const struct principal *principal,
+                        const json_t *request, int *channel)
+{
+    struct sandbox_entry *entry;
+
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
+    if (!principal->trusted && !text_is(json_member(request, "answer") ?: "", "deny"))
+        return fail(EPERM, "only root may allow a destination; other callers may answer deny");
+    return entry_hand(entry, json_deep_copy(request), *channel);
+}
+
 static bool has_labels(const json_t *description, const json_t *wanted)
 {
     size_t found = 0;
@@ -142,7 +154,7 @@ int requests_serve(struct manager *manager, const struct principal *principal,
                      const json_t *request, int *channel);
     } requests[] = {
         {"claim", serve_claim}, {"attach", serve_attach}, {"update", serve_update},
-        {"list", serve_list},   {"watch", watcher_add},
+        {"list", serve_list},   {"watch", watcher_add},   {"answer", serve_answer},
     };
     const char *op = json_member(request, "op") ?: "";
 

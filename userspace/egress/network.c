@@ -100,13 +100,14 @@ static json_t *describe_start(const struct network *network)
     const struct setting *upload = &settings->upload;
     json_t *upload_rule = upload->text ? json_text(upload->origin.label) : json_null();
 
-    return json_pack("{ss ss* so* sb ss* ss* so so sI}", "op", "start", "authority",
+    return json_pack("{ss ss* so* sb ss* ss* so so sI sI}", "op", "start", "authority",
                      settings->opens_tls ? network->sandbox : NULL, "store",
                      json_text(settings->files.host_store), "own_store",
                      network_own_store() != NULL, "proxy", settings->files.proxy, "no_proxy",
                      settings->files.no_proxy, "secrets", describe_secrets(settings), "upload_rule",
                      upload_rule, "upload",
-                     (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX));
+                     (json_int_t)(upload->value < INT64_MAX ? upload->value : INT64_MAX), "ask_ms",
+                     (json_int_t)settings->ask_time);
 }
 
 static int open_store(const struct gateway_settings *settings)
@@ -277,6 +278,14 @@ int network_set_rules(struct network *network, const struct egress *egress, bool
     TRY(egress_pack(egress, &packed, &table));
     return ask(network, json_pack("{ss so sb}", "op", "rules", "egress", packed, "audits", audits),
                &table, 1);
+}
+
+int network_answer(struct network *network, uint64_t question, bool allows)
+{
+    return ask(
+        network,
+        json_pack("{ss sI sb}", "op", "answer", "question", (json_int_t)question, "allows", allows),
+        NULL, 0);
 }
 
 /* False once the gateway has gone, or has written what no sound gateway would. */

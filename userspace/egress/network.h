@@ -15,6 +15,7 @@ struct gateway_settings {
     struct network_files files;
     struct setting upload;
     bool opens_tls;
+    uint64_t ask_time; /* milliseconds for which a question to the user waits; 0 asks none */
     const struct cgroup *cgroup; /* the gateway's, or null for our own */
     const char *cluster;         /* for a pod, the cluster's domain */
     int pod_files[2];            /* and those of its names and its CA; borrowed while it starts */
@@ -70,6 +71,9 @@ int network_set_rules(struct network *network, const struct egress *egress, bool
  * Lends the gateway both ends of a connection to a published port. A negative `inner` is an errno.
  */
 int network_join(struct network *network, const struct publication *port, int outer, int inner);
+
+/* Gives the gateway the user's answer to the question with that number. */
+int network_answer(struct network *network, uint64_t question, bool allows);
 
 /* Delivers the events that are waiting. */
 void network_relay(struct network *network);

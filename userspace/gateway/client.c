@@ -16,6 +16,7 @@ struct http_client {
     struct wire *wire;
     struct origin_server dialled;
     bool (*step)(struct http_client *client); /* false when the connection is over */
+    struct asker asker;                       /* for the connection as a whole */
     struct http2 *http2;
 
     struct exchange *exchange;
@@ -71,7 +72,7 @@ static void read_request(struct http_client *client)
         request_route(exchange, &client->dialled);
         if (request->expects_continue && exchange->refused)
             client->unreadable = true; /* whether its body follows is now the client's choice */
-        else if (request->expects_continue)
+        else if (request->expects_continue && exchange->routed)
             wire->failed |= evbuffer_add(wire->out, go_on, sizeof(go_on) - 1) < 0;
     } else if (unread != evbuffer_get_length(wire->in) || had_ended != request->ended) {
         wake(exchange->back);
@@ -148,13 +149,24 @@ static bool speak_http1(struct http_client *client)
             end_exchange(client);
     }
     wire_flush(wire);
-    /* Over TLS a client that stops sending has gone; over TCP it may still be reading. */
-    return !wire->failed && !(client->exchange && wire->tls && wire->ended && !client->reader.raw);
+    /*
+     * Over TLS a client that stops sending has gone. Over TCP it may still be reading, but a
+     * request that awaits approval must not go out long after its client has given up.
+     */
+    bool has_gone = client->exchange && wire->ended && !client->reader.raw &&
+                    (wire->tls || client->exchange->asker.question);
+    return !wire->failed && !has_gone;
 }
 
 static bool speak_http2(struct http_client *client)
 {
     return http2_pump(client->http2);
+}
+
+static bool awaits_approval(struct http_client *client)
+{
+    return route_awaits_approval(client->wire->gateway, &client->dialled.route, &client->asker,
+                                 client->wire->wakeup);
 }
 
 /* HTTP/2 always starts with its preface, whatever was negotiated. */
@@ -164,7 +176,8 @@ static bool choose_version(struct http_client *client)
     char start[4];
 
     wire_fill(wire);
-    if (evbuffer_copyout(wire->in, start, sizeof(start)) < (ssize_t)sizeof(start))
+    if (awaits_approval(client) ||
+        evbuffer_copyout(wire->in, start, sizeof(start)) < (ssize_t)sizeof(start))
         return !wire->failed && !wire->ended;
     client->step = speak_http1;
     if (memcmp(start, "PRI ", sizeof(start)) == 0) {
@@ -216,6 +229,7 @@ static void pump(void *owner)
 
     if (client->step(client))
         return;
+    asker_leave(&client->asker);
     http2_free(client->http2);
     if (client->exchange)
         exchange_release_front(client->exchange);
@@ -233,5 +247,6 @@ void client_serve(struct wire *wire, const struct route *route)
         return;
     }
     *client = (struct http_client){.wire = wire, .dialled.route = *route, .step = choose_security};
-    wire_hand_to(wire, pump, client, GATEWAY_WAITING_SECONDS);
+    wire_hand_to(wire, pump, client,
+                 awaits_approval(client) ? GATEWAY_BUSY_SECONDS : GATEWAY_WAITING_SECONDS);
 }

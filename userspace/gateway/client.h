@@ -5,5 +5,8 @@
 
 #include "gateway/wire.h"
 
-/* Takes over `wire`. A route without a name is the forwarder. */
+/*
+ * Takes over `wire`. A route without a name is the forwarder. One that awaits approval gets
+ * its TLS handshake meanwhile.
+ */
 void client_serve(struct wire *wire, const struct route *route);

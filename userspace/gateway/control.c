@@ -103,6 +103,7 @@ static int start(struct gateway *gateway, struct message *request)
 
     TRY(report_open(gateway, fd_take(&request->fds[START_EVENTS])));
     TRY(names_open(gateway));
+    TRY(approvals_open(gateway, json_count(json, "ask_ms")));
     TRY(resolver_open(gateway));
     TRY(search_open(gateway));
     TRY(set_up_proxy(gateway, json));
@@ -136,7 +137,14 @@ static int set_rules(struct gateway *gateway, struct message *request)
     gateway->audits = json_flag(request->json, "audits");
     arena = old;
     wires_review(gateway);
+    approvals_review(gateway);
     return 0;
+}
+
+static int take_answer(struct gateway *gateway, struct message *request)
+{
+    return approval_answer(gateway, json_count(request->json, "question"),
+                           json_flag(request->json, "allows"));
 }
 
 static int take_secrets(struct gateway *gateway, struct message *request)
@@ -181,9 +189,9 @@ static int dispatch(struct gateway *gateway, struct message *request)
         size_t fds;
         int (*serve)(struct gateway *gateway, struct message *request);
     } requests[] = {
-        {"start", 1, start},          {"rules", 1, set_rules}, {"secrets", 1, take_secrets},
-        {"listen", 3, listen_inside}, {"join", 0, join},       {"flush", 0, flush},
-        {"pod", 2, serve_pod},
+        {"start", 1, start},          {"rules", 1, set_rules},    {"secrets", 1, take_secrets},
+        {"listen", 3, listen_inside}, {"join", 0, join},          {"flush", 0, flush},
+        {"pod", 2, serve_pod},        {"answer", 0, take_answer},
     };
     const char *op = json_member(request->json, "op");
 
@@ -210,7 +218,7 @@ int control_serve(struct gateway *gateway, int socket)
     int result = dispatch(gateway, &request);
     TRY(say_unless_ended(message_answer(
         socket, result, json_pack("{sI}", "bytes_out", (json_int_t)gateway->bytes_out), NULL, 0)));
-    /* Only a failed "rules" request leaves the gateway fit to continue. */
+    /* Only a failed "rules" or "answer" leaves the gateway fit to continue. */
     const char *op = json_member(request.json, "op");
-    return op && text_is(op, "rules") ? 0 : result;
+    return op && text_has_word("rules answer", ' ', op) ? 0 : result;
 }

@@ -361,7 +361,7 @@ static void name_resolved(struct dial *dial)
     const struct name *name = dial->route.name;
 
     if (name->answer->count == 0 && !name->answer->timed_out && !dial->route.proxied &&
-        search_applies(dial->gateway, name->text))
+        search_applies(dial->gateway, name->text, dial->route.approval == APPROVAL_GIVEN))
         search(dial);
     else
         judge_addresses(dial, name->answer);

@@ -44,6 +44,7 @@ struct exchange *exchange_new(struct gateway *gateway, loop_event *front)
 void exchange_release_front(struct exchange *exchange)
 {
     exchange->front = NULL;
+    asker_leave(&exchange->asker);
     if (exchange->held_by_back)
         wake(exchange->back);
     else
@@ -102,6 +103,7 @@ void exchange_refuse(struct exchange *exchange, const struct refusal *refusal)
         return;
     report_refusal(exchange->gateway, EVENT_HTTP, refusal->denied ? "request" : "reply",
                    exchange->shown ? exchange->shown : "?", refusal);
+    asker_cancel(&exchange->asker);
     exchange->routed = exchange->refused = true;
     if (exchange->reply.has_head || write_refusal(exchange, refusal) < 0)
         exchange->reply.broken = !exchange->reply.ended;

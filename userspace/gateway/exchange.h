@@ -29,6 +29,9 @@ struct exchange {
     bool held_by_back;
     TAILQ_ENTRY(exchange) link; /* while it waits for a dial */
 
+    struct url url;     /* where the request is for, once `shown` is set */
+    struct asker asker; /* it is not routed while this waits */
+
     bool routed;      /* the request has been judged */
     bool refused;     /* the reply is our own */
     bool unprocessed; /* the server says that it did nothing, so the client may send it again */

@@ -60,6 +60,7 @@ struct gateway {
     struct dns_resolver *resolver;
     struct proxy *proxy;         /* null without one */
     struct authority *authority; /* null where no host is opened */
+    struct approvals *approvals; /* null where the user is not asked */
     struct trust *trust;
     int spare_pipe[2];
     int spare_fd; /* given up to refuse a connection when there is no other */

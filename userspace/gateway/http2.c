@@ -250,12 +250,12 @@ static void serve_client(struct http2 *http2, struct stream *stream)
 {
     struct exchange *exchange = stream->exchange;
 
-    if (stream->in->has_head && !exchange->routed) {
+    if (stream->in->has_head && !exchange->routed && !exchange->asker.question) {
         if (http2_join_cookies(stream->in) < 0)
             exchange_reject(exchange, -ENOMEM);
         else
             request_route(exchange, http2->dialled);
-        if (stream->in->expects_continue && !exchange->refused)
+        if (stream->in->expects_continue && exchange->routed && !exchange->refused)
             nghttp2_submit_headers(http2->session, 0, stream->id, NULL,
                                    &(nghttp2_nv){(uint8_t *)":status", (uint8_t *)"100", 7, 3, 0},
                                    1, NULL);

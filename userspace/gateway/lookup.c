@@ -24,6 +24,7 @@ void lookup_begin(struct lookup *lookup, struct gateway *gateway, struct blob qu
 
 void lookup_end(struct lookup *lookup)
 {
+    asker_leave(&lookup->asker);
     resolver_cancel(&lookup->waiter);
     records_release(TAKE(lookup->records));
 }
@@ -39,11 +40,42 @@ static bool wants_records(const struct lookup *lookup)
            !text_is(lookup->question.name, HOST_LOOPBACK_NAME);
 }
 
-static bool may_ask_for(struct gateway *gateway, const char *name)
+static struct ruling with_approval(const struct lookup *lookup, struct ruling ruling)
 {
-    return audit_ruling(gateway, egress_decide_lookup(&gateway->egress, name),
+    if (lookup->asker.outcome == APPROVAL_GIVEN && ruling_is_default(ruling))
+        return (struct ruling){.allowed = true, .rule = EGRESS_ONCE};
+    return approval_explain(lookup->asker.outcome, ruling);
+}
+
+static bool may_ask_for(const struct lookup *lookup, const char *name)
+{
+    struct ruling ruling = egress_decide_lookup(&lookup->gateway->egress, name);
+
+    return audit_ruling(lookup->gateway, with_approval(lookup, ruling),
                         (struct subject){.name = name})
         .allowed;
+}
+
+/* A short name is refused by the rule that denies its full form. */
+static struct ruling decide(const struct gateway *gateway, const char *name)
+{
+    struct ruling ruling = egress_decide_lookup(&gateway->egress, name);
+    char full[HOST_NAME_SIZE];
+
+    for (size_t i = 0; i < gateway->search.count && ruling_is_default(ruling); i++)
+        if (search_complete(gateway, name, i, full) && search_is_blocked(gateway, name, full))
+            ruling = egress_decide_lookup(&gateway->egress, full);
+    return ruling;
+}
+
+static bool awaits_approval(struct lookup *lookup)
+{
+    const char *name = lookup->question.name;
+
+    return lookup->wakeup && wants_records(lookup) &&
+           (lookup->asker.question || ruling_is_default(decide(lookup->gateway, name))) &&
+           approval_awaits(lookup->gateway, &(struct topic){.kind = TOPIC_LOOKUP, .name = name},
+                           name, &lookup->asker, lookup->wakeup);
 }
 
 /* A pod's resolver goes on to its next search domain only if it is told that a name is missing. */
@@ -67,13 +99,14 @@ static bool choose_name(const struct lookup *lookup, char name[HOST_NAME_SIZE])
         return !egress_decide_lookup(&gateway->egress, given).allowed &&
                search_complete(gateway, given, lookup->turn, name) &&
                search_is_short_for(gateway, given, name);
-    if (!may_ask_for(gateway, given))
+    if (!may_ask_for(lookup, given))
         return false;
     if (lookup->turn == domains) {
         memcpy(name, given, HOST_NAME_SIZE);
         return wants_records(lookup) || pod_must_know(gateway, given);
     }
-    return wants_records(lookup) && search_applies(gateway, given) &&
+    return wants_records(lookup) &&
+           search_applies(gateway, given, lookup->asker.outcome == APPROVAL_GIVEN) &&
            search_complete(gateway, given, lookup->turn - domains - 1, name) &&
            !egress_denies_name(&gateway->egress, name);
 }
@@ -135,6 +168,9 @@ bool lookup_advance(struct lookup *lookup)
     for (; lookup->turn <= 2 * lookup->gateway->search.count && lookup->code != DNS_OK &&
            !lookup->over_budget;
          lookup->turn++) {
+        if (!*lookup->trying && lookup->turn == lookup->gateway->search.count &&
+            awaits_approval(lookup))
+            return false;
         if (!*lookup->trying && !choose_name(lookup, name))
             continue;
         if (!*lookup->trying)
@@ -150,14 +186,13 @@ bool lookup_advance(struct lookup *lookup)
 static struct ruling judge(const struct lookup *lookup, const char *name)
 {
     struct gateway *gateway = lookup->gateway;
-    char full[HOST_NAME_SIZE];
 
     if (!lookup->question.is_host)
         return (struct ruling){.rule = "malformed-name", .remedy = "none: it is not a host name"};
-    struct ruling ruling = egress_decide_lookup(&gateway->egress, name);
-    for (size_t i = 0; i < gateway->search.count && !ruling.allowed && !ruling.remedy; i++)
-        if (search_complete(gateway, name, i, full) && search_is_blocked(gateway, name, full))
-            ruling = egress_decide_lookup(&gateway->egress, full);
+    struct ruling ruling = with_approval(lookup, decide(gateway, name));
+    if (!wants_records(lookup) && ruling_is_default(ruling) &&
+        approval_is_possible(gateway, &(struct topic){.kind = TOPIC_LOOKUP, .name = name}))
+        return (struct ruling){.allowed = true, .rule = "baseline:ask"};
     return audit_ruling(gateway, ruling, (struct subject){name, NULL, EVENT_DNS, "resolve", name});
 }
 
@@ -191,7 +226,8 @@ static enum dns_code conclude(const struct lookup *lookup, uint32_t *place)
         return lookup->code;
     struct ruling ruling = judge(lookup, text);
     if (!ruling.allowed) {
-        refusal_deny(&refusal, ruling, text, "the policy does not allow this name");
+        refusal_deny(&refusal, ruling, text, "%s",
+                     ruling.reason ?: "the policy does not allow this name");
     } else if (lookup->over_budget) {
         refusal_over_budget(&refusal, gateway);
     } else if (!wants_records(lookup) && !(name = names_get(gateway, text))) {

@@ -2,9 +2,13 @@
  * One query of the sandbox. A listed name gets its synthetic address from the rules alone. The
  * host's name servers are asked only for other records, and for whether a listed name exists where
  * a search list offers several. No query is passed on as it came.
+ *
+ * Under --ask an unlisted name gets a synthetic address too. That sends nothing out, and the
+ * connection that follows can wait for the user longer than a resolver would.
  */
 #pragma once
 
+#include "gateway/approval.h"
 #include "gateway/dns_message.h"
 #include "gateway/resolver.h"
 
@@ -21,6 +25,7 @@ struct lookup {
     struct name *name;           /* for whose addresses it waits */
     struct waiter waiter;
     struct records *records; /* or else these */
+    struct asker asker;      /* or the user, before an unlisted name's records are fetched */
 
     char full[HOST_NAME_SIZE]; /* the listed name that the question is short for, or empty */
     enum dns_code code;        /* of the search so far */

@@ -38,6 +38,7 @@ static bool is_still_sending(const struct gateway *gateway)
 /* A command may send and exit at once. What it sent still gets a moment to leave. */
 static void finish(struct gateway *gateway)
 {
+    approvals_close(gateway);
     event_base_loop(gateway->loop, EVLOOP_NONBLOCK);
     for (int waited = 0; waited < LAST_BYTES_MILLISECONDS && is_still_sending(gateway); waited++) {
         event_base_loopexit(gateway->loop, &(struct timeval){.tv_usec = 1000});

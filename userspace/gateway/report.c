@@ -95,7 +95,8 @@ static void enqueue(struct reporter *reporter, struct audit_event *event)
 
     clock_gettime(CLOCK_REALTIME, &event->time);
     size_t size = event_encode(event, reporter->lost, record);
-    if (evbuffer_get_length(reporter->backlog) > BACKLOG_MAX ||
+    /* Questions are few, and one that was lost could not be answered. */
+    if ((evbuffer_get_length(reporter->backlog) > BACKLOG_MAX && event->kind != EVENT_APPROVAL) ||
         evbuffer_add(reporter->backlog, record, size) < 0) {
         reporter->lost++;
         return;
@@ -130,6 +131,11 @@ void report_close(struct gateway *gateway)
         report_allowed(gateway, EVENT_LIFECYCLE, "stop", "gateway", "none");
     drain(reporter);
     fd_close(&reporter->fd);
+}
+
+void report_event(struct gateway *gateway, struct audit_event *event)
+{
+    enqueue(gateway->reporter, event);
 }
 
 void report_allowed(struct gateway *gateway, enum event_kind kind, const char *operation,

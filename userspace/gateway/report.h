@@ -34,6 +34,7 @@ void report_flush(struct gateway *gateway);
 /* Waits until the supervisor has every event. */
 void report_close(struct gateway *gateway);
 
+void report_event(struct gateway *gateway, struct audit_event *event);
 void report_allowed(struct gateway *gateway, enum event_kind kind, const char *operation,
                     const char *target, const char *rule);
 void report_excused(struct gateway *gateway, enum event_kind kind, const char *operation,

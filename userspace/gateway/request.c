@@ -142,7 +142,8 @@ static int decide(struct exchange *exchange, const struct egress_request *asked,
         TRY(list_own(exchange, asked->name, &own));
         TRY(foreign_find(&own, &exchange->request, &header));
     }
-    *out = egress_decide_request(egress, asked);
+    *out = exchange->asker.outcome == APPROVAL_GIVEN ? egress_decide_approved(egress, asked)
+                                                     : egress_decide_request(egress, asked);
     if (!out->allowed || !header)
         return 0;
     NEED(reason = arena_printf(&exchange->arena,
@@ -152,6 +153,30 @@ static int decide(struct exchange *exchange, const struct egress_request *asked,
     return 0;
 }
 
+static bool names_other_host(const struct route *route, const struct egress_request *asked)
+{
+    return route->name &&
+           (!text_is(asked->name, route->name->text) || asked->port != route->to.port);
+}
+
+/* The answer about a connection holds for its requests too, so that nobody is asked twice. */
+static bool awaits_approval(struct exchange *exchange, const struct route *route,
+                            const struct egress_request *asked)
+{
+    struct topic topic = {.kind = TOPIC_REQUEST,
+                          .name = asked->name,
+                          .to = {.port = asked->port, .protocol = BLY_TCP},
+                          .tls = asked->tls,
+                          .method = asked->method,
+                          .path = asked->path};
+
+    if (route->approval != APPROVAL_NONE)
+        exchange->asker.outcome = route->approval;
+    return !names_other_host(route, asked) &&
+           approval_awaits(exchange->gateway, &topic, exchange->shown, &exchange->asker,
+                           exchange->front);
+}
+
 static bool judge(struct exchange *exchange, const struct origin_server *dialled,
                   const struct egress_request *asked, struct ruling ruling, struct refusal *refusal)
 {
@@ -159,8 +184,7 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
     const struct route *route = &dialled->route;
     char remedy[REMEDY_SIZE];
 
-    if (route->name &&
-        (!text_is(asked->name, route->name->text) || asked->port != route->to.port)) {
+    if (names_other_host(route, asked)) {
         struct ruling mismatch = {.rule = "name-mismatch",
                                   .remedy = "connect to the host that the request names"};
 
@@ -168,6 +192,7 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
                      route->to.port);
         return false;
     }
+    ruling = approval_explain(exchange->asker.outcome, ruling);
     if (!ruling.allowed && !ruling.remedy) {
         remedy_allow_request(&gateway->egress, asked, remedy);
         ruling.remedy = remedy;
@@ -271,9 +296,11 @@ static int send_on(struct exchange *exchange, const struct origin_server *dialle
 
     if (!name && !(name = names_get(exchange->gateway, asked->name)))
         return fail(ENOSPC, "the gateway's limit of %d names is reached", GATEWAY_NAMES_MAX);
-    exchange->server = (struct origin_server){
-        .route = {.name = name, .to = {.port = asked->port, .protocol = BLY_TCP}},
-        .tls = asked->tls};
+    exchange->server =
+        (struct origin_server){.route = {.name = name,
+                                         .to = {.port = asked->port, .protocol = BLY_TCP},
+                                         .approval = exchange->asker.outcome},
+                               .tls = asked->tls};
     remove_overrides(exchange, asked);
     keep_out_credentials(exchange, asked);
     TRY(add_secrets(exchange, asked, !dialled->route.name));
@@ -286,13 +313,17 @@ void request_route(struct exchange *exchange, const struct origin_server *dialle
 {
     struct refusal refusal;
     struct ruling ruling;
-    struct url url = {0};
+    struct url *url = &exchange->url;
+    int result = exchange->shown ? 0 : read_request(exchange, dialled, url);
+    struct egress_request asked = {.name = url->name,
+                                   .port = url_port(url),
+                                   .tls = url->scheme == SCHEME_HTTPS,
+                                   .method = exchange->request.method,
+                                   .path = exchange->request.target};
 
+    if (result == 0 && awaits_approval(exchange, &dialled->route, &asked))
+        return;
     exchange->routed = true;
-    int result = read_request(exchange, dialled, &url);
-    struct egress_request asked = {url.name, url_port(&url), url.scheme == SCHEME_HTTPS,
-                                   exchange->request.method, exchange->request.target};
-
     if (result == 0)
         result = decide(exchange, &asked, &ruling);
     if (result == 0 && !judge(exchange, dialled, &asked, ruling, &refusal))

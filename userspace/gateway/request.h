@@ -3,5 +3,8 @@
 
 #include "gateway/exchange.h"
 
-/* For a request whose head is whole. It is either refused or sent to an upstream. */
+/*
+ * For a request whose head is whole. It is refused or sent to an upstream, and is then `routed`.
+ * One that awaits approval is not, and this is called for it again when its front is woken.
+ */
 void request_route(struct exchange *exchange, const struct origin_server *dialled);

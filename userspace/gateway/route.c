@@ -30,6 +30,46 @@ void route_report(struct gateway *gateway, const struct route *route, const stru
     report_refusal(gateway, EVENT_CONNECT, "connect", target, refusal);
 }
 
+static struct topic topic_of(const struct route *route)
+{
+    return (struct topic){
+        .kind = TOPIC_CONNECTION, .name = route->name ? route->name->text : NULL, .to = route->to};
+}
+
+bool route_needs_approval(const struct gateway *gateway, const struct route *route)
+{
+    struct topic topic = topic_of(route);
+
+    return route->approval == APPROVAL_NONE && approval_is_possible(gateway, &topic);
+}
+
+bool route_awaits_approval(struct gateway *gateway, struct route *route, struct asker *asker,
+                           loop_event *wakeup)
+{
+    struct topic topic = topic_of(route);
+    char target[TARGET_SIZE];
+
+    if (route->approval != APPROVAL_NONE)
+        return false;
+    route_format(route, target);
+    bool waits = approval_awaits(gateway, &topic, target, asker, wakeup);
+    route->approval = asker->outcome;
+    return waits;
+}
+
+/* An approval stands in for an allow rule, so every restriction still holds. */
+static struct ruling with_approval(const struct gateway *gateway, const struct route *route,
+                                   struct ruling ruling)
+{
+    if (route->approval != APPROVAL_GIVEN || !ruling_is_default(ruling))
+        return approval_explain(route->approval, ruling);
+    return (struct ruling){.allowed = true,
+                           .opened =
+                               route->name && egress_opens_port(&gateway->egress, route->name->text,
+                                                                route->to.port, route->to.protocol),
+                           .rule = EGRESS_ONCE};
+}
+
 /* `target` is for the event, if audit mode lets a refused route through; or null for none. */
 static struct ruling decide(struct gateway *gateway, const struct route *route, const char *target)
 {
@@ -40,15 +80,12 @@ static struct ruling decide(struct gateway *gateway, const struct route *route, 
     if (!route->name &&
         (bly_synthetic_place(address) < BLY_SYNTHETIC_COUNT || bly_is_loopback(address)))
         return (struct ruling){.rule = EGRESS_DEFAULT, .remedy = "connect to a name"};
-    if (!route->name) {
-        subject.address = address;
-        return audit_ruling(gateway, egress_decide_address(&gateway->egress, &route->to), subject);
-    }
-    subject.name = route->name->text;
-    return audit_ruling(
-        gateway,
-        egress_decide_connect(&gateway->egress, subject.name, route->to.port, route->to.protocol),
-        subject);
+    subject.name = route->name ? route->name->text : NULL;
+    subject.address = route->name ? NULL : address;
+    struct ruling ruling = route->name ? egress_decide_connect(&gateway->egress, subject.name,
+                                                               route->to.port, route->to.protocol)
+                                       : egress_decide_address(&gateway->egress, &route->to);
+    return audit_ruling(gateway, with_approval(gateway, route, ruling), subject);
 }
 
 struct ruling route_decide(struct gateway *gateway, const struct route *route)
@@ -92,7 +129,7 @@ struct ruling route_admit(struct gateway *gateway, const struct route *route)
     route_format(route, target);
     struct ruling ruling = decide(gateway, route, target);
     if (!ruling.allowed)
-        deny(gateway, route, ruling, "the policy does not allow this destination");
+        deny(gateway, route, ruling, ruling.reason ?: "the policy does not allow this destination");
     return ruling;
 }
 

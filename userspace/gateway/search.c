@@ -68,10 +68,11 @@ bool search_means(const struct gateway *gateway, const char *given, const char *
     return cluster_means(gateway, given, name) || search_is_short_for(gateway, given, name);
 }
 
-/* The names that are then asked for follow from the policy alone, so they carry no data out. */
-bool search_applies(const struct gateway *gateway, const char *name)
+/* The names that are then asked for are the user's choice, so they carry no data out. */
+bool search_applies(const struct gateway *gateway, const char *name, bool approved)
 {
-    return (gateway->audits || egress_spells_out(&gateway->egress, EGRESS_ALLOW, name)) &&
+    return (gateway->audits || approved ||
+            egress_spells_out(&gateway->egress, EGRESS_ALLOW, name)) &&
            !egress_covers(&gateway->egress, EGRESS_SECRET, name);
 }
 

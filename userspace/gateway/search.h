@@ -20,7 +20,7 @@ bool search_is_short_for(const struct gateway *gateway, const char *given, const
 bool search_means(const struct gateway *gateway, const char *given, const char *name);
 
 /* Whether the search domains are tried for an allowed name that does not resolve as it is. */
-bool search_applies(const struct gateway *gateway, const char *name);
+bool search_applies(const struct gateway *gateway, const char *name, bool approved);
 
 /* Whether the denial of `full` explains why `given` is not found, and is not a coincidence. */
 bool search_is_blocked(const struct gateway *gateway, const char *given, const char *full);

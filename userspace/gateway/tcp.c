@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "gateway/client.h"
 #include "gateway/dns.h"
+#include "gateway/hold.h"
 #include "gateway/tunnel.h"
 #include "ipc/message.h"
 #include "netrules/endpoint.h"
@@ -17,14 +18,31 @@ static bool is_service(const struct bly_destination *to, uint32_t place, uint16_
     return bly_synthetic_place(&to->address) == place && to->port == port;
 }
 
+static void serve(struct wire *client, const struct route *route, struct ruling ruling)
+{
+    if (!ruling.allowed)
+        wire_reset(client);
+    else if (ruling.opened)
+        client_serve(client, route);
+    else
+        tunnel_open(client, route);
+}
+
+static void on_answered(struct wire *client, const struct route *route)
+{
+    serve(client, route, route_admit(client->gateway, route));
+}
+
 static void dispatch(struct wire *client, const struct bly_destination *dialled)
 {
     struct gateway *gateway = client->gateway;
     struct route route = route_from(gateway, dialled);
     bool dns = dns_is_ours(gateway, dialled);
     bool forwarder = is_service(dialled, BLY_SYNTHETIC_FORWARDER, HOST_FORWARDER_PORT);
-    struct ruling ruling =
-        dns || forwarder ? (struct ruling){.allowed = true} : route_admit(gateway, &route);
+    bool asks = !dns && route_needs_approval(gateway, &route);
+    struct ruling ruling = dns || forwarder || asks
+                               ? (struct ruling){.allowed = true, .opened = forwarder}
+                               : route_admit(gateway, &route);
 
     if (!ruling.allowed || !route_has_room(gateway, &route)) {
         wire_reset(client);
@@ -34,10 +52,10 @@ static void dispatch(struct wire *client, const struct bly_destination *dialled)
     gateway->clients++;
     if (dns)
         dns_serve(client);
-    else if (forwarder || ruling.opened)
-        client_serve(client, &route);
+    else if (asks)
+        hold_open(client, &route, on_answered);
     else
-        tunnel_open(client, &route);
+        serve(client, &route, ruling);
 }
 
 /* A connection that cannot be accepted would wait, and would keep the loop awake. */

@@ -23,8 +23,11 @@ struct udp_flow {
     LIST_ENTRY(udp_flow) link;
     struct listener *listener;
     struct datagram ends;
+    struct route route;
+    struct asker asker;
+    loop_event *answered; /* null where the user was not asked */
     struct dial *dial;
-    struct evbuffer *early; /* datagrams that came during the dial, each after its size */
+    struct evbuffer *early; /* datagrams that came before the dial's end, each after its size */
     struct wire *server;
 };
 
@@ -51,6 +54,8 @@ static void flow_end(struct udp_flow *flow, bool refused)
         send_back(flow->listener, &flow->ends, NULL);
     LIST_REMOVE(flow, link);
     flow->listener->gateway->clients--;
+    asker_cancel(&flow->asker);
+    loop_event_free(&flow->answered);
     dial_cancel(flow->dial);
     buffer_free(flow->early);
     wire_free(flow->server);
@@ -116,23 +121,46 @@ static void on_dialled(void *owner, struct wire *server, const struct refusal *r
         forward(flow, (struct blob){data, size});
 }
 
+static bool start_dial(struct udp_flow *flow)
+{
+    flow->dial = dial_start(flow->listener->gateway, &flow->route, DIAL_PLAIN, on_dialled, flow);
+    return flow->dial;
+}
+
+CALLBACK(on_answered)
+{
+    struct udp_flow *flow = context;
+    struct gateway *gateway = flow->listener->gateway;
+
+    if (!route_awaits_approval(gateway, &flow->route, &flow->asker, flow->answered) &&
+        !(route_admit(gateway, &flow->route).allowed && start_dial(flow)))
+        flow_end(flow, true);
+}
+
+static bool start_asking(struct udp_flow *flow)
+{
+    flow->answered = evtimer_new(flow->listener->gateway->loop, on_answered, flow);
+    asker_doubt_soon(&flow->asker);
+    wake(flow->answered);
+    return flow->answered;
+}
+
 static struct udp_flow *flow_start(struct listener *listener, const struct datagram *ends)
 {
     struct gateway *gateway = listener->gateway;
     struct route route = route_from(gateway, &ends->server);
+    bool asks = route_needs_approval(gateway, &route);
 
-    if (!route_admit(gateway, &route).allowed || !route_has_room(gateway, &route))
+    if (!(asks || route_admit(gateway, &route).allowed) || !route_has_room(gateway, &route))
         return NULL;
     struct udp_flow *flow = malloc(sizeof(*flow));
     if (!flow)
         return NULL;
-    *flow = (struct udp_flow){.listener = listener,
-                              .ends = *ends,
-                              .early = evbuffer_new(),
-                              .dial = dial_start(gateway, &route, DIAL_PLAIN, on_dialled, flow)};
+    *flow = (struct udp_flow){
+        .listener = listener, .ends = *ends, .route = route, .early = evbuffer_new()};
     LIST_INSERT_HEAD(&listener->flows, flow, link);
     gateway->clients++;
-    if (flow->early && flow->dial)
+    if (flow->early && (asks ? start_asking(flow) : start_dial(flow)))
         return flow;
     flow_end(flow, false);
     return NULL;
@@ -193,6 +221,7 @@ static void look_up(struct listener *listener, const struct datagram *ends, stru
     query->ends = *ends;
     listener->lookups++;
     lookup_begin(&query->lookup, gateway, payload, wakeup);
+    asker_doubt_soon(&query->lookup.asker);
     advance_query(-1, 0, query);
 }
 

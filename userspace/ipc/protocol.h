@@ -12,11 +12,12 @@
  *   claim           CREATEREQUEST                    is a session with a new sandbox; SANDBOX
  *   attach          sandbox                          is a session with that one; protocol
  *   update          UPDATEREQUEST                    has the answer, a SANDBOX
+ *   answer          ANSWERREQUEST                    has the answer, an ANSWERRESPONSE
  *   list                                             has the answer, a LISTRESPONSE
  *   watch           WATCHREQUEST                     carries each EVENT, and then "end"
  *   metrics, healthz, readyz                         has "text"; from the metrics frontend alone
  *
- * The manager checks the first three, and passes them on to a supervisor over a link of its own. It
+ * The manager checks the first four, and passes them on to a supervisor over a link of its own. It
  * gives `update` the policy as "lines" and a caller's "lifetime_max_ms", and `claim` an "owner" and
  * whether the sandbox "moves" to the cgroups of that owner's "account". A session leads straight to
  * the supervisor.
@@ -51,6 +52,7 @@
  *   secrets                                          a socket on which "values" come
  *   listen          for one address family           TCP, UDP and raw sockets inside the sandbox
  *   join            target, rule, error              both ends of a published port's connection
+ *   answer          question, allows
  *   flush           to have the events so far
  *
  *   to the secret helper, once

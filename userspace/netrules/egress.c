@@ -148,8 +148,13 @@ bool egress_opens_tls(const struct egress *egress)
 static struct ruling allowed_by(const struct egress_rule *rule, bool opened)
 {
     if (!rule)
-        return (struct ruling){.rule = EGRESS_DEFAULT};
+        return RULING_DEFAULT;
     return (struct ruling){.allowed = true, .opened = opened, .rule = rule->label};
+}
+
+bool ruling_is_default(struct ruling ruling)
+{
+    return !ruling.allowed && !ruling.remedy && text_is(ruling.rule, EGRESS_DEFAULT);
 }
 
 static struct ruling denied_by(const char *label, const char *remedy)
@@ -251,6 +256,21 @@ struct ruling egress_decide_connect(const struct egress *egress, const char *nam
     return allowed_by(found.whole ? found.whole : found.narrow, found.opened);
 }
 
+bool egress_opens_port(const struct egress *egress, const char *name, uint16_t port,
+                       uint8_t protocol)
+{
+    return survey(egress, name, port, protocol).opened;
+}
+
+bool egress_has_secret_for(const struct egress *egress, const char *name, uint16_t port,
+                           uint8_t protocol)
+{
+    VEC_EACH (rule, &egress->rules)
+        if (rule->role == EGRESS_SECRET && covers(rule, name, port, protocol))
+            return true;
+    return false;
+}
+
 /* Requests are judged under the short name, where what `full` forbids in them would not be seen. */
 struct ruling egress_decide_completed(const struct egress *egress, const char *full, uint16_t port,
                                       uint8_t protocol)
@@ -289,10 +309,12 @@ static bool covers_request(const struct egress_rule *rule, const struct egress_r
            url_path_allowed_by(rule->host.path, request->path);
 }
 
-static struct ruling decide_path(const struct egress *egress, const struct egress_request *request)
+/* `otherwise` allows it if no rule for the whole host does, and may be null. */
+static struct ruling decide_path(const struct egress *egress, const struct egress_request *request,
+                                 const struct egress_rule *otherwise)
 {
     struct survey found = survey(egress, request->name, request->port, BLY_TCP);
-    const struct egress_rule *allow = found.whole;
+    const struct egress_rule *allow = found.whole ?: otherwise;
 
     if (found.deny)
         return denied_by(found.deny->label, remove_deny);
@@ -337,16 +359,29 @@ static bool holds_other_credential(const struct egress *egress,
     return credential_in_target(request->path, NULL, &egress->placeholders);
 }
 
-struct ruling egress_decide_request(const struct egress *egress,
-                                    const struct egress_request *request)
+static struct ruling decide_request(const struct egress *egress,
+                                    const struct egress_request *request,
+                                    const struct egress_rule *otherwise)
 {
     const struct egress_rule *only = egress_find_only(egress, request->name);
-    struct ruling ruling = decide_path(egress, request);
+    struct ruling ruling = decide_path(egress, request, otherwise);
 
     if (ruling.allowed && only && holds_other_credential(egress, request))
         return egress_refuse_credential(only,
                                         "the URL holds a credential that is not the sandbox's own");
     return ruling;
+}
+
+struct ruling egress_decide_request(const struct egress *egress,
+                                    const struct egress_request *request)
+{
+    return decide_request(egress, request, NULL);
+}
+
+struct ruling egress_decide_approved(const struct egress *egress,
+                                     const struct egress_request *request)
+{
+    return decide_request(egress, request, &(struct egress_rule){.label = EGRESS_ONCE});
 }
 
 bool egress_is_secret_of(const struct egress_rule *rule, const char *name)

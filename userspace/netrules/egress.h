@@ -6,6 +6,7 @@
 #include "netrules/url.h"
 
 #define EGRESS_DEFAULT "default-deny"
+#define EGRESS_ONCE "approved-once"
 
 enum egress_role {
     EGRESS_ALLOW,
@@ -38,6 +39,11 @@ struct ruling {
     const char *reason; /* for a refusal that is not about where the request goes; or null */
 };
 
+#define RULING_DEFAULT ((struct ruling){.rule = EGRESS_DEFAULT})
+
+/* Whether it refuses only because no rule allows. */
+bool ruling_is_default(struct ruling ruling);
+
 struct egress_request {
     const char *name;
     uint16_t port;
@@ -64,10 +70,20 @@ struct ruling egress_decide_connect(const struct egress *egress, const char *nam
 struct ruling egress_decide_request(const struct egress *egress,
                                     const struct egress_request *request);
 
+/* The same for a request that the user has approved, which only a restriction can refuse. */
+struct ruling egress_decide_approved(const struct egress *egress,
+                                     const struct egress_request *request);
+
 /* Whether a rule with that role covers the name on any port; and whether one does with no wildcard.
  */
 bool egress_covers(const struct egress *egress, enum egress_role role, const char *name);
 bool egress_spells_out(const struct egress *egress, enum egress_role role, const char *name);
+
+/* Whether each request to that port is judged, and whether a secret is sent with those. */
+bool egress_opens_port(const struct egress *egress, const char *name, uint16_t port,
+                       uint8_t protocol);
+bool egress_has_secret_for(const struct egress *egress, const char *name, uint16_t port,
+                           uint8_t protocol);
 
 /* Whether a secret allows the host, which would end with the first method rule for it. */
 bool egress_allows_by_secret(const struct egress *egress, const char *name);

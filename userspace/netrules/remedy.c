@@ -10,7 +10,7 @@
 #define METHOD_SIZE 64
 #define PATTERN_SIZE 600
 
-static int check_rule(const char *rule)
+int remedy_check_rule(const char *rule)
 {
     if (host_rule_is(rule))
         return host_rule_parse(rule, &(struct host_rule){0});
@@ -22,7 +22,7 @@ void remedy_allow(const char *rule, char remedy[REMEDY_SIZE])
 {
     const char *quote = rule[strspn(rule, LETTERS_AND_DIGITS "/._-:")] ? "'" : "";
 
-    if (check_rule(rule) < 0)
+    if (remedy_check_rule(rule) < 0)
         snprintf(remedy, REMEDY_SIZE, "none: %s", error_message());
     else if (strchr(rule, '\'') ||
              snprintf(remedy, REMEDY_SIZE, "add --allow %s%s%s", quote, rule, quote) >= REMEDY_SIZE)
@@ -63,20 +63,28 @@ static void write_pattern(const char *path, char out[PATTERN_SIZE])
         memcpy(strrchr(out, '/'), "/**", sizeof("/**"));
 }
 
-void remedy_allow_request(const struct egress *egress, const struct egress_request *request,
-                          char remedy[REMEDY_SIZE])
+void remedy_rule_for_request(const struct egress *egress, const struct egress_request *request,
+                             char rule[REMEDY_SIZE])
 {
-    char rule[REMEDY_SIZE], method[METHOD_SIZE], pattern[PATTERN_SIZE], port[8] = "";
+    char method[METHOD_SIZE], pattern[PATTERN_SIZE], port[8] = "";
 
     if (!url_path_is_plain(request->path) || egress_allows_by_secret(egress, request->name)) {
-        snprintf(rule, sizeof(rule), "%s:%u", request->name, request->port);
+        snprintf(rule, REMEDY_SIZE, "%s:%u", request->name, request->port);
     } else {
         write_method(request->method, method);
         write_pattern(request->path, pattern);
         if (request->port != (request->tls ? 443 : 80))
             snprintf(port, sizeof(port), ":%u", request->port);
-        snprintf(rule, sizeof(rule), "%s %s://%s%s%s", method, request->tls ? "https" : "http",
+        snprintf(rule, REMEDY_SIZE, "%s %s://%s%s%s", method, request->tls ? "https" : "http",
                  request->name, port, pattern);
     }
+}
+
+void remedy_allow_request(const struct egress *egress, const struct egress_request *request,
+                          char remedy[REMEDY_SIZE])
+{
+    char rule[REMEDY_SIZE];
+
+    remedy_rule_for_request(egress, request, rule);
     remedy_allow(rule, remedy);
 }

@@ -19,9 +19,7 @@ static int read_policy(struct policy *policy, const char *path, struct blob *tex
     if (fd < 0)
         return fail_errno("cannot open the policy %s", path);
     int result = fd_read_all(policy->arena, fd, POLICY_BYTES_MAX, text);
-    if (result < 0)
-        return fail_within(result, "the policy %s", path);
-    return VEC_PUSH(policy->arena, &policy->files, path);
+    return result < 0 ? fail_within(result, "the policy %s", path) : 0;
 }
 
 static int merge_file(struct policy *policy, const char *path, unsigned depth)
@@ -32,7 +30,7 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
     strings uses = {0};
 
     NEED(folder);
-    if (depth > USE_DEPTH_MAX || policy->files.count == FILES_MAX)
+    if (depth > USE_DEPTH_MAX || policy->files.count + depth >= FILES_MAX)
         return fail(ELOOP,
                     "%s: policies use each other in a circle, more than %d deep, or in "
                     "more than %d files",
@@ -64,7 +62,7 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
             TRY(policy_set(policy, id, own.settings[id].text, own.settings[id].origin));
     VEC_EACH (variable, &own.variables)
         TRY(policy_add_variable(policy, *variable));
-    return 0;
+    return VEC_PUSH(policy->arena, &policy->files, path);
 }
 
 int policy_merge_file(struct policy *policy, const char *path)

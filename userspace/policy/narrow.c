@@ -19,6 +19,7 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
     case SETTING_STRICT:
         return value >= limit;
     case SETTING_MODE:
+    case SETTING_ASK:
     case SETTING_GIT:
     case SETTING_PROJECT:
     case SETTING_EXEC_WRITABLE:
@@ -30,6 +31,7 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
     case SETTING_PIDS:
     case SETTING_DISK:
     case SETTING_TIMEOUT:
+    case SETTING_WAIT:
         return value ? !limit || value <= limit : !limit;
     case SETTING_UPLOAD:
         return !base->settings[id].text || value <= limit;

@@ -38,6 +38,13 @@ const char *substrate_name(enum substrate_id id)
     return names[id];
 }
 
+/* A connection that is silent for an hour is closed, so a question must end well before that. */
+static int parse_wait(const char *text, uint64_t *value)
+{
+    TRY(parse_duration(text, value));
+    return *value > 30 * 60000ULL ? fail(EINVAL, "a question may wait for 30m at most") : 0;
+}
+
 static const struct {
     const char *key;
     int (*parse)(const char *text, uint64_t *value);
@@ -45,6 +52,7 @@ static const struct {
     [SETTING_LEVEL] = {"level", parse_level},
     [SETTING_STRICT] = {"strict", parse_boolean},
     [SETTING_MODE] = {"mode", parse_mode},
+    [SETTING_ASK] = {"ask", parse_boolean},
     [SETTING_SUBSTRATE] = {"substrate", parse_substrate},
     [SETTING_IMAGE] = {"image", parse_image},
     [SETTING_EXEC_SYSTEM] = {"exec.system", parse_boolean},
@@ -55,6 +63,7 @@ static const struct {
     [SETTING_DISK] = {"limits.disk", parse_disk},
     [SETTING_TIMEOUT] = {"limits.timeout", parse_duration},
     [SETTING_UPLOAD] = {"limits.upload", parse_size},
+    [SETTING_WAIT] = {"limits.ask", parse_wait},
     [SETTING_GIT] = {"preset.git", parse_boolean},
     [SETTING_PROJECT] = {"preset.project", parse_boolean},
 };
@@ -186,7 +195,8 @@ bool policy_needs_gateway(const struct policy *policy)
     VEC_EACH (rule, &policy->rules)
         if (rule->kind == RULE_NET_ALLOW)
             return true;
-    return policy_audits(policy) || policy->secrets.count > 0 || policy->published.count > 0;
+    return policy_audits(policy) || policy_asks(policy) || policy->secrets.count > 0 ||
+           policy->published.count > 0;
 }
 
 /* Refuses spellings that would be taken literally, and so protect or grant nothing. */

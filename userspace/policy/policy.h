@@ -76,6 +76,7 @@ enum setting_id {
     SETTING_LEVEL,
     SETTING_STRICT,
     SETTING_MODE, /* 1 for audit */
+    SETTING_ASK,  /* what no network rule decides waits for the user */
     SETTING_SUBSTRATE,
     SETTING_IMAGE, /* its text is the path */
     SETTING_EXEC_SYSTEM,
@@ -86,6 +87,7 @@ enum setting_id {
     SETTING_DISK,    /* bytes in /workspace */
     SETTING_TIMEOUT, /* milliseconds; 0 is no limit */
     SETTING_UPLOAD,  /* bytes; no limit where it has no text */
+    SETTING_WAIT,    /* milliseconds that a question waits; 0 is the default */
     SETTING_GIT,     /* what the git preset turns on */
     SETTING_PROJECT, /* what the dev preset turns on */
     SETTING_COUNT,
@@ -134,7 +136,7 @@ struct policy {
     publications published;
     VEC(struct policy_test) tests;
     strings presets;   /* the names of those that were joined */
-    strings files;     /* the policy files that were read */
+    strings files;     /* the policy files that were read, each after those that it uses */
     bool learns;       /* it is that of `policy learn`, whose deny rules only report */
     unsigned sections; /* those that the user wrote, even if empty */
 };
@@ -147,6 +149,17 @@ static inline uint64_t policy_value(const struct policy *policy, enum setting_id
 static inline bool policy_audits(const struct policy *policy)
 {
     return policy_value(policy, SETTING_MODE);
+}
+
+static inline bool policy_asks(const struct policy *policy)
+{
+    return policy_value(policy, SETTING_ASK);
+}
+
+/* How many milliseconds a question to the user waits; 0 if none is asked. */
+static inline uint64_t policy_ask_time(const struct policy *policy)
+{
+    return policy_asks(policy) ? policy_value(policy, SETTING_WAIT) ?: 2 * 60000ULL : 0;
 }
 
 static inline enum substrate_id policy_substrate(const struct policy *policy)

@@ -80,7 +80,8 @@ static int launch_gateway(struct sandbox *sandbox)
                              .secret_count = policy->secrets.count,
                              .files = plan->resolved.network,
                              .upload = policy->settings[SETTING_UPLOAD],
-                             .opens_tls = egress_opens_tls(&plan->egress),
+                             .opens_tls = egress_opens_tls(&plan->egress) || policy_asks(policy),
+                             .ask_time = policy_ask_time(policy),
                              .cgroup = sandbox->spec.shared ? &sandbox->gateway_cgroup : NULL});
 }
 
@@ -99,6 +100,7 @@ static int prepare_binding(struct sandbox *sandbox)
     uint32_t flags = BLY_BIND_NET | BLY_BIND_STEERED | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
                      (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
                      (policy_audits(plan->policy) ? BLY_BIND_AUDITS : 0) |
+                     (policy_asks(plan->policy) ? BLY_BIND_ASKS : 0) |
                      (sandbox->spec.reports_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
 
     TRY(binding_prepare(&sandbox->machine.programs, sandbox->cgroup.fds[CGROUP_UNIFIED],

@@ -5,6 +5,7 @@
 #include "ipc/protocol.h"
 #include "policy/digest.h"
 #include "supervisor/ports.h"
+#include "supervisor/questions.h"
 
 #define NOTES_MAX 20
 
@@ -43,11 +44,11 @@ json_t *supervisor_describe(const struct supervisor *supervisor)
     VEC_EACH (kind, &plan->unobserved)
         lost |= json_array_append_new(unobserved, json_text(*kind));
     json_auto_t *description =
-        json_pack("{ss ss ss ss si so sO sO si}", "sandbox", supervisor->sandbox.id, "state",
+        json_pack("{ss ss ss ss si so sO sO si so}", "sandbox", supervisor->sandbox.id, "state",
                   supervisor->state, "policy_hash", digest, "substrate",
                   substrate_name(policy_substrate(plan->policy)), "pid", getpid(), "started",
                   json_time(supervisor->started), "partial", partial, "unobserved", unobserved,
-                  "protocol", SESSION_PROTOCOL);
+                  "protocol", SESSION_PROTOCOL, "questions", questions_describe(supervisor));
     return lost || json_object_update(description, supervisor->about) < 0 ||
                    describe_settings(supervisor, description) < 0
                ? NULL

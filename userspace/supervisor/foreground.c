@@ -89,6 +89,7 @@ static int attend(struct supervisor *supervisor, struct foreground *foreground,
 
     command->foreground = true;
     TRY(streams_open(&foreground->streams, supervisor->sandbox.plan->traits, command));
+    supervisor->terminal = &foreground->streams.terminal;
     TRY(loop_watch(supervisor->loop, signals, on_signal, foreground, &signalled));
     TRY(process_start(supervisor, command, 0, &foreground->process));
     streams_handed_over(command);
@@ -119,6 +120,7 @@ int foreground_run(struct supervisor *supervisor, struct command command, int si
     }
     supervisor_stop(supervisor);
     streams_handed_over(&command);
+    supervisor->terminal = NULL;
     int closed = streams_close(&foreground.streams, signals);
     TRY(process ? process_result(process, NULL) : result);
     *out = process->result;

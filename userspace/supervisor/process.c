@@ -259,7 +259,7 @@ void processes_on_frame(void *context, int result, const struct frame *frame)
 
 void processes_note(struct supervisor *supervisor, const struct audit_event *event)
 {
-    if (event->verdict == VERDICT_ALLOW)
+    if (!event_is_denial(event))
         return;
     LIST_EACH (process, &supervisor->processes)
         if (!process->ended && !process->foreground)

@@ -68,6 +68,21 @@ static void copy_inward(struct relay *relay, char *buffer)
     }
 }
 
+/* Looks for a sequence that places the cursor or moves it up, or that starts the second screen. */
+static bool has_drawing(const char *at, const char *end)
+{
+    while ((at = memmem(at, end - at, "\033[", 2))) {
+        const char *start = at += 2;
+
+        while (at < end && *at >= '0' && *at <= '?')
+            at++;
+        if (at < end && *at &&
+            (strchr("AFHdfr", *at) || (at - start == 5 && !memcmp(start, "?1049h", 6))))
+            return true;
+    }
+    return false;
+}
+
 /* When the caller's end fails, ours closes, and the command learns of it as from any pipe. */
 static void copy_outward(struct relay *relay, char *buffer)
 {
@@ -78,6 +93,8 @@ static void copy_outward(struct relay *relay, char *buffer)
             continue;
         if (size <= 0)
             return;
+        if (relay->screen && !relay->draws)
+            relay->draws = has_drawing(buffer, buffer + size);
         pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
         relay->error = -fd_write_all(relay->to, buffer, size);
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);

@@ -16,7 +16,9 @@ struct relay {
     bool by_line;  /* the caller's terminal does the line editing */
     char end_of_file, suspend;
     atomic_bool suspend_typed;
-    size_t unsent; /* read from the caller and never passed on */
+    bool screen;       /* it carries a terminal's output */
+    atomic_bool draws; /* and that has moved the cursor, as a full-screen program does */
+    size_t unsent;     /* read from the caller and never passed on */
     int error;
     bool running;
     pthread_t thread;

@@ -9,6 +9,7 @@
 #include "supervisor/description.h"
 #include "supervisor/detached.h"
 #include "supervisor/files.h"
+#include "supervisor/questions.h"
 #include "supervisor/settings.h"
 
 #define SESSIONS_MAX 2048
@@ -123,6 +124,11 @@ static int serve_update(struct session_request *request)
 {
     TRY(supervisor_update(request->supervisor, request->message->json));
     return describe(request);
+}
+
+static int serve_answer(struct session_request *request)
+{
+    return questions_answer(request->supervisor, request->message->json, &request->answer.json);
 }
 
 static int serve_watch(struct session_request *request)
@@ -277,6 +283,7 @@ static void dispatch(struct session *session, struct message *message, bool on_l
         {"start", false, serve_start},  {"join", false, serve_join},
         {"kill", false, serve_kill},    {"processes", false, serve_processes},
         {"files", false, serve_files},  {"remove", false, serve_remove},
+        {"answer", true, serve_answer},
     };
     struct session_request request = {session->supervisor, session, message, {0}};
     const char *op = json_member(message->json, "op") ?: "";

@@ -6,6 +6,7 @@
 #include "supervisor/event_log.h"
 
 struct process;
+struct terminal;
 
 /* The program that a supervisor is part of: `bailey run`, `bailey mcp`, or a child of baileyd. */
 struct supervisor_host {
@@ -21,7 +22,8 @@ struct supervisor_host {
 struct supervisor {
     struct supervisor_host host;
     struct event_base *loop;
-    struct event_sink sink; /* the sandbox's */
+    struct event_sink sink;       /* the sandbox's */
+    struct event_sink own_events; /* where those go on to, with the supervisor's own */
     struct sandbox sandbox;
     struct event_log log;
     json_t *about; /* the host's own members of the description */
@@ -48,6 +50,11 @@ struct supervisor {
     TAILQ_HEAD(, port) ports;
     TAILQ_HEAD(, port_connection) connections;
     size_t session_count, file_judge_count, port_count, connection_count;
+
+    json_t *questions; /* those that wait; see supervisor/questions.h */
+    uint64_t last_question;
+    bool has_told_of_questions;
+    const struct terminal *terminal; /* the caller's, while a foreground command has it; or null */
 
     const char *folder; /* of the control socket, or null for the usual one */
     int listener;

@@ -8,6 +8,7 @@
 #include "supervisor/files.h"
 #include "supervisor/ports.h"
 #include "supervisor/process.h"
+#include "supervisor/questions.h"
 #include "supervisor/session.h"
 #include "supervisor/settings.h"
 
@@ -25,6 +26,14 @@ static void deliver(void *context, const struct audit_event *event)
         event_log_note(&supervisor->log, event);
     processes_note(supervisor, event);
     event_emit(&supervisor->host.events, event);
+}
+
+static void sort_event(void *context, const struct audit_event *event)
+{
+    if (event->kind == EVENT_APPROVAL)
+        questions_note(context, event);
+    else
+        deliver(context, event);
 }
 
 CALLBACK(on_kernel_events)
@@ -53,7 +62,8 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
 {
     *supervisor = (struct supervisor){.host = host,
                                       .loop = loop,
-                                      .sink = {deliver, supervisor},
+                                      .sink = {sort_event, supervisor},
+                                      .own_events = {deliver, supervisor},
                                       .state = "dormant",
                                       .on_process_change = on_process_change,
                                       .listener = -1};
@@ -68,6 +78,7 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
     supervisor->sandbox.link =
         (struct frame_link){.on_frame = processes_on_frame, .context = supervisor};
     NEED((supervisor->about = json_object()) && (supervisor->labels = json_object()) &&
+         (supervisor->questions = json_array()) &&
          (supervisor->tick = evtimer_new(loop, loop_wake, NULL)) &&
          (supervisor->kernel_events = evtimer_new(loop, on_kernel_events, supervisor)) &&
          (supervisor->gateway_events = evtimer_new(loop, on_gateway_events, supervisor)) &&
@@ -208,5 +219,6 @@ int supervisor_close(struct supervisor *supervisor)
     event_log_close(&supervisor->log);
     json_decref(TAKE(supervisor->about));
     json_decref(TAKE(supervisor->labels));
+    json_decref(TAKE(supervisor->questions));
     return result < 0 ? fail(-result, "%s", why ?: "out of memory") : 0;
 }

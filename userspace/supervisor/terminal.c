@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/text.h"
 
 static bool in_foreground(int fd)
 {
@@ -29,6 +30,25 @@ void terminal_restore(struct terminal *terminal)
     terminal->raw = false;
 }
 
+void terminal_say(const struct terminal *terminal, const char *sentence, const char *brief)
+{
+    struct winsize size = {0};
+
+    if (!terminal || !terminal->raw || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) < 0) {
+        say("%s", sentence);
+    } else if (terminal->output.draws) {
+        /* The bell; save the cursor; the top row, in reverse video; and restore the cursor. */
+        SCOPED_FREE char *row = NULL;
+
+        if (asprintf(&row, "bailey: %s", brief) >= 0)
+            fprintf(stderr, "\a\0337\033[H\033[0;7m%.*s\033[0m\0338", size.ws_col ?: 80, row);
+    } else {
+        SCOPED_FREE char *escaped = text_escape(sentence);
+
+        fprintf(stderr, "bailey: %s\r\n", escaped ?: brief);
+    }
+}
+
 int terminal_open(struct terminal *terminal, int outer, bool interactive)
 {
     *terminal = (struct terminal){.outer = outer, .interactive = interactive};
@@ -50,6 +70,7 @@ int terminal_relay(struct terminal *terminal, int input, int output, int *keys, 
                                      .by_line = !terminal->interactive,
                                      .end_of_file = (char)terminal->inner.c_cc[VEOF],
                                      .suspend = (char)terminal->inner.c_cc[VSUSP]};
+    terminal->output.screen = true;
     TRY(relay_start(&terminal->output, output, screen));
     return relay_start(&terminal->input, input, keys);
 }

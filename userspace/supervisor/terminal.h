@@ -24,6 +24,12 @@ int terminal_relay(struct terminal *terminal, int input, int output, int *keys, 
 /* While interactive and in the foreground, passes every key through. True if it gives the size. */
 bool terminal_refresh(struct terminal *terminal, struct winsize *size);
 
+/*
+ * Says a sentence on standard error while a command has the terminal, which may be null. If that
+ * command draws the screen, `brief` is laid over the top row instead, so that nothing moves.
+ */
+void terminal_say(const struct terminal *terminal, const char *sentence, const char *brief);
+
 /* Puts the caller's terminal back as it was. */
 void terminal_restore(struct terminal *terminal);
 

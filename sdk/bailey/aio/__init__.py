@@ -5,8 +5,9 @@
         result = await box.exec("uname")
 """
 
-from ..types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Result
+from ..types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question, Result
 from .twins import Client, Process, Sandbox, Session, Watch, connect, create, run
 
 __all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
-           "ProcessInfo", "Result", "Sandbox", "Session", "Watch", "connect", "create", "run"]
+           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Watch", "connect", "create",
+           "run"]

@@ -143,6 +143,8 @@ class Sandbox:
     info = _method(sandbox.Sandbox.info)
     update = _method(sandbox.Sandbox.update)
     remove = _method(sandbox.Sandbox.remove)
+    questions = _method(sandbox.Sandbox.questions)
+    answer = _method(sandbox.Sandbox.answer)
     exec = _method(sandbox.Sandbox.exec)
     stream = _giving(lambda self, made: Session(made), sandbox.Sandbox.stream,
                      session.Session.close)
@@ -184,6 +186,8 @@ class Client:
     connect = _giving(_on_client, client.Client.connect)
     run = _method(client.Client.run)
     sandboxes = _method(client.Client.sandboxes)
+    questions = _method(client.Client.questions)
+    answer = _method(client.Client.answer)
 
 
 def _on_own_client(made: sandbox.Sandbox) -> Sandbox:

@@ -94,6 +94,11 @@ static int update(struct call *call, void *message)
     return pass_on(call, "update", message, reply);
 }
 
+static int answer_question(struct call *call, void *message)
+{
+    return pass_on(call, "answer", message, reply);
+}
+
 static int on_event(struct call *call, struct message *answer)
 {
     if (json_flag(answer->json, "end"))
@@ -127,6 +132,7 @@ const struct method *method_find(const char *name)
         {.name = "Create", .on_message = create},
         {.name = "List", .on_message = list},
         {.name = "Update", .on_message = update},
+        {.name = "Answer", .on_message = answer_question},
         {.name = "Watch", .on_message = watch},
         {.name = "Remove", .on_message = in_session, .op = "remove"},
         {.name = "Start", .on_message = in_session, .op = "start"},

@@ -233,7 +233,7 @@ static int add_secret(struct resolver *resolver, const struct secret_rule *secre
 int resolve_network(struct resolver *resolver)
 {
     const char *own_store = network_own_store();
-    bool opens_tls = egress_opens_tls(resolver->egress);
+    bool opens_tls = egress_opens_tls(resolver->egress) || policy_asks(resolver->policy);
     struct network_files *files = &resolver->out.network;
 
     TRY(add_file(resolver, "baseline:etc",
