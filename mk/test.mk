@@ -26,7 +26,7 @@ else
 endif
 
 test-all: ## the same for every suite, which takes hours; SUITES="fuzz host-runc" for some
-	scripts/install-deps build test guest extra runtimes cluster
+	scripts/install-deps build test guest extra runtimes agents cluster
 	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs $(FUZZERS) $(BUILD)/tests/mcp-sdk
 	$(PYTHON) tests/run $(or $(SUITES),all)
 

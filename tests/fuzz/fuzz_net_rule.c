@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct egress egress = {0};
 
     host_rule_is(text);
-    secret_source_parse(text, &(struct secret_source){0});
+    secret_source_parse(&arena, text, &(struct secret_source){0});
     secret_header_check(text);
     secret_query_check(text);
     publication_parse(text, &(struct publication){0});

@@ -63,6 +63,7 @@ static bool setting_widens(const struct policy *from, const struct policy *to, e
     case SETTING_SUBSTRATE:
         return substrate_traits(old)->own_kernel && !substrate_traits(value)->own_kernel;
     case SETTING_IMAGE:
+    case SETTING_HOME:
         return !text_is(from->settings[id].text ?: "", to->settings[id].text ?: "");
     case SETTING_MEMORY:
         return !setting_narrows(from, id, value ?: memory / 2, memory);
@@ -207,6 +208,10 @@ static int run_pass(const struct pass *pass, bool containers)
                 TRY(REPORT(pass, secret->origin.label, "the secret %s, from %s, %s to %s",
                            secret->name, secret->from, pass->forward ? "goes" : "no longer goes",
                            *host));
+    VEC_EACH (file, &pass->to->supplied)
+        if (!policy_supplies(pass->from, file))
+            TRY(REPORT(pass, file->origin.label, "%s is %s%s", file->path,
+                       pass->forward ? "" : "no longer ", file->content ? "created" : "imported"));
     VEC_EACH (variable, &pass->to->variables)
         TRY(report_variable(pass, variable));
     return containers ? report_lists(pass) : 0;

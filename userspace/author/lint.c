@@ -2,9 +2,12 @@
 
 #include "author/cover.h"
 #include "author/sensitive.h"
+#include "base/home_path.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "netrules/secret_source.h"
 #include "policy/compile/decide.h"
+#include "policy/preset.h"
 
 #define ENGINE "a container engine's socket, which is root on the host"
 #define KEYS "which holds credentials"
@@ -79,6 +82,60 @@ static int check_hazard(struct linter *linter, const struct hazard *hazard)
             return 0;
     return WARN(linter, "dangerous", rule->origin, "%s opens %s, %s; grant less, or deny that",
                 rule->text, hazard->path, hazard->why);
+}
+
+/* The grant that shows a path, unless a rule of the user's denies it. */
+static const struct rule *find_showing(const struct linter *linter, const char *path)
+{
+    const struct plan *plan = linter->plan;
+    struct bly_verdict verdict = decide_path(&plan->table, path, BLY_READ);
+    const struct rule *rule = policy_rule(plan->policy, verdict.rule);
+
+    if (!verdict.allowed && rule && rule->origin.layer > LAYER_BASELINE)
+        return NULL;
+    VEC_EACH (grant, &plan->resolved.paths)
+        if (grant->place == PLACE_GRANT && path_within(path, grant->path) &&
+            (rule = policy_rule(plan->policy, grant->rule)) && rule->origin.layer > LAYER_PRESET)
+            return rule;
+    return NULL;
+}
+
+static int check_login(struct linter *linter, const char *profile, const char *from, strings *seen)
+{
+    struct secret_source source;
+    struct home_path parsed;
+    struct location file;
+
+    TRY(secret_source_parse(linter->arena, from, &source));
+    if (!source.login.file || strings_have(seen, source.login.file))
+        return 0;
+    TRY(VEC_PUSH(linter->arena, seen, source.login.file));
+    TRY(home_path_parse(linter->arena, source.login.file, &parsed));
+    const char *path = home_path_on_host(linter->arena, &parsed, linter->plan->caller->home);
+    NEED(path);
+    TRY(locate(linter->arena, path, NULL, &file));
+    const struct rule *rule = file.type ? find_showing(linter, file.path) : NULL;
+    if (!rule)
+        return 0;
+    return WARN(linter, "dangerous", rule->origin,
+                "%s shows %s, which holds an agent's credentials; grant less, and let --use %s "
+                "bring its settings in",
+                rule->text, path, profile);
+}
+
+/* The profiles say where each agent keeps its login. */
+static int check_logins(struct linter *linter)
+{
+    strings seen = {0};
+
+    for (const struct preset *preset = presets; preset->name; preset++) {
+        struct policy own = {.arena = linter->arena};
+
+        TRY(policy_use_preset(&own, preset->name));
+        VEC_EACH (secret, &own.secrets)
+            TRY(check_login(linter, preset->name, secret->from, &seen));
+    }
+    return 0;
 }
 
 /* The danger that a rule's text shows, whether or not its path exists on this host. */
@@ -219,5 +276,6 @@ int policy_lint(const struct plan *plan, findings *out)
             TRY(check_claim(&linter, claim));
     ARRAY_EACH (hazard, hazards)
         TRY(check_hazard(&linter, hazard));
+    TRY(check_logins(&linter));
     return check_rest(&linter);
 }

@@ -154,8 +154,8 @@ static void put_secret(struct printer *printer, const struct secret_rule *secret
 {
     FILE *stream = printer->stream;
 
-    /* A preset's comes with the preset, unless another rule has added a host to it. */
-    if (secret->origin.layer == LAYER_PRESET && secret->to.count == 1)
+    /* A preset's comes with the preset, unless another rule has added to it. */
+    if (secret->origin.layer == LAYER_PRESET && !secret->amended)
         return;
     put_entry(printer, "secrets", "");
     put_text(stream, secret->name);
@@ -174,6 +174,21 @@ static void put_secret(struct printer *printer, const struct secret_rule *secret
     fputs("}\n", stream);
 }
 
+static void put_supplied(struct printer *printer, const char *key, bool created)
+{
+    VEC_EACH (file, &printer->policy->supplied) {
+        if (file->origin.layer <= LAYER_PRESET || (file->content != NULL) != created)
+            continue;
+        put_entry(printer, key, created ? "  " : "  - ");
+        put_text(printer->stream, file->path);
+        if (created) {
+            fputs(": ", printer->stream);
+            put_text(printer->stream, file->content);
+        }
+        fputc('\n', printer->stream);
+    }
+}
+
 static int put_policy(struct printer *printer)
 {
     const struct policy *policy = printer->policy;
@@ -187,13 +202,18 @@ static int put_policy(struct printer *printer)
         fputc('\n', stream);
     }
     for (int kind = 0; kind < RULE_SYSTEM_PROGRAMS; kind++) {
-        if (kind == RULE_EXEC_ALLOW)
+        if (kind == RULE_EXEC_ALLOW) {
+            put_supplied(printer, KEY_IMPORT, false);
+            put_supplied(printer, KEY_CREATE, true);
             put_setting(printer, SETTING_EXEC_SYSTEM);
+        }
         TRY(put_rules(printer, kind));
     }
     VEC_EACH (secret, &policy->secrets)
         put_secret(printer, secret);
     VEC_EACH (variable, &policy->variables) {
+        if (variable->origin.layer == LAYER_PRESET)
+            continue;
         put_entry(printer, "env", "");
         put_text(stream, variable->name);
         fputs(variable->value ? ": " : ":", stream);

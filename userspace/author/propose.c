@@ -72,14 +72,6 @@ static int write_notes(const struct proposer *proposer, strings *notes)
     return 0;
 }
 
-static bool has_secret(const struct policy *policy, const char *name)
-{
-    VEC_EACH (secret, &policy->secrets)
-        if (text_is(secret->name, name))
-            return true;
-    return false;
-}
-
 int propose(const struct observations *observations, const struct live_run *run,
             const struct caller *caller, struct policy *policy, strings *notes)
 {
@@ -99,7 +91,7 @@ int propose(const struct observations *observations, const struct live_run *run,
         if (use->kind == USE_BARRED || use->kind == USE_METADATA)
             TRY(proposer_omit(&proposer, use->kind == USE_BARRED ? OMIT_BARRED : OMIT_METADATA,
                               use->target));
-        if (use->kind == USE_SECRET && !has_secret(policy, use->target))
+        if (use->kind == USE_SECRET && !policy_secret(policy, use->target))
             TRY(proposer_omit(&proposer, OMIT_SECRET, use->target));
     }
     return write_notes(&proposer, notes);

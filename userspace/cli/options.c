@@ -157,6 +157,8 @@ static const struct option table[] = {
      SETTING_SUBSTRATE, "what the sandbox runs on"},
     {"image", "PATH", OPTIONS_POLICY, read_setting, SETTING_IMAGE,
      "take the system from a root folder or an OCI image"},
+    {"home", "NAME", OPTIONS_POLICY, read_setting, SETTING_HOME,
+     "keep its private home between runs, under this name"},
     {"publish", "HOSTPORT:PORT", OPTIONS_WORKSPACE, read_publish, 0,
      "let 127.0.0.1:HOSTPORT reach a port inside"},
     {"label", "NAME=VALUE", OPTIONS_WORKSPACE, read_label, AT(labels),

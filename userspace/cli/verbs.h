@@ -17,6 +17,8 @@ int verb_review_list(struct options *options, const struct caller *caller);
 int verb_review_diff(struct options *options, const struct caller *caller);
 int verb_review_apply(struct options *options, const struct caller *caller);
 int verb_review_discard(struct options *options, const struct caller *caller);
+int verb_home_list(struct options *options, const struct caller *caller);
+int verb_home_remove(struct options *options, const struct caller *caller);
 int verb_verify(struct options *options, const struct caller *caller);
 int verb_create(struct options *options, const struct caller *caller);
 int verb_exec(struct options *options, const struct caller *caller);

@@ -46,6 +46,8 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
     case SETTING_SUBSTRATE:
     case SETTING_IMAGE:
         return "the runtime and the image are chosen before a hook runs; remove it, " USE_RUN;
+    case SETTING_HOME:
+        return "a container has the home that its engine gives it; remove it, " USE_RUN;
     case SETTING_MEMORY:
     case SETTING_CPUS:
     case SETTING_PIDS:
@@ -74,6 +76,9 @@ static int refuse_what_needs_a_launcher(struct plan *plan)
         if (remedy && policy->settings[id].origin.layer > LAYER_BASELINE)
             TRY(refuse(plan, policy->settings[id].origin, setting_key(id), remedy));
     }
+    VEC_EACH (file, &policy->supplied)
+        TRY(refuse(plan, file->origin, file->content ? KEY_CREATE : KEY_IMPORT,
+                   "a hook cannot add files; mount them with the container engine, " USE_RUN));
     VEC_EACH (variable, &policy->variables)
         TRY(refuse(plan, variable->origin, "env",
                    "a hook cannot set variables; give them to the container engine, " USE_RUN));

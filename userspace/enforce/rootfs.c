@@ -12,6 +12,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/shared_tree.h"
 #include "base/text.h"
 
 /*
@@ -200,7 +201,7 @@ static int new_cgroup(struct root_builder *builder, const struct mount *mount)
                           INERT | MOUNT_ATTR_RDONLY);
 }
 
-static int new_tree(struct root_builder *builder, const struct mount *mount)
+static int new_tree(struct root_builder *builder, const struct mount *mount, int target)
 {
     switch (mount->kind) {
     case MOUNT_HOST:
@@ -208,10 +209,11 @@ static int new_tree(struct root_builder *builder, const struct mount *mount)
     case MOUNT_MASK:
         return new_mask(builder, mount);
     case MOUNT_SCRATCH:
+        if (mount->source)
+            return rootfs_open_tree(mount, -1);
         return mount->write ? new_scratch(mount) : seal_later(builder, new_scratch(mount));
     case MOUNT_SUBDIR:
-        return copy_tree(builder->root, mount->path + 1,
-                         (struct mount_attr){.attr_clr = MOUNT_ATTR_NOEXEC});
+        return copy_tree(target, "", (struct mount_attr){.attr_clr = MOUNT_ATTR_NOEXEC});
     case MOUNT_PROC:
         return new_filesystem("proc", (const char *[]){NULL},
                               mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
@@ -297,7 +299,7 @@ static int attach(struct root_builder *builder, const struct mount *mount, int o
         return 0;
     TRY(target);
     if (tree < 0)
-        tree = new_tree(builder, mount);
+        tree = new_tree(builder, mount, target);
     /* It holds no rule, and a host's own LSM may forbid it. */
     if (mount->kind == MOUNT_CGROUP && (tree == -EPERM || tree == -EACCES))
         return 0;
@@ -335,15 +337,23 @@ static int copy_if_small(struct root_builder *builder, const struct mount *mount
     return make_point(builder, &copy) ?: 1;
 }
 
+static mode_t mount_point_type(const struct mount *mount)
+{
+    return mount->kind == MOUNT_LINK ? S_IFLNK : S_ISDIR(mount->type) ? S_IFDIR : S_IFREG;
+}
+
 static int add_mount(struct root_builder *builder, const struct mount *mount, int opened)
 {
     int copied = mount->may_copy && opened < 0 ? copy_if_small(builder, mount) : 0;
 
     if (copied != 0)
         return copied;
-    if (mount->in_host && mount->kind == MOUNT_FILE)
+    if (mount->in_home)
+        TRY(shared_tree_make(builder->root, mount->path + 1, mount_point_type(mount),
+                             mount->kind == MOUNT_LINK ? mount->content : NULL));
+    if ((mount->in_host || mount->in_home) && mount->kind == MOUNT_FILE)
         return cover(builder, mount);
-    if (!mount->in_host)
+    if (!mount->in_host && !mount->in_home)
         TRY(make_point(builder, mount));
     return mount->kind == MOUNT_LINK || mount->kind == MOUNT_FILE ? 0
                                                                   : attach(builder, mount, opened);

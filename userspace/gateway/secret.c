@@ -101,16 +101,9 @@ static int set_parameter(struct arena *arena, struct secret *secret)
     return 0;
 }
 
-int secret_set_value(struct arena *arena, struct secret *secret, const char *value)
+static int take_value(struct arena *arena, struct secret *secret, const char *value)
 {
-    const char *header = secret->header ? secret->header : "Authorization: Bearer {}";
-    size_t name_length = strcspn(header, ":");
-
-    if (!*value || strpbrk(value, "\r\n") || !header[name_length])
-        return fail(EINVAL, "secret %s cannot go in a header", secret->name);
     NEED(secret->value = arena_strdup(arena, value));
-    NEED(secret->field.name = arena_strndup(arena, header, name_length));
-    secret->field.value = header + name_length + 1 + strspn(header + name_length + 1, " ");
     const struct secret braces = {.placeholder = "{}", .value = value, .field = secret->field};
     TRY(swap(arena, &(secret_uses){&(struct secret_use){.secret = &braces}, 1, 1}, &secret->field,
              &(const struct secret *){NULL}));
@@ -118,6 +111,27 @@ int secret_set_value(struct arena *arena, struct secret *secret, const char *val
     if (secret->query)
         TRY(set_parameter(arena, secret));
     return add_latin1_echo(arena, secret);
+}
+
+/* The value before may be good for a while yet, so replies are searched for that too. */
+int secret_set_value(struct arena *arena, struct secret *secret, const char *value)
+{
+    const char *header = secret->header ? secret->header : "Authorization: Bearer {}";
+    size_t name_length = strcspn(header, ":");
+    struct secret next = *secret;
+
+    if ((value && (!*value || strpbrk(value, "\r\n"))) || !header[name_length])
+        return fail(EINVAL, "secret %s cannot go in a header", secret->name);
+    NEED(next.field.name = arena_strndup(arena, header, name_length));
+    next.field.value = header + name_length + 1 + strspn(header + name_length + 1, " ");
+    next.echoes = (echoes){0};
+    if (value)
+        TRY(take_value(arena, &next, value));
+    next.present_echoes = next.echoes.count;
+    for (size_t i = 0; i < secret->present_echoes; i++)
+        TRY(VEC_PUSH(arena, &next.echoes, secret->echoes.at[i]));
+    *secret = next;
+    return 0;
 }
 
 static const char *basic_digits(const char *value)
@@ -254,4 +268,29 @@ int secrets_inject(secret_uses *uses, struct flow *request, bool always, echoes 
         always = false;
     }
     return 0;
+}
+
+static bool brings(const struct flow *request, const struct secret *secret)
+{
+    VEC_EACH (field, &request->fields)
+        if (strstr(field->value, secret->placeholder))
+            return true;
+    return false;
+}
+
+void secret_amend_remedy(const struct gateway *gateway, const struct flow *request,
+                         const char *host, char remedy[REMEDY_SIZE])
+{
+    const char *allowed = text_after(remedy, "add --allow ");
+    char amended[REMEDY_SIZE];
+
+    VEC_EACH (rule, &gateway->egress.rules) {
+        if (!allowed || !egress_is_secret_of(rule, host) || !rule->host.path ||
+            !brings(request, &gateway->secrets[rule->secret]))
+            continue;
+        if (snprintf(amended, sizeof(amended), "add --secret %s@%s",
+                     gateway->secrets[rule->secret].name, allowed) < REMEDY_SIZE)
+            memcpy(remedy, amended, sizeof(amended));
+        return;
+    }
 }

@@ -23,12 +23,13 @@ static int check_vault(const char *what)
     return 0;
 }
 
-int secret_source_parse(const char *text, struct secret_source *out)
+int secret_source_parse(struct arena *arena, const char *text, struct secret_source *out)
 {
     static const char *const prefixes[] = {[SOURCE_ENV] = "env:",
                                            [SOURCE_FILE] = "file:",
                                            [SOURCE_COMMAND] = "command:",
-                                           [SOURCE_VAULT] = "vault:"};
+                                           [SOURCE_VAULT] = "vault:",
+                                           [SOURCE_LOGIN] = LOGIN_PREFIX};
 
     for (enum source_kind kind = 0; kind < COUNT(prefixes); kind++) {
         const char *what = text_after(text, prefixes[kind]);
@@ -39,11 +40,11 @@ int secret_source_parse(const char *text, struct secret_source *out)
             TRY(secret_name_check(what));
         if (kind == SOURCE_VAULT)
             TRY(check_vault(what));
-        *out = (struct secret_source){kind, what};
-        return 0;
+        *out = (struct secret_source){.kind = kind, .what = what};
+        return kind == SOURCE_LOGIN ? login_source_parse(arena, what, &out->login) : 0;
     }
-    return fail(EINVAL, "a secret comes from env:NAME, file:PATH, command:LINE or "
-                        "vault:PATH#FIELD; a policy never holds the value");
+    return fail(EINVAL, "a secret comes from env:NAME, file:PATH, command:LINE, "
+                        "vault:PATH#FIELD or a login; a policy never holds the value");
 }
 
 int secret_query_check(const char *name)

@@ -119,12 +119,17 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
         [PLACE_DEVPTS] = MOUNT_DEVPTS,     [PLACE_FILE] = MOUNT_FILE,   [PLACE_LINK] = MOUNT_LINK,
         [PLACE_SHADOWED] = MOUNT_SHADOWED,
     };
+    const struct resolved *resolved = &planner->plan->resolved;
 
     if (point->place != PLACE_NONE) {
         mount.kind = kinds[point->place];
         mount.write |= mount.kind == MOUNT_SHADOWED;
         mount.store = point->store;
         mount.late = point->late;
+        if (mount.kind == MOUNT_SCRATCH && text_is(mount.path, resolved->home)) {
+            mount.source = resolved->lasting.files;
+            mount.idmap = mount.source && caller_is_root(planner->plan->caller);
+        }
         return add_mount(planner, mount);
     }
     if (around->kind != MOUNT_SCRATCH || around->exec || !mount.exec || point->type)
@@ -180,6 +185,8 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
         .type = point->type,
         .rule = point->rule,
         .in_host = around->kind == MOUNT_HOST || around->kind == MOUNT_PROC,
+        .in_home = around->kind == MOUNT_SUBDIR ? around->in_home
+                                                : around->kind == MOUNT_SCRATCH && around->source,
         .write = allows(planner, &match, BLY_WRITE),
         .load = allows(planner, &match, BLY_MAP),
         .exec = allows(planner, &match, BLY_EXEC),

@@ -29,6 +29,13 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     return 0;
 }
 
+bool plan_denies(const struct plan *plan, const char *path)
+{
+    struct bly_verdict verdict = decide_path(&plan->table, path, BLY_READ);
+
+    return !verdict.allowed && policy_rule(plan->policy, verdict.rule);
+}
+
 bool plan_is_runtimes_own(const struct plan *plan, const char *path)
 {
     ARRAY_EACH (folder, policy_traits(plan->policy)->supplied)

@@ -24,7 +24,7 @@ enum mount_kind {
 struct mount {
     enum mount_kind kind;
     const char *path;
-    const char *source;  /* of MOUNT_HOST, where that is not `path` */
+    const char *source; /* of MOUNT_HOST, where that is not `path`; of a MOUNT_SCRATCH that lasts */
     const char *content; /* of MOUNT_FILE, or the target of MOUNT_LINK */
     bool late;           /* in place of `content` it has a store, which is still being written */
     enum store store;
@@ -32,6 +32,7 @@ struct mount {
     mode_t type;
     uint16_t rule;
     bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
+    bool in_home; /* it lies in a lasting home, where a task may have left anything at its path */
     bool in_view; /* it is a private view of a gitdir, or lies in one */
     bool readable;
     bool may_copy; /* a file of the baseline, which needs no mount if it is small */
@@ -125,6 +126,9 @@ int plan_assess_rule(struct plan *plan, const struct rule *rule);
 
 /* Fails if a rule that the user asked for is unsupported, or is partial under `strict`. */
 int plan_accept(const struct plan *plan);
+
+/* Whether a rule denies that path of the host, which need not be granted. */
+bool plan_denies(const struct plan *plan, const char *path);
 
 /* Whether the substrate's runtime supplies that path itself, so that no mount of ours is there. */
 bool plan_is_runtimes_own(const struct plan *plan, const char *path);

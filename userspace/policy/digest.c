@@ -22,9 +22,14 @@ static int list_lines(struct arena *arena, const struct policy *policy, strings 
             TRY(add_line(
                 arena, lines,
                 arena_printf(arena, "%s %" PRIu64, setting_key(id), policy_value(policy, id))));
-    if (policy->settings[SETTING_IMAGE].text)
+    for (int id = 0; id < SETTING_COUNT; id++)
+        if (setting_is_text(id) && policy->settings[id].text)
+            TRY(add_line(arena, lines,
+                         arena_printf(arena, "%s %s", setting_key(id), policy->settings[id].text)));
+    VEC_EACH (file, &policy->supplied)
         TRY(add_line(arena, lines,
-                     arena_printf(arena, "image %s", policy->settings[SETTING_IMAGE].text)));
+                     arena_printf(arena, "%s %s\n%s", file->content ? KEY_CREATE : KEY_IMPORT,
+                                  file->path, file->content ?: "")));
     VEC_EACH (secret, &policy->secrets)
         VEC_EACH (host, &secret->to)
             TRY(add_line(arena, lines,

@@ -57,6 +57,12 @@ int policy_flatten(const struct policy *policy, json_t *lines)
                        json_pack("{ss ss ss ss}", "key", KEY_QUERY, "name", secret->name, "value",
                                  secret->query, "origin", secret->origin.label),
                        secret->origin.label));
+    VEC_EACH (file, &policy->supplied)
+        TRY(append(lines,
+                   json_pack("{ss ss ss* ss}", "key", file->content ? KEY_CREATE : KEY_IMPORT,
+                             "name", file->path, "value", file->content, "origin",
+                             file->origin.label),
+                   file->origin.label));
     VEC_EACH (file, &policy->files)
         TRY(add_line(lines, KEY_LOADED, *file, (struct origin){LAYER_FILE, *file}));
     return 0;
@@ -108,6 +114,10 @@ static int join_line(struct policy *policy, const struct policy_line *line)
         return policy_add_variable(
             policy,
             (struct variable){line->name, *line->source ? NULL : line->value, line->origin});
+    if (text_is(line->key, KEY_IMPORT))
+        return policy_supply(policy, (struct supplied_file){line->name, NULL, line->origin});
+    if (text_is(line->key, KEY_CREATE))
+        return policy_supply(policy, (struct supplied_file){line->name, line->value, line->origin});
     if (text_is(line->key, KEY_LOADED))
         return VEC_PUSH(policy->arena, &policy->files, line->value);
     if (text_is(line->key, KEY_ONLY))

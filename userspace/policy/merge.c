@@ -40,12 +40,14 @@ static int merge_file(struct policy *policy, const char *path, unsigned depth)
     /* Rules are joined in any order, but the file's own values must be set after those it uses. */
     own.rules = policy->rules;
     own.secrets = policy->secrets;
+    own.supplied = policy->supplied;
     own.written_rules = policy->written_rules;
     own.tests = policy->tests;
     own.presets = policy->presets;
     TRY(policy_parse(&own, path, text, LAYER_FILE, &uses));
     policy->rules = own.rules;
     policy->secrets = own.secrets;
+    policy->supplied = own.supplied;
     policy->written_rules = own.written_rules;
     policy->tests = own.tests;
     policy->presets = own.presets;

@@ -70,7 +70,7 @@ int policy_check_narrows(const struct policy *base, const struct policy *added,
     if (added->variables.count)
         return refuse(added->variables.at->origin.label,
                       "put a variable in a policy (give it with the command instead)");
-    if (added->files.count || added->published.count)
+    if (added->files.count || added->supplied.count || added->published.count)
         return refuse("the policy", "name a host's file or port");
     for (int id = 0; id < SETTING_COUNT; id++)
         if (added->settings[id].text &&

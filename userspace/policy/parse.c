@@ -1,6 +1,8 @@
 #include "policy/parse.h"
 
+#include "base/json.h"
 #include "base/text.h"
+#include "netrules/login_source.h"
 #include "policy/document.h"
 #include "policy/preset.h"
 #include "policy/values.h"
@@ -151,6 +153,63 @@ static int read_env(struct parser *parser, const struct key *key, const struct d
     return 0;
 }
 
+static int read_import(struct parser *parser, const struct key *key,
+                       const struct document_node *item)
+{
+    struct supplied_file file = {.path = item->text};
+
+    TRY(make_origin(parser, key, item, &file.origin));
+    return policy_supply(parser->policy, file);
+}
+
+static int read_imports(struct parser *parser, const struct key *key,
+                        const struct document_node *value)
+{
+    return read_each(parser, key, value, read_import);
+}
+
+static int read_created(struct parser *parser, const struct key *key,
+                        const struct document_node *value)
+{
+    if (value->type != NODE_MAP && value->type != NODE_NULL)
+        return at(parser, value,
+                  fail(EINVAL, KEY_CREATE " needs paths and texts, as in {/etc/app.conf: quiet}"));
+    for (const struct document_node *path = value->first; path; path = path->next) {
+        struct supplied_file file = {.path = path->text, .content = path->value->text};
+
+        TRY(need_text(parser, key, path->value));
+        TRY(make_origin(parser, key, path, &file.origin));
+        TRY(at(parser, path, policy_supply(parser->policy, file)));
+    }
+    return 0;
+}
+
+/* Null when out of memory. */
+static json_t *node_to_json(const struct document_node *node)
+{
+    if (node->type == NODE_TEXT || node->type == NODE_NULL)
+        return node->type == NODE_TEXT ? json_string(node->text) : json_null();
+    json_auto_t *made = node->type == NODE_MAP ? json_object() : json_array();
+
+    for (const struct document_node *item = node->first; item; item = item->next)
+        if (node->type == NODE_MAP
+                ? json_object_set_new(made, item->text, node_to_json(item->value))
+                : json_array_append_new(made, node_to_json(item)))
+            return NULL;
+    return json_incref(made);
+}
+
+/* As one text, a login is compared, printed and passed on like any other source. */
+static int read_login(struct parser *parser, const struct document_node *value)
+{
+    json_auto_t *keys = node_to_json(value);
+    SCOPED_FREE char *text = keys ? json_dumps(keys, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+
+    NEED(text);
+    NEED(parser->secret->from = arena_printf(parser->policy->arena, LOGIN_PREFIX "%s", text));
+    return 0;
+}
+
 static int read_secret_host(struct parser *parser, const struct key *key,
                             const struct document_node *item)
 {
@@ -183,6 +242,8 @@ static int read_secret_key(struct parser *parser, const struct document_node *wr
         return read_each(parser, &key, written->value, read_secret_host);
     if (text_is(key.path, "only"))
         return read_secret_only(parser, &key, written->value);
+    if (text_is(key.path, "from") && written->value->type == NODE_MAP)
+        return read_login(parser, written->value);
     if (text) {
         TRY(need_text(parser, &key, written->value));
         *text = written->value->text;
@@ -280,6 +341,8 @@ static int list_keys(struct arena *arena, key_list *keys)
         TRY(VEC_PUSH(arena, keys, *key));
     for (int kind = 0; kind < RULE_PRIVATE; kind++)
         TRY(VEC_PUSH(arena, keys, (struct key){rule_kind_key(kind), read_rules, kind}));
+    TRY(VEC_PUSH(arena, keys, (struct key){KEY_IMPORT, read_imports, 0}));
+    TRY(VEC_PUSH(arena, keys, (struct key){KEY_CREATE, read_created, 0}));
     for (int id = 0; id < SETTING_COUNT; id++)
         TRY(VEC_PUSH(arena, keys, (struct key){setting_key(id), read_setting, id}));
     return 0;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <limits.h>
 
+#include "base/home_path.h"
 #include "base/text.h"
 #include "netrules/address.h"
 #include "netrules/egress.h"
@@ -55,6 +56,7 @@ static const struct {
     [SETTING_ASK] = {"ask", parse_boolean},
     [SETTING_SUBSTRATE] = {"substrate", parse_substrate},
     [SETTING_IMAGE] = {"image", parse_image},
+    [SETTING_HOME] = {"home", parse_home},
     [SETTING_EXEC_SYSTEM] = {"exec.system", parse_boolean},
     [SETTING_EXEC_WRITABLE] = {"baseline.writable_programs", parse_boolean},
     [SETTING_MEMORY] = {"limits.memory", parse_memory},
@@ -114,12 +116,35 @@ static int count_written(struct policy *policy)
     return 0;
 }
 
+bool policy_supplies(const struct policy *policy, const struct supplied_file *file)
+{
+    VEC_EACH (own, &policy->supplied)
+        if (text_is(own->path, file->path) && !own->content == !file->content &&
+            text_is(own->content ?: "", file->content ?: ""))
+            return true;
+    return false;
+}
+
+int policy_supply(struct policy *policy, struct supplied_file file)
+{
+    TRY(home_path_parse(policy->arena, file.path, &(struct home_path){0}));
+    if (policy_supplies(policy, &file))
+        return 0;
+    VEC_EACH (old, &policy->supplied)
+        if (old->content && file.content && text_is(old->path, file.path))
+            return fail(EINVAL, "%s is created with another text at %s", file.path,
+                        old->origin.label);
+    if (policy->supplied.count == POLICY_SUPPLIED_MAX)
+        return fail(E2BIG, "a policy may import and create at most %d files", POLICY_SUPPLIED_MAX);
+    return VEC_PUSH(policy->arena, &policy->supplied, file);
+}
+
 static int check_secret(struct policy *policy, const struct secret_rule *secret)
 {
     if (!secret->from || secret->to.count == 0)
         return fail(EINVAL, "it needs 'from' and 'to', as in {from: env:%s, to: [api.example.com]}",
                     secret->name);
-    TRY(secret_source_parse(secret->from, &(struct secret_source){0}));
+    TRY(secret_source_parse(policy->arena, secret->from, &(struct secret_source){0}));
     if (secret->header)
         TRY(secret_header_check(secret->header));
     if (secret->query)
@@ -137,9 +162,35 @@ bool secret_rules_agree(const struct secret_rule *one, const struct secret_rule 
            text_is(one->query ?: "", other->query ?: "");
 }
 
+static void take_source(struct secret_rule *secret, const struct secret_rule *other)
+{
+    secret->from = other->from;
+    secret->header = secret->header ?: other->header;
+    secret->query = secret->query ?: other->query;
+}
+
+/* --secret NAME@HOST means the variable NAME, or else the policy's login of that name. */
+static bool names_login(const struct secret_rule *flag, const struct secret_rule *other)
+{
+    return flag->origin.layer == LAYER_FLAG && text_after(other->from, LOGIN_PREFIX) &&
+           text_is(text_after(flag->from, "env:") ?: "", flag->name);
+}
+
+const struct secret_rule *policy_secret(const struct policy *policy, const char *name)
+{
+    VEC_EACH (secret, &policy->secrets)
+        if (text_is(secret->name, name))
+            return secret;
+    return NULL;
+}
+
 int policy_add_secret(struct policy *policy, struct secret_rule secret)
 {
     TRY(secret_name_check(secret.name));
+    /* Without a source, it adds to the secret of that name. */
+    const struct secret_rule *known = secret.from ? NULL : policy_secret(policy, secret.name);
+    if (known)
+        take_source(&secret, known);
     int result = check_secret(policy, &secret);
 
     if (result < 0)
@@ -147,6 +198,10 @@ int policy_add_secret(struct policy *policy, struct secret_rule secret)
     VEC_EACH (old, &policy->secrets) {
         if (!text_is(old->name, secret.name))
             continue;
+        if (names_login(old, &secret))
+            take_source(old, &secret);
+        if (names_login(&secret, old))
+            take_source(&secret, old);
         /* Joining them would send one source's value to the other's hosts. */
         if (!secret_rules_agree(old, &secret))
             return fail(EINVAL, "secret %s has another source, header or query at %s", secret.name,
@@ -154,6 +209,7 @@ int policy_add_secret(struct policy *policy, struct secret_rule secret)
         VEC_EACH (host, &secret.to)
             TRY(VEC_PUSH(policy->arena, &old->to, *host));
         old->only |= secret.only;
+        old->amended |= secret.origin.layer != LAYER_PRESET;
         return 0;
     }
     if (policy->secrets.count == SECRETS_MAX)
@@ -182,6 +238,7 @@ int policy_copy(const struct policy *policy, struct policy *out)
 
     COPY_LIST(rules);
     COPY_LIST(secrets);
+    COPY_LIST(supplied);
     memset(&copy.variables, 0, sizeof(copy.variables));
     copy.variable_names = (struct name_index){0};
     VEC_EACH (variable, &policy->variables)

@@ -8,6 +8,7 @@
 
 #define POLICY_BYTES_MAX (4 << 20)
 #define POLICY_RULES_MAX 10000
+#define POLICY_SUPPLIED_MAX 256
 #define POLICY_NESTING_MAX 32
 
 /* Who set something. For a single value a later layer beats an earlier one. */
@@ -79,6 +80,7 @@ enum setting_id {
     SETTING_ASK,  /* what no network rule decides waits for the user */
     SETTING_SUBSTRATE,
     SETTING_IMAGE, /* its text is the path */
+    SETTING_HOME,  /* its text is the name */
     SETTING_EXEC_SYSTEM,
     SETTING_EXEC_WRITABLE,
     SETTING_MEMORY,  /* bytes; 0 is half of the host's */
@@ -93,6 +95,12 @@ enum setting_id {
     SETTING_COUNT,
 };
 
+/* Whether its text is what counts, and its value says only that it is set. */
+static inline bool setting_is_text(enum setting_id id)
+{
+    return id == SETTING_IMAGE || id == SETTING_HOME;
+}
+
 struct setting {
     uint64_t value;
     const char *text;
@@ -105,6 +113,15 @@ struct variable {
     struct origin origin;
 };
 
+/* An item of files.import, or with `content` of files.create. base/home_path.h reads its path. */
+struct supplied_file {
+    const char *path, *content;
+    struct origin origin;
+};
+
+#define KEY_IMPORT "files.import"
+#define KEY_CREATE "files.create"
+
 struct secret_rule {
     const char *name, *from;
     const char *header; /* null if the client sends the placeholder itself */
@@ -112,6 +129,7 @@ struct secret_rule {
     strings to;
     bool only; /* its hosts are sent no other credential */
     struct origin origin;
+    bool amended; /* something other than a preset has added to it */
 };
 
 /* Whether the two take their value from one source, and put it in the same places. */
@@ -133,6 +151,7 @@ struct policy {
     VEC(struct variable) variables;
     struct name_index variable_names;
     VEC(struct secret_rule) secrets;
+    VEC(struct supplied_file) supplied;
     publications published;
     VEC(struct policy_test) tests;
     strings presets;   /* the names of those that were joined */
@@ -175,6 +194,12 @@ int policy_add_variable(struct policy *policy, struct variable variable);
 
 /* Null if the policy does not set it. */
 const struct variable *policy_variable(const struct policy *policy, const char *name);
+
+int policy_supply(struct policy *policy, struct supplied_file file);
+bool policy_supplies(const struct policy *policy, const struct supplied_file *file);
+
+/* Null if it has none of that name. */
+const struct secret_rule *policy_secret(const struct policy *policy, const char *name);
 
 int policy_add_secret(struct policy *policy, struct secret_rule secret);
 int policy_publish(struct policy *policy, const char *text, const char *label);

@@ -3,15 +3,11 @@
 #include "base/text.h"
 #include "policy/parse.h"
 
-/* A preset never widens within a policy version. tests/e2e/test_presets.py pins each. */
-#define EACH_PRESET(DO)                                                                            \
-                                                                                                   \
-    DO(python)                                                                                     \
-    DO(node)                                                                                       \
-    DO(git)                                                                                        \
-    DO(c) DO(rust) DO(go) DO(dev) DO(anthropic) DO(openai) DO(gemini) DO(mistral) DO(openrouter)
-#define EMBED_PRESET(name) EMBED(name##_preset, "policy/presets/" #name ".yaml")
-#define LIST_PRESET(name) {#name, name##_preset},
+/* A preset never widens within a policy version. tests/e2e/network/test_presets.py pins each. */
+#include "presets.h"
+
+#define EMBED_PRESET(symbol, name) EMBED(symbol, "policy/presets/" name ".yaml")
+#define LIST_PRESET(symbol, name) {name, symbol},
 
 EACH_PRESET(EMBED_PRESET)
 

@@ -77,6 +77,21 @@ int parse_image(const char *text, uint64_t *value)
     return 0;
 }
 
+int parse_home(const char *text, uint64_t *value)
+{
+    const char *rest = text + strspn(text, HOME_NAME_LETTERS);
+
+    rest = text_after(rest, HOME_PROJECT) ?: rest;
+    if (strchr(".-", *text) || strlen(text) > HOME_NAME_MAX ||
+        rest[strspn(rest, HOME_NAME_LETTERS)])
+        return fail(EINVAL,
+                    "a home has a name and not a path: up to %d letters, digits, '.', '_' and '-', "
+                    "starting with a letter or digit; " HOME_PROJECT " stands for this folder",
+                    HOME_NAME_MAX);
+    *value = 1;
+    return 0;
+}
+
 /* Reads a decimal number and its unit at *cursor. The units end with one whose scale is 0. */
 static bool read_quantity(const char **cursor, const struct unit *units, uint64_t *value)
 {

@@ -6,6 +6,7 @@
 
 #include "base/path.h"
 #include "base/shortage.h"
+#include "sandbox/home.h"
 
 /* Locks out the caller's other runs, so that none sees a folder that is made but not yet locked. */
 static int take_turn(const struct record *record)
@@ -76,6 +77,7 @@ int folders_prepare(const struct plan *plan, struct record *record)
 {
     SCOPED_FD turn = -1;
 
+    TRY(home_prepare(plan, record));
     VEC_EACH (mount, &plan->mounts) {
         if (!may_be_made(plan, mount))
             continue;

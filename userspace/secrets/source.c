@@ -10,7 +10,6 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "netrules/secret_source.h"
 
 /* Long enough for a person to unlock a password manager. */
 #define COMMAND_SECONDS 120
@@ -111,13 +110,8 @@ static int fetch(struct vault *vault, const struct secret_source *source, struct
     return 0;
 }
 
-int source_fetch(struct vault *vault, const char *text, const char **value)
+int source_check_value(struct arena *arena, struct blob raw, const char **value)
 {
-    struct secret_source source;
-    struct blob raw = {0};
-
-    TRY(secret_source_parse(text, &source));
-    TRY(fetch(vault, &source, &raw));
     if (raw.size > SECRET_BYTES_MAX)
         return fail(EFBIG, "its value is longer than %d KiB", SECRET_BYTES_MAX / 1024);
     /* Editors add a byte order mark and a final newline, and a header keeps no outer spaces. */
@@ -133,6 +127,14 @@ int source_fetch(struct vault *vault, const char *text, const char **value)
         if (iscntrl((unsigned char)raw.data[i]))
             return fail(EINVAL, "its value holds a line break or another control character, "
                                 "which no header can carry");
-    NEED(*value = arena_strndup(vault->arena, raw.data, raw.size));
+    NEED(*value = arena_strndup(arena, raw.data, raw.size));
     return 0;
+}
+
+int source_fetch(struct vault *vault, const struct secret_source *source, const char **value)
+{
+    struct blob raw = {0};
+
+    TRY(fetch(vault, source, &raw));
+    return source_check_value(vault->arena, raw, value);
 }

@@ -60,12 +60,9 @@ static int refused(int status, const json_t *answer)
 /* A lease's id is Vault's own text, and goes into the request's first line. */
 static char *target_of(struct arena *arena, const char *path)
 {
-    char *target = arena_alloc(arena, strlen(path) + 2, 3), *end = target;
+    const char *escaped = web_escape(arena, path, "/@+=:");
 
-    for (end = end ? stpcpy(end, "/v1/") : NULL; end && *path; path++)
-        end += snprintf(end, 4, strchr(LETTERS_AND_DIGITS "/_-.@+=:~", *path) ? "%c" : "%%%02X",
-                        (unsigned char)*path);
-    return target;
+    return escaped ? arena_printf(arena, "/v1/%s", escaped) : NULL;
 }
 
 int vault_call(const struct vault *vault, const char *path, const json_t *body, json_t **answer)

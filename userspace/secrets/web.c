@@ -8,8 +8,23 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "base/text.h"
+#include "gateway/buffer.h"
+#include "gateway/proxy.h"
 
 #define WAIT_SECONDS 15
+
+char *web_escape(struct arena *arena, const char *text, const char *kept)
+{
+    char *escaped = arena_alloc(arena, strlen(text) + 1, 3);
+
+    for (char *end = escaped; end && *text; text++)
+        end += snprintf(end, 4,
+                        strchr(LETTERS_AND_DIGITS "-._~", *text) || strchr(kept, *text) ? "%c"
+                                                                                        : "%%%02X",
+                        (unsigned char)*text);
+    return escaped;
+}
 
 struct parsed {
     char *body;
@@ -70,22 +85,21 @@ static void connection_close(struct web_connection *connection)
     ERR_clear_error();
 }
 
-static int connect_to(struct web_connection *connection)
+static int connect_to(struct web_connection *connection, const char *host, const char *port)
 {
     const struct timeval wait = {.tv_sec = WAIT_SECONDS};
     struct addrinfo *list;
-    int result = getaddrinfo(connection->bare_host, connection->port,
-                             &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
+    int result = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
 
     if (result != 0)
-        return fail(EHOSTUNREACH, "cannot resolve %s: %s", connection->host, gai_strerror(result));
+        return fail(EHOSTUNREACH, "cannot resolve %s: %s", host, gai_strerror(result));
     for (const struct addrinfo *at = list; at && connection->fd < 0; at = at->ai_next) {
         SCOPED_FD fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
         if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof(wait)) < 0 ||
             setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &wait, sizeof(wait)) < 0 ||
             connect(fd, at->ai_addr, at->ai_addrlen) < 0)
-            result = fail_errno("cannot connect to %s:%s", connection->host, connection->port);
+            result = fail_errno("cannot connect to %s:%s", host, port);
         else
             connection->fd = fd_take(&fd);
     }
@@ -119,18 +133,39 @@ static int start_tls(struct web_connection *connection, const char *ca_file)
                 verdict == X509_V_OK ? "no handshake" : X509_verify_cert_error_string(verdict));
 }
 
+static int open_tunnel(const struct proxy *proxy, struct web_connection *connection, int port)
+{
+    SCOPED_BUFFER request = evbuffer_new();
+    SCOPED_BUFFER reply = evbuffer_new();
+    char number[8];
+    int status = 0;
+
+    NEED(request && reply && proxy_write_request(proxy, connection->host, port, request) > 0);
+    snprintf(number, sizeof(number), "%u", proxy->port);
+    const char *host = proxy->host.text + (*proxy->host.text == '[');
+    SCOPED_FREE char *bare = strndup(host, strcspn(host, host == proxy->host.text ? ":" : "]"));
+    NEED(bare);
+    TRY(connect_to(connection, bare, number));
+    if (evbuffer_write(request, connection->fd) > 0)
+        while (status == 0 && evbuffer_read(reply, connection->fd, -1) > 0)
+            status = proxy_read_reply(reply);
+    return status == 200 ? 0 : fail(ECONNREFUSED, "the proxy gives no way to %s", connection->host);
+}
+
 static int connection_open(struct arena *arena, const struct web_request *request,
                            struct web_connection *connection)
 {
-    int tls;
+    int tls, port;
 
     if (!strstr(request->server, "://") ||
         !OSSL_HTTP_parse_url(request->server, &tls, NULL, &connection->host, &connection->port,
-                             NULL, NULL, NULL, NULL))
+                             &port, NULL, NULL, NULL))
         return fail(EINVAL, "its address is not a URL such as https://vault.example.com:8200");
     const char *host = connection->host + (*connection->host == '[');
     NEED(connection->bare_host = arena_strndup(arena, host, strcspn(host, "]")));
-    TRY(connect_to(connection));
+    TRY(proxy_serves(request->proxy, connection->host, port)
+            ? open_tunnel(request->proxy, connection, port)
+            : connect_to(connection, connection->bare_host, connection->port));
     NEED(connection->stream = BIO_new_socket(connection->fd, BIO_NOCLOSE));
     return tls ? start_tls(connection, request->ca_file) : 0;
 }

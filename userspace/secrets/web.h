@@ -1,4 +1,4 @@
-/* A small HTTP client that waits for its answer: all that talking to Vault needs. */
+/* A small HTTP client that waits for its answer: all that Vault and a token server need. */
 #pragma once
 
 #include "base/arena.h"
@@ -11,7 +11,11 @@ struct web_request {
     const char *method, *path;
     const char *headers; /* whole lines */
     const char *body;
+    const struct proxy *proxy; /* or null */
 };
+
+/* Percent-encodes all but unreserved characters and those in `kept`. Null when out of memory. */
+char *web_escape(struct arena *arena, const char *text, const char *kept);
 
 struct web_response {
     int status;

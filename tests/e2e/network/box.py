@@ -69,13 +69,13 @@ class Box:
         self.world, self.caller, self.folder = world, caller, caller.project
         self.name, self.is_root = caller.top.name, caller.uid == 0
 
-    def bailey(self, *words, env=(), program=()):
+    def bailey(self, *words, env=(), program=(), **streams):
         caller = self.caller
         environment = {"SSL_CERT_FILE": str(self.world.folder / "ca.pem"), "TOKEN": TOKEN}
         environment |= caller.environment | {"XDG_RUNTIME_DIR": str(caller.home)} | dict(env)
         user = ["setpriv", f"--reuid={caller.uid}", f"--regid={caller.uid}", "--clear-groups"]
         command = self.world.command(*user, *program, caller.bailey, *words, cwd=self.folder)
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
         return subprocess.Popen(command, env=environment, text=True, errors="replace", **pipes)
 
     def call(self, *words, status=0, **options):

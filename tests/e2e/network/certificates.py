@@ -8,6 +8,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
+import makers
+
 PEM = serialization.Encoding.PEM
 NAMES = ["*.example.test", "*.deep.example.test", "host.bailey.internal"]
 # The hosts of the model presets. In a world they lead to its mock.
@@ -38,12 +40,13 @@ def key_text(key):
 
 
 def write_all(folder):
-    """Writes ca.pem, and a key with its certificate in good, wrong, expired and stranger.pem."""
+    """Writes ca.pem, and for each name below a .pem file with a key and its certificate."""
     authority = issue("test CA")
     middle = issue("test intermediate", authority)
     (folder / "ca.pem").write_bytes(authority[1].public_bytes(PEM))
     for file, (key, certificate) in {
         "good": issue("good", middle, NAMES + MODEL_HOSTS),
+        "makers": issue("makers", authority, makers.HOSTS),
         "wrong": issue("wrong", authority, ["elsewhere.test"]),
         "expired": issue("expired", authority, NAMES, days=(-30, -1)),
         "stranger": issue("stranger", issue("test CA"), NAMES),

@@ -1,8 +1,10 @@
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+import makers
 import services
 from box import Box
 from office import Office
@@ -13,6 +15,21 @@ class Internet(World):
     def start_servers(self):
         self.start_mocks()
         services.start_nginx(self)
+
+
+class Cloud(World):
+    """The hosts of the models' makers."""
+
+    def __init__(self, folder):
+        super().__init__(folder, dict.fromkeys(makers.HOSTS, ["192.0.2.30"]),
+                         ["192.0.2.30", "192.0.2.11", "192.0.2.12"])
+
+    def start_servers(self):
+        (self.folder / "jobs").mkdir()
+        self.start_mocks("192.0.2.12")
+        server = self.start("/usr/bin/python3", makers.__file__, self.folder, "192.0.2.30",
+                            stdout=subprocess.PIPE)
+        assert server.stdout.readline() == b"ready\n"
 
 
 def serve(kind):
@@ -34,6 +51,12 @@ def world():
 def office():
     """A module makes this its `world`."""
     yield from serve(Office)
+
+
+@pytest.fixture(scope="session")
+def cloud():
+    """A module makes this its `world`."""
+    yield from serve(Cloud)
 
 
 @pytest.fixture

@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
 import subprocess
 import tarfile
 import zipfile
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -31,6 +33,7 @@ PINNED = {
 BESIDES = {"git": {"preset": {"git": True}},
            "dev": {"preset": {"git": True, "project": True}, "limits": {"disk": "8G"}}}
 MODELS = dict(zip(["anthropic", "openai", "gemini", "mistral", "openrouter"], MODEL_HOSTS))
+PROFILES = ["claude", "codex", "gemini-cli", "opencode"]
 
 OPEN = "https://api.example.test/open"
 
@@ -78,8 +81,8 @@ def twins(box, script, again, preset):
 
 def test_no_preset_widens(user):
     listed = json.loads(user.verb("policy", "presets", "--json").stdout)
-    assert [preset["name"] for preset in listed] == [*PINNED, *MODELS]
-    for preset in listed:
+    assert [preset["name"] for preset in listed] == [*PINNED, *MODELS, *PROFILES]
+    for preset in listed[:-len(PROFILES)]:
         name, held = preset["name"], yaml.safe_load(preset["policy"])
         assert held.pop("version") == 1
         if name in MODELS:
@@ -89,6 +92,27 @@ def test_no_preset_widens(user):
             assert set(held["exec"].pop("allow")) <= set(PINNED[name].split())
             assert set(held.pop("files", {})) <= {"hide"}
             assert held == {"exec": {}, **BESIDES.get(name, {})}
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_profile_grants_nothing_and_each_login_lists_its_requests(user, name):
+    held = yaml.safe_load(user.verb("policy", "presets", name).stdout)
+    assert held["use"] == "dev" and set(held["files"]) <= {"import", "create"}
+    for secret in held["secrets"].values():
+        assert secret["only"]
+        if "token_url" in secret["from"]:
+            requests = [secret["to"]] if isinstance(secret["to"], str) else secret["to"]
+            assert all(re.match("(GET|POST|GET,POST) https://[a-z.-]+/[^*]", to) for to in requests)
+            why = "--use", name, "--allow", urlsplit(secret["from"]["token_url"]).netloc, "POST"
+            assert user.why(*why, secret["from"]["token_url"])["verdict"] == "deny"
+
+
+def test_no_login_goes_where_a_key_would_be_minted(user):
+    mint = "POST", "https://api.anthropic.com/api/oauth/claude_cli/create_api_key"
+    assert user.why("--use", "claude", *mint)["verdict"] == "deny"
+    for request, sent in (mint, False), (("POST", "https://api.anthropic.com/v1/messages"), True):
+        answer = user.why("--use", "claude", "--allow", "api.anthropic.com", *request)
+        assert ("CLAUDE_CODE_OAUTH_TOKEN" in answer["secrets"]) == sent
 
 
 def test_python_installs_and_imports_native_code(mine):

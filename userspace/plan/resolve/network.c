@@ -1,13 +1,11 @@
-/* What a sandbox needs for the gateway: its resolver, its CA stores and its placeholders. */
+/* What a sandbox needs for the gateway: its resolver and its CA stores. */
 #include <limits.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "netrules/secret_source.h"
 #include "plan/resolve/network_variables.h"
 #include "plan/resolve/resolver.h"
 
@@ -139,6 +137,17 @@ static int place_browser_policy(struct resolver *resolver, const char *path)
     return room > 0 ? add_file(resolver, "baseline:trust", file) : room;
 }
 
+int resolver_create_file(struct resolver *resolver, const char *path, const char *text)
+{
+    bool covers = resolved_shows(&resolver->out, path) && S_ISREG(type_at("", path));
+    int room = covers ? 1 : make_room(resolver, path);
+
+    if (room == 0)
+        return fail(EPERM, "%s cannot be created in a folder of the host's; grant less", path);
+    TRY(room);
+    return add_file(resolver, "baseline:create", (struct path_rule){.path = path, .content = text});
+}
+
 static int add_trust(struct resolver *resolver)
 {
     struct network_files *files = &resolver->out.network;
@@ -157,79 +166,6 @@ static int add_trust(struct resolver *resolver)
     return resolver_set(resolver, &resolver->variables, JAVA_VARIABLE, option);
 }
 
-/* Whether the host could put a new file in the sandbox's view by changing one of these symlinks. */
-static int shows_a_link(struct resolver *resolver, const struct location *location)
-{
-    VEC_EACH (link, &location->links) {
-        struct location target;
-
-        TRY(locate(resolver->arena, link->path, NULL, &target));
-        if (resolved_shows(&resolver->out, link->path) ||
-            resolved_shows(&resolver->out, target.path))
-            return true;
-    }
-    return false;
-}
-
-/* Even where a grant covers the file that holds a secret, the sandbox must not read it. */
-static int hide_file(struct resolver *resolver, const char *secret, const char *text)
-{
-    const char *path = absolute_path(resolver->arena, resolver->caller, text);
-    struct gap gap = {.secret = secret};
-    struct location location;
-    int rule = 0, linked;
-
-    NEED(path);
-    TRY(resolve_own_path(resolver->arena, &resolver->out, resolver->caller, path, &location));
-    TRY(linked = shows_a_link(resolver, &location));
-    if (resolved_shows(&resolver->out, location.path)) {
-        TRY(rule = resolver_derive(resolver, RULE_DENY, "baseline:secret-file", text));
-        TRY(resolver_restrict(resolver, &location, BLY_DENY, rule));
-    } else if (!linked) {
-        return 0;
-    }
-    gap.rule = rule;
-    gap.without_lsm = !linked;
-    NEED(gap.limit = arena_printf(
-             resolver->arena, "%s can be read once the host replaces %s; keep it out of the grants",
-             text, linked ? "a symlink that leads to it" : "it, as there is no BPF-LSM"));
-    return VEC_PUSH(resolver->arena, &resolver->out.gaps, gap);
-}
-
-static int protect_source(struct resolver *resolver, const struct secret_rule *secret)
-{
-    struct secret_source source;
-
-    TRY(secret_source_parse(secret->from, &source));
-    const char *holder = source.kind == SOURCE_ENV     ? source.what
-                         : source.kind == SOURCE_VAULT ? "VAULT_TOKEN"
-                                                       : "";
-    VEC_EACH (variable, &resolver->policy->variables)
-        if (text_is(variable->name, secret->name) ||
-            (!variable->value && text_is(variable->name, holder)))
-            return fail(EINVAL, "%s sets the variable %s inside as well; remove one of them",
-                        variable->origin.label, variable->name);
-    if (source.kind == SOURCE_VAULT)
-        return hide_file(resolver, secret->name, "~/.vault-token");
-    return source.kind == SOURCE_FILE ? hide_file(resolver, secret->name, source.what) : 0;
-}
-
-static int add_secret(struct resolver *resolver, const struct secret_rule *secret)
-{
-    unsigned long long random[2];
-    int result = protect_source(resolver, secret);
-
-    if (result < 0)
-        return fail_within(result, "secret %s", secret->name);
-    if (getrandom(random, sizeof(random), 0) != sizeof(random))
-        return fail_errno("cannot get random bytes");
-    const char *placeholder =
-        arena_printf(resolver->arena, "bailey_%016llx%016llx", random[0], random[1]);
-    NEED(placeholder);
-    TRY(VEC_PUSH(resolver->arena, &resolver->out.network.placeholders, placeholder));
-    return resolver_set(resolver, &resolver->variables, secret->name, placeholder);
-}
-
 int resolve_network(struct resolver *resolver)
 {
     const char *own_store = network_own_store();
@@ -239,8 +175,6 @@ int resolve_network(struct resolver *resolver)
     TRY(add_file(resolver, "baseline:etc",
                  (struct path_rule){.path = "/etc/resolv.conf", .content = RESOLV_CONF}));
     network_find_proxy(files);
-    VEC_EACH (secret, &resolver->policy->secrets)
-        TRY(add_secret(resolver, secret));
     if (!policy_needs_gateway(resolver->policy))
         return 0;
     if (own_store)

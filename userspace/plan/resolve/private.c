@@ -122,11 +122,16 @@ bool resolved_hides(const struct resolved *resolved, const char *path, bool writ
     return type_at(scratch, name) || (!writing && text_is(scratch, resolved->home));
 }
 
-/* Each program keeps a folder of its own in these, so a grant of one says nothing of the others. */
+/*
+ * Each program keeps a folder of its own in these, so a grant of one says nothing of the others. In
+ * a lasting home that goes for every hidden folder, where nothing vanishes.
+ */
 static bool is_xdg_folder(const struct resolver *resolver, const char *path)
 {
-    return text_has_word("/.cache /.config /.local /.local/share /.local/state", ' ',
-                         text_after(path, resolver->out.home) ?: "?");
+    const char *in_home = text_after(path, resolver->out.home) ?: "?";
+
+    return (resolver->out.lasting.name && text_after(in_home, "/.")) ||
+           text_has_word("/.cache /.config /.local /.local/share /.local/state", ' ', in_home);
 }
 
 /*

@@ -212,6 +212,7 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     if (request->image.root)
         TRY(resolve_image_home(&resolver));
     TRY(resolve_rules(&resolver));
+    TRY(resolve_home(&resolver));
     TRY(resolve_git(&resolver, request));
     resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
     if (request->command)
@@ -224,8 +225,9 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     TRY(resolve_hidden_files(&resolver));
     TRY(resolve_git_user(&resolver, request));
     TRY(resolve_own_files(&resolver, request));
-    TRY(resolve_reviews(&resolver, request));
+    TRY(resolve_stores(&resolver, request));
     TRY(resolver_add_links(&resolver, &home, BLY_RULE_PASSAGE));
+    TRY(resolve_secrets(&resolver));
     TRY(resolve_network(&resolver));
     TRY(resolve_private(&resolver));
     if (request->image.root)

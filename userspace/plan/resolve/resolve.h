@@ -71,7 +71,21 @@ struct network_files {
     const char *host_store;             /* the CAs that the host trusts */
     const char *pem_store, *java_store; /* made-up files, which the gateway fills */
     strings placeholders;               /* one for each secret, in order */
+    const char *home; /* the folder of a lasting one, which gets a login's files */
     const char *proxy, *no_proxy;
+};
+
+/* A file of a lasting home that comes from the policy, or from the user's file at `source`. */
+struct home_file {
+    const char *path; /* from the home */
+    const char *content;
+    const char *source; /* null too where the user has none */
+};
+
+/* sandbox/home.h describes its folder. Without `name`, the home is empty and in memory. */
+struct lasting_home {
+    const char *name, *folder, *files;
+    VEC(struct home_file) supplied;
 };
 
 /* A sentence that may explain why a command failed. */
@@ -102,6 +116,7 @@ struct resolved {
     const char *program;      /* COMMAND as it is run inside; null if it is not on PATH */
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
+    struct lasting_home lasting;
     const char *image_root; /* or null */
     strings environment;
     struct network_files network;
@@ -148,6 +163,9 @@ const char *image_cache_path(struct arena *arena, const struct caller *caller);
 
 /* Where the caller's pending reviews are kept. Null when out of memory. */
 const char *review_store_path(struct arena *arena, const struct caller *caller);
+
+/* Where the caller's lasting homes are kept. Null when out of memory. */
+const char *home_store_path(struct arena *arena, const struct caller *caller);
 
 /* A preset's pattern in `hide` stands for the files that it matches at the start. */
 static inline bool hides_present_files(const struct rule *rule)

@@ -115,11 +115,22 @@ int resolve_own_files(struct resolver *resolver, const struct request *request);
 int resolver_set(struct resolver *resolver, strings *list, const char *name, const char *value);
 int resolve_environment(struct resolver *resolver);
 
-/* reviews.c */
-int resolve_reviews(struct resolver *resolver, const struct request *request);
+/* stores.c: the caller's folder of that name, and hiding them all. Null when out of memory. */
+const char *store_path(struct arena *arena, const struct caller *caller, const char *name);
+int resolve_stores(struct resolver *resolver, const struct request *request);
+
+/* home.c. The second fails, for what `text` names, unless the home lasts. */
+int resolve_home(struct resolver *resolver);
+int resolver_need_home(const struct resolver *resolver, const char *text);
+
+/* secrets.c */
+int resolve_secrets(struct resolver *resolver);
 
 /* network.c */
 int resolve_network(struct resolver *resolver);
+
+/* A read-only file with that text, which may cover one of the host's. */
+int resolver_create_file(struct resolver *resolver, const char *path, const char *text);
 
 /* private.c: what the sandbox has of its own. It comes last, since grants displace it. */
 int resolve_private(struct resolver *resolver);

@@ -1,6 +1,30 @@
 /* The part of a policy that the gateway decides from. */
+#include "netrules/secret_source.h"
 #include "policy/compile/compile.h"
 #include "policy/compile/explain.h"
+
+/* No answer of a login's token server may get inside. */
+static int add_secret(struct arena *arena, const struct secret_rule *secret, size_t place,
+                      struct egress *out)
+{
+    struct secret_source source;
+
+    TRY(secret_source_parse(arena, secret->from, &source));
+    if (source.login.token_url)
+        TRY(egress_add(arena, out,
+                       (struct egress_rule){.role = EGRESS_DENY,
+                                            .text = source.login.token_url,
+                                            .label = secret->origin.label}));
+    VEC_EACH (host, &secret->to)
+        TRY(egress_add(arena, out,
+                       (struct egress_rule){.role = EGRESS_SECRET,
+                                            .text = *host,
+                                            .label = secret->origin.label,
+                                            .secret = place,
+                                            .only = secret->only,
+                                            .query = secret->query}));
+    return 0;
+}
 
 int compile_names(struct arena *arena, const struct policy *policy, struct egress *out)
 {
@@ -12,14 +36,7 @@ int compile_names(struct arena *arena, const struct policy *policy, struct egres
                                                 .text = rule->text,
                                                 .label = rule->origin.label}));
     VEC_EACH (secret, &policy->secrets)
-        VEC_EACH (host, &secret->to)
-            TRY(egress_add(arena, out,
-                           (struct egress_rule){.role = EGRESS_SECRET,
-                                                .text = *host,
-                                                .label = secret->origin.label,
-                                                .secret = secret - policy->secrets.at,
-                                                .only = secret->only,
-                                                .query = secret->query}));
+        TRY(add_secret(arena, secret, secret - policy->secrets.at, out));
     return egress_check(out);
 }
 

@@ -1,0 +1,64 @@
+"""A terminal that keeps what a full-screen program shows, and answers its queries."""
+
+import os
+import re
+import select
+import time
+
+import pyte
+
+from harness import PATIENCE
+from terminals import Screen
+
+ROWS, COLUMNS = 50, 160
+# Queries and modes of newer terminals, which the emulator would print or stumble on.
+UNKNOWN = re.compile(rb"\x1b\[(?:[<>=][ -?]*[@-~]|\?[ -?]*[@-gi-km-~]|\d* q)"
+                     rb"|\x1b[P_\]].*?(?:\x1b\\|\x07)")
+UNFINISHED = re.compile(rb"(.*?)(\x1b(?:\[[ -?]*)?)?\Z", re.DOTALL)
+
+
+class Display(Screen):
+    def __init__(self, master):
+        super().__init__(master)
+        self.resize(ROWS, COLUMNS)
+        self.cells = pyte.Screen(COLUMNS, ROWS)
+        self.cells.write_process_input = self.type
+        self.stream = pyte.ByteStream(self.cells)
+
+    @property
+    def text(self):
+        rows = (self.cells.buffer[row] for row in range(ROWS))
+        return "\n".join("".join(row[at].data for at in range(COLUMNS)).rstrip() for row in rows)
+
+    def take(self, data):
+        """A sequence may be cut in two, so what could be the start of one waits."""
+        whole, self.unread = UNFINISHED.match(self.unread + data).groups(b"")
+        self.stream.feed(UNKNOWN.sub(b"", whole))
+
+    def draw(self, seconds):
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if select.select([self.master], [], [], left)[0]:
+                self.take(os.read(self.master, 1 << 20))
+
+    def draw_while(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while condition():
+            assert time.monotonic() < deadline, self.text
+            self.draw(0.1)
+
+    def wait_for(self, *texts):
+        """Returns the first of them that is shown."""
+        self.draw_while(lambda: not any(text in self.text for text in texts))
+        return next(text for text in texts if text in self.text)
+
+    def enter(self, line, prompts, dialogs):
+        """Types a line at a prompt, past any dialog, and sends it once it shows there."""
+        deadline = time.monotonic() + PATIENCE
+        while (shown := self.wait_for(*dialogs, line, *prompts)) != line:
+            assert time.monotonic() < deadline, self.text
+            for keys in dialogs.get(shown, ["\x15" + line]):
+                self.draw(0.5)
+                self.type(keys)
+            self.draw(1)
+        self.type("\r")
