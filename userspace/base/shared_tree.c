@@ -38,7 +38,8 @@ static int clear_way(int folder, const char *name, mode_t type, const char *targ
     if (target && readlinkat(folder, name, present, sizeof(present) - 1) > 0 &&
         text_is(present, target))
         return 1;
-    return move_aside(folder, name);
+    /* A toolchain's symlink leads elsewhere after each of its upgrades. */
+    return target && unlinkat(folder, name, 0) == 0 ? 0 : move_aside(folder, name);
 }
 
 static int make_entry(int folder, const char *name, mode_t type, const char *target)

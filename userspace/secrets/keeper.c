@@ -47,8 +47,9 @@ static int follow_patiently(struct arena *arena, struct login *login, bool expec
 {
     for (int tries = 1;; tries++) {
         int result = follow(arena, login);
+        bool unfinished = result == -EBADMSG || result == -ENODATA;
 
-        if (tries == REREAD_TRIES || !(result == -EBADMSG || (result == 0 && expects_change)))
+        if (tries == REREAD_TRIES || !(unfinished || (result == 0 && expects_change)))
             return result;
         usleep(REREAD_MICROSECONDS);
     }
@@ -76,7 +77,9 @@ int keeper_start(struct arena *arena, struct login *login)
     TRY(login_open(arena, login));
     if (variable)
         return source_check_value(arena, blob_of(variable), &login->value);
-    TRY(follow_patiently(arena, login, false));
+    int result = follow_patiently(arena, login, false);
+    if (result < 0 && result != -ENODATA)
+        return result;
     if (login->refresh_at &&
         login_expiry(login, login->content) < login_now() + TOO_SHORT_MILLISECONDS)
         refresh(arena, login);

@@ -44,7 +44,7 @@ int login_read(const struct login *login, json_t **content)
 
     if (result < 0)
         return result == -ENOENT || result == -ENOTDIR ? 0 : result;
-    result = fields_parse(text, content);
+    result = text.size ? fields_parse(text, content) : fail(ENODATA, "it is empty");
     return result < 0 ? fail_within(result, "%s", login->path) : 0;
 }
 

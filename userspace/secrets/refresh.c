@@ -1,6 +1,6 @@
 #include "secrets/refresh.h"
 
-#include <ctype.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -16,7 +16,7 @@
 /* A program touches its lock while it holds it, so one that is older was left by one that died. */
 #define LOCK_STALE_SECONDS 60
 #define LOCK_TRIES 700
-#define LOCK_REST_MICROSECONDS 100000
+#define LOCK_REST_MILLISECONDS 100
 #define DRAFT_SPARE_BYTES 65536
 #define LIFETIME_USUAL 3600 /* seconds */
 
@@ -44,14 +44,17 @@ static void refresh_close(struct refresh *refresh)
 static int take_programs_lock(struct refresh *refresh)
 {
     const char *lock = refresh->login->lock;
+    struct pollfd supervisor = {.fd = STDIN_FILENO, .events = POLLIN};
     struct stat status;
 
     for (int tries = 0; mkdir(lock, 0700) < 0; tries++) {
         if (errno != EEXIST || tries == LOCK_TRIES)
             return fail_errno("cannot take the lock %s", lock);
-        if (lstat(lock, &status) < 0 || time(NULL) - status.st_mtime <= LOCK_STALE_SECONDS ||
-            rmdir(lock) < 0)
-            usleep(LOCK_REST_MICROSECONDS);
+        if (lstat(lock, &status) == 0 && time(NULL) - status.st_mtime > LOCK_STALE_SECONDS &&
+            rmdir(lock) == 0)
+            continue;
+        if (poll(&supervisor, 1, LOCK_REST_MILLISECONDS) > 0)
+            return fail(ECANCELED, "the sandbox ended while %s was locked", lock);
     }
     refresh->locked = true;
     return 0;

@@ -169,7 +169,7 @@ def test_it_takes_the_variable_or_the_file_or_says_that_there_is_neither(coder):
     assert by_key.lines[0].startswith("bailey_") and coder.credentials() == [makers.KEY]
     assert coder.run(show, login=login, env={"CODER_KEY": ""}).lines == ["unset", "200"]
 
-    coder.path.unlink()
+    coder.path.write_text("")
     other = f'curl -s -o /dev/null -w "%{{http_code}}" -H "X-Api-Key: theirs" -d "" {API}/work'
     neither = coder.run(f"{other}; echo; grep -c bailey_ ~/.coder/auth.json || true", login=login)
     assert neither.lines[0] == "403" and neither.lines[1:] in ([], ["0"])
