@@ -241,13 +241,17 @@ int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS])
 static int send_sources(struct network *network, int to_gateway)
 {
     const struct secret_rule *secrets = network->settings.secrets;
+    const struct network_files *files = &network->settings.files;
     json_auto_t *sources = json_array();
 
     for (size_t i = 0; i < network->settings.secret_count; i++)
-        NEED(json_array_append_new(sources, json_pack("{ss ss}", "name", secrets[i].name, "from",
-                                                      secrets[i].from)) == 0);
+        NEED(json_array_append_new(sources, json_pack("{ss ss ss}", "name", secrets[i].name, "from",
+                                                      secrets[i].from, "placeholder",
+                                                      files->placeholders.at[i])) == 0);
     TRY(start_secret_helper(network));
-    int result = message_send(network->secrets.socket, json_pack("{sO}", "secrets", sources),
+    int result = message_send(network->secrets.socket,
+                              json_pack("{sO ss* ss* ss*}", "secrets", sources, "home", files->home,
+                                        "proxy", files->proxy, "no_proxy", files->no_proxy),
                               &to_gateway, 1);
     return result < 0 ? fail_within(result, "the secret helper") : 0;
 }

@@ -9,6 +9,7 @@
 #include "gateway/resolver.h"
 #include "gateway/search.h"
 #include "gateway/secret.h"
+#include "gateway/secret_values.h"
 #include "gateway/tcp.h"
 #include "gateway/trust.h"
 #include "gateway/udp.h"
@@ -127,7 +128,7 @@ static int set_rules(struct gateway *gateway, struct message *request)
                              "one; allow the whole host, or start again with the rule");
     VEC_EACH (rule, &egress.rules)
         if (rule->role == EGRESS_SECRET &&
-            (rule->secret >= gateway->secret_count || !gateway->secrets[rule->secret].value))
+            (rule->secret >= gateway->secret_count || !gateway->secrets[rule->secret].field.name))
             return fail(EINVAL, "a rule names a secret that the gateway does not hold");
     for (size_t i = 0; i < gateway->secret_count; i++)
         TRY(VEC_PUSH(&arena, &egress.placeholders, gateway->secrets[i].placeholder));
@@ -149,18 +150,7 @@ static int take_answer(struct gateway *gateway, struct message *request)
 
 static int take_secrets(struct gateway *gateway, struct message *request)
 {
-    SCOPED_MESSAGE values = {0};
-
-    TRY(message_await_answer(request->fds[0], -1, &values));
-    for (size_t i = 0; i < gateway->secret_count; i++) {
-        const char *value =
-            json_string_value(json_array_get(json_object_get(values.json, "values"), i));
-
-        if (!value)
-            return fail(EBADMSG, "secret %s has no value", gateway->secrets[i].name);
-        TRY(secret_set_value(&gateway->arena, &gateway->secrets[i], value));
-    }
-    return 0;
+    return secret_values_open(gateway, fd_take(&request->fds[0]));
 }
 
 static int listen_inside(struct gateway *gateway, struct message *request)

@@ -195,6 +195,7 @@ static bool judge(struct exchange *exchange, const struct origin_server *dialled
     ruling = approval_explain(exchange->asker.outcome, ruling);
     if (!ruling.allowed && !ruling.remedy) {
         remedy_allow_request(&gateway->egress, asked, remedy);
+        secret_amend_remedy(gateway, &exchange->request, asked->name, remedy);
         ruling.remedy = remedy;
     }
     if (!ruling.allowed && url_path_is_plain(asked->path))
@@ -231,7 +232,7 @@ static int list_secrets(struct exchange *exchange, const struct egress_request *
         for (size_t i = 0; rule->secret != last_watched && i < secret->echoes.count; i++)
             TRY(VEC_PUSH(&exchange->arena, &exchange->scrubber.echoes, secret->echoes.at[i]));
         last_watched = rule->secret;
-        if (rule->secret == last_sent || !egress_sends_secret(rule, asked))
+        if (rule->secret == last_sent || !secret->value || !egress_sends_secret(rule, asked))
             continue;
         TRY(VEC_PUSH(&exchange->arena, sent,
                      (struct secret_use){.secret = secret, .rule = rule->label}));

@@ -49,14 +49,16 @@
  *   pod             cluster; only before start       the files of its names and its CA
  *   start           a struct gateway_settings        events, CA store, PEM out, Java out
  *   rules           egress, audits                   the table
- *   secrets                                          a socket on which "values" come
+ *   secrets                                          a socket on which "values" come, and later
+ *                                                    a login's new "value" for its "secret"
  *   listen          for one address family           TCP, UDP and raw sockets inside the sandbox
  *   join            target, rule, error              both ends of a published port's connection
  *   answer          question, allows
  *   flush           to have the events so far
  *
  *   to the secret helper, once
- *                   secrets: each a name and from    the socket to the gateway
+ *                   home, proxy, no_proxy; secrets:  the socket to the gateway
+ *                   each a name, from, placeholder
  *
  *   to bailey-git, whose answers have "notes"; it answers once more when its socket is shut
  *   first           left: its sandbox is gone        the job; without "left", it answers when the

@@ -13,11 +13,10 @@ int egress_check_secret_host(const char *text)
 
     if (host_rule_is(text))
         TRY(host_rule_parse(text, &host));
-    if (!*host.url.name || host.path || host.url.scheme == SCHEME_UDP ||
-        host.url.scheme == SCHEME_HTTP)
+    if (!*host.url.name || host.url.scheme == SCHEME_UDP || host.url.scheme == SCHEME_HTTP)
         return fail(EINVAL,
-                    "'%s': a secret goes to a named host, over TLS; give NAME or NAME:PORT, and "
-                    "put methods and paths in net.allow",
+                    "'%s': a secret goes to a named host, over TLS; give NAME, NAME:PORT, or "
+                    "a request such as 'POST https://NAME/PATH'",
                     text);
     return 0;
 }
@@ -197,7 +196,7 @@ bool egress_spells_out(const struct egress *egress, enum egress_role role, const
 bool egress_allows_by_secret(const struct egress *egress, const char *name)
 {
     VEC_EACH (rule, &egress->rules)
-        if (rule->role == EGRESS_ALLOW && rule->host.path && covers_name(rule, name))
+        if (rule->role != EGRESS_DENY && rule->host.path && covers_name(rule, name))
             return false;
     return egress_covers(egress, EGRESS_SECRET, name);
 }
@@ -210,7 +209,7 @@ bool egress_denies_name(const struct egress *egress, const char *name)
 /* The rules that bear on one port of one host. */
 struct survey {
     const struct egress_rule *deny, *whole, *narrow, *denies_paths;
-    bool opened;
+    bool opened, limits_secret;
 };
 
 static struct survey survey(const struct egress *egress, const char *name, uint16_t port,
@@ -223,14 +222,15 @@ static struct survey survey(const struct egress *egress, const char *name, uint1
     VEC_EACH (rule, &egress->rules) {
         if (!covers_name(rule, name))
             continue;
-        has_method_rule |= rule->role == EGRESS_ALLOW && rule->host.path;
+        has_method_rule |= rule->role != EGRESS_DENY && rule->host.path;
         found.opened |= rule->only;
         if (!covers_port(rule, port, protocol))
             continue;
         found.opened |= opens(rule);
-        if (rule->role == EGRESS_SECRET)
+        found.limits_secret |= rule->role == EGRESS_SECRET && rule->host.path;
+        if (rule->role == EGRESS_SECRET && !rule->host.path)
             secret = rule;
-        else if (rule->role == EGRESS_ALLOW)
+        else if (rule->role != EGRESS_DENY)
             *(rule->host.path ? &found.narrow : &found.whole) = rule;
         else if (rule->host.path && protocol == BLY_TCP)
             found.denies_paths = rule;
@@ -288,7 +288,7 @@ struct ruling egress_decide_completed(const struct egress *egress, const char *f
 
 static bool depends_on_path(const struct survey *found)
 {
-    return found->denies_paths || (found->narrow && !found->whole);
+    return found->denies_paths || found->limits_secret || (found->narrow && !found->whole);
 }
 
 bool egress_judges_paths(const struct egress *egress, const char *name, uint16_t port)
@@ -326,7 +326,8 @@ static struct ruling decide_path(const struct egress *egress, const struct egres
         if (!covers_request(rule, request))
             continue;
         if (rule->role == EGRESS_DENY)
-            return denied_by(rule->label, remove_deny);
+            return denied_by(rule->label,
+                             rule->of_login ? "log in outside the sandbox" : remove_deny);
         allow = allow ? allow : rule;
     }
     return allowed_by(allow, true);
@@ -392,7 +393,8 @@ bool egress_is_secret_of(const struct egress_rule *rule, const char *name)
 bool egress_sends_secret(const struct egress_rule *rule, const struct egress_request *request)
 {
     return rule->role == EGRESS_SECRET && request->tls &&
-           covers(rule, request->name, request->port, BLY_TCP);
+           (rule->host.path ? url_path_is_plain(request->path) && covers_request(rule, request)
+                            : covers(rule, request->name, request->port, BLY_TCP));
 }
 
 static struct ruling from_verdict(const struct egress *egress, struct bly_verdict verdict)

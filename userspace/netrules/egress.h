@@ -21,6 +21,7 @@ struct egress_rule {
     size_t secret;     /* for EGRESS_SECRET, the place of the secret in its policy */
     bool only;         /* and whether the host is sent no other credential, on any port */
     const char *query; /* and the parameter that gets the value, or null */
+    bool of_login;     /* for EGRESS_DENY, whether it is that of a login's token server */
     struct host_rule host;
 };
 

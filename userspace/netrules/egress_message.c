@@ -41,9 +41,9 @@ static int pack_rules(const struct egress *egress, json_t *json)
 {
     VEC_EACH (rule, &egress->rules)
         NEED(json_array_append_new(json_object_get(json, "rules"),
-                                   json_pack("[i s o I b s]", rule->role, rule->text,
+                                   json_pack("[i s o I b s b]", rule->role, rule->text,
                                              json_utf8(rule->label), (json_int_t)rule->secret,
-                                             rule->only, rule->query ?: "")) == 0);
+                                             rule->only, rule->query ?: "", rule->of_login)) == 0);
     VEC_EACH (label, &egress->labels)
         NEED(json_array_append_new(json_object_get(json, "labels"), json_utf8(*label)) == 0);
     return 0;
@@ -64,15 +64,17 @@ static int unpack_rule(struct arena *arena, json_t *json, struct egress *egress)
 {
     const char *text, *label, *query;
     json_int_t secret;
-    int role, only;
+    int role, only, of_login;
 
-    if (json_unpack(json, "[i s s I b s]", &role, &text, &label, &secret, &only, &query) < 0)
+    if (json_unpack(json, "[i s s I b s b]", &role, &text, &label, &secret, &only, &query,
+                    &of_login) < 0)
         return fail(EBADMSG, "a rule is malformed");
     struct egress_rule rule = {.role = role,
                                .text = arena_strdup(arena, text),
                                .label = arena_strdup(arena, label),
                                .secret = secret,
-                               .only = only};
+                               .only = only,
+                               .of_login = of_login};
     NEED(rule.text && rule.label);
     if (*query)
         NEED(rule.query = arena_strdup(arena, query));

@@ -143,7 +143,7 @@ def test_the_login_goes_only_with_its_requests_and_no_token_server_is_reached(co
     assert done.lines == ["403"] and coder.credentials() == []
 
     wide = coder.run(script, "--allow", "*.example.test")
-    assert wide.lines[0] == "401" and json.loads(wide.lines[1])["error"] == "denied"
+    assert wide.lines[0] == "401" and json.loads(wide.lines[1])["remedy"].startswith("log in")
     assert coder.credentials()[0].startswith("bailey_") and len(coder.refreshes()) == 1
 
     remedy = follow(done.stderr)

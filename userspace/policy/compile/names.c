@@ -14,7 +14,8 @@ static int add_secret(struct arena *arena, const struct secret_rule *secret, siz
         TRY(egress_add(arena, out,
                        (struct egress_rule){.role = EGRESS_DENY,
                                             .text = source.login.token_url,
-                                            .label = secret->origin.label}));
+                                            .label = secret->origin.label,
+                                            .of_login = true}));
     VEC_EACH (host, &secret->to)
         TRY(egress_add(arena, out,
                        (struct egress_rule){.role = EGRESS_SECRET,
