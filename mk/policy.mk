@@ -9,6 +9,7 @@ $(BUILD)/presets.h: mk/policy.mk
 	echo '#define EACH_PRESET(DO)' $(foreach name,$(PRESETS),'DO(preset_$(subst -,_,$(name)), "$(name)")') >$@
 
 $(call embedding,policy/preset): $(BUILD)/presets.h $(PRESETS:%=policy/presets/%.yaml)
+$(call embedding,plan/resolve/host_settings): policy/host-settings.yaml
 $(call embedding,cli/policy_builtin): policy/schema.json
 
 # One run writes all of a program's pages and completions.

@@ -18,3 +18,4 @@ exec:
   allow: [./, /tmp, /var/tmp, ~/]
 limits:
   disk: 8G
+protect_settings: true # see policy/host-settings.yaml

@@ -285,3 +285,16 @@ def test_this_repository_builds_and_commits_in_a_sandbox(root):
     done = root.shell("build/bailey --version && git add . && git commit -qm built",
                       "--write", ".", "--exec", "./build")
     assert done.stdout.startswith("bailey ") and git(root, "log", "--format=%s") == "built"
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("how", ["viewed", "swept", "reviewed"])
+def test_a_tools_note_of_a_commit_comes_back_and_other_unknown_files_do_not(owner, how):
+    top = "new" if how == "swept" else "."
+    inside(owner, f"""id=$(git rev-parse HEAD); git init -q {top}; cd {top}/.git
+                      printf $id >tool; echo $id >Commondir; echo "$id;" >other""",
+           "--write", ".", *["--review"] * (how == "reviewed"))
+    assert how != "reviewed" or owner.verb("review", "apply").returncode == 0
+    gitdir = owner.project / top / ".git"
+    assert (gitdir / "tool").read_text() == git(owner, "rev-parse", "HEAD")
+    assert not (gitdir / "Commondir").exists() and not (gitdir / "other").exists()

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import ORDINARY_UID, PATIENCE, REPOSITORY
+from repositories import assert_whole, git, outside, running
 
 EDITS = """
 echo more >> edited; echo new > added; rm gone; mv old new; chmod 755 mode; ln -sf added link
@@ -134,14 +135,14 @@ def test_list_discard_and_the_receipt(user):
 def test_apply_refuses_when_the_host_has_changed(user, script, meanwhile, during):
     user.file("d/file")
     command = [user.bailey, "run", "--review", "--write", ".", "--", "sh", "-c"]
-    with user.start(*command, f"touch a; {script}; echo; read x") as running:
-        running.stdout.readline()
+    with user.start(*command, f"touch a; {script}; echo; read x") as process:
+        process.stdout.readline()
         assert "still running" in review(user, "apply", status=125)
         if not during:
-            running.communicate(timeout=PATIENCE)
+            process.communicate(timeout=PATIENCE)
         assert user.host("sh", "-ec", meanwhile).returncode == 0
         if during:
-            running.communicate(timeout=PATIENCE)
+            process.communicate(timeout=PATIENCE)
     before = tree(user.project), tree(user.top / "outside")
     assert "conflict at" in review(user, "apply", status=1)
     assert "conflict: " in review(user, "diff")
@@ -269,8 +270,8 @@ def test_what_cannot_be_covered_is_refused(root, user):
 @quick
 def test_the_changes_outlive_a_killed_bailey(caller):
     with caller.start(caller.bailey, "run", "--review", "--write", ".", "--", "sh", "-c",
-                      "echo x > file; echo; read x") as running:
-        running.stdout.readline()
+                      "echo x > file; echo; read x") as process:
+        process.stdout.readline()
     assert [(each["exit_code"], each["changes"]) for each in review(caller, "list", "--json")] == [
         (None, 1)]
     review(caller, "apply")
@@ -319,9 +320,7 @@ def test_apply_loses_nothing_wherever_it_is_killed(user, elsewhere, request):
     assert kills > 50
 
 
-@quick
-def test_a_review_in_the_first_format_opens(user):
-    """The fixture must never change: every later release has to read it."""
+def first_format(user):
     folder = user.folder(store(user) / "0123456789ab")
     for path in (REPOSITORY / "tests/compat/review-1").rglob("*"):
         if path.is_file():
@@ -329,6 +328,13 @@ def test_a_review_in_the_first_format_opens(user):
                       path.read_bytes().replace(b"/PROJECT", bytes(user.project)))
     user.file("edited", "one\n")
     user.file("old", "moves\n")
+    return folder
+
+
+@quick
+def test_a_review_in_the_first_format_opens(user):
+    """The fixture must never change: every later release has to read it."""
+    folder = first_format(user)
     assert "-one\n+two\n" in review(user, "diff")
     original = (folder / "changes").read_text()
     for damaged, cause in ((original[:-4], "cut short"), ("bailey-review-2\n", "unknown"),
@@ -368,3 +374,151 @@ def test_a_review_belongs_to_where_it_started_and_to_its_nearest_grant(user):
     assert (inner / "out/f").exists() and not (user.project / "later").exists()
     review(user, "apply", cwd=inner)
     assert (user.project / "later").exists()
+
+
+def again(caller, script, *flags, **options):
+    return task(caller, script, "--continue", "latest", *flags, **options)
+
+
+@pytest.mark.lsm
+def test_a_task_continues_from_every_kind_of_change(caller):
+    listing = "find . -printf '%p %M %l\\n' | sort; cat edited new flip/in"
+    populate(caller)
+    before = tree(caller.project)
+    first = again(caller, f"set -e{EDITS}echo 1 >passing; {listing}")
+    (pending,) = review(caller, "list", "--json")
+    done, receipt = caller.receipt("--continue", pending["id"][:8], "--write", ".", "--",
+                                   "sh", "-ec", f"{listing}; rm passing")
+    assert done.stdout == first.stdout and "begins one" in first.stderr
+    assert [each["id"] for each in review(caller, "list", "--json")] == [
+        receipt["review"]["id"]] == [pending["id"]]
+    assert tree(caller.project) == before and "passing" not in changes(caller)
+    review(caller, "apply")
+    assert tree(caller.project) == expected(caller) and not os.listdir(store(caller))
+
+
+@quick
+def test_commits_continue_and_land_whatever_the_hosts_git_refreshes(owner):
+    owner.file(".env"), owner.file("mine")
+    outside(owner, "git add .env; git commit -qm env")
+    refresh = "touch file; git status -s"
+    for number in "12":
+        with running(owner, f"echo {number} >>file; git commit -qam {number}; PAUSE; git status -s",
+                     "--use", "dev", "--write", ".", "--continue", "latest") as process:
+            outside(owner, "touch .env; git status -s")
+            process.finish()
+        outside(owner, refresh)
+    done = again(owner, "git log --format=%s -2; git status -suno", "--use", "dev")
+    assert done.stdout == "2\n1\n"
+    outside(owner, f"git add mine; {refresh}")
+    review(owner, "apply", "file")
+    assert git(owner, "status", "-s") == "M file\nA  mine"
+    review(owner, "apply")
+    assert git(owner, "status", "-s") == "A  mine"
+    assert git(owner, "ls-files", "-v", ".env") == "H .env"
+    assert git(owner, "log", "--format=%s", "-2") == "2\n1"
+    assert_whole(owner)
+
+
+@quick
+def test_what_both_have_staged_is_a_conflict(owner):
+    task(owner, "echo task >new; git add new; rm new")
+    outside(owner, "echo host >new; git add new")
+    assert "staged another version of new" in review(owner, "apply", status=1)
+    outside(owner, "git rm -qf new")
+    review(owner, "apply")
+    assert git(owner, "show", ":new") == "task"
+
+
+@quick
+def test_continuing_keeps_conflicts_and_earlier_rules(user):
+    file = user.file("file")
+    task(user, "echo task >>file; touch key.pem", "--deny", "**/*.pem")
+    user.file("file", "host\n"), user.file("later", "host\n")
+    assert again(user, "cat file later; echo 2 >>later").stdout == "content\ntask\nhost\n"
+    assert "conflict at" in review(user, "apply", status=1) and file.read_text() == "host\n"
+    user.file("file")
+    assert "withheld" in review(user, "apply")
+    assert {name: content for name, (*_, content) in tree(user.project).items()} == {
+        "file": b"content\ntask\n", "later": b"host\n2\n"}
+
+
+@quick
+def test_a_review_that_cannot_be_continued_stays_as_it_was(user):
+    user.file("d/file"), user.folder("other")
+    task(user, "rm -r d")
+    before = review(user, "diff")
+    assert "no review 'zz'" in task(user, "true", "--continue", "zz", status=125).stderr
+    done = user.shell("true", "--continue", "latest", "--write", "other")
+    assert (done.returncode, f"add --write {user.project}" in done.stderr) == (125, True)
+    precious = user.file("d/precious")
+    assert "has been put in it" in again(user, "true", status=125).stderr
+    precious.unlink()
+    with running(user, "PAUSE", "--write", ".", "--continue", "latest"):
+        assert "still running" in again(user, "true", status=125).stderr
+    assert review(user, "diff") == before
+    assert "no change is left" in again(user, "mkdir d; echo content >d/file").stderr
+    assert not os.listdir(store(user))
+
+
+@quick
+def test_a_single_file_and_a_missing_folder_continue(caller):
+    single = caller.file("../single")
+    for _ in "12":
+        again(caller, "echo more >>../single; echo more >>../out/b",
+              "--write", single, "--write", "../out")
+    review(caller, "apply")
+    assert single.read_text() == "content\n" + (caller.top / "out/b").read_text() == (
+        "content\nmore\nmore\n")
+
+
+@quick
+def test_a_review_in_the_first_format_continues(user):
+    first_format(user)
+    assert again(user, "cat edited new; echo three >>edited").stdout == "two\nmoves\n"
+    assert "withheld" in review(user, "apply", "0123")
+    assert (user.project / "edited").read_text() == "two\nthree\n"
+
+
+@quick
+def test_the_changes_land_path_by_path(user):
+    wanted = expected(user)
+    populate(user)
+    now = tree(user.project)
+    task(user, EDITS + "echo w >v; chmod u+w locked; mv v locked; chmod u-w locked")
+    wanted["locked/v"] = (*wanted["added"][:2], b"w\n")
+    for path, landing in (("edited", "edited"), ("new", "new old"), ("./link", "link"),
+                          ("flip/in", "flip flip/in"), ("swap/", "swap swap/x"),
+                          ("locked/y", "locked/y"), ("again/../locked/v", "locked/v"),
+                          ("moved/b/c", "moved moved/b moved/b/c folder/b/c")):
+        assert "still pending" in review(user, "apply", path)
+        now = {name: entry for name, entry in now.items() if name not in landing.split()}
+        now |= {name: wanted[name] for name in landing.split() if name in wanted}
+        assert tree(user.project) == now, path
+    assert [each["state"] for each in review(user, "list", "--json")] == ["pending"]
+    assert "no change at" in review(user, "apply", "gone", "edited", status=125)
+    assert review(user, "diff", "gone").count("diff --git") == 1
+    assert review(user, "apply", "--json", ".")["pending"] == 0
+    assert tree(user.project) == wanted and not os.listdir(store(user))
+
+
+@quick
+def test_a_part_lands_beside_a_conflict_and_a_gitdir_lands_whole(owner):
+    task(owner, "echo task >>file; mkdir sub; echo 1 >sub/new; git add .; git commit -qm task")
+    owner.file("file", "host\n")
+    review(owner, "apply", "file", "sub", status=1)
+    review(owner, "apply", "new", cwd=owner.folder("sub"))
+    assert review(owner, "apply", "--json", ".git/refs")["pending"] == 1
+    assert outside(owner, "git log -1 --format=%s; git status -s") == "task\n M file"
+    assert_whole(owner)
+
+
+@quick
+def test_a_path_is_never_taken_for_an_id(user):
+    task(user, "touch one two; for c in 0 1 2 3 4 5 6 7 8 9 a b c d e f; do touch $c; done")
+    name = review(user, "list", "--json")[0]["id"]
+    assert "could be the review" in review(user, "apply", name[0], status=125)
+    review(user, "apply", "--", name[0])
+    review(user, "apply", name, "one")
+    review(user, "apply", name[:6], "--", "two")
+    assert set(os.listdir(user.project)) == {name[0], "one", "two"}

@@ -107,6 +107,12 @@ READER(read_text)
     return set_once((const char **)((char *)options + option->id), value);
 }
 
+READER(read_continue)
+{
+    options->review = true;
+    return read_text(options, option, value, origin);
+}
+
 READER(read_list)
 {
     return VEC_PUSH(options->policy.arena, (strings *)((char *)options + option->id), value);
@@ -167,6 +173,8 @@ static const struct option table[] = {
      "list only the sandboxes with this label"},
     {"review", NULL, OPTIONS_RUN, read_flag, AT(review),
      "keep its changes to granted folders aside, for bailey review"},
+    {"continue", "ID", OPTIONS_RUN, read_continue, AT(continued),
+     "add to a pending review; latest is this folder's"},
     {"in", "PATH", OPTIONS_RUN | OPTIONS_CREATE | OPTIONS_MCP, read_path, AT(input),
      "copy a file, or a folder's content, to /workspace"},
     {"out", "DIR", OPTIONS_RUN, read_path, AT(outputs[OUTPUT_FOLDER]),
@@ -298,6 +306,7 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
     for (char **cursor = argv; *cursor; cursor++) {
         if (!ended && text_is(*cursor, "--")) {
             ended = true;
+            options->ends_at_once = !options->word_count;
         } else if (!ended && **cursor == '-' && (*cursor)[1]) {
             TRY(read_option(options, groups, &cursor));
         } else {

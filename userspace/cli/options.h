@@ -49,12 +49,14 @@ struct options {
     strings labels;      /* each as NAME=VALUE */
     const char *input, *cwd, *signal;
     const char *outputs[OUTPUT_COUNT];
+    const char *continued;           /* the review that a run takes up */
     uint64_t idle_timeout, lifetime; /* milliseconds; 0 where not given */
     bool json, help, recent, review, detach, interactive, tty, recursive, symlinks;
     struct author_options author;
     struct observer *observer; /* null but under `policy learn` */
     char **words;              /* what is not an option; it ends with null */
     int word_count;
+    bool ends_at_once; /* -- came before any word */
 };
 
 /* With OPTIONS_RUN or OPTIONS_LEARN the first word ends the options, and with OPTIONS_EXEC the

@@ -19,9 +19,9 @@ static json_t *describe_usage(const struct usage *usage)
 
 static json_t *describe_review(const struct receipt *receipt)
 {
-    if (!receipt->reviewed)
+    if (!receipt->review)
         return NULL;
-    return json_pack("{ss? sI}", "id", receipt->changes ? receipt->sandbox->id : NULL, "changes",
+    return json_pack("{ss? sI}", "id", receipt->changes ? receipt->review : NULL, "changes",
                      (json_int_t)receipt->changes);
 }
 

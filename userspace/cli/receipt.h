@@ -11,10 +11,10 @@ struct receipt {
     char *const *command;
     struct timespec started;
     struct result result;
-    const char *error; /* why bailey failed or refused, or null */
-    bool clean;        /* teardown left nothing behind */
-    bool reviewed;     /* its writes were kept aside */
-    size_t changes;    /* and so many wait */
+    const char *error;  /* why bailey failed or refused, or null */
+    bool clean;         /* teardown left nothing behind */
+    const char *review; /* the id of that in which its writes were kept aside, or null */
+    size_t changes;     /* and so many wait */
 };
 
 int receipt_write(int fd, const struct receipt *receipt);

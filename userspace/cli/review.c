@@ -1,159 +1,107 @@
 /* `bailey review`: lists, shows, lands and discards the changes of tasks run with --review. */
-#include <limits.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "base/event.h"
+#include "base/locate.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/json_output.h"
+#include "cli/review_choice.h"
 #include "cli/review_diff.h"
 #include "cli/verbs.h"
 #include "git/guard/sweep.h"
 #include "ipc/helper.h"
+#include "review/host_settings.h"
 #include "review/store.h"
+#include "sandbox/identity.h"
 
 #define EXIT_CONFLICT 1
 #define REMARKS_MAX 20
 
-/* What is known of a review without its changes. */
-struct summary {
-    const char *id, *state, *error;
-    struct review review;
-    size_t count, nearness;
-};
-
-typedef VEC(struct summary) summaries;
-
-/* The changes of a task whose supervisor was killed are collected by whoever comes next. */
-static int load(struct review *review, bool locked)
-{
-    TRY(store_read(review, REVIEW_TASK));
-    if (store_has(review, REVIEW_CHANGES)) {
-        TRY(store_read(review, REVIEW_CHANGES));
-    } else if (locked) {
-        TRY(store_read(review, REVIEW_SNAPSHOT));
-        TRY(review_collect(review));
-    } else {
-        return fail(EBUSY, "the task %s is still running", review->id);
-    }
-    return review_judge(review);
-}
-
-static int compare_starts(const void *left, const void *right)
-{
-    uint64_t one = ((const struct summary *)left)->review.started;
-    uint64_t other = ((const struct summary *)right)->review.started;
-
-    return (one > other) - (one < other);
-}
-
-/*
- * How closely a review belongs to a folder: most if its task was started there, and otherwise by
- * the depth of its grant that holds the folder. A review of what only lies below does not belong to
- * it, or every project's would belong to the home folder.
- */
-static size_t nearness_to(const struct review *review, const char *folder)
-{
-    char origin[PATH_MAX] = "";
-    size_t nearness = 0;
-
-    if (readlinkat(review->fd, REVIEW_ORIGIN, origin, sizeof(origin) - 1) > 0 &&
-        text_is(origin, folder))
-        return strlen(folder);
-    VEC_EACH (root, &review->roots)
-        if (path_within(folder, *root) && strlen(*root) > nearness)
-            nearness = strlen(*root);
-    return nearness;
-}
-
-/* Oldest first. One that cannot be read is listed with the reason, so that it can be discarded. */
-static int summarise(struct arena *arena, const struct caller *caller, bool whole, summaries *out)
-{
-    strings ids = {0};
-
-    TRY(store_list(arena, caller, &ids));
-    VEC_EACH (id, &ids) {
-        struct summary summary = {.id = *id, .state = "pending", .review = REVIEW_NONE(arena)};
-        bool locked;
-        int result = store_open(&summary.review, caller, *id, &locked);
-
-        if (result == 0)
-            result =
-                whole ? load(&summary.review, locked) : store_read(&summary.review, REVIEW_TASK);
-        if (result == 0 && store_has(&summary.review, REVIEW_APPLYING))
-            summary.state = "applying";
-        if (result < 0)
-            summary.state = result == -EBUSY ? "running" : "unreadable";
-        if (result < 0 && result != -EBUSY)
-            NEED(summary.error = arena_strdup(arena, error_message()));
-        summary.count = review_count(&summary.review);
-        summary.nearness = nearness_to(&summary.review, caller->cwd);
-        store_close(&summary.review);
-        TRY(VEC_PUSH(arena, out, summary));
-    }
-    if (out->count)
-        qsort(out->at, out->count, sizeof(*out->at), compare_starts);
-    return 0;
-}
-
-static int choose_named(const summaries *all, const char *start, const char **id)
-{
-    *id = NULL;
-    VEC_EACH (summary, all) {
-        if (!*start || !text_after(summary->id, start))
-            continue;
-        if (*id)
-            return fail(EINVAL, "more than one review starts with '%s'", start);
-        *id = summary->id;
-    }
-    return *id ? 0
-               : fail(ENOENT, "there is no review '%s'; 'bailey review list' shows them", start);
-}
-
-/* The latest of those that are nearest to the folder. */
-static int choose_for_folder(const summaries *all, const char *folder, const char **id)
-{
-    size_t nearest = 1;
-
-    *id = NULL;
-    VEC_EACH (summary, all) {
-        if (summary->error)
-            return fail(EINVAL, "cannot tell which review is the latest, so name one: %s",
-                        summary->error);
-        if (summary->nearness >= nearest) {
-            nearest = summary->nearness;
-            *id = summary->id;
-        }
-    }
-    if (all->count == 0)
-        return fail(ENOENT, "no review is pending; 'bailey run --review' makes one");
-    return *id ? 0
-               : fail(ENOENT,
-                      "no review is pending for %s; 'bailey review list' shows those of other "
-                      "folders, which you can name by id",
-                      folder);
-}
-
-/* Under sudo, all of this is done as the real user. */
-static int open_chosen(struct options *options, const struct caller *caller, struct review *review)
+/* `start` may be null. Under sudo, the caller has become the real user. */
+static int open_chosen(const struct caller *caller, const char *start, struct review *review)
 {
     summaries all = {0};
     const char *id;
-    bool locked;
 
-    if (options->word_count > 1)
-        return fail(EINVAL, "name one review at most");
+    TRY(reviews_summarise(review->arena, caller, false, &all));
+    TRY(reviews_choose(&all, start, caller->cwd, &id));
+    return review_open_locked(review, caller, id);
+}
+
+/* Its last name is not followed, since a symlink is a change like any other. */
+static int locate_word(struct arena *arena, const struct caller *caller, const char *word,
+                       const char **out)
+{
+    char *path = path_join(arena, caller->cwd, word);
+    struct location found;
+
+    NEED(path);
+    if (!*word)
+        return fail(EINVAL, "a path is empty");
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+    const char *name = path_name(path);
+    bool is_name = !text_has_word(". ..", ' ', *name ? name : ".");
+    const char *folder = is_name ? path_parent(arena, path) : path;
+    NEED(folder);
+    TRY(locate(arena, folder, NULL, &found));
+    NEED(*out = is_name ? path_join(arena, found.path, name) : found.path);
+    return 0;
+}
+
+/* Returns 1 if the first word is the start of an id, and not a path. */
+static int starts_with_id(const struct options *options, const struct caller *caller)
+{
+    const char *word = options->words[0], *id;
+    summaries all = {0};
+
+    if (!word || (options->ends_at_once && strlen(word) != SANDBOX_ID_SIZE - 1))
+        return 0;
+    TRY(reviews_summarise(options->policy.arena, caller, false, &all));
+    return reviews_choose(&all, word, caller->cwd, &id) != -ENOENT;
+}
+
+/* A short id could as well be a file's name, and then all would land in place of that file. */
+static int check_is_no_path(const struct review *review, const struct options *options,
+                            const struct caller *caller)
+{
+    const char *word = options->words[0], *path = path_join(review->arena, caller->cwd, word);
+
+    NEED(path);
+    VEC_EACH (change, &review->changes)
+        if (path_within(change->path, path) && !text_is(word, review->id))
+            return fail(EINVAL, "'%s' could be the review %s or a path; write that id, or ./%s",
+                        word, review->id, word);
+    return 0;
+}
+
+/* For the words [ID] [PATH...]. */
+static int open_part(const struct options *options, const struct caller *caller,
+                     struct review *review)
+{
+    strings paths = {0};
+    const char *path;
+    int has_id;
+
     TRY(helper_drop_privilege(HELPER_OWNER, caller));
-    TRY(summarise(review->arena, caller, false, &all));
-    TRY(options->word_count ? choose_named(&all, options->words[0], &id)
-                            : choose_for_folder(&all, caller->cwd, &id));
-    TRY(store_open(review, caller, id, &locked));
-    if (!locked && !store_has(review, REVIEW_CHANGES))
-        return fail(EBUSY, "the task %s is still running", id);
-    if (!locked && flock(review->fd, LOCK_EX) < 0)
-        return fail_errno("cannot lock %s", review->path);
-    return store_has(review, REVIEW_TASK) ? 0 : fail(ENOENT, "the review %s has just gone", id);
+    TRY(has_id = starts_with_id(options, caller));
+    int result = open_chosen(caller, has_id ? options->words[0] : NULL, review);
+    if (result == 0)
+        result = review_load(review, true);
+    if (result == 0 && has_id)
+        result = check_is_no_path(review, options, caller);
+    for (int i = has_id; result == 0 && i < options->word_count; i++)
+        result = locate_word(review->arena, caller, options->words[i], &path)
+                     ?: VEC_PUSH(review->arena, &paths, path);
+    /* Once all has landed, only the end of that apply is left to do. */
+    if (result == 0 && paths.count && !store_has(review, REVIEW_LANDED))
+        result = review_select(review, &paths);
+    if (result == -ENOENT && !has_id && options->word_count == 1 && !options->ends_at_once &&
+        !strpbrk(options->words[0], "./"))
+        return fail_within(result, "there is no review '%s'", options->words[0]);
+    return result;
 }
 
 static struct timespec start_of(const struct review *review)
@@ -170,13 +118,14 @@ static json_t *describe(const struct review *review)
                      "folders", strings_to_json(&review->roots));
 }
 
-static int write_json(const struct review *review, bool patches, const char *key, bool value)
+static int write_json(const struct review *review, bool patches, json_t *more)
 {
     json_auto_t *object = describe(review);
+    json_auto_t *rest = more;
     json_t *changes = json_array();
 
     NEED(json_object_set_new(object, "changes", changes) == 0);
-    NEED(json_object_set_new(object, key, json_boolean(value)) == 0);
+    NEED(json_object_update(object, rest) == 0);
     TRY(review_describe_changes(review, patches, changes));
     return json_write(STDOUT_FILENO, json_incref(object));
 }
@@ -222,7 +171,7 @@ int verb_review_list(struct options *options, const struct caller *caller)
     summaries all = {0};
 
     TRY(helper_drop_privilege(HELPER_OWNER, caller));
-    TRY(summarise(options->policy.arena, caller, true, &all));
+    TRY(reviews_summarise(options->policy.arena, caller, true, &all));
     if (options->json)
         return list_as_json(&all);
     if (all.count)
@@ -237,13 +186,12 @@ int verb_review_diff(struct options *options, const struct caller *caller)
     SCOPED(store_close) struct review review = REVIEW_NONE(options->policy.arena);
     int conflicts;
 
-    TRY(open_chosen(options, caller, &review));
-    TRY(load(&review, true));
+    TRY(open_part(options, caller, &review));
     TRY(conflicts = review_inspect(&review));
     /* A pager may hold this process for hours. */
     flock(review.fd, LOCK_UN);
     if (options->json)
-        return write_json(&review, true, "applies", !conflicts);
+        return write_json(&review, true, json_pack("{sb}", "applies", !conflicts));
     return review_print_diff(&review, caller->cwd);
 }
 
@@ -255,7 +203,8 @@ static size_t remark(const struct review *review, bool conflicts)
     VEC_EACH (change, &review->changes) {
         const char *reason = conflicts ? change->conflict : change->withheld;
 
-        if (reason && (conflicts || change_is_shown(change)) && count++ < REMARKS_MAX)
+        if (reason && !change->deferred && (conflicts || change_is_shown(change)) &&
+            count++ < REMARKS_MAX)
             say("%s %s: %s", conflicts ? "conflict at" : "withheld", change->path, reason);
     }
     if (count > REMARKS_MAX)
@@ -279,36 +228,59 @@ static int apply_and_sweep(struct review *review, const struct caller *caller)
 {
     struct git_job job = {.arena = review->arena};
 
+    TRY(review_sweep_settings(review, &job));
     TRY(git_sweep_begin(&job, caller, review->id, &review->roots));
     return git_sweep_end(&job, review_apply(review));
+}
+
+static size_t count_landing(const struct review *review)
+{
+    size_t count = 0;
+
+    VEC_EACH (change, &review->changes)
+        count += change_is_shown(change) && !change->deferred && !change->withheld;
+    return count;
+}
+
+static int report_applied(const struct review *review, int pending)
+{
+    size_t landed = count_landing(review);
+
+    TRY(print_with_folders(review, arena_printf(review->arena, "Applied %zu change%s of %s", landed,
+                                                landed == 1 ? "" : "s", review->id)));
+    if (pending)
+        printf("%d %s pending.\n", pending, pending == 1 ? "change is still" : "changes are still");
+    return 0;
 }
 
 int verb_review_apply(struct options *options, const struct caller *caller)
 {
     SCOPED(store_close) struct review review = REVIEW_NONE(options->policy.arena);
-    int conflicts;
+    int conflicts, pending;
 
-    TRY(open_chosen(options, caller, &review));
-    TRY(load(&review, true));
+    TRY(open_part(options, caller, &review));
+    if (review.in_part && !count_landing(&review) && remark(&review, false))
+        return fail(EPERM, "nothing was applied, since all of those changes are withheld");
     review_tidy(&review);
     TRY(conflicts = review_inspect(&review));
     if (conflicts) {
+        pending = (int)review_count(&review);
         remark(&review, true);
-        say("nothing was applied, and the review %s is kept; put those back as they were, or "
-            "discard it and run the task again",
+        say("nothing was applied, and the review %s is kept; put those back as they were, name "
+            "other paths to apply, or discard it and run the task again",
             review.id);
-    } else if (apply_and_sweep(&review, caller) < 0) {
+    } else if ((pending = apply_and_sweep(&review, caller)) < 0) {
         say("%s", error_message());
         return fail(EIO, "the review %s is partly applied, and is kept; apply it again to finish",
                     review.id);
+    } else {
+        remark(&review, false);
     }
-    size_t withheld = conflicts ? 0 : remark(&review, false);
-    size_t landed = review_count(&review) - withheld;
     if (options->json)
-        TRY(write_json(&review, false, "applied", !conflicts));
+        TRY(write_json(&review, false,
+                       json_pack("{sb si}", "applied", !conflicts, "pending", pending)));
     else if (!conflicts)
-        TRY(print_with_folders(&review, arena_printf(review.arena, "Applied %zu change%s of %s",
-                                                     landed, landed == 1 ? "" : "s", review.id)));
+        TRY(report_applied(&review, pending));
     return conflicts ? EXIT_CONFLICT : 0;
 }
 
@@ -316,10 +288,13 @@ int verb_review_discard(struct options *options, const struct caller *caller)
 {
     SCOPED(store_close) struct review review = REVIEW_NONE(options->policy.arena);
 
-    TRY(open_chosen(options, caller, &review));
+    if (options->word_count > 1)
+        return fail(EINVAL, "name one review at most");
+    TRY(helper_drop_privilege(HELPER_OWNER, caller));
+    TRY(open_chosen(caller, options->words[0], &review));
     bool partly = store_has(&review, REVIEW_APPLYING);
     /* One that cannot be read is discarded too. */
-    if ((partly ? load(&review, true) : store_read(&review, REVIEW_TASK)) == 0 && partly)
+    if ((partly ? review_load(&review, true) : store_read(&review, REVIEW_TASK)) == 0 && partly)
         review_tidy(&review);
     TRY(store_remove(&review));
     if (partly)

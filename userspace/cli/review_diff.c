@@ -122,6 +122,10 @@ static void print_header(const char *folder, const struct change *change)
     /* Git writes a symlink's mode without permissions. */
     before = S_ISLNK(before) ? S_IFLNK : before;
     after = S_ISLNK(after) ? S_IFLNK : after;
+    /* Between the lines of a header, it would keep git from reading the patch. */
+    if (change_alters_setting(change) || change_alters_setting(origin_of(change)))
+        REMARK("setting: a program on the host may run what %s says",
+               change->is_setting ? to : from);
     HEADER("diff --git %s%s %s%s", side("a/", from), from, side("b/", to), to);
     if (!before || !after) {
         HEADER("%s %s mode %06" PRIo64, before ? "deleted" : "new",
@@ -199,6 +203,8 @@ int review_print_diff(const struct review *review, const char *folder)
     size_t objects = 0;
 
     VEC_EACH (change, &review->changes) {
+        if (change->deferred)
+            continue;
         if (is_git_object(change))
             objects += S_ISREG(change->after.mode);
         else if (change_is_shown(change) && !goes_without_saying(review, change))
@@ -247,14 +253,15 @@ static int add_patch(const struct review *review, const struct change *change, j
 int review_describe_changes(const struct review *review, bool patches, json_t *list)
 {
     VEC_EACH (change, &review->changes) {
-        if (!change_is_shown(change))
+        if (!change_is_shown(change) || change->deferred)
             continue;
         json_t *object = json_pack(
-            "{so ss so* so so so* so*}", "path", json_text(change->path), "status",
+            "{so ss so* so so so* so* sb}", "path", json_text(change->path), "status",
             status_of(change), "from", json_text(change->renamed ? change->renamed->path : NULL),
             "before", describe_version(review, &origin_of(change)->before, false), "after",
             describe_version(review, &change->after, patches), "withheld",
-            json_text(change->withheld), "conflict", json_text(conflict_of(change)));
+            json_text(change->withheld), "conflict", json_text(conflict_of(change)), "setting",
+            change->is_setting || origin_of(change)->is_setting);
         NEED(json_array_append_new(list, object) == 0);
         if (patches)
             TRY(add_patch(review, change, object));

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/outputs.h"
 #include "cli/receipt.h"
+#include "cli/review_run.h"
 #include "cli/rule_status.h"
 #include "cli/signals.h"
 #include "cli/verbs.h"
@@ -88,14 +89,16 @@ static int end_review(struct run *run)
         TRY(review_collect(review));
         TRY(review_judge(review));
         count = review_count(review);
+        review_name_settings(review);
     }
-    run->receipt.reviewed = true;
+    run->receipt.review = review->id;
     run->receipt.changes = count;
     if (count)
         say("%zu %s for review: bailey review diff %s", count,
             count == 1 ? "change waits" : "changes wait", review->id);
     else if (!run->receipt.error)
-        say("the task changed nothing, so there is nothing to review");
+        say("%s, so there is nothing to review",
+            run->options->continued ? "no change is left" : "the task changed nothing");
     return count ? 0 : store_remove(review);
 }
 
@@ -111,8 +114,8 @@ static int prepare(void *context, const struct sandbox *sandbox)
     }
     if (run->options->review) {
         ACCESS_FILES_AS(run->caller->uid, run->caller->gid);
-        TRY(review_begin(&run->review, sandbox->plan, sandbox->id, run->options->words[0],
-                         &run->supervisor.sandbox.layers));
+        TRY(review_start(&run->review, sandbox->plan, sandbox->id, run->options->words[0],
+                         run->options->continued, &run->supervisor.sandbox.layers));
     }
     /* From here on a signal goes to the command, and bailey stays to clean up. */
     signal(SIGPIPE, SIG_IGN);

@@ -59,6 +59,11 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
         return "that preset makes up /etc/gitconfig, which a hook cannot; remove it, " USE_RUN;
     case SETTING_ASK:
         return policy_asks(policy) ? "a container has nobody to ask; remove it, " USE_RUN : NULL;
+    case SETTING_PROTECT_SETTINGS:
+        /* For the preset that sets it, the reason above says more. */
+        if (!policy_value(policy, id) || policy->settings[id].origin.layer == LAYER_PRESET)
+            return NULL;
+        return "nothing sweeps a container's folders; remove it, " USE_RUN;
     case SETTING_UPLOAD:
         return "a container's uploads are not counted; remove it, " USE_RUN;
     default:

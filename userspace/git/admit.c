@@ -221,6 +221,21 @@ static bool is_object_name(const struct git_context *context, const char *text, 
     return strspn(text, GIT_HEX) == 2 * context->hash_size && text[2 * context->hash_size] == after;
 }
 
+/*
+ * Some tools note a commit in a file of their own, as the id of the project. To git that is at
+ * most one more ref.
+ */
+static bool only_names_object(const struct git_context *context, const char *name, struct blob text)
+{
+    size_t length = 2 * context->hash_size;
+
+    return text.data && !name[strspn(name, LOWER_CASE)] &&
+           !text_has_word("branches hooks remotes " GIT_CARRIED_FOLDERS " " GIT_STORE_FOLDERS, ' ',
+                          name) &&
+           (text.size == length || text.size == length + 1) &&
+           is_object_name(context, text.data, text.size == length ? '\0' : '\n');
+}
+
 static int check_ref(const struct git_context *context, const char *name, const char *line)
 {
     const char *target = text_after(line, "ref: ");
@@ -357,8 +372,13 @@ int git_admit(struct git_context *context, const char *name, struct git_versions
     enum git_part part = git_part_of(name);
     bool both = !blob_is(versions.host, versions.base);
 
-    if (part == PART_UNKNOWN)
-        return refuse("it is not known to be harmless");
+    if (part == PART_UNKNOWN) {
+        *out = versions.task;
+        return only_names_object(context, name, versions.task) &&
+                       (!versions.host.data || only_names_object(context, name, versions.host))
+                   ? 0
+                   : refuse("it is not known to be harmless");
+    }
     if (part == PART_LIST)
         TRY(git_withdraw_lines(context->arena, &versions.task));
     if (part == PART_INDEX)

@@ -12,8 +12,9 @@
 #include "git/programs.h"
 
 static const char *const list_names[JOB_LISTS] = {
-    "id",   "user",   "owner", "started", "since",   "root",   "user-file",
-    "view", "denied", "fixed", "by-path", "trusted", "config", "armed",
+    "id",      "user",   "owner",   "started", "since",       "root",     "user-file", "view",
+    "denied",  "fixed",  "by-path", "pattern", "passed-over", "protects", "grant",     "output",
+    "trusted", "config", "start",   "setting", "copy",        "armed",
 };
 
 int git_job_add(struct git_job *job, enum git_job_list list, const char *format, ...)

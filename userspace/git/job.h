@@ -21,10 +21,19 @@ enum git_job_list {
     JOB_DENIED,  /* paths that it cannot read */
     JOB_FIXED,   /* those, and the paths that it cannot change */
     JOB_BY_PATH, /* present if those rules hold even once the host has replaced a file */
+    /* For the settings that the host runs. */
+    JOB_PATTERNS,
+    JOB_PASSED_OVER,
+    JOB_PROTECTS, /* present if they are protected, and not only named */
+    JOB_GRANTS,   /* the files and folders that the policy grants for writing */
+    JOB_OUTPUT,   /* the folder to which bailey copies the task's files */
     /* bailey-git adds the rest. */
-    JOB_TRUSTED, /* what was there before the task, each in a form that tells a change */
-    JOB_CONFIGS, /* paths and texts in turn */
-    JOB_ARMED,   /* present once a task may have run */
+    JOB_TRUSTED,  /* what was there before the task, each in a form that tells a change */
+    JOB_CONFIGS,  /* paths and texts in turn */
+    JOB_STARTS,   /* the entries at or below which a setting that the host runs could be */
+    JOB_SETTINGS, /* paths and records in turn; see guard/host_settings.c */
+    JOB_COPIES,   /* of their files, where those may have to be put back */
+    JOB_ARMED,    /* present once a task may have run */
     JOB_LISTS,
 };
 

@@ -60,7 +60,7 @@
  *                   home, proxy, no_proxy; secrets:  the socket to the gateway
  *                   each a name, from, placeholder
  *
- *   to bailey-git, whose answers have "notes"; it answers once more when its socket is shut
+ *   to bailey-git, whose answers have "notes" and "settings"; it answers once more at the end
  *   first           left: its sandbox is gone        the job; without "left", it answers when the
  *                                                    views are made, and when a task may run
  *   then                                             a pidfd of the sandbox's first process

@@ -51,7 +51,7 @@ int policy_check_same_settings(const struct policy *old, const struct policy *ne
         const struct setting *left = &old->settings[id], *right = &next->settings[id];
 
         if (left->value != right->value || (id == SETTING_UPLOAD && !left->text != !right->text) ||
-            (id == SETTING_IMAGE && !same_text(left->text, right->text)))
+            (setting_is_text(id) && !same_text(left->text, right->text)))
             key = setting_key(id);
     }
     for (size_t i = 0; secrets && i < old->secrets.count; i++)
@@ -59,6 +59,10 @@ int policy_check_same_settings(const struct policy *old, const struct policy *ne
     for (size_t i = 0; variables && i < old->variables.count; i++)
         variables = text_is(old->variables.at[i].name, next->variables.at[i].name) &&
                     same_text(old->variables.at[i].value, next->variables.at[i].value);
+    VEC_EACH (file, &next->supplied)
+        key = policy_supplies(old, file) ? key : file->content ? KEY_CREATE : KEY_IMPORT;
+    if (old->supplied.count > next->supplied.count)
+        key = KEY_IMPORT " and " KEY_CREATE;
     if (!secrets || !variables)
         key = secrets ? "env" : "secrets";
     return key ? fail(ENOTSUP, "%s cannot change while a sandbox runs; " START_AGAIN, key) : 0;

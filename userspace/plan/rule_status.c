@@ -1,5 +1,6 @@
 /* Says for each rule, limit and promise what holds it here, and what is left open. */
 #include "plan/plan.h"
+#include "plan/resolve/host_settings.h"
 
 #define AUDITED "in audit mode it is reported and not enforced"
 #define GIT_OPEN_MEANWHILE                                                                         \
@@ -338,6 +339,12 @@ static int assess_baseline(struct plan *plan)
         TRY(assess_promise(
             plan, "baseline:setuid", "nothing that it writes is setuid or setgid", "seccomp",
             "a writable file that is setuid already can be changed through a shared mapping"));
+    if (plan->resolved.writable.count && policy_value(plan->policy, SETTING_PROTECT_SETTINGS))
+        TRY(assess_promise(plan, "baseline:new-settings",
+                           "no setting that the host runs is left made or changed", "bailey-git",
+                           plan->review.wanted ? NULL
+                           : host->bpf_lsm     ? HOST_SETTINGS_MEANWHILE
+                                               : HOST_SETTINGS_REPLACED));
     return assess_git(plan);
 }
 

@@ -17,6 +17,7 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
 
     switch (id) {
     case SETTING_STRICT:
+    case SETTING_PROTECT_SETTINGS:
         return value >= limit;
     case SETTING_MODE:
     case SETTING_ASK:

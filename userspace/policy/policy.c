@@ -57,6 +57,7 @@ static const struct {
     [SETTING_SUBSTRATE] = {"substrate", parse_substrate},
     [SETTING_IMAGE] = {"image", parse_image},
     [SETTING_HOME] = {"home", parse_home},
+    [SETTING_PROTECT_SETTINGS] = {"protect_settings", parse_boolean},
     [SETTING_EXEC_SYSTEM] = {"exec.system", parse_boolean},
     [SETTING_EXEC_WRITABLE] = {"baseline.writable_programs", parse_boolean},
     [SETTING_MEMORY] = {"limits.memory", parse_memory},

@@ -81,6 +81,7 @@ enum setting_id {
     SETTING_SUBSTRATE,
     SETTING_IMAGE, /* its text is the path */
     SETTING_HOME,  /* its text is the name */
+    SETTING_PROTECT_SETTINGS,
     SETTING_EXEC_SYSTEM,
     SETTING_EXEC_WRITABLE,
     SETTING_MEMORY,  /* bytes; 0 is half of the host's */

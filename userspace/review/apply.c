@@ -1,7 +1,8 @@
 /*
  * Applies the changes to the host. Each change is one atomic step, and records the old and the new
  * version, so an interrupted apply needs no log: the next one sees what is left. Files are written
- * before any is deleted, and the review is removed only when all is on disk.
+ * before any is deleted, and the review is removed, or left with the rest, only when all is on
+ * disk.
  */
 #include <signal.h>
 #include <unistd.h>
@@ -200,7 +201,7 @@ static int pass(struct applier *applier, step *take, bool backwards)
     for (size_t i = 0, count = review->changes.count; i < count; i++) {
         struct change *change = &review->changes.at[backwards ? count - 1 - i : i];
 
-        if (change->withheld)
+        if (change->withheld || change->deferred)
             continue;
         SCOPED_FD folder = change_open_folder(change);
         int result = take(applier, change, folder);
@@ -237,6 +238,41 @@ void review_tidy(const struct review *review)
     }
 }
 
+/* What is withheld stays too. So does a read-only folder, which a later apply may have to open. */
+static int keep_rest(const struct review *review)
+{
+    struct review rest = *review;
+
+    memset(&rest.changes, 0, sizeof(rest.changes));
+    VEC_EACH (change, &review->changes) {
+        struct change kept = *change;
+        bool landed = !kept.deferred && !kept.withheld;
+
+        kept.before = landed ? kept.after : kept.before;
+        if (!landed || (S_ISDIR(kept.after.mode) && (kept.after.mode & S_IRWXU) != S_IRWXU))
+            TRY(VEC_PUSH(review->arena, &rest.changes, kept));
+    }
+    size_t count = review_count(&rest);
+    if (!count)
+        return store_remove(review);
+    if (syncfs(review->fd) < 0)
+        return fail_errno("cannot write the review to disk");
+    if (store_has(review, REVIEW_IN_PART))
+        TRY(store_drop(review, REVIEW_APPLYING) ?: store_drop(review, REVIEW_IN_PART));
+    TRY(store_write(&rest, REVIEW_CHANGES, format_write_changes));
+    return store_prune(&rest) ?: (int)count;
+}
+
+/* An apply of some paths does not finish one of the whole that was interrupted. */
+static int mark_applying(const struct review *review)
+{
+    if (!review->in_part && store_has(review, REVIEW_IN_PART))
+        TRY(store_drop(review, REVIEW_IN_PART));
+    if (review->in_part && !store_has(review, REVIEW_APPLYING))
+        TRY(store_write(review, REVIEW_IN_PART, NULL));
+    return store_write(review, REVIEW_APPLYING, NULL);
+}
+
 int review_apply(struct review *review)
 {
     struct applier applier = {.review = review, .times[0].tv_nsec = UTIME_OMIT};
@@ -244,14 +280,15 @@ int review_apply(struct review *review)
     name_spare(review, applier.spare);
     clock_gettime(CLOCK_REALTIME_COARSE, &applier.times[1]);
     if (!store_has(review, REVIEW_LANDED)) {
-        TRY(store_write(review, REVIEW_APPLYING, NULL));
+        TRY(mark_applying(review));
         TRY(pass(&applier, open_up, false));
         TRY(pass(&applier, make_unless_blocked, false));
         TRY(pass(&applier, take_away, true));
         TRY(pass(&applier, make, false));
         TRY(flush_roots(review));
-        TRY(store_write(review, REVIEW_LANDED, NULL));
+        if (!review->in_part)
+            TRY(store_write(review, REVIEW_LANDED, NULL));
     }
     TRY(pass(&applier, close_up, true));
-    return store_remove(review);
+    return review->in_part ? keep_rest(review) : store_remove(review);
 }

@@ -2,10 +2,14 @@
 #include <unistd.h>
 
 #include "base/path.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "policy/compile/decide.h"
 #include "review/content.h"
 #include "review/git.h"
+#include "review/git_index.h"
+#include "review/host_settings.h"
+#include "review/resume.h"
 #include "review/store.h"
 
 struct surveyor {
@@ -95,19 +99,11 @@ static int copy_file(int folder, const char *name, int layers, const char *layer
     return copy < 0 ? fail_errno("cannot copy it") : content_read(source, copy, digest);
 }
 
-static mode_t new_folder_mode(void)
-{
-    mode_t mask = umask(0);
-
-    umask(mask);
-    return S_IFDIR | (ACCESSPERMS & ~mask);
-}
-
 /* The top of a layer stands for the grant itself. One that is missing is made as a folder. */
 static int make_layer(const struct caller *caller, int layers, size_t index, int folder,
                       const char *name)
 {
-    struct stat status = {.st_mode = new_folder_mode(), .st_uid = caller->uid};
+    struct stat status = {.st_mode = content_new_folder_mode(), .st_uid = caller->uid};
     struct layer_names names = layer_names(index);
 
     if (folder >= 0 && fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
@@ -141,50 +137,98 @@ static int add_root(struct surveyor *surveyor, const struct plan *plan, int laye
     return folder < 0 ? 0 : survey(surveyor, folder, path_name(path), path, &walk, true);
 }
 
+static int add_restriction(struct review *review, size_t earlier, struct restriction added)
+{
+    for (size_t i = 0; i < earlier; i++) {
+        const struct restriction *old = &review->restrictions.at[i];
+
+        if (old->denies == added.denies && text_is(old->path, added.path) &&
+            text_is(old->pattern, added.pattern))
+            return 0;
+    }
+    return VEC_PUSH(review->arena, &review->restrictions, added);
+}
+
+/* Those of earlier tasks stay, or a laxer policy would let their withheld changes land. */
 static int keep_restrictions(struct review *review, const struct plan *plan)
 {
     const unsigned denying = EFFECT(BLY_DENY) | EFFECT(BLY_DENY_GRANTED);
     const unsigned floating = EFFECT(BLY_DENY_GRANTED) | EFFECT(BLY_READONLY_GRANTED);
+    const size_t earlier = review->restrictions.count;
 
     VEC_EACH (rule, &plan->resolved.paths)
         if (rule->effects & EFFECTS_RESTRICT)
-            TRY(VEC_PUSH(review->arena, &review->restrictions,
-                         (struct restriction){
-                             .denies = rule->effects & denying,
-                             .label = policy_rule(plan->policy, rule->rule)->origin.label,
-                             .path = rule->effects & floating ? "" : rule->path,
-                             .pattern = rule->pattern ?: "",
-                         }));
+            TRY(add_restriction(review, earlier,
+                                (struct restriction){
+                                    .denies = rule->effects & denying,
+                                    .label = policy_rule(plan->policy, rule->rule)->origin.label,
+                                    .path = rule->effects & floating ? "" : rule->path,
+                                    .pattern = rule->pattern ?: "",
+                                }));
     return 0;
 }
 
-int review_begin(struct review *review, const struct plan *plan, const char *id,
-                 const char *program, const char **layers_path)
+/* Everything but the task file, whose being there says that a new review exists. */
+static int prepare(struct review *review, const struct plan *plan, const char *program,
+                   const char **layers_path)
 {
     struct surveyor surveyor = {.review = review, .caller = plan->caller};
+    const strings earlier_roots = review->roots;
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
     review->started = nanoseconds(now);
     review->program = program;
+    review->roots = (strings){0};
     TRY(keep_restrictions(review, plan));
-    TRY(store_create(review, plan->caller, id));
-    if (mkdirat(review->fd, REVIEW_LAYERS, 0700) < 0 ||
-        mkdirat(review->fd, REVIEW_FILES, 0700) < 0 ||
-        (symlinkat(plan->caller->cwd, review->fd, REVIEW_ORIGIN) < 0 && errno != ENAMETOOLONG))
+    if (mkdirat(review->fd, REVIEW_LAYERS, 0700) < 0)
         return fail_errno("cannot write in %s", review->path);
-    SCOPED_FD layers = open_exact(review->fd, REVIEW_LAYERS, O_PATH | O_DIRECTORY);
-    TRY(layers);
+    SCOPED_FD folder = open_exact(review->fd, REVIEW_LAYERS, O_PATH | O_DIRECTORY);
+    TRY(folder);
     VEC_EACH (index, &plan->review.mounts)
-        TRY(add_root(&surveyor, plan, layers, plan->mounts.at[*index].path));
-    TRY(review_git_present(review, plan, layers));
+        TRY(add_root(&surveyor, plan, folder, plan->mounts.at[*index].path));
     if (review->snapshot.count)
         qsort(review->snapshot.at, review->snapshot.count, sizeof(struct seen), compare_seen);
     outwait(surveyor.newest);
+
+    struct layers layers = {.review = review, .fd = folder};
+    TRY(review_resume(&layers, &earlier_roots));
+    TRY(review_keep_indexes(review));
+    TRY(review_git_present(&layers, plan));
+    TRY(layers_finish(&layers));
+    TRY(review_note_settings(review, plan));
     if (surveyor.foreign)
         say("under --review the command cannot change what is not in your own group, such as %s",
             surveyor.foreign);
     NEED(*layers_path = path_join(review->arena, review->path, REVIEW_LAYERS));
     TRY(store_write(review, REVIEW_SNAPSHOT, format_write_snapshot));
+    return review->bases.count ? store_write(review, REVIEW_BASES, format_write_bases) : 0;
+}
+
+int review_begin(struct review *review, const struct plan *plan, const char *id,
+                 const char *program, const char **layers_path)
+{
+    TRY(store_create(review, plan->caller, id));
+    if (mkdirat(review->fd, REVIEW_FILES, 0700) < 0 ||
+        (symlinkat(plan->caller->cwd, review->fd, REVIEW_ORIGIN) < 0 && errno != ENAMETOOLONG))
+        return fail_errno("cannot write in %s", review->path);
+    TRY(prepare(review, plan, program, layers_path));
     return store_write(review, REVIEW_TASK, format_write_task);
+}
+
+/* Until its changes are removed, which comes last, the review is pending as before. */
+int review_continue(struct review *review, const struct plan *plan, const char *program,
+                    const char **layers_path)
+{
+    review->snapshot.count = review->bases.count = 0;
+    TRY(store_clear_task(review));
+    int result = UNLESS_SHORT(prepare(review, plan, program, layers_path));
+    if (result < 0)
+        return store_clear_task(review) ?: result;
+    if (syncfs(review->fd) < 0)
+        return fail_errno("cannot write its layers to disk");
+    TRY(store_write(review, REVIEW_TASK, format_write_task));
+    review->changes.count = 0;
+    review->exit_code = -1;
+    return store_drop(review, REVIEW_CHANGES);
 }

@@ -7,7 +7,6 @@
 
 #include "base/path.h"
 #include "base/shortage.h"
-#include "enforce/leftovers.h"
 #include "review/content.h"
 #include "review/git.h"
 #include "review/store.h"
@@ -191,6 +190,25 @@ static int find_changes(struct review *review, int files)
     return 0;
 }
 
+/* A change that has come back to its base is none. */
+static void start_from_bases(struct review *review)
+{
+    size_t kept = 0;
+
+    VEC_EACH (base, &review->bases) {
+        struct change *change = review_find(review, base->path);
+
+        if (change) {
+            change->before = base->version;
+            change->done = content_same(&change->before, &change->after);
+        }
+    }
+    VEC_EACH (change, &review->changes)
+        if (!change->done)
+            review->changes.at[kept++] = *change;
+    review->changes.count = kept;
+}
+
 int review_collect(struct review *review)
 {
     SCOPED_FD files = open_exact(review->fd, REVIEW_FILES, O_RDONLY | O_DIRECTORY);
@@ -200,11 +218,11 @@ int review_collect(struct review *review)
     TRY(UNLESS_SHORT(find_changes(review, files)));
     if (review->changes.count) {
         qsort(review->changes.at, review->changes.count, sizeof(struct change), compare_changes);
-        TRY(UNLESS_SHORT(review_git_filter(review, files)));
+        start_from_bases(review);
+        TRY(UNLESS_SHORT(review_git_filter(review)));
         if (syncfs(files) < 0)
             return fail_errno("cannot write the task's files to disk");
     }
     TRY(store_write(review, REVIEW_CHANGES, format_write_changes));
-    TRY(leftover_remove_tree(review->fd, REVIEW_SNAPSHOT));
-    return leftover_remove_tree(review->fd, REVIEW_LAYERS);
+    return store_clear_task(review) ?: store_prune(review);
 }

@@ -75,6 +75,14 @@ uint64_t content_mode(uint64_t mode)
     return mode & (S_IFMT | ACCESSPERMS | (S_ISDIR(mode) ? S_ISVTX : 0));
 }
 
+mode_t content_new_folder_mode(void)
+{
+    mode_t mask = umask(0);
+
+    umask(mask);
+    return S_IFDIR | (ACCESSPERMS & ~mask);
+}
+
 int content_describe(struct arena *arena, int folder, const char *name, const struct stat *status,
                      struct version *out)
 {

@@ -15,6 +15,9 @@ int content_read(int fd, int copy, char digest[DIGEST_LENGTH + 1]);
 /* The type and the permissions that a review carries, which leaves out setuid and setgid. */
 uint64_t content_mode(uint64_t mode);
 
+/* That of a folder which the caller makes. */
+mode_t content_new_folder_mode(void);
+
 /* Describes the entry `name`, for which lstat() gave `status`. */
 int content_describe(struct arena *arena, int folder, const char *name, const struct stat *status,
                      struct version *out);

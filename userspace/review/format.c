@@ -120,6 +120,14 @@ static int parse_seen(struct review *review, struct line *line)
     return VEC_PUSH(review->arena, &review->snapshot, seen);
 }
 
+static int parse_base(struct review *review, struct line *line)
+{
+    struct base base = {.path = take_path(line)};
+
+    base.version = take_version(line, true);
+    return VEC_PUSH(review->arena, &review->bases, base);
+}
+
 static int parse_restriction(struct review *review, struct line *line, bool denies)
 {
     struct restriction restriction = {.denies = denies, .label = take_text(line)};
@@ -142,7 +150,15 @@ static int parse_line(struct review *review, struct line *line)
         return parse_restriction(review, line, text_is(kind, "deny"));
     if (text_is(kind, "root"))
         return VEC_PUSH(review->arena, &review->roots, take_path(line));
-    if (text_is(kind, "started"))
+    if (text_is(kind, "base"))
+        return parse_base(review, line);
+    if (text_is(kind, "grant"))
+        return VEC_PUSH(review->arena, &review->grants, take_path(line));
+    if (text_is(kind, "setting"))
+        return VEC_PUSH(review->arena, &review->linked_settings, take_path(line));
+    if (text_is(kind, "protects"))
+        review->protects = true;
+    else if (text_is(kind, "started"))
         review->started = take_number(line, 10);
     else if (text_is(kind, "program"))
         review->program = take_text(line);
@@ -200,6 +216,12 @@ int format_write_task(FILE *stream, const struct review *review)
     TRY(put_line(stream, "program", review->program));
     VEC_EACH (root, &review->roots)
         TRY(put_line(stream, "root", *root));
+    if (review->protects)
+        fputs("\nprotects", stream);
+    VEC_EACH (grant, &review->grants)
+        TRY(put_line(stream, "grant", *grant));
+    VEC_EACH (setting, &review->linked_settings)
+        TRY(put_line(stream, "setting", *setting));
     VEC_EACH (restriction, &review->restrictions) {
         TRY(put_line(stream, restriction->denies ? "deny" : "readonly", restriction->label));
         TRY(put_text(stream, restriction->path));
@@ -216,6 +238,17 @@ int format_write_snapshot(FILE *stream, const struct review *review)
         TRY(put_line(stream, "seen", seen->path));
         fprintf(stream, "\t%" PRIo64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64, seen->mode,
                 seen->inode, seen->size, seen->changed);
+    }
+    fputs("\nend\n", stream);
+    return 0;
+}
+
+int format_write_bases(FILE *stream, const struct review *review)
+{
+    fputs(REVIEW_FORMAT, stream);
+    VEC_EACH (base, &review->bases) {
+        TRY(put_line(stream, "base", base->path));
+        TRY(put_version(stream, &base->version));
     }
     fputs("\nend\n", stream);
     return 0;

@@ -16,4 +16,4 @@ int format_parse(struct review *review, struct blob text);
 
 /* Each writes one of the files. */
 typedef int format_writer(FILE *stream, const struct review *review);
-format_writer format_write_task, format_write_snapshot, format_write_changes;
+format_writer format_write_task, format_write_snapshot, format_write_bases, format_write_changes;

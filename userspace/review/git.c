@@ -7,66 +7,61 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "git/guard/store.h"
+#include "git/hash.h"
 #include "git/present.h"
 #include "policy/compile/decide.h"
-#include "review/content.h"
+#include "review/git_index.h"
 #include "review/store.h"
 
 #define REASON "it could make git run a program"
 
-/* The folders on the way get the host's modes, so that they are no change. */
-static int make_in_layer(int layer, const char *root, const char *path, const struct git_file *file)
+/* What the file will hold. The data is null if it will be no regular file. */
+static int read_after(const struct review *review, const char *path, struct blob *out)
 {
-    SCOPED_FD folder = fcntl(layer, F_DUPFD_CLOEXEC, 0);
-    const char *name = path + strlen(root);
-    struct stat status;
+    const struct change *change = review_find(review, path);
 
-    for (size_t length; folder >= 0 && (length = path_next(&name)) && name[length];
-         name += length) {
-        SCOPED_FREE char *host = strndup(path, name + length - path);
-        SCOPED_FD above = fd_take(&folder);
-
-        NEED(host);
-        bool made = mkdirat(above, path_name(host), 0777) == 0;
-        if (!made && errno != EEXIST)
-            return fail_errno("cannot make %s in the review", host);
-        if (made && looked_at(host, stat(host, &status)) == 0 &&
-            fchmodat(above, path_name(host), status.st_mode & ACCESSPERMS, 0) < 0)
-            return fail_errno("cannot make %s in the review", host);
-        folder = open_exact(above, path_name(host), O_PATH | O_DIRECTORY);
-    }
-    return folder < 0 ? fail_errno("cannot make %s in the review", path)
-                      : git_file_create(folder, name, file);
+    *out = (struct blob){0};
+    if (change && !S_ISREG(change->after.mode))
+        return 0;
+    const char *kept =
+        change ? path_join(review->arena, REVIEW_FILES, change->after.content) : path;
+    NEED(kept);
+    int result = git_file_read(review->arena, review->fd, kept, out, NULL);
+    return change || is_shortage(-result) ? result : 0;
 }
 
-static int present_file(struct review *review, struct git_context *context, int layers,
-                        const char *name)
+/* In a review that is continued, the task is shown the pending version. */
+static int present_file(struct layers *layers, struct git_context *context, const char *name)
 {
+    const struct review *review = layers->review;
     const char *path = path_join(review->arena, context->gitdir, name);
     struct stat status = {0};
     struct git_file shown = {0};
-    struct blob host = {0};
+    struct blob content = {0};
+    SCOPED_PLACE(place);
 
     NEED(path);
-    int result = git_file_read(review->arena, AT_FDCWD, path, &host, &status);
+    const struct change *change = review_find(review, path);
+    if (!path_within_any(path, &review->roots) || (change && !S_ISREG(change->after.mode)))
+        return 0;
+    const char *source =
+        change ? path_join(review->arena, REVIEW_FILES, change->after.content) : path;
+    NEED(source);
+    int result = git_file_read(review->arena, review->fd, source, &content, &status);
     if (result < 0 && result != -ENOENT)
         return is_shortage(-result) ? result : 0;
-    TRY(git_present(context, name, host, &shown.content));
-    shown.mode = status.st_mode;
+    TRY(git_present(context, name, content, &shown.content));
+    if (shown.content.data == content.data)
+        return 0;
+    shown.mode = change ? change->after.mode : status.st_mode;
     shown.modified = status.st_mtim;
-    VEC_EACH (root, &review->roots) {
-        if (shown.content.data == host.data || !path_within(path, *root))
-            continue;
-        SCOPED_FD layer = open_exact(layers, layer_names(root - review->roots.at).upper, O_PATH);
-        TRY(layer);
-        return make_in_layer(layer, *root, path, &shown);
-    }
-    return 0;
+    TRY(layers_reach(layers, path, &place));
+    return git_file_renew(place.folder, place.name, &shown);
 }
 
-static int present_gitdir(struct review *review, const struct plan *plan, int layers,
-                          const char *gitdir)
+static int present_gitdir(struct layers *layers, const struct plan *plan, const char *gitdir)
 {
+    const struct review *review = layers->review;
     struct git_context context = {.arena = review->arena, .gitdir = gitdir};
     char *names = arena_strdup(review->arena, GIT_PRESENTED_FILES);
     struct git_repository repository;
@@ -77,20 +72,29 @@ static int present_gitdir(struct review *review, const struct plan *plan, int la
     context.hash_size = git_hash_size(&settings);
     TRY(git_context_restrict(&context, &plan->denied, &plan->fixed));
     for (const char *name; (name = strsep(&names, " "));)
-        TRY(present_file(review, &context, layers, name));
+        TRY(present_file(layers, &context, name));
     VEC_EACH (remark, &context.remarks)
         say("%s", *remark);
     return 0;
 }
 
-int review_git_present(struct review *review, const struct plan *plan, int layers)
+static bool is_removed(const struct review *review, const char *folder)
 {
+    const struct change *change = review_find(review, folder);
+
+    return change && !S_ISDIR(change->after.mode);
+}
+
+int review_git_present(struct layers *layers, const struct plan *plan)
+{
+    const struct review *review = layers->review;
     strings gitdirs = {0};
 
     VEC_EACH (top, &plan->resolved.git.reviewed)
         TRY(git_list_gitdirs(review->arena, *top, &gitdirs));
     VEC_EACH (gitdir, &gitdirs)
-        TRY(present_gitdir(review, plan, layers, *gitdir));
+        if (!is_removed(review, *gitdir))
+            TRY(present_gitdir(layers, plan, *gitdir));
     return 0;
 }
 
@@ -124,14 +128,6 @@ static bool will_be_gitdir(const struct review *review, const char *folder)
            (will_have_shape(review, folder) && !is_reshaped(review, folder));
 }
 
-/* The folders above the latest path that was asked about. Changes are sorted, so most are shared.
- */
-struct gitdir_finder {
-    const struct review *review;
-    const char *known;  /* no folder at or above this, below `gitdir`, is a gitdir */
-    const char *gitdir; /* or null */
-};
-
 /* The innermost gitdir that holds `path`, or null. A work tree that is kept in one is not in it. */
 static int find_gitdir(struct gitdir_finder *finder, const char *path, const char **out)
 {
@@ -151,22 +147,7 @@ static int find_gitdir(struct gitdir_finder *finder, const char *path, const cha
     return 0;
 }
 
-/* What the file will hold. The data is null if it will be no regular file. */
-static int read_after(const struct review *review, const char *path, struct blob *out)
-{
-    const struct change *change = review_find(review, path);
-
-    *out = (struct blob){0};
-    if (change && !S_ISREG(change->after.mode))
-        return 0;
-    const char *kept =
-        change ? path_join(review->arena, REVIEW_FILES, change->after.content) : path;
-    NEED(kept);
-    int result = git_file_read(review->arena, review->fd, kept, out, NULL);
-    return change || is_shortage(-result) ? result : 0;
-}
-
-static int find_hash_size(const struct review *review, const char *gitdir, size_t *out)
+int review_git_hash_size(const struct review *review, const char *gitdir, size_t *out)
 {
     const char *common = gitdir, *path;
     git_settings settings = {0};
@@ -198,7 +179,7 @@ static int list_restricted(const struct review *review, struct git_context *cont
     return git_context_restrict(context, &denied, &fixed);
 }
 
-/* Checks the task's version against the host's present one. */
+/* Checks the task's version against the host's present one, or an index against the one it had. */
 static int admit(const struct review *review, const struct change *change,
                  struct git_context *context, struct git_versions *versions, struct blob *out)
 {
@@ -208,11 +189,15 @@ static int admit(const struct review *review, const struct change *change,
     *versions = (struct git_versions){0};
     context->roots = &review->roots;
     context->pending = true;
-    TRY(find_hash_size(review, context->gitdir, &context->hash_size));
+    TRY(review_git_hash_size(review, context->gitdir, &context->hash_size));
     if (text_is(name, "index"))
         TRY(list_restricted(review, context));
     TRY(read_after(review, change->path, &versions->task));
-    int result = git_file_read(review->arena, AT_FDCWD, change->path, &versions->host, &status);
+    int result = text_is(name, "index")
+                     ? review_read_kept_index(review, change, &versions->host, &status)
+                     : 0;
+    if (result <= 0)
+        result = git_file_read(review->arena, AT_FDCWD, change->path, &versions->host, &status);
     context->racy_from = status.st_mtime;
     versions->base = versions->host;
     return is_shortage(-result) ? result : git_admit(context, name, *versions, out);
@@ -225,24 +210,8 @@ static bool is_read_for_checks(const struct change *change, const char *gitdir)
     return S_ISREG(change->after.mode) && (part >= PART_CONFIG || part == PART_LIST);
 }
 
-static int keep(const struct review *review, int files, struct blob content, struct version *out)
-{
-    SCOPED_FD fd = -1;
-    char digest[DIGEST_LENGTH + 1];
-
-    TRY(git_file_renew(files, DRAFT, &(struct git_file){.content = content, .mode = 0600}));
-    TRY(fd = content_open(files, DRAFT));
-    TRY(content_read(fd, -1, digest));
-    if (renameat(files, DRAFT, files, digest) < 0)
-        return fail_errno("cannot keep a file of git's");
-    out->size = content.size;
-    NEED(out->content = arena_strdup(review->arena, digest));
-    return 0;
-}
-
 /* Returns 1 if nothing is left of the change. One that is refused whole stays, to be withheld. */
-static int filter_change(const struct review *review, int files, struct change *change,
-                         const char *gitdir)
+static int filter_change(const struct review *review, struct change *change, const char *gitdir)
 {
     struct git_context context = {.arena = review->arena, .gitdir = gitdir};
     struct git_versions versions;
@@ -257,10 +226,13 @@ static int filter_change(const struct review *review, int files, struct change *
         say("%s", *remark);
     if (blob_is(admitted, versions.host) || !admitted.data)
         return 1;
-    return blob_is(admitted, versions.task) ? 0 : keep(review, files, admitted, &change->after);
+    return blob_is(admitted, versions.task)
+               ? 0
+               : store_keep(review, admitted, (struct timespec){.tv_nsec = UTIME_OMIT},
+                            &change->after);
 }
 
-int review_git_filter(struct review *review, int files)
+int review_git_filter(struct review *review)
 {
     struct gitdir_finder finder = {.review = review};
     const char *gitdir;
@@ -269,7 +241,7 @@ int review_git_filter(struct review *review, int files)
     VEC_EACH (change, &review->changes) {
         TRY(find_gitdir(&finder, change->path, &gitdir));
         int emptied = gitdir && is_read_for_checks(change, gitdir)
-                          ? filter_change(review, files, change, gitdir)
+                          ? filter_change(review, change, gitdir)
                           : 0;
         TRY(emptied);
         change->done = emptied;
@@ -281,16 +253,37 @@ int review_git_filter(struct review *review, int files)
     return 0;
 }
 
-/* These return 1 for a change that may land. */
-static int judge_gitfile(const struct review *review, const struct change *change)
+static int follow_gitfile(const struct review *review, const struct change *change,
+                          struct location *out)
 {
     const char *folder = path_parent(review->arena, change->path);
-    struct location gitdir;
     struct blob text;
 
     NEED(folder);
     TRY(read_after(review, change->path, &text));
-    TRY(git_follow(review->arena, folder, text, "gitdir: ", &gitdir));
+    return git_follow(review->arena, folder, text, "gitdir: ", out);
+}
+
+int review_git_needed(struct gitdir_finder *finder, const struct change *change, const char **out)
+{
+    struct location gitdir = {0};
+
+    if (text_is(path_name(change->path), ".git") && S_ISREG(change->after.mode))
+        TRY(follow_gitfile(finder->review, change, &gitdir));
+    else
+        TRY(find_gitdir(finder, change->path, &gitdir.path));
+    for (*out = NULL; gitdir.path;)
+        TRY(find_gitdir(&(struct gitdir_finder){.review = finder->review}, *out = gitdir.path,
+                        &gitdir.path));
+    return 0;
+}
+
+/* These return 1 for a change that may land. */
+static int judge_gitfile(const struct review *review, const struct change *change)
+{
+    struct location gitdir;
+
+    TRY(follow_gitfile(review, change, &gitdir));
     return gitdir.path && path_within_any(gitdir.path, &review->roots) &&
            will_have_shape(review, gitdir.path) && will_be_gitdir(review, gitdir.path);
 }
@@ -301,8 +294,9 @@ static int judge_part(const struct review *review, const struct change *change, 
     enum git_part part = git_part_of(change->path + strlen(gitdir) + 1);
     struct git_versions versions;
     struct blob admitted = {0};
+    bool may_name_object = part == PART_UNKNOWN && change->after.size <= GIT_HEX_SIZE;
 
-    if (!S_ISREG(change->after.mode) || part < PART_CONFIG)
+    if (!S_ISREG(change->after.mode) || (part < PART_CONFIG && !may_name_object))
         return S_ISDIR(change->after.mode) || (S_ISREG(change->after.mode) && part != PART_UNKNOWN);
     int result = admit(review, change, &context, &versions, &admitted);
     if (result < 0)

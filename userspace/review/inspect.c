@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "review/content.h"
+#include "review/git_index.h"
 #include "review/store.h"
 
 int change_open_folder(const struct change *change)
@@ -111,10 +112,11 @@ int review_inspect(struct review *review)
 
     VEC_EACH (change, &review->changes) {
         change->done = landed && !change->withheld;
-        if (change->withheld || landed)
+        if (change->withheld || change->deferred || landed)
             continue;
         SCOPED_FD folder = change_open_folder(change);
         TRY(review_inspect_one(review, change, folder));
+        TRY(review_merge_index(review, change, folder));
         conflicts += !!change->conflict;
     }
     return conflicts;

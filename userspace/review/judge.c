@@ -8,6 +8,7 @@
 #include "policy/compile/compile.h"
 #include "policy/compile/decide.h"
 #include "review/git.h"
+#include "review/host_settings.h"
 
 static int compare_with_change(const void *path, const void *change)
 {
@@ -16,6 +17,8 @@ static int compare_with_change(const void *path, const void *change)
 
 struct change *review_find(const struct review *review, const char *path)
 {
+    if (!review->changes.count)
+        return NULL;
     return bsearch(path, review->changes.at, review->changes.count, sizeof(struct change),
                    compare_with_change);
 }
@@ -32,6 +35,11 @@ bool change_is_shown(const struct change *change)
     if (change->renamed)
         return change->after.mode;
     return !S_ISDIR(change->after.mode) || change->before.mode != change->after.mode;
+}
+
+bool change_alters_setting(const struct change *change)
+{
+    return change->is_setting && !S_ISDIR(change->after.mode ?: change->before.mode);
 }
 
 size_t review_count(const struct review *review)
@@ -180,6 +188,7 @@ int review_judge(struct review *review)
             withhold(change, "it is not a file, a folder or a symlink");
     }
     TRY(UNLESS_SHORT(review_git_judge(review)));
+    TRY(review_judge_settings(review));
     for (bool more = true; more;) {
         more = false;
         VEC_EACH (change, &review->changes)

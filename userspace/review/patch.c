@@ -116,7 +116,8 @@ int patch_make(struct arena *arena, const struct review *review, const struct ch
     if (change->renamed || change->done || text_is(change->before.content, change->after.content))
         return 0;
     /* The rule may be one that keeps a secret from being shown. */
-    int result = change->withheld && change->before.mode ? -EPERM : read_old(arena, change, &old);
+    bool secret = change->withheld && !change->is_plain && change->before.mode;
+    int result = secret ? -EPERM : read_old(arena, change, &old);
     if (result == 0)
         result = read_new(arena, review, change, &new);
     if (result == -EFBIG || result == -EPERM) {

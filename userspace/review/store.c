@@ -3,6 +3,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/name_index.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "enforce/leftovers.h"
@@ -137,11 +138,79 @@ int store_write(const struct review *review, const char *name, format_writer *wr
     return 0;
 }
 
+int store_drop(const struct review *review, const char *name)
+{
+    if ((unlinkat(review->fd, name, 0) < 0 && errno != ENOENT) || fsync(review->fd) < 0)
+        return fail_errno("cannot remove %s/%s", review->path, name);
+    return 0;
+}
+
+int store_clear_task(const struct review *review)
+{
+    TRY(leftover_remove_tree(review->fd, REVIEW_SNAPSHOT));
+    TRY(leftover_remove_tree(review->fd, REVIEW_BASES));
+    return leftover_remove_tree(review->fd, REVIEW_LAYERS);
+}
+
+struct content_name {
+    char text[sizeof(REVIEW_FILES "/") + DIGEST_LENGTH];
+};
+
+static struct content_name name_of(const char *digest)
+{
+    struct content_name name;
+
+    snprintf(name.text, sizeof(name.text), REVIEW_FILES "/%s", digest);
+    return name;
+}
+
+int store_keep(const struct review *review, struct blob content, struct timespec modified,
+               struct version *out)
+{
+    SCOPED_FD fd =
+        openat(review->fd, DRAFT, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    char digest[DIGEST_LENGTH + 1];
+
+    if (fd < 0)
+        return fail_errno("cannot write in %s", review->path);
+    TRY(fd_write_all(fd, content.data, content.size));
+    TRY(content_read(fd, -1, digest));
+    if (futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, modified}) < 0 ||
+        renameat(review->fd, DRAFT, review->fd, name_of(digest).text) < 0)
+        return fail_errno("cannot write in %s", review->path);
+    out->size = content.size;
+    NEED(out->content = arena_strdup(review->arena, digest));
+    return 0;
+}
+
+int store_prune(const struct review *review)
+{
+    SCOPED_DIR *dir = dir_open(review->fd, REVIEW_FILES);
+    SCOPED_ARENA scratch = {0};
+    struct name_index used = {0};
+
+    if (!dir)
+        return fail_errno("cannot list the files of %s", review->path);
+    VEC_EACH (change, &review->changes) {
+        TRY(name_index_add(&scratch, &used, blob_of(change->before.content)));
+        TRY(name_index_add(&scratch, &used, blob_of(change->after.content)));
+    }
+    for (const struct dirent *entry; (entry = dir_next(dir));)
+        if (name_index_find(&used, blob_of(entry->d_name)) < 0)
+            unlinkat(dirfd(dir), entry->d_name, 0);
+    return 0;
+}
+
+bool store_has_content(const struct review *review, const struct version *version)
+{
+    return *version->content && store_has(review, name_of(version->content).text);
+}
+
 int store_open_content(const struct review *review, const struct version *version)
 {
-    char name[sizeof(REVIEW_FILES "/") + DIGEST_LENGTH];
+    const struct content_name kept = name_of(version->content);
+    const char *name = kept.text;
 
-    snprintf(name, sizeof(name), REVIEW_FILES "/%s", version->content);
     /* It has the mode that the task gave it. */
     int fd = fchmodat(review->fd, name, 0600, 0) < 0 ? fail_errno("cannot open %s", name)
                                                      : content_open(review->fd, name);

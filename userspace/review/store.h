@@ -22,6 +22,21 @@ int store_read(struct review *review, const char *name);
 /* The file appears whole and on disk, or not at all. With no `writer` it is empty. */
 int store_write(const struct review *review, const char *name, format_writer *writer);
 
+/* It need not be there. */
+int store_drop(const struct review *review, const char *name);
+
+/* Removes what only a running task needs. */
+int store_clear_task(const struct review *review);
+
+/* Adds a file's content, and sets the size and the digest in `out`. */
+int store_keep(const struct review *review, struct blob content, struct timespec modified,
+               struct version *out);
+
+/* Removes the content that no change has. */
+int store_prune(const struct review *review);
+
+bool store_has_content(const struct review *review, const struct version *version);
+
 /* Opens the task's version of a file. */
 int store_open_content(const struct review *review, const struct version *version);
 

@@ -10,6 +10,7 @@
 #include "git/job.h"
 #include "git/repository.h"
 #include "ipc/message.h"
+#include "plan/resolve/host_settings.h"
 #include "sandbox/sandbox.h"
 
 #define PROGRAM "bailey-git"
@@ -35,6 +36,8 @@ static int await(struct git_link *link, const struct event_sink *sink, unsigned 
             return fail_within(result, PROGRAM);
         json_array_foreach (json_object_get(answer.json, "notes"), index, note)
             tell(sink, json_string_value(note) ?: "");
+        json_array_foreach (json_object_get(answer.json, "settings"), index, note)
+            sandbox_tell(sink, "setting", HOST_SETTINGS_LABEL, json_string_value(note) ?: "");
         result = message_failure(answer.json);
     }
     return result;
@@ -98,6 +101,29 @@ static int list_roots(const struct plan *plan, struct git_job *job)
                : 0;
 }
 
+/* Returns 1 if there is any place where the task could leave one. */
+static int list_settings(const struct plan *plan, struct git_job *job)
+{
+    const char *output = plan->resolved.outputs[OUTPUT_FOLDER];
+    bool wanted = job->lists[JOB_ROOTS].count;
+    struct host_settings list;
+
+    if (!plan->review.wanted)
+        job->lists[JOB_GRANTS] = plan->resolved.writable;
+    if (!wanted && !job->lists[JOB_GRANTS].count)
+        return 0;
+    TRY(host_settings_load(job->arena, &list));
+    job->lists[JOB_PATTERNS] = list.patterns;
+    job->lists[JOB_PASSED_OVER] = list.passed_over;
+    if (output)
+        TRY(git_job_add(job, JOB_OUTPUT, "%s", output));
+    if (policy_value(plan->policy, SETTING_PROTECT_SETTINGS))
+        TRY(git_job_add(job, JOB_PROTECTS, "yes"));
+    VEC_EACH (grant, &job->lists[JOB_GRANTS])
+        wanted |= host_settings_have_grant(&list, *grant);
+    return wanted;
+}
+
 static int describe(const struct sandbox *sandbox, struct git_job *job)
 {
     const struct plan *plan = sandbox->plan;
@@ -122,8 +148,9 @@ int git_link_start(struct sandbox *sandbox)
     VEC_EACH (warning, &plan->resolved.git.warnings)
         tell(sandbox->sink, *warning);
     TRY(list_roots(plan, &job));
-    if (!job.lists[JOB_ROOTS].count)
-        return 0;
+    int wanted = list_settings(plan, &job);
+    if (wanted <= 0)
+        return wanted;
     TRY(describe(sandbox, &job));
     const char *path = arena_printf(plan->arena, "%s/" JOBS "/%s", state->path, sandbox->id);
     NEED(path);

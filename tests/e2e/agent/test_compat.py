@@ -113,8 +113,11 @@ def test_policy_version_1_keeps_its_meaning(root):
 @pytest.mark.parametrize("old", sorted(COMPAT.glob("presets-1/*")), ids=lambda path: path.stem)
 def test_no_preset_widens(root, old):
     new = REPOSITORY / "policy/presets" / old.name
-    if yaml.safe_load(old.read_text()) != yaml.safe_load(new.read_text()):
-        done = root.verb("policy", "diff", old, new)
+    keys = [yaml.safe_load(path.read_text()) for path in (old, new)]
+    if keys[0] != keys[1]:
+        # Only a built-in preset may have that section.
+        assert keys[0].pop("preset", None) == keys[1].pop("preset", None)
+        done = root.verb("policy", "diff", *(root.policy(**each) for each in keys))
         assert done.returncode == 0, done.stdout + done.stderr
     assert root.verb("policy", "presets", old.stem).stdout == new.read_text()
 

@@ -133,7 +133,7 @@ static int check_entry(struct gitdir_sweep *sweep, const char *name)
         return remember_config(sweep, name, path);
     if (doubted <= 0)
         return doubted;
-    if (S_ISREG(status.st_mode) && part != PART_UNKNOWN)
+    if (S_ISREG(status.st_mode) && (part != PART_UNKNOWN || status.st_size <= GIT_HEX_SIZE))
         return check_content(sweep, name, path, &status);
     return replace(sweep, path, (struct git_file){.content = earlier_config(sweeper->job, path)},
                    "it is not known to be harmless");

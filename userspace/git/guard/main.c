@@ -45,14 +45,17 @@ struct git_guard {
 static void answer(struct git_guard *guard, int result)
 {
     SCOPED_FREE char *why = result < 0 ? strdup(error_message()) : NULL;
-    json_t *notes = json_array();
+    json_t *notes = json_array(), *settings = json_array();
 
     for (size_t i = guard->told; i < guard->notes.lines.count; i++)
-        json_array_append_new(notes, json_utf8(guard->notes.lines.at[i]));
-    int sent = message_send(STDIN_FILENO,
-                            json_pack("{so si so*}", "notes", notes, "code", -MIN(result, 0),
-                                      "failure", why ? json_utf8(why) : NULL),
-                            NULL, 0);
+        json_array_append_new(
+            strings_have(&guard->notes.settings, guard->notes.lines.at[i]) ? settings : notes,
+            json_utf8(guard->notes.lines.at[i]));
+    int sent =
+        message_send(STDIN_FILENO,
+                     json_pack("{so so si so*}", "notes", notes, "settings", settings, "code",
+                               -MIN(result, 0), "failure", why ? json_utf8(why) : NULL),
+                     NULL, 0);
     if (sent < 0 && sent != -EPIPE) {
         say("bailey-git cannot answer: %s", strerror(-sent));
         shutdown(STDIN_FILENO, SHUT_WR);
@@ -95,7 +98,12 @@ static int take_over(struct git_guard *guard, const char *gitdir, const char *id
     }
     left.lists[JOB_SINCE] = left.lists[JOB_STARTED];
     left.lists[JOB_ID].count = left.lists[JOB_ROOTS].count = 0;
-    left.lists[JOB_TRUSTED].count = left.lists[JOB_CONFIGS].count = 0;
+    for (int list = JOB_TRUSTED; list < JOB_ARMED; list++)
+        left.lists[list].count = 0;
+    left.lists[JOB_GRANTS] = own->lists[JOB_GRANTS];
+    left.lists[JOB_PATTERNS] = own->lists[JOB_PATTERNS];
+    left.lists[JOB_PASSED_OVER] = own->lists[JOB_PASSED_OVER];
+    left.lists[JOB_OUTPUT].count = 0;
     left.lists[JOB_VIEWS] = own->lists[JOB_VIEWS];
     left.lists[JOB_USER] = own->lists[JOB_USER];
     left.lists[JOB_USER_FILES] = own->lists[JOB_USER_FILES];
@@ -151,8 +159,8 @@ static int arm(struct git_guard *guard)
                      ?: for_each_view(guard, git_view_create);
     answer(guard, result);
     result = side_thread_join(&thread, result ?: for_each_view(guard, git_view_arm));
-    guard->job.lists[JOB_TRUSTED] = noted.lists[JOB_TRUSTED];
-    guard->job.lists[JOB_CONFIGS] = noted.lists[JOB_CONFIGS];
+    for (int list = JOB_TRUSTED; list < JOB_ARMED; list++)
+        guard->job.lists[list] = noted.lists[list];
     result = result ?: git_job_add(&guard->job, JOB_ARMED, "yes")
                     ?: git_job_write(&guard->job, JOB_TRUSTED, guard->file);
     answer(guard, result);

@@ -19,6 +19,8 @@ int git_note(struct git_notes *notes, const char *format, ...)
         return 0;
     const char *kept = arena_strdup(notes->arena, line);
     NEED(kept);
+    if (notes->of_settings)
+        TRY(VEC_PUSH(notes->arena, &notes->settings, kept));
     return VEC_PUSH(notes->arena, &notes->lines, kept);
 }
 

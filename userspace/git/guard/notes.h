@@ -5,7 +5,9 @@
 
 struct git_notes {
     struct arena *arena;
-    strings lines; /* each once; past a limit, the last says that there are more */
+    strings lines;    /* each once; past a limit, the last says that there are more */
+    strings settings; /* those of them that are about the settings that the host runs */
+    bool of_settings; /* so are the next */
 };
 
 int git_note(struct git_notes *notes, const char *format, ...) PRINTF(2, 3);

@@ -18,9 +18,14 @@
 #define REACH ((size_t)2 * PATH_MAX)
 #define SHARED_FROM 8
 
+struct waiting_folder {
+    const char *path;
+    bool is_new; /* it, or a folder between it and the root, may have been changed or moved */
+};
+
 struct survey_walk {
     struct git_survey *survey;
-    strings waiting;
+    VEC(struct waiting_folder) waiting;
     bool may_hold_gitdirs; /* of the folder that is being listed */
     dev_t device;
     bool counts_folders; /* on that device, a folder with two links has no folder in it */
@@ -61,6 +66,12 @@ static int note_name(struct git_survey *survey, const char *folder, const char *
     return strcasecmp(name, "HEAD") == 0 ? VEC_PUSH(survey->arena, &survey->with_head, folder) : 0;
 }
 
+static bool may_hold_settings(const struct git_survey *survey, const char *folder)
+{
+    return survey->settings->patterns.count &&
+           host_settings_reach(survey->settings, survey->roots, folder);
+}
+
 /*
  * Most files lie in folders that have no folder, and a lookup costs less than a listing. A gitdir
  * there is a linked work tree's, so it is in worktrees/ unless the task has made or moved it.
@@ -80,9 +91,11 @@ static int look_into_leaf(struct git_survey *survey, int parent, const char *pat
     return 0;
 }
 
-static int take_folder(struct survey_walk *walk, int parent, const char *name, const char *path)
+static int take_folder(struct survey_walk *walk, int parent, const char *name,
+                       struct waiting_folder folder)
 {
     struct git_survey *survey = walk->survey;
+    const char *path = folder.path;
     struct stat status;
 
     if (strlen(path) > REACH || strings_sorted_have(survey->skipped, path) ||
@@ -91,16 +104,19 @@ static int take_folder(struct survey_walk *walk, int parent, const char *name, c
         !S_ISDIR(status.st_mode) || git_is_live_view(parent, name))
         return 0;
     TRY(open_up(survey, path, &status));
+    folder.is_new |= parent != AT_FDCWD && (nanoseconds(status.st_ctim) >= survey->started ||
+                                            (status.st_mode & 0500) != 0500);
     if (parent != AT_FDCWD && status.st_nlink == 2 && status.st_dev == walk->device &&
-        walk->counts_folders)
+        walk->counts_folders && !(folder.is_new && may_hold_settings(survey, path)))
         return look_into_leaf(survey, parent, path,
                               walk->may_hold_gitdirs ||
                                   nanoseconds(status.st_ctim) >= survey->started);
-    return VEC_PUSH(survey->arena, &walk->waiting, path);
+    return VEC_PUSH(survey->arena, &walk->waiting, folder);
 }
 
-static int list(struct survey_walk *walk, const char *path)
+static int list(struct survey_walk *walk, struct waiting_folder folder)
 {
+    const char *path = folder.path;
     SCOPED_FD fd = open_exact(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
     struct statfs system;
     struct stat status;
@@ -118,13 +134,20 @@ static int list(struct survey_walk *walk, const char *path)
     if (!dir)
         return fail_errno("cannot list %s", path);
     fd_take(&fd);
+    bool has_settings = may_hold_settings(walk->survey, path);
     for (const struct dirent *entry; (entry = dir_next(dir));) {
         TRY(note_name(walk->survey, path, entry->d_name));
-        if (!S_ISDIR(dir_entry_type(dir, entry)))
+        bool starts = has_settings && host_settings_start_at(walk->survey->settings, entry->d_name);
+        bool is_folder = S_ISDIR(dir_entry_type(dir, entry));
+        if (!starts && !is_folder)
             continue;
         const char *below = path_join(walk->survey->arena, path, entry->d_name);
         NEED(below);
-        TRY(take_folder(walk, dirfd(dir), entry->d_name, below));
+        if (starts)
+            TRY(VEC_PUSH(walk->survey->arena, &walk->survey->with_setting, below));
+        if (is_folder)
+            TRY(take_folder(walk, dirfd(dir), entry->d_name,
+                            (struct waiting_folder){below, folder.is_new}));
     }
     return 0;
 }
@@ -152,17 +175,18 @@ static int take_found(struct arena *arena, const strings *found, strings *all)
     return 0;
 }
 
-/* After the task, a large tree is shared with a second thread, since the user is waiting. */
+/* A large tree is shared with a second thread, since the user is waiting. */
 int git_survey(struct git_survey *survey, const strings *roots)
 {
     SCOPED_ARENA arena = {0};
-    struct git_survey half = {&arena, survey->skipped, .started = survey->started};
+    struct git_survey half = {&arena, survey->skipped, survey->settings, survey->roots,
+                              .started = survey->started};
     struct survey_walk walk = {.survey = survey}, other = {.survey = &half};
     struct side_thread thread = {0};
 
     VEC_EACH (root, roots)
-        TRY(take_folder(&walk, AT_FDCWD, *root, *root));
-    TRY(list_all(&walk, survey->started ? SHARED_FROM : SIZE_MAX));
+        TRY(take_folder(&walk, AT_FDCWD, *root, (struct waiting_folder){*root, false}));
+    TRY(list_all(&walk, SHARED_FROM));
     size_t count = walk.waiting.count;
     walk.waiting.count = 0;
     for (size_t i = 0; i < count; i++)
@@ -175,5 +199,6 @@ int git_survey(struct git_survey *survey, const strings *roots)
     }
     TRY(result);
     TRY(take_found(survey->arena, &half.with_git, &survey->with_git));
+    TRY(take_found(survey->arena, &half.with_setting, &survey->with_setting));
     return take_found(survey->arena, &half.with_head, &survey->with_head);
 }

@@ -234,7 +234,7 @@ static int sweep_once(struct sweeper *sweeper)
 {
     const strings *roots = &sweeper->job->lists[JOB_ROOTS];
     SCOPED(git_survey_close)
-    struct git_survey survey = {sweeper->arena, &sweeper->skipped,
+    struct git_survey survey = {sweeper->arena, &sweeper->skipped, sweeper->settings, roots,
                                 .started =
                                     sweeper->notes ? git_job_number(sweeper->job, JOB_STARTED) : 0};
     git_repositories all = {0};
@@ -243,6 +243,7 @@ static int sweep_once(struct sweeper *sweeper)
 
     VEC_EACH (root, roots) {
         NEED(above = path_parent(sweeper->arena, *root));
+        TRY(VEC_PUSH(sweeper->arena, &survey.with_setting, *root));
         if (!sweeper_reaches(sweeper, *root) || strings_have(&tops, *root))
             continue;
         if (text_is(*root, "/") || !sweeper_reaches(sweeper, above))
@@ -262,15 +263,22 @@ static int sweep_once(struct sweeper *sweeper)
             TRY(add_repository(sweeper, *folder, NULL, &all));
     }
     /* Until the settings are clean, what they name says nothing. */
-    return sweeper->changed ? 0 : check_repositories(sweeper, &all);
+    if (!sweeper->changed)
+        TRY(check_repositories(sweeper, &all));
+    return sweeper->changed ? 0 : sweep_host_settings(sweeper, &survey.with_setting);
 }
 
 /* Each change can give something else another meaning, so it goes on until there is none. */
 static int sweep(struct git_job *job, struct git_notes *notes)
 {
+    struct host_settings settings = {.patterns = job->lists[JOB_PATTERNS],
+                                     .passed_over = job->lists[JOB_PASSED_OVER]};
+
+    host_settings_index(&settings);
     for (bool again = true; again;) {
         SCOPED_ARENA arena = {0};
-        struct sweeper sweeper = {.arena = &arena, .job = job, .notes = notes};
+        struct sweeper sweeper = {
+            .arena = &arena, .job = job, .notes = notes, .settings = &settings};
 
         VEC_EACH (mark, &job->lists[JOB_TRUSTED])
             TRY(name_index_add(&arena, &sweeper.trusted, blob_of(*mark)));
@@ -290,7 +298,7 @@ int git_sweep(struct git_job *job, struct git_notes *notes)
     int result = sweep(job, notes);
 
     return result < 0
-               ? fail_within(result, "cannot make sure that the task left git nothing to run")
+               ? fail_within(result, "cannot make sure that the task left the host nothing to run")
                : 0;
 }
 

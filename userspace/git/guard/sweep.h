@@ -1,7 +1,8 @@
 /*
  * Whatever a task may write outside a view, it can make look like a repository, or change into
  * something that a repository runs. So all that git would act on there is noted before the task,
- * and what differs afterwards is checked like a view's work, or else set aside.
+ * and what differs afterwards is checked like a view's work, or else set aside. The same walk
+ * finds the settings that other programs of the host run.
  */
 #pragma once
 
@@ -9,7 +10,7 @@
 #include "git/guard/notes.h"
 #include "git/job.h"
 
-/* Fills JOB_TRUSTED and JOB_CONFIGS. */
+/* Fills the lists from JOB_TRUSTED on. */
 int git_sweep_prepare(struct git_job *job);
 
 int git_sweep(struct git_job *job, struct git_notes *notes);

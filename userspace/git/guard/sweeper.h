@@ -5,11 +5,13 @@
 
 #include "base/name_index.h"
 #include "git/guard/sweep.h"
+#include "git/host_settings.h"
 
 struct sweeper {
     struct arena *arena;
     struct git_job *job;
     struct git_notes *notes; /* null while it is noting what is there before the task */
+    const struct host_settings *settings;
     struct name_index trusted, inspected;
     strings skipped; /* sorted; the paths that the task could not change */
     bool changed;
@@ -30,3 +32,6 @@ bool sweeper_reaches(const struct sweeper *sweeper, const char *path);
 /* inspect.c: a mark that changes when the file does, or when the folder is replaced. */
 const char *git_stamp(struct arena *arena, const char *path, const struct stat *status);
 int sweep_gitdir(struct sweeper *sweeper, const char *gitdir);
+
+/* host_settings.c: `starts` are the entries at or below which one may be. */
+int sweep_host_settings(struct sweeper *sweeper, strings *starts);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "git/admit.h"
 #include "git/programs.h"
+#include "plan/resolve/host_settings.h"
 #include "plan/resolve/resolver.h"
 
 #define SEARCH_DEPTH 3
@@ -460,6 +461,9 @@ int resolve_git(struct resolver *resolver, const struct request *request)
     TRY(find_and_protect(&(struct git_resolver){
         resolver, resolver->arena, out, request,
         .programs = {.arena = resolver->arena, .home = resolver->caller->home}}));
+    /* A review's layers keep the task from them, and it withholds what the task changes. */
+    if (!request->review)
+        TRY(resolve_host_settings(resolver));
     for (size_t i = rules; i < resolver->policy->rules.count; i++)
         TRY(VEC_PUSH(resolver->arena, &out->rules, resolver->policy->rules.at[i]));
     for (; paths < resolver->out.paths.count; paths++) {

@@ -10,11 +10,6 @@
 #define PROJECT_NAME_MAX 32
 #define PROJECT_HASH_DIGITS 8
 
-const char *home_store_path(struct arena *arena, const struct caller *caller)
-{
-    return store_path(arena, caller, "homes");
-}
-
 /* The folder's name is for people, and the hash of its path tells namesakes apart. */
 static char *name_project(struct arena *arena, const char *folder)
 {

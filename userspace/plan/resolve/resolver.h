@@ -115,8 +115,7 @@ int resolve_own_files(struct resolver *resolver, const struct request *request);
 int resolver_set(struct resolver *resolver, strings *list, const char *name, const char *value);
 int resolve_environment(struct resolver *resolver);
 
-/* stores.c: the caller's folder of that name, and hiding them all. Null when out of memory. */
-const char *store_path(struct arena *arena, const struct caller *caller, const char *name);
+/* stores.c */
 int resolve_stores(struct resolver *resolver, const struct request *request);
 
 /* home.c. The second fails, for what `text` names, unless the home lasts. */

@@ -12,7 +12,7 @@ static const char *usual_path(struct arena *arena, const struct caller *caller, 
     return arena_printf(arena, "%s/.local/state/bailey/%s", caller->home, name);
 }
 
-const char *store_path(struct arena *arena, const struct caller *caller, const char *name)
+static const char *store_path(struct arena *arena, const struct caller *caller, const char *name)
 {
     /* Under sudo the variable would be root's or the user's, depending on sudo's settings. */
     const char *state =
@@ -21,6 +21,16 @@ const char *store_path(struct arena *arena, const struct caller *caller, const c
     if (state && *state == '/')
         return arena_printf(arena, "%s/bailey/%s", state, name);
     return usual_path(arena, caller, name);
+}
+
+const char *review_store_path(struct arena *arena, const struct caller *caller)
+{
+    return store_path(arena, caller, "reviews");
+}
+
+const char *home_store_path(struct arena *arena, const struct caller *caller)
+{
+    return store_path(arena, caller, "homes");
 }
 
 struct store_kind {
