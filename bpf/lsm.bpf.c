@@ -110,6 +110,15 @@ BLY_INLINE bool is_stand_in(__u64 file)
            (READ(vfsmount, mount, mnt_flags) & MNT_READONLY);
 }
 
+#define CGROUP2_SUPER_MAGIC 0x63677270
+
+/* An ordinary user owns the cgroups around a binder's, and a write there would lead out of it. */
+BLY_INLINE bool is_cgroup_file(__u64 file)
+{
+    return READ(super_block, READ(dentry, READ(file, file, f_path.dentry), d_sb), s_magic) ==
+           CGROUP2_SUPER_MAGIC;
+}
+
 /* O_TRUNC is judged here, since kernels differ in which hook sees it. */
 HOOK(file_open, BLY_OP_READ)
 {
@@ -129,6 +138,8 @@ HOOK(file_open, BLY_OP_READ)
     if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
         is_setuid(READ(inode, READ(file, file, f_inode), i_mode)))
         verdict = bly_deny(BLY_RULE_SETUID);
+    if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) && is_cgroup_file(file))
+        verdict = bly_deny(BLY_RULE_CONFINED);
     return conclude(attempt, verdict);
 }
 

@@ -22,6 +22,8 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 if RUNTIMES := os.environ.get("BAILEY_TEST_RUNTIMES"):
     SYSTEM_PATH = f"{RUNTIMES}:{SYSTEM_PATH}"
 ORDINARY_UID = 61234
+# A baileyd that this machine runs would give the ordinary user another enforcer.
+UNBOUND = {"BAILEY_BIND_SOCKET": "off"}
 PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed
 
 # Stands in for bailey, so that no test has to know which substrate it is on.
@@ -151,7 +153,7 @@ class Caller:
         self.bailey = programs / "bailey"
         self.home, self.project = top / "home", top / "project"
         self.environment = {"PATH": SYSTEM_PATH, "HOME": str(self.home), "LANG": "C.UTF-8",
-                            "TERM": "xterm"}
+                            "TERM": "xterm", **UNBOUND}
         self.numbers = itertools.count()
         self.project.mkdir()
         self.home.mkdir(mode=0o700)
@@ -261,7 +263,7 @@ class Caller:
 @functools.cache
 def doctor(bailey, uid):
     done = subprocess.run([bailey, "doctor", "--json"], capture_output=True, user=uid, group=uid,
-                          extra_groups=[], cwd="/", env={"PATH": SYSTEM_PATH})
+                          extra_groups=[], cwd="/", env={"PATH": SYSTEM_PATH, **UNBOUND})
     assert done.returncode == 0, done
     return json.loads(done.stdout)
 

@@ -130,13 +130,16 @@ static int report(const struct options *options, const struct plan *plan,
             plan, SUBSTRATE_NATIVE, false,
             (struct feature){"sandbox", .detail = "namespaces, mounts and seccomp work"}),
         {"bpf-lsm", host->bpf_lsm,
-         .detail = host->bpf_lsm
-                       ? "proved by a denial in a probe cgroup"
-                       : arena_printf(plan->arena,
-                                      "%s. Deny and readonly rules are partial without "
-                                      "it. It needs root, and a kernel with CONFIG_BPF_LSM that is "
-                                      "booted with bpf in its lsm= list",
-                                      host->no_lsm)},
+         .detail =
+             host->bpf_lsm
+                 ? plan->caller->privileged ? "proved by a denial in a probe cgroup"
+                                            : "baileyd binds your sandboxes"
+                 : arena_printf(
+                       plan->arena,
+                       "%s. Deny and readonly rules are partial without "
+                       "it. It needs root or baileyd, and a kernel with CONFIG_BPF_LSM that is "
+                       "booted with bpf in its lsm= list",
+                       host->no_lsm)},
         {"cgroup-bpf", host->bpf_net,
          .detail = host->no_net ?: "judges every connection and packet"},
         {"landlock", host->landlock,
@@ -170,6 +173,7 @@ int verb_doctor(struct options *options, const struct caller *caller)
         sandbox_plan(&usual, &(struct sandbox_spec){.policy = &options->policy, .caller = caller});
     if (result == 0) {
         pins_unlock(&usual.machine.state);
+        binder_link_close(&usual.binder);
         result = report(options, usual.plan, &usual.machine);
     }
     machine_close(&usual.machine);

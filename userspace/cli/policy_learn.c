@@ -13,6 +13,7 @@
 #include "image/image.h"
 #include "policy/compile/compile.h"
 #include "policy/merge.h"
+#include "sandbox/binder_link.h"
 
 struct learner {
     struct arena *arena;
@@ -55,6 +56,7 @@ static int survey(struct learner *learner)
     SCOPED(machine_close) struct machine machine = {0};
     struct policy *whole = arena_alloc(learner->arena, 1, sizeof(*whole));
     struct request request = {.command = learner->options->words[0]};
+    SCOPED(binder_link_close) struct binder_link binder = {-1};
 
     NEED(whole);
     TRY(policy_copy(&learner->options->policy, whole));
@@ -63,6 +65,7 @@ static int survey(struct learner *learner)
     TRY(plan_compile(whole, learner->caller, &request, &learner->given));
     TRY(machine_open(learner->arena, learner->caller, &machine));
     TRY(machine_probe(learner->arena, &machine));
+    TRY(binder_link_open(&binder, &learner->given, &machine.host));
     learner->run.given = &learner->given;
     learner->run.watched = machine.host.bpf_lsm && !policy_traits(whole)->own_kernel;
     if (learner->run.watched)

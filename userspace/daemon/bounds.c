@@ -8,9 +8,12 @@
 #include "base/fd.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "daemon/state_folder.h"
 
 #define HELPERS "helpers"
 #define SANDBOXES "sandboxes"
+#define PRUNE_TRIES 10
+#define PRUNE_MICROSECONDS 20000
 #define CPUS_MIN 10 /* thousandths; the kernel takes no less */
 
 static int read_kernel_number(const char *path, uint64_t *least)
@@ -213,7 +216,7 @@ bool bounds_prune(const struct bounds *bounds, bool (*is_needed)(const void *con
 /*
  * A service manager removes the manager's cgroup once that is empty, and the top is always there.
  */
-void bounds_leave(const struct bounds *bounds)
+static void leave(const struct bounds *bounds)
 {
     const struct hierarchy *around = &bounds->around;
     struct cgroup outside = cgroup_of_folders(around);
@@ -226,5 +229,19 @@ void bounds_leave(const struct bounds *bounds)
 
         if (folder >= 0)
             file_write(folder, "cgroup.procs", "0");
+    }
+}
+
+void bounds_prune_alone(const struct bounds *bounds, const char *state)
+{
+    leave(bounds);
+    /* A manager that was killed may hold its lock a moment longer, and a frontend its cgroup. */
+    for (int try = 0; try < PRUNE_TRIES; try++) {
+        SCOPED_FD lock = state_folder_lock_if_unused(state);
+
+        if (lock >= 0 && !bounds_prune(bounds, NULL, NULL))
+            return;
+        fd_close(&lock);
+        usleep(PRUNE_MICROSECONDS);
     }
 }

@@ -4,7 +4,7 @@
  *   baileyd-KEY/            the limits of all together; KEY stands for the state folder
  *     UID/                  one caller's memory and CPU. The agent's own uid has no limit here, and
  *                           holds root's sandboxes and the pools that all callers share.
- *       helpers/            supervisors and frontends
+ *       helpers/            supervisors, frontends and binders
  *       sandboxes/          the caller's processes, so that one who has used them up can still call
  *         bailey-ID/
  *         bailey-ID-gateway/
@@ -47,5 +47,5 @@ void caller_cgroups_close(struct caller_cgroups *cgroups);
 bool bounds_prune(const struct bounds *bounds, bool (*is_needed)(const void *context, uid_t uid),
                   const void *context);
 
-/* Moves this process out of the tree, so that its cgroup can be removed. */
-void bounds_leave(const struct bounds *bounds);
+/* For a process that ends after its manager: it leaves the tree, and prunes if no other does. */
+void bounds_prune_alone(const struct bounds *bounds, const char *state);

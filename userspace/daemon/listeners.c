@@ -7,11 +7,13 @@
 #include "base/event.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "daemon/binder.h"
 #include "daemon/requests.h"
 #include "daemon/sandbox_entry.h"
 #include "ipc/helper.h"
 #include "ipc/peer.h"
 #include "ipc/unix.h"
+#include "sandbox/binder_link.h"
 #include "telemetry/page.h"
 
 #define CONNECTIONS_PER_CALLER 128
@@ -40,10 +42,11 @@ struct spare {
 };
 
 struct listeners {
-    int api, web;
+    int api, web, binding;
+    const char *binding_path;
     struct spare trusted_spare, guest_spare; /* the second is for the other caller who came last */
     bool web_served;
-    loop_event *accepting, *opening, *upkeep, *expiry;
+    loop_event *accepting, *accepting_runs, *opening, *upkeep, *expiry;
 };
 
 static void frontend_free(struct frontend *frontend)
@@ -234,16 +237,40 @@ static void turn_away(int socket)
     send(socket, frames, HEAD + length, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+/* After a shortage it stops `accepting`, for the timer `resuming` to start again. */
+static int accept_or_pause(loop_event *accepting, loop_event *resuming)
+{
+    int socket = accept4(event_get_fd(accepting), NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
+        event_del(accepting);
+        timer_set(resuming, PAUSE_MILLISECONDS);
+    }
+    return socket;
+}
+
+CALLBACK(on_run)
+{
+    struct manager *manager = context;
+    SCOPED_FD socket =
+        accept_or_pause(manager->listeners->accepting_runs, manager->listeners->upkeep);
+    struct ucred peer = {0};
+    int result = socket < 0 ? 0 : peer_identify(socket, &peer) ?: binder_start(manager, socket, &peer);
+
+    if (result < 0) {
+        struct principal principal = principal_of_uid(manager, peer.uid);
+
+        note_refusal(manager, &principal, "bind", result);
+        message_answer(socket, result, NULL, NULL, 0);
+    }
+}
+
 CALLBACK(on_caller)
 {
     struct manager *manager = context;
-    SCOPED_FD socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    SCOPED_FD socket = accept_or_pause(manager->listeners->accepting, manager->listeners->opening);
     struct principal principal;
 
-    if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
-        event_del(manager->listeners->accepting);
-        timer_set(manager->listeners->opening, PAUSE_MILLISECONDS);
-    }
     int result = socket < 0 ? 0 : admit(manager, socket, &principal);
     if (result < 0) {
         turn_away(socket);
@@ -262,7 +289,8 @@ CALLBACK(on_upkeep)
         listeners->web_served =
             add_frontend(manager, start_frontend(manager, FRONTEND_METRICS, NULL), listeners->web,
                          true, MANAGER_ITSELF(manager)) == 0;
-    if (listeners->web >= 0 && !listeners->web_served)
+    if ((listeners->accepting_runs && loop_event_arm(listeners->accepting_runs) < 0) ||
+        (listeners->web >= 0 && !listeners->web_served))
         timer_set(listeners->upkeep, PAUSE_MILLISECONDS);
 }
 
@@ -316,16 +344,38 @@ static int listen_api(struct arena *arena, const char *path)
     return unix_listen(path, SOCK_STREAM, 0666);
 }
 
+/* The API goes on without it where another agent shares the folder, or the path is too long. */
+static int listen_for_runs(struct manager *manager, struct listeners *listeners)
+{
+    const char *folder = path_parent(manager->arena, manager->settings.socket), *path;
+
+    NEED(folder && (path = path_join(manager->arena, folder, BINDER_SOCKET_NAME)));
+    int fd = unix_listen(path, SOCK_SEQPACKET, 0666);
+    if (fd == -EADDRINUSE || fd == -ENAMETOOLONG) {
+        print_line(stderr, "baileyd: it binds no user's runs: %s", error_message());
+        return 0;
+    }
+    TRY(listeners->binding = fd);
+    listeners->binding_path = path;
+    NEED(listeners->accepting_runs =
+             event_new(manager->loop, fd, EV_READ | EV_PERSIST, on_run, manager));
+    return 0;
+}
+
 int listeners_bind(struct manager *manager)
 {
     struct listeners *listeners = arena_alloc(manager->arena, 1, sizeof(*listeners));
 
     NEED(listeners);
-    *listeners = (struct listeners){
-        .web = -1, .trusted_spare = {manager->bounds.own_uid, -1, true}, .guest_spare.link = -1};
+    *listeners = (struct listeners){.web = -1,
+                                    .binding = -1,
+                                    .trusted_spare = {manager->bounds.own_uid, -1, true},
+                                    .guest_spare.link = -1};
     if (!text_is(manager->settings.metrics, "off"))
         TRY(listeners->web = page_listen(manager->settings.metrics));
     TRY(listeners->api = listen_api(manager->arena, manager->settings.socket));
+    if (manager->caller.privileged)
+        TRY(listen_for_runs(manager, listeners));
     NEED(listeners->accepting =
              event_new(manager->loop, listeners->api, EV_READ | EV_PERSIST, on_caller, manager));
     NEED(listeners->opening = evtimer_new(manager->loop, on_opening, manager));
@@ -342,12 +392,16 @@ void listeners_close(struct manager *manager)
     struct listeners *listeners = manager->listeners;
 
     unlink(manager->settings.socket);
+    if (listeners->binding_path)
+        unlink(listeners->binding_path);
     loop_event_free(&listeners->accepting);
+    loop_event_free(&listeners->accepting_runs);
     loop_event_free(&listeners->opening);
     loop_event_free(&listeners->upkeep);
     loop_event_free(&listeners->expiry);
     fd_close(&listeners->api);
     fd_close(&listeners->web);
+    fd_close(&listeners->binding);
     fd_close(&listeners->trusted_spare.link);
     fd_close(&listeners->guest_spare.link);
     LIST_EACH (frontend, &manager->frontends)

@@ -3,7 +3,7 @@
 
 #include "daemon/manager.h"
 
-/* Binds both sockets. Callers of the API wait until listeners_consider() lets them in. */
+/* Binds the sockets. Callers of the API wait until listeners_consider() lets them in. */
 int listeners_bind(struct manager *manager);
 
 /* Starts to accept callers if every sandbox of the last manager has been adopted. */

@@ -8,6 +8,7 @@
 #include "base/exit_codes.h"
 #include "base/limit.h"
 #include "base/text.h"
+#include "daemon/compiler.h"
 #include "daemon/frontend_program.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
@@ -130,7 +131,8 @@ static int serve(char **words)
 
 int main(int argc, char **argv)
 {
-    int result = serve(argv + (argc > 0));
+    int result =
+        argc == 1 && text_is(*argv, COMPILER_NAME) ? compiler_main() : serve(argv + (argc > 0));
 
     if (result < 0)
         print_line(stderr, "baileyd: %s", error_message());

@@ -12,8 +12,6 @@
 
 #define FIRST_USAGE_MILLISECONDS 1000
 #define USAGE_MILLISECONDS 5000
-#define PRUNE_TRIES 10
-#define PRUNE_MICROSECONDS 20000
 
 struct sandbox_process {
     struct manager_link link;
@@ -178,21 +176,6 @@ static int provision(struct sandbox_process *own, const struct hierarchy *cgroup
                            sockets);
 }
 
-/* With no manager to do it, the last supervisor removes the agent's cgroups. */
-static void prune_bounds(const struct manager *manager)
-{
-    bounds_leave(&manager->bounds);
-    /* A manager that was killed may hold its lock a moment longer, and a frontend its cgroup. */
-    for (int try = 0; try < PRUNE_TRIES; try++) {
-        SCOPED_FD lock = state_folder_lock_if_unused(manager->settings.state);
-
-        if (lock >= 0 && !bounds_prune(&manager->bounds, NULL, NULL))
-            return;
-        fd_close(&lock);
-        usleep(PRUNE_MICROSECONDS);
-    }
-}
-
 static int serve(struct sandbox_process *own, int opened)
 {
     struct supervisor *supervisor = &own->supervisor;
@@ -219,7 +202,7 @@ static int serve(struct sandbox_process *own, int opened)
         say("sandbox %s: %s", supervisor->sandbox.id, error_message());
     link_finish(&own->link, result == 0);
     if (own->link.fd < 0)
-        prune_bounds(own->manager);
+        bounds_prune_alone(&own->manager->bounds, own->manager->settings.state);
     return result < 0;
 }
 

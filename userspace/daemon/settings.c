@@ -39,6 +39,8 @@ static const struct daemon_option {
     {"pool-max", "NUMBER", FORM_NUMBER, AT(pool_max), "16", "idle sandboxes in any pool"},
     {"pool-idle", "TIME", FORM_TIME, AT(pool_idle), "60s", "how long an idle one lives"},
     {"quota", "NUMBER", FORM_NUMBER, AT(quota), "64", "sandboxes of each caller but root"},
+    {"bind-quota", "NUMBER", FORM_NUMBER, AT(bind_quota), "64",
+     "runs of each user that get BPF-LSM"},
     {"max-sandboxes", "NUMBER", FORM_NUMBER, AT(sandboxes_max), "1024", "sandboxes in all"},
     {"total-memory", "SIZE", FORM_MEMORY, AT(total[CONTROLLER_MEMORY]), "75%",
      "memory of all callers together"},

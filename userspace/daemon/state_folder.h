@@ -1,11 +1,13 @@
 /*
  * The agent's state folder. The file `format` names its layout, and is locked by the manager.
- * `supervisors/ID` is the socket of each living supervisor.
+ * `supervisors/ID` is the socket of each living supervisor. `binders` is empty, and each binder
+ * locks two bytes of it.
  */
 #pragma once
 
 #define STATE_FORMAT "baileyd-state-1"
 #define STATE_SUPERVISORS "supervisors"
+#define STATE_BINDERS "binders"
 
 /* Makes the folder if need be, and returns the lock. One of another format is refused. */
 int state_folder_open(const char *path);

@@ -48,9 +48,13 @@ void upkeep_sweep(struct manager *manager)
 
 void upkeep_reap(struct manager *manager)
 {
-    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
         if (pid == manager->janitor)
             manager->janitor = 0;
+        else if (WIFSIGNALED(status)) /* it may have been a binder */
+            manager->sweep_again = true;
     if (manager->sweep_again)
         upkeep_sweep(manager);
     prune_soon(manager);

@@ -9,7 +9,6 @@
 #include "netrules/address.h"
 #include "policy/compile/explain.h"
 
-#define BATCH 256
 #define DENIAL_MILLISECONDS (1000UL / ALLOWED_PER_SECOND)
 #define NANOSECONDS 1000000000LL
 
@@ -127,7 +126,19 @@ static void charge_denial(struct kernel_events *events)
     uint64_t now = clock_milliseconds();
 
     events->paid_at = MIN(MAX(events->paid_at, now) + DENIAL_MILLISECONDS,
-                          now + (ALLOWED_AT_ONCE + BATCH) * DENIAL_MILLISECONDS);
+                          now + (ALLOWED_AT_ONCE + KERNEL_EVENTS_BATCH) * DENIAL_MILLISECONDS);
+}
+
+void kernel_events_take(struct kernel_events *events, const void *data, size_t size)
+{
+    const struct bly_event *record = data;
+
+    if (size < sizeof(*record))
+        return;
+    if (record->operation >= BLY_OP_COUNT || !deliver(events, record, size))
+        events->lost++;
+    if (!record->verdict.allowed && !record->excused)
+        charge_denial(events);
 }
 
 static int on_record(void *context, void *data, size_t size)
@@ -136,13 +147,9 @@ static int on_record(void *context, void *data, size_t size)
     const struct bly_event *record = data;
 
     /* A supervisor that was killed may have left its own records in this slot. */
-    if (size >= sizeof(*record) && record->cgroup == events->cgroup &&
-        (record->operation >= BLY_OP_COUNT || !deliver(events, record, size)))
-        events->lost++;
-    if (size >= sizeof(*record) && record->cgroup == events->cgroup && !record->verdict.allowed &&
-        !record->excused)
-        charge_denial(events);
-    return ++events->batch == BATCH ? -EAGAIN : 0;
+    if (size >= sizeof(*record) && record->cgroup == events->cgroup)
+        kernel_events_take(events, record, size);
+    return ++events->batch == KERNEL_EVENTS_BATCH ? -EAGAIN : 0;
 }
 
 int kernel_events_open(struct kernel_events *events, const struct binding *binding,
@@ -160,6 +167,8 @@ int kernel_events_open(struct kernel_events *events, const struct binding *bindi
 
 bool kernel_events_read(struct kernel_events *events)
 {
+    if (events->fetch)
+        return events->fetch(events->ring);
     events->batch = 0;
     return events->ring && ring_buffer__consume(events->ring) == -EAGAIN;
 }
@@ -173,5 +182,7 @@ int kernel_events_rest(const struct kernel_events *events)
 
 void kernel_events_close(struct kernel_events *events)
 {
-    ring_buffer__free(TAKE(events->ring));
+    if (!TAKE(events->fetch))
+        ring_buffer__free(events->ring);
+    events->ring = NULL;
 }

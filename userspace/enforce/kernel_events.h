@@ -5,8 +5,12 @@
 #include "enforce/bind.h"
 #include "policy/policy.h"
 
+#define KERNEL_EVENTS_BATCH 256
+
 struct kernel_events {
-    struct ring_buffer *ring;
+    void *ring; /* null while it is closed */
+    /* Null, or gets a batch from `ring` where another process reads the kernel's own. */
+    bool (*fetch)(void *ring);
     uint64_t cgroup;
     const struct policy *policy;
     const struct event_sink *sink;
@@ -18,6 +22,9 @@ struct kernel_events {
 /* `events` must stay where it is until closed. Poll the binding's ring to know when to read. */
 int kernel_events_open(struct kernel_events *events, const struct binding *binding,
                        const struct policy *policy, const struct event_sink *sink);
+
+/* Delivers one record, for `fetch`. */
+void kernel_events_take(struct kernel_events *events, const void *data, size_t size);
 
 /* Delivers a bounded number, so that a flood cannot hold up the caller. True if more wait. */
 bool kernel_events_read(struct kernel_events *events);

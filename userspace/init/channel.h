@@ -69,6 +69,9 @@ enum frame_type {
     /* From the init, about no command in particular */
     FRAME_REFUSED,  /* the value is an enum refused_call, and the bytes are the program's name */
     FRAME_SHADOWED, /* the bytes are a name in SHADOWED_FOLDER that was looked up */
+
+    /* From the first process before FRAME_MAPPED, if a binder is to admit it */
+    FRAME_NO_NEW_PRIVS,
 };
 
 enum refused_call {

@@ -70,6 +70,8 @@
  *   assign          policy, rules, audits, privileged, refusal, stamp
  *   bind            a container's id, pid, config, root   the hook's socket, to answer
  *   sync            running: the ids of the pod's containers
+ *
+ * sandbox/binder_link.h has those between an ordinary user's supervisor and its binder.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "enforce/admission.h"
 #include "enforce/cgroup.h"
 #include "enforce/leftovers.h"
 #include "sandbox/folders.h"
@@ -16,8 +17,8 @@
 #define FOLDER "sandboxes"
 #define RECORD_BYTES_MAX (64 << 20)
 
-static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched",
-                                                    "reown",  "socket", "git"};
+static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched",  "reown",
+                                                    "socket", "git",    "admission"};
 
 static int open_folder(int state_folder)
 {
@@ -75,6 +76,8 @@ static int undo_entry(const struct record *record, const struct record_entry *en
         return leftover_set_aside(entry->path, id);
     case ENTRY_GIT:
         return git_job_undo(entry->path);
+    case ENTRY_ADMISSION:
+        return admission_end(entry->path);
     case ENTRY_SOCKET:
         return unlink(entry->path) < 0 && errno != ENOENT
                    ? fail_errno("cannot remove %s", entry->path)

@@ -12,12 +12,13 @@
 #define RECORD_FORMAT "bailey-record-1"
 
 enum entry_kind {
-    ENTRY_CGROUP,  /* removed */
-    ENTRY_FOLDER,  /* removed if it is empty, once no run uses it */
-    ENTRY_WATCHED, /* set aside if it has appeared; only release 0.1.0 writes it */
-    ENTRY_REOWN,   /* what the sandbox's own user made below it is given to root */
-    ENTRY_SOCKET,  /* removed */
-    ENTRY_GIT,     /* a job of bailey-git's, which is finished and removed */
+    ENTRY_CGROUP,    /* removed */
+    ENTRY_FOLDER,    /* removed if it is empty, once no run uses it */
+    ENTRY_WATCHED,   /* set aside if it has appeared; only release 0.1.0 writes it */
+    ENTRY_REOWN,     /* what the sandbox's own user made below it is given to root */
+    ENTRY_SOCKET,    /* removed */
+    ENTRY_GIT,       /* a job of bailey-git's, which is finished and removed */
+    ENTRY_ADMISSION, /* a binder's cgroup, which is emptied and removed */
     ENTRY_KINDS,
 };
 

@@ -24,6 +24,8 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
         .sink = sink,
         .cgroup = CGROUP_NONE,
         .gateway_cgroup = CGROUP_NONE,
+        .binding.ring = -1,
+        .binder.socket = -1,
         .init = {.pidfd = -1, .channel = -1, .workspace = -1, .console = -1},
         .git.helper = HELPER_NONE,
         .usage = {-1, -1, -1, -1, -1},
@@ -183,6 +185,8 @@ static int create(struct sandbox *sandbox)
     TRY(attached);
     if (plan->host->bpf_net)
         TRY(guard_link(sandbox, binding_guard_link) ?: binding_arm(&sandbox->binding));
+    else if (plan->host->bpf_lsm)
+        TRY(binder_link_bind(sandbox, plan));
     if (has_gateway && !substrate->attaches_early)
         TRY(attach_gateway(sandbox));
     if (sandbox->spec.shared)
@@ -216,6 +220,11 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
     TRY(blame_policy(sandbox, plan_compile(spec->policy, spec->caller, request, plan)));
     sandbox->plan = plan;
     TRY(machine_probe(arena, &sandbox->machine));
+    /* A binder's cgroup could not follow a sandbox from one shared limit to another. */
+    if (!spec->shared)
+        TRY(binder_link_open(&sandbox->binder, plan, &sandbox->machine.host));
+    if (spec->policy->learns && !sandbox->machine.host.bpf_lsm)
+        return fail(ENOTSUP, "cannot watch files: %s", sandbox->machine.host.no_lsm);
     TRY(blame_policy(sandbox, plan_for_host(plan, &sandbox->machine.host)));
     sandbox->statuses = plan->statuses;
     return blame_policy(sandbox, plan_accept(plan));
@@ -379,6 +388,8 @@ int sandbox_destroy(struct sandbox *sandbox)
     fd_close(&sandbox->init.console);
     kernel_events_close(&sandbox->events);
     int released = binding_release(&sandbox->binding);
+    fd_close(&sandbox->binding.ring);
+    binder_link_close(&sandbox->binder);
     cgroup_close(&sandbox->cgroup);
     cgroup_close(&sandbox->gateway_cgroup);
     int landed = git_link_finish(sandbox);

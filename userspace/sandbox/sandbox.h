@@ -4,6 +4,7 @@
 #include "egress/network.h"
 #include "enforce/kernel_events.h"
 #include "enforce/machine.h"
+#include "sandbox/binder_link.h"
 #include "sandbox/frame_link.h"
 #include "sandbox/git_link.h"
 #include "sandbox/identity.h"
@@ -56,7 +57,8 @@ struct sandbox {
     struct identity identity;
     struct record record;
     struct cgroup cgroup, gateway_cgroup;
-    struct binding binding;
+    struct binding binding; /* with a binder it has only `ring`, to know when events wait */
+    struct binder_link binder;
     struct kernel_events events;
     struct init_process init;
     struct frame_link link;

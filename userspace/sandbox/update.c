@@ -21,6 +21,10 @@ static int rebind(struct sandbox *sandbox, const struct plan *next, enum update_
     struct binding binding, model = sandbox->binding;
     struct kernel_events *events = &sandbox->events;
 
+    if (change == UPDATE_PATHS && sandbox->binder.socket >= 0)
+        return binder_link_bind(sandbox, next);
+    if (change == UPDATE_NAMES || !model.programs)
+        return 0;
     if (change == UPDATE_PATHS)
         model.entry.first_baseline_rule = policy_first_baseline_rule(next->policy);
     TRY(binding_supersede(&model, &next->table, &binding));
@@ -57,8 +61,7 @@ static int switch_to(struct sandbox *sandbox, const struct plan *next, enum upda
         TRY(sandbox_start_gateway(sandbox));
     if (sandbox->network.started)
         TRY(network_set_rules(&sandbox->network, &next->egress, policy_audits(next->policy)));
-    int result =
-        change != UPDATE_NAMES && sandbox->binding.programs ? rebind(sandbox, next, change) : 0;
+    int result = rebind(sandbox, next, change);
     if (result < 0 && sandbox->network.started)
         network_set_rules(&sandbox->network, &plan->egress, policy_audits(plan->policy));
     TRY(result);
@@ -86,7 +89,8 @@ static int replace_policy(struct sandbox *sandbox, struct policy *wanted)
         TRY(plan_revise_network(plan, wanted, policy, next, &table_changes));
         return switch_to(sandbox, next, table_changes ? UPDATE_ADDRESSES : UPDATE_NAMES);
     }
-    if (!(sandbox->binding.programs && sandbox->binding.entry.flags & BLY_BIND_FILES))
+    if (sandbox->binder.socket < 0 &&
+        !(sandbox->binding.programs && sandbox->binding.entry.flags & BLY_BIND_FILES))
         return fail(ENOTSUP,
                     "%s: without BPF-LSM only network rules can change while a task runs; start a "
                     "new sandbox with the rule",

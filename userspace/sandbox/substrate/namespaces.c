@@ -98,6 +98,11 @@ static int settle_in(const struct sandbox *sandbox, const struct namespaces *nam
 
     TRY(cgroup_join_v1(&sandbox->cgroup));
     TRY(arrange_descriptors());
+    if (sandbox->binder.socket >= 0) {
+        if (prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0)
+            return fail_errno("cannot give up new privileges");
+        TRY(init_send(&supervisor, (struct frame){.type = FRAME_NO_NEW_PRIVS}));
+    }
     TRY(init_expect(&supervisor, FRAME_MAPPED, &none));
     TRY(explain_no_rights(take_identity(sandbox->plan->caller, namespaces->inside)));
     return namespaces->deferred ? 0 : namespaces_complete(namespaces);
@@ -168,12 +173,20 @@ static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
     return 0;
 }
 
+static int set_limits(const struct sandbox *sandbox, const struct namespaces *namespaces)
+{
+    return namespaces->limits ? cgroup_limit(&sandbox->cgroup, namespaces->limits, 1) : 0;
+}
+
 static int start_child(struct sandbox *sandbox, const struct namespaces *namespaces, int *trees,
                        int layers)
 {
     struct init_process *init = &sandbox->init;
+    bool has_binder = sandbox->binder.socket >= 0;
     int ends[2];
 
+    if (!has_binder)
+        TRY(set_limits(sandbox, namespaces));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno("cannot make a channel to the sandbox");
     init->channel = ends[0];
@@ -196,6 +209,9 @@ static int start_child(struct sandbox *sandbox, const struct namespaces *namespa
                    ? explain_no_namespace(result)
                    : result;
     }
+    /* It moves before it makes its cgroup namespace, whose root is then the binder's cgroup. */
+    if (has_binder)
+        TRY(binder_link_admit(sandbox) ?: set_limits(sandbox, namespaces));
     TRY(explain_no_rights(
         identity_map(init->pid, sandbox->plan->caller, namespaces->inside, sandbox->identity)));
     /* If the child has failed already, its own message says more than this would. */

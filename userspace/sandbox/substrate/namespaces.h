@@ -11,6 +11,7 @@
 struct namespaces {
     struct identity inside; /* what the sandbox's user is called in the user namespace */
     int deferred;           /* namespaces that the body makes, by calling namespaces_complete() */
+    const struct limits *limits; /* null, or set before the child goes on */
     /* Runs in the child, and returns only on failure. `trees` is for struct tree_plan. */
     int (*body)(const struct sandbox *sandbox, const int *trees, int channel, const void *context);
     const void *context;

@@ -94,11 +94,11 @@ static int launch(struct sandbox *sandbox)
     struct namespaces namespaces = {
         .inside = {inside_id(caller->uid), inside_id(caller->gid)},
         .deferred = CLONE_NEWIPC | CLONE_NEWUTS | (sandbox->network.started ? 0 : CLONE_NEWNET),
+        .limits = &sandbox->plan->limits,
         .body = become_init,
         .context = &namespaces,
     };
 
-    TRY(cgroup_limit(&sandbox->cgroup, &sandbox->plan->limits, 1));
     return namespaces_start(sandbox, &namespaces);
 }
 
