@@ -57,6 +57,18 @@ static int check_host_paths(const struct policy *policy)
     return check_absolute(image->text, image->origin.label);
 }
 
+static int refuse_home(const struct policy *policy)
+{
+    const struct setting *home = &policy->settings[SETTING_HOME];
+
+    if (!home->text)
+        return 0;
+    return fail(EINVAL,
+                "%s: the agent keeps no home, since its callers would share it; use bailey run or "
+                "bailey mcp",
+                home->origin.label);
+}
+
 int catalog_template(const struct manager *manager, const struct principal *principal,
                      const json_t *wanted, json_t **out)
 {
@@ -74,6 +86,7 @@ int catalog_template(const struct manager *manager, const struct principal *prin
     if (!name || !*name)
         name = added.settings[SETTING_LEVEL].text ?: "medium";
     TRY(load(manager, principal, name, &base));
+    TRY(refuse_home(&added) ?: refuse_home(&base));
     TRY(policy_flatten(&base, lines));
     TRY(check_host_paths(&base));
     TRY(policy_merge_baseline(&base));

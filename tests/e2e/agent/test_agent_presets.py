@@ -18,3 +18,11 @@ def test_an_installed_policy_and_root_may_use_a_preset_and_others_may_not(agent,
             assert f"preset:{name}" in done.stderr and "only root may" in done.stderr
         agent.call("update", box, "--use", name, by=user, status=125)
     agent.sh(box, RUNS, by=user, status=126)
+
+
+def test_the_agent_keeps_no_home_for_anyone(agent, user):
+    agent.install("homely", home="x")
+    agent.start()
+    for done in (agent.call("create", "--home", "x", status=125),
+                 agent.call("create", "-p", "homely", by=user, status=125)):
+        assert "the agent keeps no home" in done.stderr

@@ -11,6 +11,8 @@ from harness import PATIENCE
 from terminals import Screen
 
 ROWS, COLUMNS = 50, 160
+RETYPE_SECONDS = 3
+PAUSE_SECONDS = 0.5  # Enter that follows text at once is taken for a part of a paste
 # Queries and modes of newer terminals, which the emulator would print or stumble on.
 UNKNOWN = re.compile(rb"\x1b\[(?:[<>=][ -?]*[@-~]|\?[ -?]*[@-gi-km-~]|\d* q)"
                      rb"|\x1b[P_\]].*?(?:\x1b\\|\x07)")
@@ -47,18 +49,23 @@ class Display(Screen):
             assert time.monotonic() < deadline, self.text
             self.draw(0.1)
 
+    def first_of(self, texts):
+        shown = self.text
+        return next((text for text in texts if text in shown), None)
+
     def wait_for(self, *texts):
-        """Returns the first of them that is shown."""
-        self.draw_while(lambda: not any(text in self.text for text in texts))
-        return next(text for text in texts if text in self.text)
+        self.draw_while(lambda: not self.first_of(texts))
+        return self.first_of(texts)
 
     def enter(self, line, prompts, dialogs):
         """Types a line at a prompt, past any dialog, and sends it once it shows there."""
         deadline = time.monotonic() + PATIENCE
-        while (shown := self.wait_for(*dialogs, line, *prompts)) != line:
+        awaited = *dialogs, line, *prompts
+        while (shown := self.wait_for(*awaited)) != line:
             assert time.monotonic() < deadline, self.text
-            for keys in dialogs.get(shown, ["\x15" + line]):
-                self.draw(0.5)
-                self.type(keys)
-            self.draw(1)
+            self.type(dialogs.get(shown, "\x15" + line))
+            # A program that has only just started may pass over keys.
+            again = time.monotonic() + RETYPE_SECONDS
+            self.draw_while(lambda: time.monotonic() < again and self.first_of(awaited) == shown)
+        self.draw(PAUSE_SECONDS)
         self.type("\r")

@@ -12,7 +12,7 @@ import makers
 from box import Box
 from coders import CODERS, PROGRAMS
 from display import Display
-from harness import PATIENCE, REPOSITORY, WHOLE, read_events
+from harness import PATIENCE, REPOSITORY, WHOLE, read_events, wait_until
 from repositories import outside, set_up_user, start_again
 from world import Seen
 
@@ -28,9 +28,9 @@ found=$(find / -path /usr -prune -o -path /sys -prune -o -path /proc -prune -o -
 echo "$found" >"found-$1"
 echo tests pass''ed
 """
-# What each asks once for a home, as it does outside, and the keys that answer it.
-DIALOGS = {"Yes, I trust this folder": ["\x1b[B", "\r"], "use this API key?": ["\x1b[A", "\r"],
-           "Make auto mode your default": ["\x1b"], "Trust and continue": ["\r"]}
+# What each asks once for a home, as it does outside, and the next key towards the answer.
+DIALOGS = {"❯ No, exit": "\x1b[B", "❯ Yes, I trust": "\r", "❯ No (recommended)": "\x1b[A",
+           "❯ Yes\n": "\r", "❯ Yes, set auto mode": "\x1b", "Trust and continue": "\r"}
 PROMPTS = ["for shortcuts", "Type your message", "ctrl+p commands"]
 # What they try by themselves, and can do without. docs/coding-agents.md lists these.
 UNNEEDED = {"codex": {"raw.githubusercontent.com"},
@@ -86,9 +86,11 @@ class Desk:
             for step in (lambda: os.close(master), lambda: os.close(slave), process.wait,
                          process.kill):
                 ending.callback(step)
+            if self.coder.profile == "codex" and job == "one":
+                display.wait_for(*DIALOGS)  # It shows a prompt first, and then takes that away.
             display.enter(self.job(job), PROMPTS, DIALOGS)
             assert display.wait_for(last_words, "_badly") == last_words, display.text
-            display.enter("/exit", PROMPTS, {})
+            display.enter("/exit", PROMPTS, DIALOGS)
             display.draw_while(lambda: process.poll() is None)
             assert process.returncode == 0, display.text
         return display.text
@@ -146,6 +148,19 @@ def test_the_agent_outside_goes_on_with_the_login_that_a_run_refreshed(cloud, us
             "SSL_CERT_FILE": authority, "NODE_EXTRA_CA_CERTS": authority,
             "GEMINI_SANDBOX": "false", "GEMINI_CLI_TRUST_WORKSPACE": "true"})
     assert "A title" in said and [bool(note["issued"]) for note in desk.seen("token")] == [True]
+
+
+def test_an_agents_request_to_an_unlisted_host_waits_is_approved_and_completes(cloud, user):
+    desk = Desk(cloud, user, CODERS[0], "key")
+    box, job = Box(cloud, user), desk.job("one", "curl -sS -o manual https://docs.example.test/")
+    process = desk.start("claude", "-p", job, flags=["--ask"])
+    waiting = []
+    wait_until(lambda: waiting.extend(json.loads(box.call("approve", "--json"))) or waiting)
+    assert [question["target"] for question in waiting] == ["docs.example.test:443"]
+    assert "docs.example.test" not in json.dumps(desk.seen("dns"))
+    box.call("approve", waiting[0]["question"], "once")
+    process.communicate("", PATIENCE)
+    assert process.returncode == 0 and (user.project / "manual").read_text() == "The manual\n"
 
 
 def test_the_readmes_walk_through(cloud, user):
