@@ -1,4 +1,4 @@
-"""A private home that lasts, and the files that a policy imports into a sandbox or creates there."""
+"""A private home that lasts, and the files that a policy imports or creates."""
 
 import json
 import os
@@ -129,7 +129,8 @@ def test_an_imported_file_is_a_copy_that_follows_the_users_own(caller):
 def test_an_imported_folder_is_read_and_run_but_not_changed(caller):
     hook = caller.file("../moved/hooks/hello", "#!/bin/sh\necho hello\n", 0o755)
     caller.file("../moved/hooks/key.pem")
-    policy = caller.policy(home="x", files={"import": "${APP_HOME:-~/.app}/hooks", "deny": "**/*.pem"})
+    policy = caller.policy(home="x",
+                           files={"import": "${APP_HOME:-~/.app}/hooks", "deny": "**/*.pem"})
     script = "cd ~/.app; hooks/hello; touch state; ! touch hooks/new && ! cat hooks/key.pem"
     assert out(caller, script, "-p", policy, env={"APP_HOME": str(hook.parents[1])}) == "hello\n"
     hook = caller.file("../home/.app/hooks/hello", "#!/bin/sh\necho usual\n", 0o755)
@@ -144,12 +145,12 @@ def test_no_import_follows_a_symlink_that_a_task_could_have_made(user):
 
 @pytest.mark.once
 @pytest.mark.parametrize("text", [
-    '\ufeff{"env": {"GITHUB_TOKEN":\r\n "%s", "MAX_TOKENS": "32000", "keyFile": "/a/b/c/d/e/f/g/h/1"}}',
+    '\ufeff{"env": {"GITHUB_TOKEN":\r\n "%s", "MAX_TOKEN": "320", "keyFile": "/a/b/c/d/e/f/g/1"}}',
     "bearer_token_env_var = 'MY_SERVICE_ACCESS_TOKEN'\napi_key = '%s' # mine",
     '{"headers": {"Authorization": "%s"}, "apiKey": "{env:SOME_LONG_VARIABLE_1}"}',
     '{"args": ["--api-key", "%s"], "model": "a-model-with-a-long-name-4"}'])
 def test_keys_are_left_out_of_an_imported_file(user, text):
-    user.file("../home/.apprc", text % ("Bearer " * ("Auth" in text) + "ghp_0123456789abcdefABCDEF"))
+    user.file("../home/.apprc", text % ("Bearer " * ("Auth" in text) + "ghp_0123456789abcdef"))
     policy = user.policy(home="x", files={"import": "~/.apprc"})
     done = user.shell("od -An -v -tx1 ~/.apprc", "-p", policy)
     assert bytes.fromhex(done.stdout).decode() == text % ""

@@ -57,15 +57,16 @@ class Display(Screen):
         self.draw_while(lambda: not self.first_of(texts))
         return self.first_of(texts)
 
-    def enter(self, line, prompts, dialogs):
-        """Types a line at a prompt, past any dialog, and sends it once it shows there."""
-        deadline = time.monotonic() + PATIENCE
-        awaited = *dialogs, line, *prompts
-        while (shown := self.wait_for(*awaited)) != line:
+    def enter(self, line, prompts, dialogs, arrived):
+        """Types a line at a prompt, past any dialog. A busy program may pass over keys."""
+        deadline, awaited = time.monotonic() + PATIENCE, (*dialogs, line, *prompts)
+        while not arrived():
             assert time.monotonic() < deadline, self.text
-            self.type(dialogs.get(shown, "\x15" + line))
-            # A program that has only just started may pass over keys.
+            shown = self.first_of(awaited)
+            self.draw(PAUSE_SECONDS)
+            if not shown or shown != self.first_of(awaited) or arrived():
+                continue
+            self.type(dialogs.get(shown, "\r" if shown == line else "\x15" + line))
             again = time.monotonic() + RETYPE_SECONDS
-            self.draw_while(lambda: time.monotonic() < again and self.first_of(awaited) == shown)
-        self.draw(PAUSE_SECONDS)
-        self.type("\r")
+            self.draw_while(lambda: time.monotonic() < again and not arrived()
+                            and self.first_of(awaited) == shown)

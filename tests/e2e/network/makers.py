@@ -111,7 +111,8 @@ def opencode_tools(tools):
 
 
 def openai(asked):
-    tools = set(re.findall(r'"name": "(\w+)"', json.dumps([asked.get("tools"), asked["input"][:1]])))
+    offered = json.dumps([asked.get("tools"), asked["input"][:1]])
+    tools = set(re.findall(r'"name": "(\w+)"', offered))
     turn = Turn(asked["input"], '_call_output"')
     if "exec" in tools:
         name, said = turn.next(

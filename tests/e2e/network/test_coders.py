@@ -30,7 +30,7 @@ echo tests pass''ed
 """
 # What each asks once for a home, as it does outside, and the next key towards the answer.
 DIALOGS = {"❯ No, exit": "\x1b[B", "❯ Yes, I trust": "\r", "❯ No (recommended)": "\x1b[A",
-           "❯ Yes\n": "\r", "❯ Yes, set auto mode": "\x1b", "Trust and continue": "\r"}
+           "❯ Yes\n": "\r", "Make auto mode your": "\x1b", "Trust and continue": "\r"}
 PROMPTS = ["for shortcuts", "Type your message", "ctrl+p commands"]
 # What they try by themselves, and can do without. docs/coding-agents.md lists these.
 UNNEEDED = {"codex": {"raw.githubusercontent.com"},
@@ -88,10 +88,11 @@ class Desk:
                 ending.callback(step)
             if self.coder.profile == "codex" and job == "one":
                 display.wait_for(*DIALOGS)  # It shows a prompt first, and then takes that away.
-            display.enter(self.job(job), PROMPTS, DIALOGS)
+            prompt = self.job(job)
+            display.enter(prompt, PROMPTS, DIALOGS, lambda: prompt in str(self.seen("model")))
             assert display.wait_for(last_words, "_badly") == last_words, display.text
-            display.enter("/exit", PROMPTS, DIALOGS)
-            display.draw_while(lambda: process.poll() is None)
+            display.enter("/exit", PROMPTS, DIALOGS, lambda: process.poll() is not None)
+            display.draw(0.1)
             assert process.returncode == 0, display.text
         return display.text
 

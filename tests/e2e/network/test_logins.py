@@ -87,8 +87,9 @@ def test_an_expired_login_is_refreshed_and_saved_and_only_placeholders_are_insid
 
     saved = coder.saved
     assert abs(saved["oauth"].pop("expires") / 1000 - time.time() - 3600) < 300
-    assert saved == {"other": "é", "oauth": {"access": new["access_token"], "plan": "max",
-                                             "refresh": new["refresh_token"], "id": new["id_token"]}}
+    assert saved == {"other": "é", "oauth": {
+        "access": new["access_token"], "refresh": new["refresh_token"], "id": new["id_token"],
+        "plan": "max"}}
     assert coder.path.stat().st_mode & 0o777 == 0o600 and coder.path.stat().st_uid == caller.uid
     assert os.listdir(coder.path.parent) == ["auth.json"]
 
@@ -155,7 +156,8 @@ def test_the_login_goes_only_with_its_requests_and_no_token_server_is_reached(co
 def test_no_spelling_of_another_path_gets_the_login(coder, path):
     coder.log_in()
     done = coder.run(f'ask --path-as-is -d "" "{API}{path}"\n'
-                     f'ask -H "X-Original-Url: /mint" -d "" {API}/work', "--allow", "api.example.test")
+                     f'ask -H "X-Original-Url: /mint" -d "" {API}/work',
+                     "--allow", "api.example.test")
     assert done.lines[0] != "200" and done.lines[1] == "200"
     [sent] = [note for note in coder.seen("model") if note["known"]]
     assert sent["path"] == "/work" and "X-Original-Url" not in sent["headers"]
@@ -228,8 +230,9 @@ def test_a_task_cannot_lead_the_placeholders_out_of_its_home(coder):
     target = coder.caller.file("../elsewhere/auth.json")
     coder.log_in()
     for plant in (f"rm -r ~/.coder; ln -s {target.parent} ~/.coder",
-                  f"ln -sf {target} ~/.coder/auth.json", f"ln -s {target} ~/.coder/auth.json.draft; "
-                  "rm ~/.coder/auth.json; mkfifo ~/.coder/auth.json", "echo [ >~/.coder/auth.json", ""):
+                  f"ln -sf {target} ~/.coder/auth.json",
+                  f"cd ~/.coder; ln -s {target} auth.json.draft; rm auth.json; mkfifo auth.json",
+                  "echo [ >~/.coder/auth.json", ""):
         assert coder.run(f"work; {plant}").lines == ["200"]
     assert target.read_text() == "content\n" and os.listdir(target.parent) == ["auth.json"]
 
