@@ -59,6 +59,20 @@ class Trial(Traces):
         return self.leftovers()
 
 
+class FirstRun(Trial):
+    """Each run makes its home anew, and shows what it was given there."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.command[-1] += "cat ~/.codex/auth.json ~/.codex/config.toml /etc/codex/*"
+        self.store = self.caller.top / "state"
+        self.caller.environment["XDG_STATE_HOME"] = str(self.store)
+
+    def run(self, *arguments):
+        shutil.rmtree(self.store, ignore_errors=True)
+        return super().run(*arguments)
+
+
 def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
     trial.run()
     sound, steps = trial.run()
@@ -84,6 +98,18 @@ def sweep(trial, chosen=lambda call: True, sample=SAMPLE):
     ("root", "files"), ("user", "gateway"), ("root", "review"), ("user", "runc")])
 def test_each_step_of_the_set_up_may_fail(request, builds, who, scenario, kind):
     sweep(Trial(request.getfixturevalue(who), builds / kind / "bailey", kind, SCENARIOS[scenario]))
+
+
+@pytest.mark.host
+@pytest.mark.extra
+@pytest.mark.parametrize("kind", ["calls", "allocations"])
+def test_each_step_of_a_profiles_set_up_may_fail(user, builds, kind):
+    user.file("../home/.codex/auth.json", '{"OPENAI_API_KEY": "the-real-token"}')
+    user.file("../home/.codex/config.toml", 'api_key = "the-real-token-0123456789"')
+    user.file("../home/.codex/prompts/review.md")
+    user.file(".vscode/tasks.json")
+    flags = ["--use", "codex", "--ask", "--write", ".", "--deny", "tool"]
+    sweep(FirstRun(user, builds / kind / "bailey", kind, flags))
 
 
 @pytest.mark.host
