@@ -74,7 +74,8 @@ def test_only_the_named_variables_get_in(caller):
     policy = caller.policy(env={"TZ": "UTC", "BOTH": "file", "PASSED": None})
     done = caller.run("-p", policy, "--env", "BOTH=flag", "--env", "API_KEY=hush", "env",
                       env={"PASSED": "yes", "AWS_SECRET": "no"})
-    assert dict(line.split("=") for line in done.stdout.splitlines()) == caller.environment | {
+    usual = {name: caller.environment[name] for name in ("PATH", "HOME", "LANG", "TERM")}
+    assert dict(line.split("=") for line in done.stdout.splitlines()) == usual | {
         "TZ": "UTC", "BOTH": "flag", "PASSED": "yes", "API_KEY": "hush"}
     assert "API_KEY looks like a key" in done.stderr and "hush" not in done.stderr
 

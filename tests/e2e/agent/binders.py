@@ -23,7 +23,9 @@ def use(agent, user):
 
 
 def bound_cgroups():
-    return list(Path("/sys/fs/cgroup").rglob("bailey-bound-*"))
+    """Others come and go meanwhile, which os.walk passes over."""
+    return [Path(folder) for folder, _, _ in os.walk("/sys/fs/cgroup")
+            if Path(folder).name.startswith("bailey-bound-")]
 
 
 def nothing_is_left(agent):

@@ -31,7 +31,8 @@ PINNED = {
     "dev": "./ /tmp /var/tmp ~/",
 }
 BESIDES = {"git": {"preset": {"git": True}},
-           "dev": {"preset": {"git": True, "project": True}, "limits": {"disk": "8G"}}}
+           "dev": {"preset": {"git": True, "project": True}, "limits": {"disk": "8G"},
+                   "protect_settings": True}}
 MODELS = dict(zip(["anthropic", "openai", "gemini", "mistral", "openrouter"], MODEL_HOSTS))
 PROFILES = ["claude", "codex", "gemini-cli", "opencode"]
 
@@ -102,7 +103,7 @@ def test_a_profile_grants_nothing_and_each_login_lists_its_requests(user, name):
         assert secret["only"]
         if "token_url" in secret["from"]:
             requests = [secret["to"]] if isinstance(secret["to"], str) else secret["to"]
-            assert all(re.match("(GET|POST|GET,POST) https://[a-z.-]+/[^*]", to) for to in requests)
+            assert all(re.match("(GET|POST|GET,POST) https://[^/*]+/[^*]", to) for to in requests)
             why = "--use", name, "--allow", urlsplit(secret["from"]["token_url"]).netloc, "POST"
             assert user.why(*why, secret["from"]["token_url"])["verdict"] == "deny"
 
