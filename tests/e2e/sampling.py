@@ -10,13 +10,13 @@ from harness import GUEST, SANITIZED, SUBSTRATE, WHOLE
 # These are slow under emulation, and ask little of the kernel's version.
 ON_ONE_KERNEL = {"hook", "images", "learning", "substrates", "terminal", "transfer"}
 # These are slow, or spend their time in programs that are not sanitized.
-NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "faults", "git",
+NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "coders", "faults", "git",
                  "git_sequences", "help", "images", "install", "learning", "substrates", "verify"}
 # Of these, a guest and the runtimes get only the tests that are marked `lsm`.
-GIT = {"git", "git_planted", "git_sequences", "hide"}
+ONLY_MARKED = {"git", "git_planted", "git_sequences", "hide", "home"}
 # These test the gateway's own logic, which lies outside the substrate.
-OF_THE_GATEWAY = {"echoes", "names", "network_remedies", "only", "proxy", "query_secrets",
-                  "sources", "vault"}
+OF_THE_GATEWAY = {"approvals", "echoes", "logins", "names", "network_remedies", "only", "proxy",
+                  "query_secrets", "sources", "vault"}
 # On a runtime, these run without their slow tests, and only on its current release.
 ON_ONE_RELEASE = {"baseline", "dev", "real_clients", "remedies", "requests", "toolchains"}
 
@@ -31,7 +31,8 @@ def leaves_out(item):
         return False
     topic = item.path.stem.removeprefix("test_")
     caller = item.callspec.params.get("caller") if hasattr(item, "callspec") else None
-    if topic in GIT and (GUEST or SUBSTRATE != "native") and not item.get_closest_marker("lsm"):
+    if topic in ONLY_MARKED and (GUEST or SUBSTRATE != "native") and (
+            not item.get_closest_marker("lsm")):
         return True
     if SANITIZED:
         return caller == "root" or topic in NOT_SANITIZED
