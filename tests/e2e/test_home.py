@@ -144,17 +144,18 @@ def test_no_import_follows_a_symlink_that_a_task_could_have_made(user):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("key", ["ghp_0123456789abcdef", "four-words-of-passphrase"])
 @pytest.mark.parametrize("text", [
     '\ufeff{"env": {"GITHUB_TOKEN":\r\n "%s", "MAX_TOKEN": "320", "keyFile": "/a/b/c/d/e/f/g/1"}}',
     "bearer_token_env_var = 'MY_SERVICE_ACCESS_TOKEN'\napi_key = '%s' # mine",
     '{"headers": {"Authorization": "%s"}, "apiKey": "{env:SOME_LONG_VARIABLE_1}"}',
     '{"args": ["--api-key", "%s"], "model": "a-model-with-a-long-name-4"}'])
-def test_keys_are_left_out_of_an_imported_file(user, text):
-    user.file("../home/.apprc", text % ("Bearer " * ("Auth" in text) + "ghp_0123456789abcdef"))
+def test_keys_are_left_out_of_an_imported_file(user, text, key):
+    user.file("../home/.apprc", text % ("Bearer " * ("Auth" in text) + key))
     policy = user.policy(home="x", files={"import": "~/.apprc"})
     done = user.shell("od -An -v -tx1 ~/.apprc", "-p", policy)
     assert bytes.fromhex(done.stdout).decode() == text % ""
-    assert "lacks what looks like a key" in done.stderr and "ghp_" not in done.stderr
+    assert "lacks what looks like a key" in done.stderr and key not in done.stderr
     assert user.run("-p", policy, "true").stderr == ""
 
 

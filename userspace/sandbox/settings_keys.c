@@ -17,8 +17,7 @@ static size_t key_length(const char *value, char quote)
     size_t length = scheme + strspn(value + scheme, KEY_LETTERS);
 
     if (value[length] != quote || length < KEY_SIZE_MIN || strchr("/~.", *value) ||
-        text_after(value, "https:") || strspn(value, UPPER_CASE "_") == length ||
-        strspn(value, LOWER_CASE "_-") == length)
+        text_after(value, "https:") || strspn(value, UPPER_CASE "_") == length)
         return 0;
     return length;
 }

@@ -78,7 +78,10 @@ int keeper_start(struct arena *arena, struct login *login)
     if (variable)
         return source_check_value(arena, blob_of(variable), &login->value);
     int result = follow_patiently(arena, login, false);
-    if (result < 0 && result != -ENODATA)
+    /* The program may still read its file, and the policy may have another key. */
+    if (result == -EBADMSG || result == -EFBIG)
+        say("warning: secret %s has no value: %s", login->name, error_message());
+    else if (result < 0 && result != -ENODATA)
         return result;
     if (login->refresh_at &&
         login_expiry(login, login->content) < login_now() + TOO_SHORT_MILLISECONDS)

@@ -56,6 +56,7 @@ def asked(done):
     return [(event["operation"], event["target"]) for event in done.find(verdict="ask")]
 
 
+@pytest.mark.core
 def test_a_request_to_an_unlisted_host_waits_is_approved_and_completes(box, seen):
     with box.live("curl -sSf https://app.example.test/page", "--ask", shell=True) as live:
         (question,) = questions(box)

@@ -203,9 +203,9 @@ def test_a_file_as_people_keep_it(coder):
     assert abs(coder.saved["oauth"]["expires"] - time.time() - 3600) < 300
 
 
-def test_a_damaged_file_stops_the_run_and_is_not_quoted(coder):
+def test_a_damaged_file_is_named_and_not_quoted(coder):
     coder.caller.file(coder.path, '{"oauth":\n{"access": secret-value')
-    done = coder.run("true", status=125)
+    done = coder.run("test ! -e ~/.coder/auth.json")
     assert f"{coder.path}: it is no JSON object, from line 2" in done.stderr
     assert "secret-value" not in done.everything
 
