@@ -1,6 +1,6 @@
 /*
  * A secret that another program keeps for its user: a key or an OAuth login in a JSON file of that
- * program's. docs/credentials.md describes each key.
+ * program's. docs/logins.md describes each key.
  */
 #pragma once
 

@@ -197,3 +197,17 @@ int document_parse(struct arena *arena, const char *name, struct blob text,
     yaml_parser_delete(&reader.parser);
     return result;
 }
+
+json_t *document_to_json(const struct document_node *node)
+{
+    if (node->type == NODE_NULL || node->type == NODE_TEXT)
+        return node->type == NODE_NULL ? json_null() : json_string_nocheck(node->text);
+    json_auto_t *whole = node->type == NODE_MAP ? json_object() : json_array();
+
+    for (const struct document_node *part = node->first; part; part = part->next)
+        if ((node->type == NODE_MAP
+                 ? json_object_set_new_nocheck(whole, part->text, document_to_json(part->value))
+                 : json_array_append_new(whole, document_to_json(part))) < 0)
+            return NULL;
+    return TAKE(whole);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/json.h"
 
 enum node_type {
     NODE_NULL,
@@ -22,3 +23,6 @@ struct document_node {
 /* Errors start with "NAME:LINE:COLUMN". A text with no content gives NODE_NULL. */
 int document_parse(struct arena *arena, const char *name, struct blob text,
                    struct document_node **out);
+
+/* Every scalar becomes a string or null. Null when out of memory. */
+json_t *document_to_json(const struct document_node *node);

@@ -293,20 +293,6 @@ static void add_rule(struct edit *edit, const struct document_node *root)
         add_to_block_list(edit, allow->value);
 }
 
-static json_t *to_json(const struct document_node *node)
-{
-    if (node->type == NODE_NULL || node->type == NODE_TEXT)
-        return node->type == NODE_NULL ? json_null() : json_string_nocheck(node->text);
-    json_auto_t *whole = node->type == NODE_MAP ? json_object() : json_array();
-
-    for (const struct document_node *part = node->first; part; part = part->next)
-        if ((node->type == NODE_MAP
-                 ? json_object_set_new_nocheck(whole, part->text, to_json(part->value))
-                 : json_array_append_new(whole, to_json(part))) < 0)
-            return NULL;
-    return TAKE(whole);
-}
-
 /* Gives the document a list at net.allow, with the items that it had, and returns that list. */
 static json_t *make_allow_list(json_t *root)
 {
@@ -330,9 +316,9 @@ static int means_addition(struct arena *arena, const struct document_node *old, 
 
     if (result < 0)
         return result == -ENOMEM ? result : 0;
-    json_auto_t *actual = to_json(root);
+    json_auto_t *actual = document_to_json(root);
     for (int first = 0; first < 2; first++) {
-        json_auto_t *expected = to_json(old);
+        json_auto_t *expected = document_to_json(old);
         json_t *list = make_allow_list(expected);
 
         NEED(actual && json_array_insert_new(list, first ? 0 : json_array_size(list),

@@ -184,25 +184,10 @@ static int read_created(struct parser *parser, const struct key *key,
     return 0;
 }
 
-/* Null when out of memory. */
-static json_t *node_to_json(const struct document_node *node)
-{
-    if (node->type == NODE_TEXT || node->type == NODE_NULL)
-        return node->type == NODE_TEXT ? json_string(node->text) : json_null();
-    json_auto_t *made = node->type == NODE_MAP ? json_object() : json_array();
-
-    for (const struct document_node *item = node->first; item; item = item->next)
-        if (node->type == NODE_MAP
-                ? json_object_set_new(made, item->text, node_to_json(item->value))
-                : json_array_append_new(made, node_to_json(item)))
-            return NULL;
-    return json_incref(made);
-}
-
 /* As one text, a login is compared, printed and passed on like any other source. */
 static int read_login(struct parser *parser, const struct document_node *value)
 {
-    json_auto_t *keys = node_to_json(value);
+    json_auto_t *keys = document_to_json(value);
     SCOPED_FREE char *text = keys ? json_dumps(keys, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
 
     NEED(text);

@@ -66,6 +66,14 @@ static int write_file(int home, const char *path, const logins *all)
     return shared_tree_write(home, path, blob_of(dumped));
 }
 
+static bool is_first_in_file(const struct login *login, const logins *all)
+{
+    for (const struct login *earlier = all->at; earlier < login; earlier++)
+        if (text_is(earlier->inside ?: "", login->inside))
+            return false;
+    return true;
+}
+
 int stand_ins_write(const char *home, const logins *all)
 {
     SCOPED_FD folder = open_exact(AT_FDCWD, home, O_PATH | O_DIRECTORY);
@@ -78,8 +86,9 @@ int stand_ins_write(const char *home, const logins *all)
     if (flock(turn, LOCK_EX) < 0)
         return fail_errno("cannot lock %s", home);
     VEC_EACH (login, all) {
-        int result = login->inside ? UNLESS_SHORT(write_file(files, login->inside, all)) : 0;
-
+        if (!login->inside || !is_first_in_file(login, all))
+            continue;
+        int result = UNLESS_SHORT(write_file(files, login->inside, all));
         if (result < 0)
             return fail_within(result, "the sandbox's ~/%s", login->inside);
     }
