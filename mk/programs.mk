@@ -1,6 +1,6 @@
 # bailey, baileyd and their helpers. The package and the tests link them in ways of their own.
 
-PROGRAMS := bailey baileyd bailey-gateway bailey-secrets bailey-git
+PROGRAMS := bailey baileyd bailey-gateway bailey-secrets bailey-git bailey-unpack
 
 # $(1) is the kind of object.
 with_frontend = $(BUILD)/$(1)/userspace/daemon/frontend_program.o
@@ -9,6 +9,7 @@ baileyd_objects = $(call with_frontend,$(1)) $(call program,$(1),daemon/main)
 bailey-gateway_objects = $(call program,$(1),gateway/main)
 bailey-secrets_objects = $(call program,$(1),secrets/main)
 bailey-git_objects = $(call program,$(1),git/guard/main git/guard/hash_openssl)
+bailey-unpack_objects = $(call program,$(1),unpack/main)
 
 bailey_libraries = $(LIBRARIES) $(API_LIBRARIES)
 baileyd_libraries = $(LIBRARIES)
@@ -16,6 +17,7 @@ frontend_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
 bailey-gateway_libraries = $(GATEWAY_LIBRARIES)
 bailey-secrets_libraries = $(GATEWAY_LIBRARIES)
 bailey-git_libraries = -ljansson -lcrypto -lz
+bailey-unpack_libraries = -ljansson -larchive -lcrypto
 
 # Declares them in the folder $(1), from objects of the kind $(2).
 programs_in = $(foreach name,$(PROGRAMS),$(eval $(1)/$(name): $(call $(name)_objects,$(2))))
@@ -36,6 +38,8 @@ all: $(addprefix $(BUILD)/,$(PROGRAMS))
 $(call programs_in,$(BUILD),obj)
 $(addprefix $(BUILD)/,$(PROGRAMS)):
 	$(LINK) -o $@ $^ $(call libraries_of,$(@F))
+
+$(BUILD)/tests/unit/% $(BUILD)/tests/fuzz/%: LIBRARIES += -larchive
 
 # What `bailey verify` runs inside a sandbox and outside.
 all: $(BUILD)/bailey-probe

@@ -63,6 +63,7 @@ static bool setting_widens(const struct policy *from, const struct policy *to, e
     case SETTING_SUBSTRATE:
         return substrate_traits(old)->own_kernel && !substrate_traits(value)->own_kernel;
     case SETTING_IMAGE:
+    case SETTING_SNAPSHOT:
     case SETTING_HOME:
         return !text_is(from->settings[id].text ?: "", to->settings[id].text ?: "");
     case SETTING_MEMORY:

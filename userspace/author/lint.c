@@ -213,7 +213,7 @@ static const char *idleness_of(const struct linter *linter, const struct claim *
 
     if (kind == RULE_NET_DENY && claim->names_host && !is_named(linter, claim))
         return "denies a host that nothing allows";
-    if (rule_is_net(kind) || plan->resolved.image_root)
+    if (rule_is_net(kind) || plan->resolved.image.root)
         return NULL;
     if (claim->by_name)
         return kind == RULE_EXEC_ALLOW && !claim->path ? "is not on PATH, so it allows nothing"

@@ -22,7 +22,7 @@ static inline bool caller_is_root(const struct caller *caller)
     return caller->privileged && caller->uid == 0;
 }
 
-/* What the command sees as its user or group. Never 0: tools would try to use root's rights. */
+/* The id of a command that is not root. Never 0: tools would try to use root's rights. */
 static inline unsigned inside_id(unsigned id)
 {
     return id ? id : 1000;

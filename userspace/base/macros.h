@@ -22,6 +22,13 @@
         taken_;                                                                                    \
     })
 
+#define SWAP(left, right)                                                                          \
+    do {                                                                                           \
+        __typeof__(left) held_ = (left);                                                           \
+        (left) = (right);                                                                          \
+        (right) = held_;                                                                           \
+    } while (0)
+
 /* Bytes that the build places in the program. A NUL follows them. */
 struct blob {
     const char *data;

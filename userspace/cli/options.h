@@ -28,6 +28,10 @@ enum option_group {
     OPTIONS_TREE = 1 << 16,
     OPTIONS_HELP = 1 << 17, /* for a verb that has no other */
     OPTIONS_WHY = 1 << 18,
+    OPTIONS_FORK = 1 << 19,
+    OPTIONS_IMAGE = 1 << 20,
+    OPTIONS_PULL = 1 << 21,
+    OPTIONS_PRUNE = 1 << 22,
 };
 
 /* Those of the verbs that write and compare policies. */
@@ -53,6 +57,7 @@ struct options {
     const char *continued;           /* the review that a run takes up */
     uint64_t idle_timeout, lifetime; /* milliseconds; 0 where not given */
     bool json, help, recent, review, detach, interactive, tty, recursive, symlinks;
+    bool system, insecure, all;  /* for the verbs of images */
     bool for_container, for_pod; /* whom `policy why` answers for, in place of a sandbox */
     struct author_options author;
     struct observer *observer; /* null but under `policy learn` */

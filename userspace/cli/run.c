@@ -107,6 +107,11 @@ static int prepare(void *context, const struct sandbox *sandbox)
 {
     struct run *run = context;
 
+    if (sandbox->spec.request.wants_entry)
+        run->receipt.command = run->options->words =
+            (char **)sandbox->plan->resolved.image.command.at;
+    NEED(json_object_set_new(run->supervisor.about, "program", json_text(run->options->words[0])) ==
+         0);
     TRY(open_outputs(run));
     if (!sandbox->plan->resolved.program) {
         run->receipt.result = (struct result){OUTCOME_NOT_FOUND, EXIT_NOT_FOUND, 0, ENOENT};
@@ -115,7 +120,7 @@ static int prepare(void *context, const struct sandbox *sandbox)
     if (run->options->review) {
         ACCESS_FILES_AS(run->caller->uid, run->caller->gid);
         TRY(review_start(&run->review, sandbox->plan, sandbox->id, run->options->words[0],
-                         run->options->continued, &run->supervisor.sandbox.layers));
+                         run->options->continued, &run->supervisor.sandbox.layers_of_review));
     }
     /* From here on a signal goes to the command, and bailey stays to clean up. */
     signal(SIGPIPE, SIG_IGN);
@@ -129,17 +134,18 @@ static int run_task(struct run *run)
     struct supervisor *supervisor = &run->supervisor;
     const struct sandbox *sandbox = &supervisor->sandbox;
     struct result *result = &run->receipt.result;
-    struct sandbox_spec spec = {
-        .policy = &options->policy,
-        .caller = run->caller,
-        .request = {.command = options->words[0], .review = options->review},
-        .reports_allowed = options->outputs[OUTPUT_AUDIT] || options->observer,
-        .claimed_at_once = true,
-        .prepare = prepare,
-        .context = run};
+    struct sandbox_spec spec = {.policy = &options->policy,
+                                .caller = run->caller,
+                                .request = {.command = options->words[0],
+                                            .wants_entry = !options->word_count,
+                                            .review = options->review},
+                                .reports_allowed =
+                                    options->outputs[OUTPUT_AUDIT] || options->observer,
+                                .claimed_at_once = true,
+                                .prepare = prepare,
+                                .context = run};
 
     memcpy(spec.request.outputs, options->outputs, sizeof(options->outputs));
-    NEED(json_object_set_new(supervisor->about, "program", json_text(options->words[0])) == 0);
     TRY(options_load_policy(options));
     int opened = supervisor_open(supervisor, &spec, NULL);
     if (opened < 0)
@@ -267,7 +273,7 @@ int verb_run(struct options *options, const struct caller *caller)
         .signals = -1,
     };
 
-    if (options->word_count == 0 || !*options->words[0])
+    if (options->word_count && !*options->words[0])
         return fail(EINVAL, "run needs a command, as in: bailey run -- python3 script.py");
 
     clock_gettime(CLOCK_REALTIME, &run.receipt.started);

@@ -47,7 +47,12 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
                "medium, " USE_RUN;
     case SETTING_SUBSTRATE:
     case SETTING_IMAGE:
+    case SETTING_SNAPSHOT:
         return "the runtime and the image are chosen before a hook runs; remove it, " USE_RUN;
+    case SETTING_WRITABLE_ROOT:
+    case SETTING_AS_ROOT:
+        return "a container has the root and the user that its engine gives it; remove "
+               "it, " USE_RUN;
     case SETTING_HOME:
         return "a container has the home that its engine gives it; remove it, " USE_RUN;
     case SETTING_MEMORY:

@@ -3,9 +3,12 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "image/image.h"
+#include "image/snapshot.h"
 #include "policy/flat.h"
 #include "policy/merge.h"
 #include "policy/narrow.h"
+#include "policy/values.h"
 
 #define NAME_LETTERS LETTERS_AND_DIGITS "-_"
 
@@ -45,8 +48,9 @@ static int check_absolute(const char *path, const char *label)
 }
 
 /* Other relative paths start at /workspace, which is the sandbox's own. */
-static int check_host_paths(const struct policy *policy)
+static int check_host_paths(const struct manager *manager, const struct policy *policy)
 {
+    json_auto_t *digest = NULL;
     const struct setting *image = &policy->settings[SETTING_IMAGE];
 
     VEC_EACH (rule, &policy->rules)
@@ -54,7 +58,13 @@ static int check_host_paths(const struct policy *policy)
             TRY(check_absolute(rule->text, rule->origin.label));
     VEC_EACH (secret, &policy->secrets)
         TRY(check_absolute(text_after(secret->from, "file:"), secret->origin.label));
-    return check_absolute(image->text, image->origin.label);
+    if (check_absolute(image->text, image->origin.label) == 0 ||
+        image_pulled_digest(&manager->caller, image->text, &digest) == 0)
+        return 0;
+    return fail(EINVAL,
+                "%s: the agent has no current folder, so write %s in full; for an image's name, "
+                "first run: sudo bailey image pull --system %s",
+                image->origin.label, image->text, image->text);
 }
 
 static int refuse_home(const struct policy *policy)
@@ -88,12 +98,12 @@ int catalog_template(const struct manager *manager, const struct principal *prin
     TRY(load(manager, principal, name, &base));
     TRY(refuse_home(&added) ?: refuse_home(&base));
     TRY(policy_flatten(&base, lines));
-    TRY(check_host_paths(&base));
+    TRY(check_host_paths(manager, &base));
     TRY(policy_merge_baseline(&base));
     if (!principal->trusted)
         TRY(policy_check_narrows(&base, &added, manager->machine.host.memory));
     if (!folder)
-        TRY(check_host_paths(&added));
+        TRY(check_host_paths(manager, &added));
     /* --level high is the installed policy itself, and shares its pool. */
     if (policy_value(&added, SETTING_LEVEL) == policy_value(&base, SETTING_LEVEL))
         added.settings[SETTING_LEVEL] = (struct setting){0};
@@ -103,8 +113,72 @@ int catalog_template(const struct manager *manager, const struct principal *prin
     json_t *author = NULL;
     if (json_array_size(lines) > installed || folder)
         NEED(author = json_integer(principal->name));
-    NEED(*out = json_pack("{ss sO ss* so*}", "name", name, "lines", lines, "folder", folder,
-                          "author", author));
+    NEED(*out = json_pack("{ss sO ss* so* sI}", "name", name, "lines", lines, "folder", folder,
+                          "author", author, "installed", (json_int_t)installed));
+    return 0;
+}
+
+/* The value of the last line with that key, among the first `count`; or null. */
+static const char *value_of(const json_t *lines, size_t count, enum setting_id id)
+{
+    while (count-- > 0)
+        if (text_is(json_member(json_array_get(lines, count), "key"), setting_key(id)))
+            return json_member(json_array_get(lines, count), "value");
+    return NULL;
+}
+
+/*
+ * A snapshot brings its image and what was written over that. A caller who could name neither gets
+ * them only from the policy that gave them, and only while it still does.
+ */
+static int check_fits(const json_t *template, const json_t *snapshot, const json_t *operators)
+{
+    const json_t *lines = json_object_get(template, "lines");
+    size_t installed = json_count(template, "installed");
+    const char *image =
+                   value_of(lines, installed, SETTING_IMAGE) ?: json_member(operators, "image"),
+               *writable = value_of(lines, installed, SETTING_WRITABLE_ROOT),
+               *policy = json_member(snapshot, "policy") ?: "";
+    uint64_t is_writable = json_flag(operators, "writable_root");
+
+    if (writable)
+        TRY(parse_boolean(writable, &is_writable));
+    if (!json_member(snapshot, "image") && !json_member(operators, "image"))
+        return 0;
+    if (!text_is(policy, json_member(template, "name")))
+        return fail(
+            EPERM,
+            "the snapshot has the image of the policy %s, and starts only under that; add -p %s",
+            policy, policy);
+    if (!text_is(json_member(snapshot, "image") ?: "", image ?: "") ||
+        (json_flag(snapshot, "writable_root") && !is_writable))
+        return fail(EPERM,
+                    "the policy %s no longer gives the image that the snapshot was made from",
+                    policy);
+    return 0;
+}
+
+int catalog_pin(const struct manager *manager, const struct principal *principal, json_t *template)
+{
+    const json_t *lines = json_object_get(template, "lines");
+    size_t count = json_array_size(lines);
+    const char *installed = value_of(lines, json_count(template, "installed"), SETTING_SNAPSHOT),
+               *wanted = value_of(lines, count, SETTING_SNAPSHOT),
+               *image = value_of(lines, count, SETTING_IMAGE);
+    json_auto_t *operators = NULL;
+    json_auto_t *own = NULL;
+    json_auto_t *digest = NULL;
+
+    if (installed)
+        TRY(snapshot_read(&manager->caller, manager->caller.uid, installed, &operators));
+    if (wanted != installed)
+        TRY(snapshot_read(&manager->caller, principal->name, wanted, &own));
+    if (own && !principal->trusted)
+        TRY(check_fits(template, own, operators));
+    if (wanted)
+        NEED(json_object_set(template, "snapshot", own ?: operators) == 0);
+    if (image && image_pulled_digest(&manager->caller, image, &digest) == 0)
+        NEED(json_object_set(template, "digest", digest) == 0);
     return 0;
 }
 

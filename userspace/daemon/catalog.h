@@ -13,3 +13,9 @@ int catalog_template(const struct manager *manager, const struct principal *prin
 
 /* Checks lines that are to be added to a running sandbox's policy. */
 int catalog_check_additions(const struct principal *principal, const json_t *lines);
+
+/*
+ * Adds to a template what its names mean at present: a snapshot's record, and a pulled image's
+ * digest. A pool then serves only while they stay the same.
+ */
+int catalog_pin(const struct manager *manager, const struct principal *principal, json_t *template);

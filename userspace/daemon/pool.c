@@ -58,6 +58,13 @@ static void look_again(struct pool *pool, uint64_t milliseconds)
         timer_set(pool->timer, milliseconds);
 }
 
+static void make_stale(struct pool *pool)
+{
+    pool->stale = true;
+    pool->pinned = false;
+    look_again(pool, 0);
+}
+
 static void dismiss(struct pool *pool, struct waiting_claim *waiter, int result)
 {
     if (result < 0)
@@ -288,6 +295,17 @@ void pools_adjust(struct manager *manager)
         look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
 }
 
+void pools_forget_snapshot(struct manager *manager, uid_t owner, const char *name)
+{
+    LIST_EACH (pool, &manager->pools) {
+        const json_t *snapshot = json_object_get(pool->template, "snapshot");
+
+        if (json_count(snapshot, "owner") == owner &&
+            text_is(json_member(snapshot, "name") ?: "", name))
+            make_stale(pool);
+    }
+}
+
 size_t pools_waiting(const struct manager *manager, const struct principal *principal)
 {
     size_t count = 0;
@@ -316,11 +334,8 @@ static int pool_for(struct manager *manager, json_t *template, uid_t account, st
         const json_t *its_author = json_object_get(pool->template, "author");
 
         if (!author && !its_author && !pool->stale && text_is(name_of(pool), name) &&
-            !json_equal(pool->template, template)) {
-            pool->stale = true;
-            pool->pinned = false;
-            look_again(pool, 0);
-        }
+            !json_equal(pool->template, template))
+            make_stale(pool);
         others += author && json_equal(author, its_author) && !pool->cold;
     }
     if ((*out = find_pool(manager, template, account)))
@@ -331,7 +346,7 @@ static int pool_for(struct manager *manager, json_t *template, uid_t account, st
                           .account = account,
                           .pinned = !author && account == manager->bounds.own_uid &&
                                     text_has_word(manager->settings.warm, ',', name),
-                          .cold = others >= POOLS_PER_AUTHOR};
+                          .cold = others >= POOLS_PER_AUTHOR || json_flag(template, "cold")};
     NEED(pool->timer = evtimer_new(manager->loop, adjust, pool));
     pool->template = json_incref(template);
     pool->target = pool->pinned ? manager->settings.pool_min : 0;
@@ -352,17 +367,15 @@ static int read_time(const struct principal *principal, const json_t *request, c
 }
 
 int pool_claim(struct manager *manager, const struct principal *principal, const json_t *request,
-               int *channel)
+               json_t *template, int *channel)
 {
     const struct settings *settings = &manager->settings;
     struct waiting_claim asked = {.principal = *principal, .since = clock_microseconds()};
-    json_auto_t *template = NULL;
     struct pool *pool;
 
     TRY(read_time(principal, request, "idle_timeout_ms", settings->idle_timeout,
                   &asked.idle_timeout));
     TRY(read_time(principal, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
-    TRY(catalog_template(manager, principal, json_object_get(request, "policy"), &template));
     /* After an edit, a pool that --warm names starts again whoever asks. */
     if (!json_object_get(template, "author") &&
         text_has_word(settings->warm, ',', json_member(template, "name")))
@@ -399,6 +412,7 @@ static int warm_up(struct manager *manager, const char *name)
     if (!wanted)
         return fail(EILSEQ, "the name is not UTF-8");
     TRY(catalog_template(manager, MANAGER_ITSELF(manager), wanted, &template));
+    TRY(catalog_pin(manager, MANAGER_ITSELF(manager), template));
     return pool_for(manager, template, manager->bounds.own_uid, &pool);
 }
 

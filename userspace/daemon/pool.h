@@ -11,7 +11,10 @@
 
 /* Takes `channel`, on which the supervisor or the pool answers. */
 int pool_claim(struct manager *manager, const struct principal *principal, const json_t *request,
-               int *channel);
+               json_t *template, int *channel);
+
+/* Retires the idle sandboxes of a snapshot that has been removed. */
+void pools_forget_snapshot(struct manager *manager, uid_t owner, const char *name);
 
 /* Starts the pools that --warm names. */
 int pools_warm(struct manager *manager);

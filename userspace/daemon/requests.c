@@ -6,6 +6,7 @@
 #include "daemon/catalog.h"
 #include "daemon/metrics_page.h"
 #include "daemon/pool.h"
+#include "daemon/snapshots.h"
 #include "daemon/watch.h"
 #include "policy/publish.h"
 
@@ -42,15 +43,23 @@ static int check_ports(const struct principal *principal, const json_t *request)
     return 0;
 }
 
+int requests_check_room(struct manager *manager, const struct principal *principal)
+{
+    if (check_room(manager, principal) == 0)
+        return 0;
+    entries_catch_up(manager, principal);
+    return check_room(manager, principal);
+}
+
 static int serve_claim(struct manager *manager, const struct principal *principal,
                        const json_t *request, int *channel)
 {
-    TRY(check_ports(principal, request));
-    if (check_room(manager, principal) < 0) {
-        entries_catch_up(manager, principal);
-        TRY(check_room(manager, principal));
-    }
-    return pool_claim(manager, principal, request, channel);
+    json_auto_t *template = NULL;
+
+    TRY(check_ports(principal, request) ?: requests_check_room(manager, principal));
+    TRY(catalog_template(manager, principal, json_object_get(request, "policy"), &template));
+    TRY(catalog_pin(manager, principal, template));
+    return pool_claim(manager, principal, request, template, channel);
 }
 
 static int serve_attach(struct manager *manager, const struct principal *principal,
@@ -150,11 +159,20 @@ int requests_serve(struct manager *manager, const struct principal *principal,
 {
     static const struct {
         const char *op;
-        int (*serve)(struct manager *manager, const struct principal *principal,
-                     const json_t *request, int *channel);
+        request_server *serve;
     } requests[] = {
-        {"claim", serve_claim}, {"attach", serve_attach}, {"update", serve_update},
-        {"list", serve_list},   {"watch", watcher_add},   {"answer", serve_answer},
+        {"claim", serve_claim},
+        {"attach", serve_attach},
+        {"update", serve_update},
+        {"list", serve_list},
+        {"watch", watcher_add},
+        {"answer", serve_answer},
+        {"pause", snapshots_pass_on},
+        {"resume", snapshots_pass_on},
+        {"snapshot", snapshots_pass_on},
+        {"fork", snapshots_fork},
+        {"snapshots", snapshots_serve_list},
+        {"forget", snapshots_serve_remove},
     };
     const char *op = json_member(request, "op") ?: "";
 

@@ -170,6 +170,7 @@ static int provision(struct sandbox_process *own, const struct hierarchy *cgroup
     return supervisor_open(supervisor,
                            &(struct sandbox_spec){.policy = &own->policy,
                                                   .guards = own->guards,
+                                                  .snapshot = json_object_get(template, "snapshot"),
                                                   .caller = &own->caller,
                                                   .shared = cgroups,
                                                   .reports_allowed = true},

@@ -41,6 +41,8 @@ static const struct daemon_option {
     {"quota", "NUMBER", FORM_NUMBER, AT(quota), "64", "sandboxes of each caller but root"},
     {"bind-quota", "NUMBER", FORM_NUMBER, AT(bind_quota), "64",
      "runs of each user that get BPF-LSM"},
+    {"snapshot-quota", "SIZE", FORM_SIZE, AT(snapshot_quota), "20G",
+     "snapshots of each caller but root"},
     {"max-sandboxes", "NUMBER", FORM_NUMBER, AT(sandboxes_max), "1024", "sandboxes in all"},
     {"total-memory", "SIZE", FORM_MEMORY, AT(total[CONTROLLER_MEMORY]), "75%",
      "memory of all callers together"},

@@ -18,7 +18,7 @@ struct settings {
     const char *metrics;       /* an address and port, or "off" */
     const char *levels, *warm; /* names, divided by commas */
     uint64_t pool_min, pool_max, pool_idle;
-    uint64_t quota, bind_quota, sandboxes_max;
+    uint64_t quota, bind_quota, snapshot_quota, sandboxes_max;
     struct share total[CONTROLLER_COUNT], each[CONTROLLER_COUNT];
     uint64_t idle_timeout, lifetime, start_timeout, patience;
     struct audit_settings audit;

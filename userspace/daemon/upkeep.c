@@ -9,6 +9,7 @@
 #include "daemon/pool.h"
 #include "daemon/sandbox_entry.h"
 #include "daemon/watch.h"
+#include "image/snapshot.h"
 #include "sandbox/sandbox.h"
 
 /* A caller who comes back within this time finds the cgroups still there. */
@@ -27,7 +28,7 @@ static int sweep(const struct caller *caller)
     SCOPED(machine_close) struct machine machine = {0};
 
     TRY(machine_open(&arena, caller, &machine));
-    return sandboxes_sweep(&machine);
+    return sandboxes_sweep(&machine) ?: snapshots_collect(caller);
 }
 
 void upkeep_sweep(struct manager *manager)

@@ -1,9 +1,16 @@
 #include "enforce/confine.h"
 
+#include <linux/capability.h>
 #include <linux/securebits.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+
+_Static_assert(CAPABILITIES_OF_ROOT ==
+                       (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER |
+                        1U << CAP_KILL | 1U << CAP_SETGID | 1U << CAP_SETUID) &&
+                   CAPABILITIES_OF_INIT == 1U << CAP_SYS_RESOURCE,
+               "the init has no kernel headers, so it has these as numbers");
 
 EMBED(filter_with_memfd, BUILD_DIR "/seccomp/with-memfd.bpf")
 EMBED(filter_without_memfd, BUILD_DIR "/seccomp/without-memfd.bpf")
@@ -42,14 +49,32 @@ int confine_drop_capabilities(void)
                                 SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
                                 SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
 
-    if (prctl(PR_SET_SECUREBITS, locks, 0UL, 0UL, 0UL) < 0 || capabilities_drop() < 0)
+    if (prctl(PR_SET_SECUREBITS, locks, 0UL, 0UL, 0UL) < 0 || capabilities_keep(0, 0) < 0)
         return fail_errno("cannot drop capabilities");
     return 0;
 }
 
-int confine_file_modes(void)
+/* Root keeps its few capabilities across execve(), and loses them when it becomes another user. */
+static int keep_roots_capabilities(void)
 {
-    if (filter_install(filter_modes().data, filter_modes().size, 0) < 0)
+    const unsigned long locks = SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
+
+    if (prctl(PR_SET_SECUREBITS, locks, 0UL, 0UL, 0UL) < 0 ||
+        capabilities_keep(CAPABILITIES_OF_ROOT, CAPABILITIES_OF_INIT) < 0)
+        return fail_errno("cannot drop capabilities");
+    return 0;
+}
+
+unsigned confine_filter_flags(const struct plan *plan)
+{
+    return (plan->resolved.other_users ? FILTER_ANY_ID : 0) |
+           (policy_is_root(plan->policy) && plan->traits->own_kernel ? FILTER_ANY_MODE : 0);
+}
+
+int confine_file_modes(int *listener)
+{
+    if (filter_install_listening(filter_modes().data, filter_modes().size,
+                                 listener ? 0 : FILTER_DEAF, listener ?: &(int){0}) < 0)
         return fail_errno("cannot install a seccomp filter");
     return 0;
 }
@@ -58,8 +83,9 @@ int confine_thread(const struct plan *plan, int *listener)
 {
     struct blob filter = confine_filter(plan);
 
-    TRY(confine_drop_capabilities());
-    if (filter_install_listening(filter.data, filter.size, listener) < 0)
+    TRY(policy_is_root(plan->policy) ? keep_roots_capabilities() : confine_drop_capabilities());
+    if (filter_install_listening(filter.data, filter.size, confine_filter_flags(plan), listener) <
+        0)
         return fail_errno("cannot install the seccomp filter");
     return 0;
 }

@@ -137,28 +137,41 @@ static int close_off(int folder, const char *name)
     return fd < 0 || fchmod(fd, 0700) < 0 ? fail_errno("cannot close the folder %s", name) : 0;
 }
 
-static int reown(int folder, const char *name, uid_t owner, unsigned depth)
+static bool is_theirs(const struct stat *status, const struct reowning *ids)
+{
+    return (ids->owner && status->st_uid == ids->owner) ||
+           status->st_uid - ids->others.uid < ids->others.count ||
+           (status->st_uid == 0 && status->st_gid - ids->others.gid < ids->others.count);
+}
+
+static int reown(int folder, const char *name, const struct reowning *ids, unsigned depth)
 {
     SCOPED_FD fd = open_exact(folder, name, O_PATH | O_NOFOLLOW);
     struct stat status;
 
     if (fd == -ENOENT)
         return 0;
-    if (fd < 0 || fstat(fd, &status) < 0 ||
-        (status.st_uid == owner && fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0))
-        return fail_errno("cannot give %s to root", name);
-    if (S_ISDIR(status.st_mode) && status.st_uid == owner && depth >= REOWN_DEPTH_MAX)
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return errno == EACCES && !ids->owner ? 0 : fail_errno("cannot look at %s", name);
+    if (is_theirs(&status, ids) && ids->refuses)
+        return fail(EPERM,
+                    "%s belongs to your subordinate ids, whose files root inside could change; "
+                    "grant a folder that has none",
+                    name);
+    if (is_theirs(&status, ids) && fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0)
+        return fail_errno("cannot take %s back", name);
+    if (S_ISDIR(status.st_mode) && is_theirs(&status, ids) && depth >= REOWN_DEPTH_MAX)
         return close_off(fd, name);
     if (depth == 2 * REOWN_DEPTH_MAX)
         return 0;
     SCOPED_DIR *dir = S_ISDIR(status.st_mode) ? dir_open(fd, ".") : NULL;
     fd_close(&fd);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        TRY(reown(dirfd(dir), entry->d_name, owner, depth + 1));
+        TRY(reown(dirfd(dir), entry->d_name, ids, depth + 1));
     return 0;
 }
 
-int leftover_reown(const char *path, uid_t owner)
+int leftover_reown(const char *path, const struct reowning *ids)
 {
-    return reown(AT_FDCWD, path, owner, 0);
+    return reown(AT_FDCWD, path, ids, 0);
 }

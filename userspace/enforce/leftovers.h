@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/types.h>
 
-#include "base/arena.h"
+#include "enforce/id_map.h"
 
 /* Between the name of what is set aside and the sandbox's id. */
 #define LEFTOVER_MARK ".untrusted-"
@@ -27,5 +27,11 @@ static inline bool leftover_is_set_aside(const char *name)
 /* Renames whatever is at `path`, so that git does not act on it, and says so. */
 int leftover_set_aside(const char *path, const char *id);
 
-/* Gives to root all that `owner` has at or below `path`. What lies too deep is shut away. */
-int leftover_reown(const char *path, uid_t owner);
+struct reowning {
+    uid_t owner; /* or 0 for none */
+    struct subordinate_ids others;
+    bool refuses; /* it changes nothing, and fails if there is anything to change */
+};
+
+/* Gives to root all that those ids have at or below `path`. What lies too deep is shut away. */
+int leftover_reown(const char *path, const struct reowning *ids);

@@ -42,12 +42,12 @@ static int probe_programs(struct arena *arena, struct machine *machine)
     return 0;
 }
 
-/* Root always may, so trying would say nothing about the sandbox's user. */
-static bool links_by_descriptor(void)
+/* For what root could always do, so that trying would say nothing about the sandbox's user. */
+static bool is_linux_from(const char *release)
 {
     struct utsname system;
 
-    return uname(&system) == 0 && strverscmp(system.release, "6.10") >= 0;
+    return uname(&system) == 0 && strverscmp(system.release, release) >= 0;
 }
 
 int machine_probe(struct arena *arena, struct machine *machine)
@@ -59,7 +59,8 @@ int machine_probe(struct arena *arena, struct machine *machine)
         return fail_errno("cannot tell how much memory the host has");
     host->memory = (uint64_t)system.totalram * system.mem_unit;
     TRY(host->landlock = UNLESS_SHORT(landlock_abi()));
-    host->links_by_descriptor = links_by_descriptor();
+    host->links_by_descriptor = is_linux_from("6.10");
+    host->tmpfs_attributes = is_linux_from("6.6");
     for (int controller = 0; controller < CONTROLLER_COUNT; controller++)
         host->controllers[controller] = machine->hierarchy.parents[controller];
     host->cgroup_v2_only = text_is(machine->hierarchy.mount ?: "", CGROUP_ROOT);

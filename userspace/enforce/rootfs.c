@@ -1,19 +1,17 @@
 #include "enforce/rootfs.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/param.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "base/shared_tree.h"
 #include "base/text.h"
+#include "enforce/mount_point.h"
 
 /*
  * What masks are made of. They are unlinked before the root is entered. Those of an inner root lie
@@ -23,6 +21,7 @@
 #define BLANK_FOLDER ".mask-folder"
 #define EMPTY_FILE ".empty-file"
 #define COVER_FILE ".cover"
+#define LAYERS "layers"
 
 #define COPY_BYTES_MAX 16384
 
@@ -32,6 +31,8 @@ struct root_builder {
     struct arena *arena;
     const struct late_file *stores;
     int root;
+    int bench;       /* where a file can be made for a moment */
+    int layers;      /* the overlay, or -1 */
     VEC(int) shells; /* to make read-only once they hold their mount points */
     int blanks;      /* the folder that has them, or -1 */
 };
@@ -98,8 +99,7 @@ void rootfs_trees_close(int *trees, size_t count)
         fd_close(&trees[--count]);
 }
 
-/* `options` are names and values in turn, and end with null. A flag has null for its value. */
-static int new_filesystem(const char *type, const char *const *options, uint64_t attributes)
+int rootfs_new_filesystem(const char *type, const char *const *options, uint64_t attributes)
 {
     SCOPED_FD context = fsopen(type, FSOPEN_CLOEXEC);
     int result = context;
@@ -116,7 +116,7 @@ static int new_filesystem(const char *type, const char *const *options, uint64_t
 
 int rootfs_open_bench(void)
 {
-    SCOPED_FD bench = new_filesystem("tmpfs", (const char *[]){"mode", "700", NULL}, INERT);
+    SCOPED_FD bench = rootfs_new_filesystem("tmpfs", (const char *[]){"mode", "700", NULL}, INERT);
 
     TRY(bench);
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
@@ -125,15 +125,15 @@ int rootfs_open_bench(void)
     return fd_take(&bench);
 }
 
-static int new_scratch(const struct mount *mount)
+int rootfs_new_scratch(const struct mount *mount)
 {
-    bool shared = text_has_word("/tmp /var/tmp /dev/shm", ' ', mount->path);
+    bool shared = is_shared_scratch(mount->path);
     char size[24], inodes[24];
 
     snprintf(size, sizeof(size), "%" PRIu64, mount->size);
     /* Empty files take the kernel's memory but none of the size. */
     snprintf(inodes, sizeof(inodes), "%" PRIu64, MAX(mount->size / 2048, 4096));
-    return new_filesystem(
+    return rootfs_new_filesystem(
         "tmpfs",
         (const char *[]){"size", size, "nr_inodes", inodes, "mode", shared ? "1777" : "755", NULL},
         attributes_of(mount) & ~MOUNT_ATTR_RDONLY);
@@ -155,18 +155,18 @@ static int seal_later(struct root_builder *builder, int made)
 
 static int new_shell(struct root_builder *builder, uint64_t attributes)
 {
-    return seal_later(builder,
-                      new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, attributes));
+    return seal_later(
+        builder, rootfs_new_filesystem("tmpfs", (const char *[]){"mode", "755", NULL}, attributes));
 }
 
 static int make_blanks(struct root_builder *builder)
 {
     if (builder->blanks >= 0)
         return 0;
-    builder->blanks = builder->root;
-    if (mknodat(builder->root, BLANK_FILE, S_IFREG, 0) < 0 ||
-        mkdirat(builder->root, BLANK_FOLDER, 0) < 0 ||
-        mknodat(builder->root, EMPTY_FILE, S_IFREG | BLY_STAND_IN_FILE, 0) < 0)
+    builder->blanks = builder->bench;
+    if (mknodat(builder->bench, BLANK_FILE, S_IFREG, 0) < 0 ||
+        mkdirat(builder->bench, BLANK_FOLDER, 0) < 0 ||
+        mknodat(builder->bench, EMPTY_FILE, S_IFREG | BLY_STAND_IN_FILE, 0) < 0)
         return fail_errno("cannot make a mask");
     return 0;
 }
@@ -179,8 +179,8 @@ static int new_mask(struct root_builder *builder, const struct mount *mount)
 
     snprintf(mode, sizeof(mode), "%o", BLY_STAND_IN_FOLDER);
     if (mount->readable && S_ISDIR(mount->type))
-        return new_filesystem("tmpfs", (const char *[]){"mode", mode, NULL},
-                              INERT | MOUNT_ATTR_RDONLY);
+        return rootfs_new_filesystem("tmpfs", (const char *[]){"mode", mode, NULL},
+                                     INERT | MOUNT_ATTR_RDONLY);
     TRY(make_blanks(builder));
     return copy_tree(builder->blanks, mount->readable ? EMPTY_FILE : blank,
                      (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
@@ -197,8 +197,18 @@ static int new_cgroup(struct root_builder *builder, const struct mount *mount)
     /* This thread may have started before the process made its own. */
     if (unshare(CLONE_NEWCGROUP) < 0)
         return fail_errno("cannot make a cgroup namespace");
-    return new_filesystem(mount->content ? "cgroup" : "cgroup2", options,
-                          INERT | MOUNT_ATTR_RDONLY);
+    return rootfs_new_filesystem(mount->content ? "cgroup" : "cgroup2", options,
+                                 INERT | MOUNT_ATTR_RDONLY);
+}
+
+static int new_layers(const struct root_builder *builder, const struct mount *mount,
+                      uint64_t spared)
+{
+    SCOPED_FD source =
+        open_exact(builder->layers, mount->path[1] ? mount->path + 1 : ".", O_PATH | O_NOFOLLOW);
+
+    TRY(source);
+    return copy_tree(source, "", (struct mount_attr){.attr_set = attributes_of(mount) & ~spared});
 }
 
 static int new_tree(struct root_builder *builder, const struct mount *mount, int target)
@@ -206,80 +216,34 @@ static int new_tree(struct root_builder *builder, const struct mount *mount, int
     switch (mount->kind) {
     case MOUNT_HOST:
         return rootfs_open_tree(mount, -1);
+    case MOUNT_LAYERS:
+        return new_layers(builder, mount, 0);
     case MOUNT_MASK:
         return new_mask(builder, mount);
     case MOUNT_SCRATCH:
         if (mount->source)
             return rootfs_open_tree(mount, -1);
-        return mount->write ? new_scratch(mount) : seal_later(builder, new_scratch(mount));
+        return mount->write ? rootfs_new_scratch(mount)
+                            : seal_later(builder, rootfs_new_scratch(mount));
     case MOUNT_SUBDIR:
         return copy_tree(target, "", (struct mount_attr){.attr_clr = MOUNT_ATTR_NOEXEC});
     case MOUNT_PROC:
-        return new_filesystem("proc", (const char *[]){NULL},
-                              mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
+        return rootfs_new_filesystem("proc", (const char *[]){NULL},
+                                     mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
     case MOUNT_CGROUP:
         return new_cgroup(builder, mount);
     case MOUNT_SHADOWED:
-        return new_filesystem(
+        return rootfs_new_filesystem(
             "tmpfs", (const char *[]){"mode", "555", "size", "4k", "nr_inodes", "8192", NULL},
             INERT | MOUNT_ATTR_STRICTATIME);
     case MOUNT_DEVPTS:
         /* All of a host's terminals come out of one allowance. */
-        return new_filesystem(
+        return rootfs_new_filesystem(
             "devpts", (const char *[]){"ptmxmode", "666", "mode", "620", "max", "128", NULL},
             MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
     default:
         return new_shell(builder, INERT);
     }
-}
-
-static int copy_late(const struct late_file *late, int fd)
-{
-    ssize_t moved = read(late->written, &(char){0}, 1);
-
-    for (off_t at = 0; moved >= 0 && (moved = sendfile(fd, late->content, &at, INT_MAX)) > 0;)
-        continue;
-    return moved < 0 ? -1 : 0;
-}
-
-static int write_file(const struct root_builder *builder, const char *path,
-                      const struct mount *mount)
-{
-    SCOPED_FD fd = openat(builder->root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    size_t size = mount->size ?: strlen(mount->content);
-
-    if (fd >= 0 && mount->late)
-        return copy_late(&builder->stores[mount->store], fd);
-    return fd < 0 || fd_write_all(fd, mount->content, size) < 0 ? -1 : 0;
-}
-
-static int make_entry(const struct root_builder *builder, const struct mount *mount)
-{
-    int root = builder->root;
-    const char *path = mount->path + 1;
-
-    if (mount->kind == MOUNT_LINK && path_within(mount->path, SHADOWED_FOLDER))
-        return symlinkat(mount->content, root, path)
-                   ?: utimensat(root, path, (struct timespec[2]){0}, AT_SYMLINK_NOFOLLOW);
-    if (mount->kind == MOUNT_LINK)
-        return symlinkat(mount->content, root, path);
-    if (mount->kind == MOUNT_FILE)
-        return write_file(builder, path, mount);
-    return S_ISDIR(mount->type) ? mkdirat(root, path, 0755) : mknodat(root, path, S_IFREG, 0);
-}
-
-/* Only ever called for paths in our own tmpfs, where nothing untrusted has been. */
-static int make_point(struct root_builder *builder, const struct mount *mount)
-{
-    if (make_entry(builder, mount) == 0 || errno == EEXIST)
-        return 0;
-    struct mount parent = {
-        .kind = MOUNT_SHELL, .path = path_parent(builder->arena, mount->path), .type = S_IFDIR};
-    if (errno != ENOENT)
-        return fail_errno("cannot make it");
-    NEED(parent.path);
-    TRY(make_point(builder, &parent));
-    return make_entry(builder, mount) < 0 ? fail_errno("cannot make it") : 0;
 }
 
 static int attach(struct root_builder *builder, const struct mount *mount, int opened)
@@ -288,14 +252,14 @@ static int attach(struct root_builder *builder, const struct mount *mount, int o
     SCOPED_FD tree = opened;
 
     /* The sandbox might make such a folder searchable later, so the folder itself is masked. */
-    if (target == -EACCES && mount->in_host) {
+    if (target == -EACCES && (mount->in_host || mount->in_layers)) {
         struct mount above = {.kind = MOUNT_MASK, .type = S_IFDIR, .in_host = true};
 
         NEED(above.path = path_parent(builder->arena, mount->path));
         return attach(builder, &above, -1);
     }
     /* It has been removed since the plan was made, or lies below a mask made as above. */
-    if (target == -ENOENT && mount->in_host)
+    if (target == -ENOENT && (mount->in_host || mount->in_layers))
         return 0;
     TRY(target);
     if (tree < 0)
@@ -312,13 +276,13 @@ static int attach(struct root_builder *builder, const struct mount *mount, int o
 /* Puts a made-up file over one of the host's. */
 static int cover(struct root_builder *builder, const struct mount *mount)
 {
-    if (write_file(builder, COVER_FILE, mount) < 0)
+    if (mount_file_write(builder->bench, COVER_FILE, mount, builder->stores) < 0)
         return fail_errno("cannot make it");
-    int tree = copy_tree(builder->root, COVER_FILE,
+    int tree = copy_tree(builder->bench, COVER_FILE,
                          (struct mount_attr){.attr_set = INERT | MOUNT_ATTR_RDONLY});
     TRY(tree);
     TRY(attach(builder, mount, tree));
-    return unlinkat(builder->root, COVER_FILE, 0) < 0 ? fail_errno("cannot tidy the root") : 0;
+    return unlinkat(builder->bench, COVER_FILE, 0) < 0 ? fail_errno("cannot tidy the root") : 0;
 }
 
 /* A copy is cheaper to make and to take down than a mount. Returns 0 if it must be mounted. */
@@ -334,27 +298,21 @@ static int copy_if_small(struct root_builder *builder, const struct mount *mount
         return size < 0 ? fail_errno("cannot read it") : 0;
     content[size] = '\0';
     struct mount copy = {.kind = MOUNT_FILE, .path = mount->path, .content = content, .size = size};
-    return make_point(builder, &copy) ?: 1;
-}
-
-static mode_t mount_point_type(const struct mount *mount)
-{
-    return mount->kind == MOUNT_LINK ? S_IFLNK : S_ISDIR(mount->type) ? S_IFDIR : S_IFREG;
+    return mount_point_make(builder->arena, builder->root, &copy, NULL) ?: 1;
 }
 
 static int add_mount(struct root_builder *builder, const struct mount *mount, int opened)
 {
     int copied = mount->may_copy && opened < 0 ? copy_if_small(builder, mount) : 0;
 
-    if (copied != 0)
+    if (copied != 0 || mount->kind == MOUNT_FOLDER || !mount->path[1])
         return copied;
     if (mount->in_home)
-        TRY(shared_tree_make(builder->root, mount->path + 1, mount_point_type(mount),
-                             mount->kind == MOUNT_LINK ? mount->content : NULL));
+        TRY(mount_point_make_in_home(builder->root, mount));
     if ((mount->in_host || mount->in_home) && mount->kind == MOUNT_FILE)
         return cover(builder, mount);
-    if (!mount->in_host && !mount->in_home)
-        TRY(make_point(builder, mount));
+    if (!mount->in_host && !mount->in_home && !mount->in_layers)
+        TRY(mount_point_make(builder->arena, builder->root, mount, builder->stores));
     return mount->kind == MOUNT_LINK || mount->kind == MOUNT_FILE ? 0
                                                                   : attach(builder, mount, opened);
 }
@@ -386,13 +344,21 @@ static int make_read_only(struct root_builder *builder)
     return 0;
 }
 
-/* Returns the new root, which it has mounted on `name` in `parent`. */
-static int build(struct arena *arena, const struct tree_plan *plan, int parent, const char *name)
+/* Returns the new root, which it has mounted on `name` in `parent`. `bench` may be -1. */
+static int build(struct arena *arena, const struct tree_plan *plan, int bench, int parent,
+                 const char *name)
 {
-    struct root_builder builder = {
-        .arena = arena, .stores = plan->stores, .blanks = parent == AT_FDCWD ? -1 : parent};
+    struct root_builder builder = {.arena = arena,
+                                   .stores = plan->stores,
+                                   .layers = plan->layers ? *plan->layers : -1,
+                                   .blanks = parent == AT_FDCWD ? -1 : parent};
+    const struct mount *first = plan->mounts->at;
 
-    TRY(builder.root = new_shell(&builder, plan->plain ? 0 : INERT));
+    if (plan->layers && first->kind == MOUNT_LAYERS && !first->path[1])
+        TRY(builder.root = new_layers(&builder, first, plan->plain ? INERT : 0));
+    else
+        TRY(builder.root = new_shell(&builder, plan->plain ? 0 : INERT));
+    builder.bench = plan->layers ? bench : builder.root;
     if (move_mount(builder.root, "", parent, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return fail_errno("cannot mount the new root");
     TRY(add_mounts(&builder, plan, false));
@@ -405,17 +371,37 @@ static int build(struct arena *arena, const struct tree_plan *plan, int parent, 
     return builder.root;
 }
 
+/* A mount can be copied only while it is attached, so the overlay is put on a bench. */
+static int open_layers_bench(struct arena *arena, const struct tree_plan *plan)
+{
+    SCOPED_FD bench = rootfs_open_bench();
+
+    TRY(bench);
+    if (mkdirat(bench, LAYERS, 0700) < 0 ||
+        move_mount(*plan->layers, "", bench, LAYERS, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return fail_errno("cannot attach the layers");
+    TRY(mount_points_make_in_layers(arena, *plan->layers, plan));
+    return fd_take(&bench);
+}
+
 /* The descriptors that it leaves open all close when the next program is run. */
 int rootfs_enter(struct arena *arena, const struct tree_plan *plan)
 {
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+    const struct tree_plan *innermost = plan->inner ?: plan;
+    int bench = -1;
+
+    if (innermost->layers)
+        TRY(bench = open_layers_bench(arena, innermost));
+    else if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return fail_errno("cannot mount in the new namespace");
     /* Absolute paths start below anything mounted on "/", so they still lead to host files. */
-    int root = build(arena, plan, AT_FDCWD, "/");
+    int root = build(arena, plan, bench, AT_FDCWD, "/");
     TRY(root);
     if (plan->inner)
-        TRY(build(arena, plan->inner, root, plan->inner_path + 1));
-    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
+        TRY(build(arena, plan->inner, bench, root, plan->inner_path + 1));
+    /* The old root then lies on the new one, and the bench on the old. */
+    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+        (bench >= 0 && umount2(".", MNT_DETACH) < 0) || umount2(".", MNT_DETACH) < 0 ||
         chdir("/") < 0)
         return fail_errno("cannot enter the new root");
     return 0;

@@ -13,6 +13,12 @@ int rootfs_open_tree(const struct mount *mount, int idmap);
 int *rootfs_trees_new(struct arena *arena, size_t count);
 void rootfs_trees_close(int *trees, size_t count);
 
+/* `options` are names and values in turn, and end with null. A flag has null for its value. */
+int rootfs_new_filesystem(const char *type, const char *const *options, uint64_t attributes);
+
+/* The tmpfs of a MOUNT_SCRATCH. */
+int rootfs_new_scratch(const struct mount *mount);
+
 /* An empty tmpfs, mounted on "/" where no path leads to it, for work that needs mount points. */
 int rootfs_open_bench(void);
 
@@ -28,7 +34,8 @@ struct tree_plan {
     const struct late_file *stores; /* for the mounts that are `late` */
     const struct tree_plan *inner;  /* a second root, to build on a folder of this one; or null */
     const char *inner_path;
-    bool plain; /* the root itself, which holds only made-up files, is read-only and no more */
+    const int *layers; /* the overlay for MOUNT_LAYERS, as a detached mount; or null */
+    bool plain;        /* the root itself has none of noexec, nosuid and nodev */
 };
 
 /* Makes the mounts and moves the calling process, which has its own mount namespace, into them. */

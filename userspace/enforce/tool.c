@@ -11,10 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
-#include "base/screen.h"
 #include "base/text.h"
 #include "enforce/confine.h"
 #include "enforce/id_map.h"
@@ -137,17 +135,10 @@ static int become_tool(const struct tool *tool, const char *program, int mapped)
 
 static void wait_until_ended(const struct tool *tool, int pidfd)
 {
-    SCOPED_PROGRESS progress = {0};
-    uint64_t start = clock_milliseconds();
+    int patience = tool->seconds ? (int)tool->seconds * 1000 : -1;
 
-    do {
-        unsigned seconds = (clock_milliseconds() - start) / 1000;
-
-        if (tool->activity)
-            progress_show(&progress, "%s with %s: %u s", tool->activity, *tool->command, seconds);
-        if (tool->seconds && seconds >= tool->seconds)
-            pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
-    } while (poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, PROGRESS_MILLISECONDS) == 0);
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, patience)) == 0)
+        pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
 }
 
 static int run_confined(const struct tool *tool, const char *program, int log)
@@ -171,8 +162,9 @@ static int run_confined(const struct tool *tool, const char *program, int log)
         _exit(EXIT_NOT_STARTED);
     }
     int result = pid < 0 ? fail_errno("cannot make namespaces for %s", *tool->command)
-                         : identity_map(pid, caller, tool_identity,
-                                        (struct identity){caller->uid, caller->gid});
+                         : identity_map(pid, caller,
+                                        &(struct id_map){.inside = tool_identity,
+                                                         .host = {caller->uid, caller->gid}});
     if (result == 0)
         result = fd_write_all(ends[1], "", 1);
     close(ends[0]);

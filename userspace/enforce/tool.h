@@ -18,7 +18,6 @@ struct tool {
     const char *program;
     const char *const *command; /* the first word is the tool's name */
     mounts mounts;              /* what it needs besides those of tool_mounts() */
-    const char *activity;       /* shown on a terminal while it runs; may be null */
     unsigned seconds;           /* after which it is killed; 0 for no limit */
 };
 

@@ -1,12 +1,5 @@
-/*
- * The cache holds a folder for each image, named by the digest of its manifest, with `root` and
- * `config.json`. An entry is made under another name and renamed, so one that is there is whole.
- * A symlink, named by an archive's inode and times, spares opening that archive again.
- */
 #include "image/image.h"
 
-#include <inttypes.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,252 +7,378 @@
 #include "base/path.h"
 #include "base/shortage.h"
 #include "base/text.h"
-#include "enforce/leftovers.h"
-#include "image/unpack.h"
+#include "enforce/subordinate.h"
+#include "image/collector.h"
+#include "image/pull.h"
+#include "image/reference.h"
+#include "image/snapshot.h"
+#include "image/stack.h"
+#include "image/volume.h"
 
-#define DOCUMENT_BYTES_MAX (4 << 20)
-#define INDEX_DEPTH_MAX 4
-#define DRAFT "unpacking"
-#define ARCHIVE "archive"
+/* Room for the mount points and the made-up files, beside what a sandbox may write. */
+#define OWN_BYTES (4 << 20)
 
-struct image_finder {
+struct opener {
     struct arena *arena;
+    const struct policy *policy;
     const struct caller *caller;
-    const char *tag; /* or null */
-    const char *cache;
-    int cache_fd;
+    const struct layer_request *request;
+    struct sandbox_layers *layers;
+    struct image *image;
+    const char *folder; /* the image, where it is a root folder */
 };
 
-static int read_file(const struct image_finder *finder, const char *folder, const char *name,
-                     struct blob *out)
+static int open_cache(const struct opener *opener, bool create)
 {
-    const char *path = path_join(finder->arena, folder, name);
+    struct layer_store *cache = &opener->layers->cache;
 
-    NEED(path);
-    SCOPED_FD fd = open_exact(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0)
-        return fail_errno("its %s", name);
-    int result = fd_read_all(finder->arena, fd, DOCUMENT_BYTES_MAX, out);
-    return result < 0 ? fail_within(result, "its %s", name) : 0;
-}
-
-static int read_blob(const struct image_finder *finder, const char *layout,
-                     const struct oci_blob *blob, struct blob *out)
-{
-    const char *name = arena_printf(finder->arena, "blobs/sha256/%s", blob->hex);
-    char hex[OCI_HEX_SIZE];
-
-    NEED(name);
-    TRY(read_file(finder, layout, name, out));
-    oci_hash(*out, hex);
-    return text_is(hex, blob->hex) ? 0 : fail(EBADMSG, "its %s does not match its digest", name);
-}
-
-static int find_manifest(const struct image_finder *finder, const char *layout,
-                         struct oci_blob *out)
-{
-    struct blob text;
-
-    if (!type_at(layout, "index.json") && type_at(layout, "manifest.json"))
-        return fail(ENOTSUP, "it is in the format of Docker before 25; save it with a later "
-                             "Docker, or with podman save --format oci-archive");
-    TRY(read_file(finder, layout, "index.json", &text));
-    TRY(oci_parse_index(finder->arena, text, finder->tag, out));
-    for (int depth = 0; oci_is_index(out); depth++) {
-        if (depth == INDEX_DEPTH_MAX)
-            return fail(ELOOP, "its indexes are more than %d deep", INDEX_DEPTH_MAX);
-        TRY(read_blob(finder, layout, out, &text));
-        TRY(oci_parse_index(finder->arena, text, NULL, out));
-    }
-    return 0;
-}
-
-/* An image may hold setuid programs, which become the caller's; so nobody else may enter. */
-static int open_cache(struct image_finder *finder)
-{
-    const char *path = image_cache_path(finder->arena, finder->caller);
-    struct location location;
-    struct stat status;
-
-    NEED(path);
-    int made = private_folders_make(finder->arena, path);
-    if (made < 0)
-        return fail_within(made, "the cache");
-    TRY(locate(finder->arena, path, NULL, &location));
-    finder->cache = location.path;
-    TRY(finder->cache_fd = open_exact(AT_FDCWD, location.path, O_RDONLY | O_DIRECTORY));
-    if (fstat(finder->cache_fd, &status) < 0)
-        return fail_errno("cannot look at the cache %s", path);
-    if (status.st_uid != finder->caller->uid ||
-        ((status.st_mode & 077) && fchmod(finder->cache_fd, 0700) < 0))
-        return fail(EPERM, "the cache %s must be yours, with mode 0700", path);
-    return 0;
-}
-
-static bool is_cached(const struct image_finder *finder, const char *name)
-{
-    return type_at(finder->cache, name);
-}
-
-/* One run at a time adds to the cache. It lasts until the cache is closed. */
-static int lock_cache(const struct image_finder *finder)
-{
-    if (TEMP_FAILURE_RETRY(flock(finder->cache_fd, LOCK_EX)) < 0)
-        return fail_errno("cannot lock the cache %s", finder->cache);
-    return 0;
-}
-
-/* A run that was killed may have left one of that name. */
-static int make_draft(const struct image_finder *finder, const char *name, const char **out)
-{
-    TRY(leftover_remove_tree(finder->cache_fd, name));
-    NEED(*out = path_join(finder->arena, finder->cache, name));
-    return mkdirat(finder->cache_fd, name, 0700) < 0 ? fail_errno("cannot make %s", *out) : 0;
-}
-
-static int fill_entry(const struct image_finder *finder, const char *layout,
-                      const struct oci_blob *chosen)
-{
-    struct oci_manifest manifest;
-    struct blob text;
-    const char *draft;
-
-    TRY(read_blob(finder, layout, chosen, &text));
-    TRY(oci_parse_manifest(finder->arena, text, &manifest));
-    TRY(read_blob(finder, layout, &manifest.config, &text));
-    TRY(oci_parse_config(finder->arena, text, &(strings){0}));
-    TRY(make_draft(finder, DRAFT, &draft));
-    TRY(unpack_layers(finder->arena, finder->caller, layout, &manifest, draft));
-
-    SCOPED_FD config = openat(finder->cache_fd, DRAFT "/config.json",
-                              O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (config < 0 || fd_write_all(config, text.data, text.size) < 0 || syncfs(config) < 0 ||
-        renameat(finder->cache_fd, DRAFT, finder->cache_fd, chosen->hex) < 0)
-        return fail_errno("cannot add it to the cache %s", finder->cache);
-    return 0;
-}
-
-/* Keeps the failure that came before. */
-static int discard(const struct image_finder *finder, const char *name, int result)
-{
-    const char *message = result < 0 ? arena_strdup(finder->arena, error_message()) : NULL;
-    int removed = leftover_remove_tree(finder->cache_fd, name);
-
-    return result < 0 ? fail(-result, "%s", message ?: "out of memory") : removed;
-}
-
-static int cache_layout(const struct image_finder *finder, const char *layout, const char **entry)
-{
-    struct oci_blob chosen;
-
-    TRY(find_manifest(finder, layout, &chosen));
-    *entry = chosen.hex;
-    if (!is_cached(finder, chosen.hex))
-        TRY(lock_cache(finder));
-    return is_cached(finder, chosen.hex)
+    return cache->path && !create
                ? 0
-               : discard(finder, DRAFT, fill_entry(finder, layout, &chosen));
+               : (layer_store_close(cache),
+                  layer_store_open(opener->arena, opener->caller,
+                                   image_cache_path(opener->arena, opener->caller), create, cache));
 }
 
-static int open_archive(const struct image_finder *finder, const char *archive, const char *alias)
+static int refuse_missing(const struct opener *opener, const char *text)
 {
-    const char *layout, *entry;
+    struct reference reference;
 
-    TRY(make_draft(finder, ARCHIVE, &layout));
-    TRY(unpack_archive(finder->arena, finder->caller, archive, layout));
-    TRY(cache_layout(finder, layout, &entry));
-    unlinkat(finder->cache_fd, alias, 0);
-    if (symlinkat(entry, finder->cache_fd, alias) < 0)
-        return fail_errno("cannot add it to the cache %s", finder->cache);
-    return 0;
-}
-
-static int cache_archive(const struct image_finder *finder, const char *archive, const char **entry)
-{
-    char hex[OCI_HEX_SIZE];
-    struct stat status;
-
-    if (stat(archive, &status) < 0)
-        return fail_errno("cannot look at it");
-    const char *key =
-        arena_printf(finder->arena, "%ju %ju %jd %jd.%ld %s", (uintmax_t)status.st_dev,
-                     (uintmax_t)status.st_ino, (intmax_t)status.st_size,
-                     (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec, finder->tag ?: "");
-    NEED(key);
-    oci_hash((struct blob){key, strlen(key)}, hex);
-    NEED(*entry = arena_printf(finder->arena, ARCHIVE "-%s", hex));
-    if (!is_cached(finder, *entry))
-        TRY(lock_cache(finder));
-    return is_cached(finder, *entry)
-               ? 0
-               : discard(finder, ARCHIVE, open_archive(finder, archive, *entry));
-}
-
-static int take_from_cache(struct image_finder *finder, const struct location *source,
-                           struct image *image)
-{
-    struct location folder;
-    struct blob config;
-    const char *entry;
-
-    TRY(open_cache(finder));
-    TRY((S_ISREG(source->type) ? cache_archive : cache_layout)(finder, source->path, &entry));
-    NEED(entry = path_join(finder->arena, finder->cache, entry));
-    TRY(locate(finder->arena, entry, NULL, &folder));
-    TRY(read_file(finder, folder.path, "config.json", &config));
-    NEED(image->root = path_join(finder->arena, folder.path, "root"));
-    return oci_parse_config(finder->arena, config, &image->variables);
+    if (reference_parse(opener->arena, text, &reference) < 0 || text_ends_with(text, ".tar"))
+        return fail(ENOENT, "there is no such file or folder");
+    return fail(ENOENT,
+                "there is no such file or folder, and no image of that name has been pulled; for "
+                "that, run: bailey image pull %s",
+                text);
 }
 
 /* A name may hold colons itself, so the longest part that exists is the path. */
-static int split_tag(struct image_finder *finder, const char *text, struct image *image,
-                     struct location *out)
+static int split_tag(const struct opener *opener, const char *text, struct location *out,
+                     const char **tag)
 {
-    const char *whole = absolute_path(finder->arena, finder->caller, text);
+    const char *whole = absolute_path(opener->arena, opener->caller, text);
 
     NEED(whole);
     for (size_t length = strlen(whole);;) {
-        NEED(image->source = arena_strndup(finder->arena, whole, length));
-        TRY(locate(finder->arena, image->source, NULL, out));
+        NEED(opener->image->source = arena_strndup(opener->arena, whole, length));
+        TRY(locate(opener->arena, opener->image->source, NULL, out));
         if (out->type)
             return 0;
         const char *colon = memrchr(whole, ':', length);
         if (!colon || !colon[1])
-            return fail(ENOENT, "there is no such file or folder; bailey pulls nothing, so save "
-                                "the image to a file first");
-        finder->tag = colon + 1;
+            return refuse_missing(opener, text);
+        *tag = colon + 1;
         length = colon - whole;
     }
 }
 
-static int find_image(struct image_finder *finder, const char *text, struct image *image)
+/* A pulled image comes first, since a task could have left a folder of its name. */
+static int find_image(struct opener *opener, const char *text)
 {
+    struct sandbox_layers *layers = opener->layers;
+    const char *tag = NULL;
     struct location source;
+    char key[OCI_HEX_SIZE];
+    int pulled = strchr("/.~", *text) ? -ENOENT
+                                      : open_cache(opener, false)
+                                            ?: image_find_pulled(&layers->cache, text, key)
+                                            ?: image_hold(&layers->cache, key, &layers->image);
 
-    ACCESS_FILES_AS(finder->caller->uid, finder->caller->gid);
-    TRY(split_tag(finder, text, image, &source));
+    if (pulled != -ENOENT)
+        return pulled;
+    TRY(split_tag(opener, text, &source, &tag));
     if (S_ISREG(source.type) || type_at(source.path, "oci-layout") ||
         (type_at(source.path, "manifest.json") && type_at(source.path, "repositories")))
-        return take_from_cache(finder, &source, image);
-    if (!S_ISDIR(source.type) || finder->tag)
+        return open_cache(opener, true)
+                   ?: image_import_path(&layers->cache, &source, tag, &layers->image);
+    if (tag && S_ISDIR(source.type))
+        return refuse_missing(opener, text);
+    if (!S_ISDIR(source.type))
         return fail(EINVAL, "it is not a root folder, an OCI layout or an archive of one");
     if (text_is(source.path, "/"))
         return fail(EPERM, "the host's own root cannot be an image; without one, the sandbox has "
                            "the host's system");
-    image->root = source.path;
+    opener->folder = source.path;
     return 0;
+}
+
+static int take_image(struct opener *opener, const char *text)
+{
+    struct sandbox_layers *layers = opener->layers;
+    bool has_others = opener->request->others.count;
+    int result = find_image(opener, text);
+
+    if (result == 0 && layers->image.record && has_others)
+        result = image_add_owners(&layers->cache, &layers->image.layers);
+    if (result < 0)
+        return fail_within(result, "the image %s", text);
+    if (json_object_update_new(
+            layers->origin, json_pack("{ss so* ss* sO*}", "image", text, "image_layers",
+                                      opener->folder ? NULL : layers_to_json(&layers->image.layers),
+                                      "root_folder", opener->folder, "start",
+                                      json_object_get(layers->image.record, "start"))) < 0 &&
+        text_is_utf8(text) && text_is_utf8(opener->folder ?: ""))
+        return fail(ENOMEM, "out of memory");
+    return 0;
+}
+
+static int hold_snapshot(struct opener *opener, const json_t *record)
+{
+    struct sandbox_layers *layers = opener->layers;
+    const json_t *below = json_object_get(record, "image_layers");
+    const char *image = json_member(record, "image"),
+               *wanted = opener->policy->settings[SETTING_IMAGE].text;
+
+    if (image && wanted && !text_is(image, wanted))
+        return fail(EINVAL, "it was made from the image %s, and not from %s", image, wanted);
+    NEED(layers->origin = json_deep_copy(record));
+    TRY(snapshot_store_open(opener->arena, opener->caller, false, &layers->snapshots));
+    TRY(layers_hold(&layers->snapshots, json_object_get(record, "layers"), &layers->saved));
+    opener->image->home = json_member(layers->origin, "home");
+    opener->image->source = opener->folder = json_member(layers->origin, "root_folder");
+    int held =
+        json_array_size(below)
+            ? open_cache(opener, false) ?: layers_hold(&layers->cache, below, &layers->image.layers)
+            : 0;
+    if (held == -ENOENT)
+        return fail(ENOENT,
+                    "its image %s has gone from the cache; pull that very image again, or run it "
+                    "once%s",
+                    image, json_flag(record, "other_users") ? " with --as-root" : "");
+    return held;
+}
+
+static int take_snapshot(struct opener *opener, const char *name)
+{
+    json_auto_t *record = json_incref((json_t *)opener->request->snapshot);
+
+    if (!record)
+        TRY(snapshot_read(opener->caller, opener->caller->uid, name, &record));
+    int result = hold_snapshot(opener, record);
+    return result < 0 ? fail_within(result, "the snapshot %s", json_member(record, "name") ?: "")
+                      : 0;
+}
+
+static int read_start(const struct opener *opener)
+{
+    const json_t *start = json_object_get(opener->layers->image.record, "start")
+                              ?: json_object_get(opener->layers->origin, "start");
+    struct image *image = opener->image;
+    const char *text;
+
+    JSON_EACH (entry, json_object_get(start, "env"))
+        NEED((text = arena_strdup(opener->arena, json_string_value(entry) ?: "")) &&
+             VEC_PUSH(opener->arena, &image->variables, text) == 0);
+    JSON_EACH (word, json_object_get(start, "command"))
+        NEED((text = arena_strdup(opener->arena, json_string_value(word) ?: "")) &&
+             VEC_PUSH(opener->arena, &image->command, text) == 0);
+    NEED((image->folder = arena_strdup(opener->arena, json_member(start, "folder") ?: "")) &&
+         (image->user = arena_strdup(opener->arena, json_member(start, "user") ?: "")) &&
+         (!image->home || (image->home = arena_strdup(opener->arena, image->home))) &&
+         (!image->source || (image->source = arena_strdup(opener->arena, image->source))));
+    return VEC_PUSH(opener->arena, &image->command, NULL);
+}
+
+/* Under root the namespace also serves as the idmap from the store's ids to the sandbox's. */
+int layers_need_owner(struct sandbox_layers *layers, const struct caller *caller,
+                      const struct layer_request *request)
+{
+    struct id_map map = {{STORE_UID, STORE_UID}, request->identity, request->others};
+
+    if (layers->owner.caller)
+        return 0;
+    if (!map.others.count && caller_is_root(caller))
+        map.others = subordinate_ids_of_sandbox(request->identity);
+    else if (!map.others.count && json_flag(layers->origin, "other_users"))
+        TRY(subordinate_ids_find(caller, &map.others));
+    return owner_open(caller, map, &layers->owner);
+}
+
+/* A filesystem that cannot be idmapped shows its files as nobody's, so they can only be read. */
+static int open_part(const struct opener *opener, const char *path, int idmap,
+                     struct stack_part *part)
+{
+    int result = stack_folder_open(opener->caller, path, false, idmap, &part->folder);
+
+    if (result != -EINVAL && result != -EPERM)
+        return result;
+    if (opener->image->writable || opener->image->restores)
+        return fail(ENOTSUP,
+                    "the filesystem of %s cannot be idmapped, which a layer needs under "
+                    "root; keep it on a local disk",
+                    path);
+    return stack_folder_open(opener->caller, path, false, -1, &part->folder);
+}
+
+static int open_lower(const struct opener *opener, struct stack *stack)
+{
+    const struct sandbox_layers *layers = opener->layers;
+    struct id_map as_on_disk = layers->owner.map;
+    SCOPED_FD idmap = -1;
+
+    as_on_disk.inside = (struct identity){0};
+    if (opener->folder && caller_is_root(opener->caller))
+        TRY(idmap = identity_open_namespace(opener->caller, &as_on_disk));
+    if (opener->folder)
+        TRY(open_part(opener, opener->folder, idmap, &stack->image));
+    if (layers->image.layers.count) {
+        stack->image.layers = &layers->image.layers;
+        TRY(open_part(opener, path_join(opener->arena, layers->cache.path, STORE_LAYERS),
+                      layers->owner.userns, &stack->image));
+    }
+    stack->snapshot.layers = &layers->saved;
+    return layers->saved.count
+               ? open_part(opener, path_join(opener->arena, layers->snapshots.path, STORE_LAYERS),
+                           layers->owner.userns, &stack->snapshot)
+               : 0;
+}
+
+static int open_top(const struct opener *opener, struct stack *stack)
+{
+    struct image *image = opener->image;
+    uint64_t disk =
+        image->writable || image->restores ? policy_value(opener->policy, SETTING_DISK) : 0;
+
+    stack->size = disk ?: OWN_BYTES + POLICY_BYTES_MAX;
+    if (!opener->caller->privileged || !opener->request->state || disk < VOLUME_BYTES_MIN)
+        return 0;
+    int volume =
+        volume_open(opener->request->state, opener->caller, disk, opener->request->identity);
+    if (volume == -ENODEV)
+        return 0;
+    TRY(volume);
+    stack->top = (struct stack_folder){"its volume", volume};
+    image->on_disk = true;
+    return 0;
+}
+
+static int mount_as_owner(void *stack, struct message *answer)
+{
+    answer->fd_count = 2;
+    return stack_mount(stack, &answer->fds[0], &answer->fds[1]);
+}
+
+static int mount_layers(const struct opener *opener)
+{
+    struct sandbox_layers *layers = opener->layers;
+    SCOPED(stack_close) struct stack stack = STACK_NONE;
+    SCOPED_MESSAGE answer = {0};
+
+    TRY(layers_need_owner(layers, opener->caller, opener->request));
+    TRY(open_lower(opener, &stack) ?: open_top(opener, &stack));
+    TRY(owner_call(&layers->owner, mount_as_owner, &stack, &answer));
+    layers->merged = fd_take(&answer.fds[0]);
+    layers->upper = fd_take(&answer.fds[1]);
+    NEED(opener->image->layers = arena_printf(opener->arena, "/proc/self/fd/%d/.", layers->merged));
+    return 0;
+}
+
+static int open_layers(struct opener *opener)
+{
+    const struct setting *settings = opener->policy->settings,
+                         *writable = &settings[SETTING_WRITABLE_ROOT];
+    struct sandbox_layers *layers = opener->layers;
+    struct image *image = opener->image;
+    bool restores = settings[SETTING_SNAPSHOT].text || opener->request->snapshot;
+
+    ACCESS_FILES_AS(opener->caller->uid, opener->caller->gid);
+    if (restores)
+        TRY(take_snapshot(opener, settings[SETTING_SNAPSHOT].text));
+    else
+        NEED(layers->origin = json_object());
+    if (settings[SETTING_IMAGE].text && !json_member(layers->origin, "image"))
+        TRY(take_image(opener, settings[SETTING_IMAGE].text));
+    bool has_image = opener->folder || layers->image.layers.count;
+    if (writable->value && !has_image)
+        return fail(EINVAL,
+                    "%s: it needs an image, since the host's system is never written; add "
+                    "--image",
+                    writable->origin.label);
+    image->writable = writable->text ? writable->value : json_flag(layers->origin, "writable_root");
+    /* A sandbox that had no private folder has left no layer. */
+    image->restores = restores && !image->writable && (has_image || layers->saved.count);
+    TRY(read_start(opener));
+    /* A root folder may have mounts in it, which an overlay would not show. */
+    if (image->writable || image->restores || layers->image.layers.count)
+        TRY(mount_layers(opener));
+    image->root = has_image ? image->layers ?: opener->folder : NULL;
+    return 0;
+}
+
+int layers_open(const struct policy *policy, const struct caller *caller,
+                const struct layer_request *request, struct sandbox_layers *layers,
+                struct image *out)
+{
+    *out = (struct image){0};
+    return UNLESS_SHORT(
+        open_layers(&(struct opener){policy->arena, policy, caller, request, layers, out, NULL}));
+}
+
+/* It spares most runs from reading every record. */
+static bool is_as_recorded(const struct sandbox_layers *layers)
+{
+    const struct layer_store *store = &layers->snapshots;
+    const char *name = json_member(layers->origin, "name"), *key;
+    json_auto_t *record = NULL;
+
+    return name && !layers->retired_at &&
+           snapshot_key(store->arena, json_count(layers->origin, "owner"), name, &key) == 0 &&
+           store_record_read(store, key, &record) == 0 &&
+           json_equal(json_object_get(record, "layers"), json_object_get(layers->origin, "layers"));
+}
+
+static void collect(const struct sandbox_layers *layers)
+{
+    SCOPED_FREE char *latest = strdup(error_message());
+
+    ACCESS_FILES_AS(layers->snapshots.caller->uid, layers->snapshots.caller->gid);
+    if (!is_as_recorded(layers) && layers_collect(&layers->snapshots, NULL) < 0)
+        say("cannot remove the layers of old snapshots: %s", error_message());
+    /* The caller may still have a failure to report. */
+    error_set(0, "%s", latest ?: "out of memory");
+}
+
+void layers_close(struct sandbox_layers *layers)
+{
+    fd_close(&layers->merged);
+    fd_close(&layers->upper);
+    fd_close(&layers->inventory);
+    owner_close(&layers->owner);
+    cached_image_close(&layers->image);
+    layers_release(&layers->saved);
+    layers_release(&layers->mounted);
+    ARRAY_EACH (retired, layers->retired)
+        layers_release(retired);
+    if (layers->snapshots.path)
+        collect(layers);
+    layer_store_close(&layers->cache);
+    layer_store_close(&layers->snapshots);
+    json_decref(TAKE(layers->origin));
 }
 
 int image_prepare(const struct policy *policy, const struct caller *caller, struct image *out)
 {
-    const char *text = policy->settings[SETTING_IMAGE].text;
-    struct image_finder finder = {.arena = policy->arena, .caller = caller, .cache_fd = -1};
-    struct image image = {0};
-    int result = text ? UNLESS_SHORT(find_image(&finder, text, &image)) : 0;
+    struct sandbox_layers layers = SANDBOX_LAYERS_NONE;
+    struct layer_request request = {.identity = {caller->uid, caller->gid}};
 
-    fd_close(&finder.cache_fd);
+    if (caller_is_root(caller))
+        request.identity = (struct identity){SANDBOX_UID_FIRST, SANDBOX_UID_FIRST};
+    int result = layers_open(policy, caller, &request, &layers, out);
     if (result < 0)
-        return fail_within(result, "the image %s", text);
-    *out = image;
+        layers_close(&layers);
+    json_decref(layers.origin);
+    json_decref(layers.image.record);
+    return result;
+}
+
+int image_pulled_digest(const struct caller *caller, const char *name, json_t **out)
+{
+    SCOPED_ARENA arena = {0};
+    SCOPED_LAYER_STORE cache = {0};
+    json_auto_t *record = NULL;
+    char key[OCI_HEX_SIZE];
+
+    TRY(layer_store_open(&arena, caller, image_cache_path(&arena, caller), false, &cache));
+    TRY(image_find_pulled(&cache, name, key) ?: store_record_read(&cache, key, &record));
+    NEED(*out = json_incref(json_object_get(record, "digest") ?: json_null()));
     return 0;
 }

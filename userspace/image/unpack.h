@@ -1,16 +1,22 @@
-/*
- * Runs tar and umoci on an image, which is hostile. Each runs as the caller with no capability and
- * no network, in a root where only the folder that it fills can be written.
- */
+/* Runs bailey-unpack on a part of an image, as the owner of the cache's layers. */
 #pragma once
 
-#include "base/caller.h"
-#include "image/oci_image.h"
+#include "image/delta.h"
+#include "image/layer_store.h"
+#include "image/owner.h"
 
-/* Paths are real and absolute, and `target` is an empty folder. */
-int unpack_archive(struct arena *arena, const struct caller *caller, const char *archive,
-                   const char *target);
+struct unpacking {
+    const struct layer_store *cache;
+    const struct layer_owner *owner;
+    const char *mode; /* "layer", "archive" or "owners" */
+    int source;
+    const char *digest;    /* of a layer */
+    struct tree_size room; /* the most that it may hold */
+    const char *activity;  /* shown on a terminal */
+    /* Null, or the layers that it changes. It is -EXDEV where the cache can have no overlay. */
+    const held_layers *below;
+    const struct held_layer *draft; /* what it fills */
+};
 
-/* Makes `target`/root, and checks the digest of each layer. */
-int unpack_layers(struct arena *arena, const struct caller *caller, const char *layout,
-                  const struct oci_manifest *manifest, const char *target);
+/* `size` is that of the whole draft, which is then on disk. With null it is not flushed. */
+int unpack(const struct unpacking *job, struct tree_size *size);

@@ -30,8 +30,8 @@ enum frame_type {
     /* While a substrate starts the init */
     FRAME_MAPPED,   /* its user namespace has its ids */
     FRAME_CONFINE,  /* a struct confinement and a seccomp filter; a Landlock ruleset, if any */
-    FRAME_LAUNCHED, /* from a runtime's parent, with the channel, the workspace and a console */
-    FRAME_READY,    /* with the workspace, open, unless a runtime's parent has sent it */
+    FRAME_LAUNCHED, /* from a runtime's parent, with the channel, the folders and a console */
+    FRAME_READY, /* with the folders of enum own_folder, unless a runtime's parent has sent them */
 
     /* To the init. The supervisor chooses each process's id, and never uses one twice. */
     FRAME_SPAWN,   /* a struct spawn_request, with its streams */
@@ -72,6 +72,15 @@ enum frame_type {
 
     /* From the first process before FRAME_MAPPED, if a binder is to admit it */
     FRAME_NO_NEW_PRIVS,
+
+    /* To the init, with a stream. See init/freezer.h. */
+    FRAME_FREEZE,
+};
+
+/* The bits of a frame's value, for the open folders that it has. They come in this order. */
+enum own_folder {
+    FOLDER_WORKSPACE = 1,
+    FOLDER_HOME = 2,
 };
 
 enum refused_call {
@@ -129,10 +138,11 @@ struct frame frame_of_result(int result);
 int frame_result(const struct frame *frame);
 
 struct confinement {
-    uint32_t uid, gid;
+    uint32_t uid, gid;    /* 0 for a command that is root */
     uint64_t proc_access; /* what the ruleset must still be told to allow in /proc */
     uint64_t descriptors; /* the caller's soft limit, which a runtime does not pass on */
     uint32_t umask, limit_count;
+    uint32_t filter_flags;
     struct resource_limit limits[RESOURCE_LIMITS_MAX];
 };
 

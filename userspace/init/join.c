@@ -92,14 +92,15 @@ static const char *confine(const struct frame *frame, int *listener)
     memcpy(&wanted, frame->bytes, sizeof(wanted));
     if (give_away("/dev") < 0 || give_away("/dev/net") < 0)
         return "the init cannot give /dev away";
-    if (become_user(&wanted) < 0)
+    if (wanted.uid && become_user(&wanted) < 0)
         return "the init cannot become the sandbox's user";
-    if (capabilities_drop() < 0)
+    if ((wanted.uid ? capabilities_keep(0, 0)
+                    : capabilities_keep(CAPABILITIES_OF_ROOT, CAPABILITIES_OF_INIT)) < 0)
         return "the init cannot drop its capabilities";
     if (frame->fd_count && enter_ruleset(frame->fds[0], wanted.proc_access) < 0)
         return "the init cannot enter the Landlock ruleset";
     if (filter_install_listening(frame->bytes + sizeof(wanted), frame->size - sizeof(wanted),
-                                 listener) < 0)
+                                 wanted.filter_flags, listener) < 0)
         return "the init cannot install the seccomp filter";
     umask(wanted.umask);
     if (wanted.limit_count > RESOURCE_LIMITS_MAX || limit_descriptors(wanted.descriptors) < 0 ||

@@ -5,7 +5,8 @@
  * A failure that it cannot report is its exit status, as an errno.
  *
  * With the argument "join" a runtime has started it, and it confines itself. With "keep" it is
- * process 1 of the namespace around that runtime's processes, and only reaps them.
+ * process 1 of the namespace around that runtime's processes, and only reaps them. With "modes" it
+ * runs beside a kernel of the sandbox's own, and takes the setuid bit off what that writes.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -15,6 +16,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "init/freezer.h"
 #include "init/join.h"
 #include "init/oom_score.h"
 #include "init/processes.h"
@@ -41,6 +43,8 @@ static void on_frame(int signals, int console)
         processes_start_file_worker(&frame, signals);
     else if (frame.type == FRAME_CONNECT && frame.fd_count)
         pumps_add_connection(frame.fds[0], frame.value);
+    else if (frame.type == FRAME_FREEZE && frame.fd_count)
+        freeze_while_open(frame.fds[0]);
     frame_release(&frame);
 }
 
@@ -111,10 +115,23 @@ static int set_up(bool joins, int *console)
     /* Commands have this same user. Not being dumpable keeps them out of its memory and files. */
     if (signals < 0 || sigprocmask(SIG_SETMASK, &blocked, NULL) < 0 ||
         prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "bailey-init") < 0 ||
+        (getuid() == 0 && capabilities_set(CAPABILITIES_OF_ROOT | CAPABILITIES_OF_INIT, 0) < 0) ||
         fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         (seccomp_listener >= 0 && fcntl(seccomp_listener, F_SETFD, FD_CLOEXEC) < 0))
         return fail_errno("the init cannot set itself up");
     return signals;
+}
+
+/* An image may have a symlink there, which must not lead the supervisor elsewhere. */
+static int add_folder(struct frame *frame, enum own_folder which, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (fd < 0)
+        return errno == EACCES || errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
+    frame->fds[frame->fd_count++] = fd;
+    frame->value |= which;
+    return 0;
 }
 
 int main(int argc, char **argv)
@@ -124,6 +141,8 @@ int main(int argc, char **argv)
 
     if (joins && strcmp(argv[1], "keep") == 0)
         return keep();
+    if (joins && strcmp(argv[1], "modes") == 0)
+        return seccomp_notify_serve_modes(STDIN_FILENO);
     /* It ends a task by killing every process that it can see. */
     if (getpid() != 1)
         return EPERM;
@@ -132,11 +151,11 @@ int main(int argc, char **argv)
         tell_supervisor(frame_of_result(signals));
         return 1;
     }
-    int workspace = joins ? -1 : open(WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (!joins && workspace < 0 && errno != EACCES && errno != ENOENT && errno != ENOTDIR)
+    struct frame ready = {.type = FRAME_READY};
+    if (!joins && (add_folder(&ready, FOLDER_WORKSPACE, WORKSPACE) < 0 ||
+                   add_folder(&ready, FOLDER_HOME, getenv(HOME_VARIABLE) ?: "") < 0))
         return errno;
-    tell_supervisor(
-        (struct frame){.type = FRAME_READY, .fds = {workspace}, .fd_count = workspace >= 0});
-    fd_close(&workspace);
+    tell_supervisor(ready);
+    frame_release(&ready);
     return serve(signals, console);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -34,23 +35,50 @@ static inline int resource_limits_lower(const struct resource_limit *limits, siz
     return 0;
 }
 
-/* Every set is emptied, and no program can fill one again. libcap would hide a failure here. */
-static inline int capabilities_drop(void)
+/* CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL, CAP_SETGID and CAP_SETUID */
+#define CAPABILITIES_OF_ROOT 0xebU
+/* CAP_SYS_RESOURCE, with which the init reads the tags of other users' processes */
+#define CAPABILITIES_OF_INIT (1U << 24)
+
+static inline int capabilities_set(uint32_t held, uint32_t inheritable)
 {
     const uint32_t version_3 = 0x20080522;
-    uint32_t header[2] = {version_3, 0}, none[6] = {0};
+    uint32_t header[2] = {version_3, 0}, sets[6] = {held, held, inheritable};
+
+    return (int)syscall(SYS_capset, header, sets);
+}
+
+/*
+ * No program can ever have more than `kept`, except that the next one also has `own`. libcap would
+ * hide a failure here.
+ */
+static inline int capabilities_keep(uint32_t kept, uint32_t own)
+{
+    const uint32_t set_pcap = 1U << 8;
     unsigned long number = 0;
 
-    while (prctl(PR_CAPBSET_DROP, number, 0UL, 0UL, 0UL) == 0)
+    if (own && capabilities_set(kept | own | set_pcap, own) < 0)
+        return -1;
+    while ((number < 32 && kept >> number & 1) ||
+           prctl(PR_CAPBSET_DROP, number, 0UL, 0UL, 0UL) == 0)
         number++;
     /* It has gone past the last one. */
-    if (errno != EINVAL || number == 0 || syscall(SYS_capset, header, none) < 0)
+    if (errno != EINVAL || number < 32 || capabilities_set(kept | own, own) < 0)
         return -1;
     return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
 }
 
 /* On native, the variable that has the descriptor of the filter's listener when the init starts. */
 #define LISTENER_VARIABLE "LISTENER"
+/* The same for the path of the home, if the supervisor is to have that open. */
+#define HOME_VARIABLE "OWN_HOME"
+
+enum filter_flag {
+    FILTER_ANY_ID = 1, /* the sandbox has other users */
+    FILTER_ANY_MODE =
+        2,           /* a kernel of its own may pass on a setuid bit, for the host to take off */
+    FILTER_DEAF = 4, /* nobody is to listen */
+};
 
 /* The init's C library has none of the kernel's headers, so this is struct sock_fprog by hand. */
 static inline int filter_install(const void *code, size_t size, unsigned long flags)
@@ -69,10 +97,12 @@ static inline int filter_install(const void *code, size_t size, unsigned long fl
  * -1 on gVisor, and under another filter that has one. Each call that would have been notified then
  * fails with its data as errno.
  */
-static inline int filter_install_listening(const void *code, size_t size, int *listener)
+static inline int filter_install_listening(const void *code, size_t size, unsigned flags,
+                                           int *listener)
 {
     const unsigned long new_listener = 1 << 3, wait_killable = 1 << 5;
     const uint32_t return_code = 0x06, notify = 0x7fc00000, give_errno = 0x00050000, data = 0xffff;
+    const uint32_t if_at_least = 0x35, allow = 0x7fff0000;
     struct {
         uint16_t code, jumps;
         uint32_t value;
@@ -83,12 +113,20 @@ static inline int filter_install_listening(const void *code, size_t size, int *l
     if (size > sizeof(own))
         return -1;
     memcpy(own, code, size);
-    for (size_t i = 0; i < size / sizeof(*own); i++)
-        if (own[i].value == FILTER_OWN_UID || own[i].value == FILTER_OWN_GID)
+    for (size_t i = 0; i < size / sizeof(*own); i++) {
+        bool is_id = own[i].value == FILTER_OWN_UID || own[i].value == FILTER_OWN_GID;
+
+        if (is_id && flags & FILTER_ANY_ID)
+            own[i].code = if_at_least, own[i].value = 0;
+        else if (is_id)
             own[i].value = own[i].value == FILTER_OWN_UID ? uid : gid;
-    if ((*listener = filter_install(own, size, new_listener | wait_killable)) >= 0)
+        else if (own[i].code == return_code && own[i].value == (notify | FILTER_CHMOD))
+            own[i].value = flags & FILTER_ANY_MODE ? allow : notify | EPERM;
+    }
+    *listener = flags & FILTER_DEAF ? -1 : filter_install(own, size, new_listener | wait_killable);
+    if (*listener >= 0)
         return 0;
-    if (errno != EBUSY && errno != EINVAL)
+    if (!(flags & FILTER_DEAF) && errno != EBUSY && errno != EINVAL)
         return -1;
     for (size_t i = 0; i < size / sizeof(*own); i++)
         if (own[i].code == return_code && (own[i].value & ~data) == notify)

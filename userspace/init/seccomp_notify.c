@@ -5,6 +5,7 @@
  */
 #include "init/seccomp_notify.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -55,6 +56,7 @@ struct added_fd {
 
 int seccomp_listener = -1;
 static unsigned reported;
+static bool only_modes;
 
 static void respond(uint64_t id, int error, uint32_t flags)
 {
@@ -65,7 +67,7 @@ static void refuse(const struct notification *call, enum refused_call what)
 {
     char path[32], program[32] = "";
 
-    if (!(reported & 1U << what)) {
+    if (!(reported & 1U << what) && !only_modes) {
         reported |= 1U << what;
         snprintf(path, sizeof(path), "/proc/%u/comm", call->pid);
         file_read(AT_FDCWD, path, program, sizeof(program));
@@ -146,7 +148,7 @@ static void answer_for_seals(const struct notification *call)
 
 struct mode_change {
     uint64_t id;
-    int folder;
+    int file;
     mode_t mode;
 };
 
@@ -154,9 +156,9 @@ struct mode_change {
 static void *change_mode(void *context)
 {
     SCOPED_FREE struct mode_change *change = context;
-    int error = chmod_opened(change->folder, change->mode);
+    int error = chmod_opened(change->file, change->mode);
 
-    close(change->folder);
+    close(change->file);
     respond(change->id, error, 0);
     return NULL;
 }
@@ -175,23 +177,33 @@ static int open_target(const struct notification *call, int folder, int name)
     else if (*text != '/' && folder == AT_FDCWD)
         snprintf(path, sizeof(path), "/proc/%u/cwd/%s", call->pid, text);
     else if (*text != '/')
-        snprintf(path, sizeof(path), "/proc/%u/fd/%d/%s", call->pid, folder, text);
-    return open(own || *text != '/' ? path : text, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        snprintf(path, sizeof(path), "/proc/%u/fd/%d%s%s", call->pid, folder, *text ? "/" : "",
+                 text);
+    return open(own || *text != '/' ? path : text, O_PATH | O_CLOEXEC);
 }
 
-/* On a folder the setgid bit only chooses the group of new files, so one that has it may keep it.
+/*
+ * On a folder the setgid bit only chooses the group of new files, so one that has it may keep it.
+ * Packages set both bits as a matter of course, so for root the rest of the mode is set without.
  */
-static void keep_setgid(const struct notification *call, int folder, int name, int mode)
+static void change_mode_safely(const struct notification *call, int folder, int name, int mode)
 {
-    SCOPED_FD target = call->arguments[mode] & S_ISUID ? -1 : open_target(call, folder, name);
-    struct stat status;
+    SCOPED_FD target = open_target(call, folder, name);
+    bool drops_bits = only_modes || getuid() == 0;
+    struct stat status = {0};
     pthread_t thread;
 
-    if (target < 0 || fstat(target, &status) < 0 || !(status.st_mode & S_ISGID))
+    if (drops_bits && target < 0 && errno != EPERM)
+        return respond(call->id, errno, 0);
+    fstat(target, &status);
+    mode_t wanted = call->arguments[mode],
+           refused = wanted & (S_ISUID | S_ISGID) &
+                     ~(S_ISDIR(status.st_mode) ? status.st_mode & S_ISGID : 0);
+    if (!status.st_mode || (refused && !drops_bits))
         return refuse(call, REFUSED_SET_ID);
     struct mode_change *change = malloc(sizeof(*change));
     if (change)
-        *change = (struct mode_change){call->id, target, call->arguments[mode]};
+        *change = (struct mode_change){call->id, target, wanted & ~refused};
     if (!change || pthread_create(&thread, NULL, change_mode, change) != 0) {
         free(change);
         return respond(call->id, ENOMEM, 0);
@@ -235,11 +247,11 @@ void seccomp_notify_serve(void)
     case SYS_fcntl:
         return answer_for_seals(&call);
     case SYS_chmod:
-        return keep_setgid(&call, AT_FDCWD, 0, 1);
+        return change_mode_safely(&call, AT_FDCWD, 0, 1);
     case SYS_fchmod:
-        return keep_setgid(&call, (int)call.arguments[0], -1, 1);
+        return change_mode_safely(&call, (int)call.arguments[0], -1, 1);
     case SYS_fchmodat:
-        return keep_setgid(&call, (int)call.arguments[0], 1, 2);
+        return change_mode_safely(&call, (int)call.arguments[0], 1, 2);
     case SYS_clone:
     case SYS_unshare:
         return refuse(&call, REFUSED_NAMESPACE);
@@ -254,6 +266,15 @@ void seccomp_notify_serve(void)
     default: /* one that makes a file */
         return refuse(&call, REFUSED_SET_ID);
     }
+}
+
+int seccomp_notify_serve_modes(int listener)
+{
+    seccomp_listener = listener;
+    only_modes = true;
+    while (poll(&(struct pollfd){listener, POLLIN, 0}, 1, -1) > 0 || errno == EINTR)
+        seccomp_notify_serve();
+    return errno;
 }
 
 void seccomp_notify_forget(void)

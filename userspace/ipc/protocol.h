@@ -13,14 +13,21 @@
  *   attach          sandbox                          is a session with that one; protocol
  *   update          UPDATEREQUEST                    has the answer, a SANDBOX
  *   answer          ANSWERREQUEST                    has the answer, an ANSWERRESPONSE
+ *   pause, resume   sandbox                          has the answer, a SANDBOX
+ *   snapshot        CREATESNAPSHOTREQUEST            has the answer, a SNAPSHOT
+ *   fork            FORKREQUEST                      is as for a claim
+ *   snapshots                                        has the answer, a LISTSNAPSHOTSRESPONSE
+ *   forget          REMOVESNAPSHOTREQUEST            has the answer
  *   list                                             has the answer, a LISTRESPONSE
  *   watch           WATCHREQUEST                     carries each EVENT, and then "end"
  *   metrics, healthz, readyz                         has "text"; from the metrics frontend alone
  *
- * The manager checks the first four, and passes them on to a supervisor over a link of its own. It
+ * The manager checks the first six, and passes them on to a supervisor over a link of its own. It
  * gives `update` the policy as "lines" and a caller's "lifetime_max_ms", and `claim` an "owner" and
- * whether the sandbox "moves" to the cgroups of that owner's "account". A session leads straight to
- * the supervisor.
+ * whether the sandbox "moves" to the cgroups of that owner's "account". It gives `snapshot` an
+ * "owner", the "policy" and a "quota". For a fork it asks for a snapshot with no name, whose answer
+ * has the "snapshot", "lines" and "folder" of a template. A session leads straight to the
+ * supervisor.
  *
  *   in a session    with                             descriptors
  *   keep            no answer; a new sandbox would otherwise end with its first session

@@ -26,6 +26,7 @@ struct host {
     int landlock;               /* its ABI, or 0 */
     bool helpers_have_landlock; /* in a plan, where `landlock` is what the substrate can use */
     bool links_by_descriptor;   /* without privilege, which gVisor's file server needs */
+    bool tmpfs_attributes;      /* which an overlay on it needs to remove a lower folder */
     bool controllers[CONTROLLER_COUNT];
     bool cgroup_v2_only;
     strings cgroup_v1; /* the hierarchies that bear on memory and CPU, such as "cpu,cpuacct" */

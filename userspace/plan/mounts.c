@@ -21,6 +21,24 @@ struct planner {
 
 static const struct mount root_mount = {.kind = MOUNT_SHELL, .path = "/"};
 
+const struct mount *plan_mount_over(const struct plan *plan, const char *path)
+{
+    const struct mount *found = &root_mount;
+
+    VEC_EACH (mount, &plan->mounts)
+        if (mount->kind != MOUNT_FOLDER && path_within(path, mount->path) &&
+            path_within(mount->path, found->path))
+            found = mount;
+    return found;
+}
+
+bool plan_has_private(const struct plan *plan, const char *path)
+{
+    const struct mount *mount = plan_mount_over(plan, path);
+
+    return mount->kind == MOUNT_SCRATCH && !mount->source && text_is(mount->path, path);
+}
+
 static const struct mount *mount_around(struct planner *planner, const char *path)
 {
     for (; planner->around.count; planner->around.count--) {
@@ -73,13 +91,42 @@ static int find_source(const struct plan *plan, const struct path_rule *point,
         mount->write &= point->view || text_is(point->source, point->path);
     } else if (point->place == PLACE_IMAGE) {
         NEED(mount->source =
-                 arena_printf(plan->arena, "%s%s", plan->resolved.image_root, mount->path));
+                 arena_printf(plan->arena, "%s%s", plan->resolved.image.root, mount->path));
     } else if (around->source && (point->place == PLACE_NONE || around->in_view)) {
         NEED(mount->source = arena_printf(plan->arena, "%s%s", around->source,
                                           mount->path + strlen(around->path)));
         mount->in_view = around->in_view;
     }
     return 0;
+}
+
+/* Returns whether the mount is needed, given that `around` shows the same files. */
+static bool settle_rights(const struct planner *planner, const struct path_rule *point,
+                          const struct mount *around, struct mount *mount)
+{
+    /* A noexec mount would refuse first, and leave no event. */
+    if (planner->plan->host->bpf_lsm)
+        mount->load = mount->exec = true;
+    mount->exec |= point->loader && mount->load;
+    if (around->kind != mount->kind || mount->write != around->write ||
+        mount->load != around->load || mount->exec != around->exec)
+        return true;
+    /* A mount point cannot be renamed. */
+    return planner->restricts && around->write && S_ISDIR(mount->type) &&
+           must_stay(&planner->table, mount->path);
+}
+
+static int plan_layers_point(struct planner *planner, const struct path_rule *point,
+                             const struct mount *around, struct mount mount)
+{
+    mount.kind = MOUNT_LAYERS;
+    if (settle_rights(planner, point, around, &mount) ||
+        (point->pinned && (around->write || point->place == PLACE_LAYERS)))
+        return add_mount(planner, mount);
+    mount.kind = MOUNT_FOLDER;
+    return point->place == PLACE_LAYERS
+               ? VEC_PUSH(planner->plan->arena, &planner->plan->mounts, mount)
+               : 0;
 }
 
 static int plan_host_point(struct planner *planner, const struct path_rule *point,
@@ -96,19 +143,10 @@ static int plan_host_point(struct planner *planner, const struct path_rule *poin
     bool is_setting = rule && rule->kind == RULE_SYSTEM_FILES;
     mount.idmap = caller_is_root(plan->caller) && !is_setting &&
                   ((mount.source && !mount.in_view) || !is_system_path(mount.path));
-    /* A noexec mount would refuse first, and leave no event. */
-    if (plan->host->bpf_lsm)
-        mount.load = mount.exec = true;
-    mount.exec |= point->loader && mount.load;
     mount.may_copy = is_setting && S_ISREG(mount.type) && around == &root_mount && !mount.write;
-
-    bool same = !replaces && around->kind == MOUNT_HOST && mount.write == around->write &&
-                mount.load == around->load && mount.exec == around->exec &&
-                (mount.idmap == around->idmap || point->place == PLACE_NONE);
-    /* A mount point cannot be renamed. */
-    bool pin = planner->restricts && around->write && S_ISDIR(point->type) &&
-               must_stay(&planner->table, mount.path);
-    return same && !pin ? 0 : add_mount(planner, mount);
+    bool needed = settle_rights(planner, point, around, &mount) || replaces ||
+                  (mount.idmap != around->idmap && point->place != PLACE_NONE);
+    return needed ? add_mount(planner, mount) : 0;
 }
 
 static int plan_private_point(struct planner *planner, const struct path_rule *point,
@@ -126,6 +164,8 @@ static int plan_private_point(struct planner *planner, const struct path_rule *p
         mount.write |= mount.kind == MOUNT_SHADOWED;
         mount.store = point->store;
         mount.late = point->late;
+        mount.in_host |=
+            mount.in_layers && mount.kind == MOUNT_FILE && around->write && !mount.write;
         if (mount.kind == MOUNT_SCRATCH && text_is(mount.path, resolved->home)) {
             mount.source = resolved->lasting.files;
             mount.idmap = mount.source && caller_is_root(planner->plan->caller);
@@ -185,20 +225,27 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
         .type = point->type,
         .rule = point->rule,
         .in_host = around->kind == MOUNT_HOST || around->kind == MOUNT_PROC,
+        .in_layers = around->kind == MOUNT_LAYERS,
         .in_home = around->kind == MOUNT_SUBDIR ? around->in_home
                                                 : around->kind == MOUNT_SCRATCH && around->source,
         .write = allows(planner, &match, BLY_WRITE),
         .load = allows(planner, &match, BLY_MAP),
         .exec = allows(planner, &match, BLY_EXEC),
     };
-    bool of_host = mount.in_host || place_is_host(point->place) || point->place == PLACE_IMAGE;
+    bool of_layers =
+        point->place == PLACE_LAYERS || (mount.in_layers && point->place == PLACE_NONE);
+    bool of_host =
+        mount.in_host || place_is_host(point->place) || point->place == PLACE_IMAGE || of_layers;
 
     if (around->kind == MOUNT_MASK || around->kind == MOUNT_LINK ||
         (point->source && !point->view && !around->in_view && !text_is(point->source, point->path)))
         return 0;
     int hidden = of_host ? note_restriction(planner, &match, point->path) : 0;
     TRY(hidden);
-    if (of_host && !point->type)
+    /* As in a private folder, one where programs may run is made beforehand. */
+    if (of_layers && !point->type && mount.exec && !around->exec && around->write)
+        mount.type = S_IFDIR;
+    if (of_host && !mount.type)
         return 0;
     bool masked = planner->restricts && (of_host || point->place != PLACE_NONE) &&
                   (point->hidden || !bly_decide(&match, BLY_READ).allowed);
@@ -213,11 +260,14 @@ static int plan_point(struct planner *planner, const struct path_rule *point)
         return plan_private_point(planner, point, around, mount);
     if (around->kind == MOUNT_PROC || (S_ISLNK(point->type) && (mount.write || !around->write)))
         return 0;
-    return plan_host_point(planner, point, around, mount);
+    return (of_layers ? plan_layers_point : plan_host_point)(planner, point, around, mount);
 }
 
-/* The folders above a protected path are points too, since they may have to be pinned. */
-static int add_ancestors(struct planner *planner)
+/*
+ * The folders above a protected path are points too, since they may have to be pinned. So are those
+ * above a grant, with `of_grants`: moved within the layers, it would come under their rules.
+ */
+static int add_ancestors(struct planner *planner, bool of_grants)
 {
     struct plan *plan = planner->plan;
     size_t count = planner->points.count;
@@ -227,14 +277,14 @@ static int add_ancestors(struct planner *planner)
     for (size_t i = 0; i < count; i++) {
         const struct path_rule point = planner->points.at[i];
 
-        if (point.place != PLACE_NONE || !point.type)
+        if (!(of_grants ? place_is_host(point.place) : point.place == PLACE_NONE) || !point.type)
             continue;
         for (const char *path = point.path;;) {
             NEED(path = path_parent(plan->arena, path));
             if (path_within(previous, path))
                 break;
             TRY(VEC_PUSH(plan->arena, &planner->points,
-                         (struct path_rule){.path = path, .type = S_IFDIR}));
+                         (struct path_rule){.path = path, .type = S_IFDIR, .pinned = of_grants}));
         }
         previous = point.path;
     }
@@ -264,7 +314,9 @@ static int gather_points(struct planner *planner)
                           &planner->points));
     }
     if (planner->restricts)
-        TRY(add_ancestors(planner));
+        TRY(add_ancestors(planner, false));
+    if (plan->resolved.image.writable || plan->resolved.image.restores)
+        TRY(add_ancestors(planner, true));
     path_rules_sort(&planner->points);
     return 0;
 }
@@ -282,6 +334,7 @@ static struct path_rule take_point(const path_rules *points, size_t *index)
         point.view |= other->view;
         point.hidden |= other->hidden;
         point.covers |= other->covers;
+        point.pinned |= other->pinned;
         point.place = other->covers ? other->place : point.place;
         point.type = point.type ?: other->type;
     }
@@ -316,7 +369,7 @@ int plan_mounts(struct plan *plan)
     for (size_t index = 0; index < planner.points.count;) {
         struct path_rule point = take_point(&planner.points, &index);
 
-        if (!text_is(point.path, "/"))
+        if (!text_is(point.path, "/") || point.place == PLACE_LAYERS)
             TRY(plan_point(&planner, &point));
     }
     return 0;

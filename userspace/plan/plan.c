@@ -22,8 +22,9 @@ int plan_compile(struct policy *policy, const struct caller *caller, const struc
     if (!policy->learns && !decide_path(&plan.table, plan.resolved.cwd, BLY_READ).allowed)
         plan.resolved.cwd = WORKSPACE;
     TRY(compile_labels(plan.arena, policy, &plan.table, &plan.egress));
-    plan.memory_files_run =
-        policy_value(policy, SETTING_EXEC_WRITABLE) || policy_value(policy, SETTING_PROJECT);
+    plan.memory_files_run = policy_value(policy, SETTING_EXEC_WRITABLE) ||
+                            policy_value(policy, SETTING_PROJECT) ||
+                            (request->image.writable && policy_value(policy, SETTING_EXEC_SYSTEM));
     plan.review.wanted = request->review;
     *out = plan;
     return 0;

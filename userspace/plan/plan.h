@@ -11,6 +11,8 @@ enum mount_kind {
     MOUNT_MASK,    /* an empty file or folder, which nobody may open unless it is `readable` */
     MOUNT_SCRATCH, /* a tmpfs */
     MOUNT_SUBDIR,  /* a folder in a tmpfs, with other rights */
+    MOUNT_LAYERS,  /* a file or folder of the overlay of an image or a snapshot, or all of it */
+    MOUNT_FOLDER,  /* a folder that is made in that overlay if it lacks it, and is no mount */
     MOUNT_SHELL,
     MOUNT_PROC,
     MOUNT_DEVPTS,
@@ -31,9 +33,10 @@ struct mount {
     uint64_t size; /* of MOUNT_SCRATCH, and of a MOUNT_FILE that is not text */
     mode_t type;
     uint16_t rule;
-    bool in_host; /* it lies in one of the host's folders, where no mount point may be made */
-    bool in_home; /* it lies in a lasting home, where a task may have left anything at its path */
-    bool in_view; /* it is a private view of a gitdir, or lies in one */
+    bool in_host;   /* it lies in one of the host's folders, where no mount point may be made */
+    bool in_home;   /* it lies in a lasting home, where a task may have left anything at its path */
+    bool in_layers; /* it lies in the overlay, where its mount point or file is made beforehand */
+    bool in_view;   /* it is a private view of a gitdir, or lies in one */
     bool readable;
     bool may_copy; /* a file of the baseline, which needs no mount if it is small */
     bool idmap;
@@ -126,6 +129,12 @@ int plan_assess_rule(struct plan *plan, const struct rule *rule);
 
 /* Fails if a rule that the user asked for is unsupported, or is partial under `strict`. */
 int plan_accept(const struct plan *plan);
+
+/* The innermost mount that holds `path`. */
+const struct mount *plan_mount_over(const struct plan *plan, const char *path);
+
+/* Whether that very path is a tmpfs of the sandbox's own. */
+bool plan_has_private(const struct plan *plan, const char *path);
 
 /* Whether a rule denies that path of the host, which need not be granted. */
 bool plan_denies(const struct plan *plan, const char *path);

@@ -121,21 +121,10 @@ int plan_revise_network(const struct plan *old, const struct policy *wanted, str
     return 0;
 }
 
-static const struct mount *mount_over(const struct plan *plan, const char *path)
-{
-    static const struct mount root = {.kind = MOUNT_SHELL, .path = "/"};
-    const struct mount *found = &root;
-
-    VEC_EACH (mount, &plan->mounts)
-        if (path_within(path, mount->path) && path_within(mount->path, found->path))
-            found = mount;
-    return found;
-}
-
 /* The programs can take from what a mount gives, and can add nothing to it. */
 static int check_path(const struct plan *old, const struct plan *next, const char *path)
 {
-    const struct mount *made = mount_over(old, path), *needed = mount_over(next, path);
+    const struct mount *made = plan_mount_over(old, path), *needed = plan_mount_over(next, path);
     bool was_host = made->kind == MOUNT_HOST, is_host = needed->kind == MOUNT_HOST;
 
     if (!decide_path(&next->table, path, BLY_READ).allowed)

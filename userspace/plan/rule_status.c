@@ -157,6 +157,9 @@ static int assess_limits(struct plan *plan)
         pids.limit = "without a cgroup an rlimit bounds the count, and reaching it is not "
                      "reported; " NO_CGROUP_REMEDY;
     }
+    if (!has[CONTROLLER_PIDS] && plan->resolved.other_users)
+        pids.limit = "without a cgroup an rlimit bounds the count for each of the sandbox's users, "
+                     "and reaching it is not reported; " NO_CGROUP_REMEDY;
     if (plan->traits->pids) {
         pids.enforcer = substrate_name(policy_substrate(plan->policy));
         pids.limit = plan->traits->pids;
@@ -174,10 +177,47 @@ static int assess_limits(struct plan *plan)
     TRY(add_status(plan, pids));
     if (plan->limits.cpus)
         TRY(add_status(plan, cpus));
-    TRY(add_status(plan, setting_status(plan, SETTING_DISK, "tmpfs")));
+    TRY(add_status(
+        plan, setting_status(plan, SETTING_DISK, plan->resolved.image.on_disk ? "ext4" : "tmpfs")));
     return plan->limits.timeout
                ? add_status(plan, setting_status(plan, SETTING_TIMEOUT, "supervisor"))
                : 0;
+}
+
+static bool has_read_only_grant(const struct plan *plan)
+{
+    VEC_EACH (rule, &plan->resolved.paths)
+        if (rule->place == PLACE_GRANT && !resolved_is_writable(&plan->resolved, rule->path))
+            return true;
+    return false;
+}
+
+static int assess_root(struct plan *plan)
+{
+    struct rule_status root = setting_status(plan, SETTING_AS_ROOT, "namespaces, seccomp");
+
+    if (!plan->resolved.other_users)
+        root.limit = "you have no subordinate ids, so root is the only user: chown and su fail, as "
+                     "do packages that use them, and apt needs -o APT::Sandbox::User=root; install "
+                     "the package uidmap, and have a range in /etc/subuid and /etc/subgid";
+    else if (!caller_is_root(plan->caller) && has_read_only_grant(plan))
+        root.limit = "in a grant for reading, root can read your files and those of your "
+                     "subordinate ids whatever their modes";
+    return policy_is_root(plan->policy) ? add_status(plan, root) : 0;
+}
+
+static int assess_layer(struct plan *plan)
+{
+    const struct image *image = &plan->resolved.image;
+    bool is_written = policy_value(plan->policy, SETTING_WRITABLE_ROOT);
+    struct rule_status layer =
+        setting_status(plan, is_written ? SETTING_WRITABLE_ROOT : SETTING_SNAPSHOT, "overlay");
+
+    if (!image->on_disk && !plan->host->tmpfs_attributes)
+        layer.limit =
+            "before Linux 6.6 a layer in memory cannot remove or replace a folder that it "
+            "started with, which fails with an I/O error; run bailey with sudo";
+    return layer.text && (image->writable || image->restores) ? add_status(plan, layer) : 0;
 }
 
 static int assess_secret(struct plan *plan, const struct secret_rule *secret)
@@ -382,6 +422,7 @@ int plan_rule_statuses(struct plan *plan)
         if (is_worth_listing(plan, rule))
             TRY(assess_rule(plan, rule, &runtimes));
     TRY(assess_limits(plan));
+    TRY(assess_layer(plan) ?: assess_root(plan));
     TRY(assess_gateway(plan));
     TRY(assess_baseline(plan));
     return list_unobserved(plan);

@@ -21,6 +21,8 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
         return value >= limit;
     case SETTING_MODE:
     case SETTING_ASK:
+    case SETTING_WRITABLE_ROOT:
+    case SETTING_AS_ROOT:
     case SETTING_GIT:
     case SETTING_PROJECT:
     case SETTING_EXEC_WRITABLE:
@@ -74,7 +76,8 @@ int policy_check_narrows(const struct policy *base, const struct policy *added,
     if (added->files.count || added->supplied.count || added->published.count)
         return refuse("the policy", "name a host's file or port");
     for (int id = 0; id < SETTING_COUNT; id++)
-        if (added->settings[id].text &&
+        /* Whether a snapshot fits the policy is judged by what it holds. */
+        if (added->settings[id].text && id != SETTING_SNAPSHOT &&
             !setting_narrows(base, id, policy_value(added, id), host_memory))
             return refuse(added->settings[id].origin.label, "raise or change that setting");
     return 0;

@@ -79,15 +79,18 @@ enum setting_id {
     SETTING_MODE, /* 1 for audit */
     SETTING_ASK,  /* what no network rule decides waits for the user */
     SETTING_SUBSTRATE,
-    SETTING_IMAGE, /* its text is the path */
-    SETTING_HOME,  /* its text is the name */
+    SETTING_IMAGE,    /* its text is the path, or the name of one that was pulled */
+    SETTING_SNAPSHOT, /* its text is the name */
+    SETTING_WRITABLE_ROOT,
+    SETTING_AS_ROOT,
+    SETTING_HOME, /* its text is the name */
     SETTING_PROTECT_SETTINGS,
     SETTING_EXEC_SYSTEM,
     SETTING_EXEC_WRITABLE,
     SETTING_MEMORY,  /* bytes; 0 is half of the host's */
     SETTING_CPUS,    /* thousandths of a CPU; 0 is no limit */
     SETTING_PIDS,    /* processes and threads */
-    SETTING_DISK,    /* bytes in /workspace */
+    SETTING_DISK,    /* bytes in /workspace, or in the layer */
     SETTING_TIMEOUT, /* milliseconds; 0 is no limit */
     SETTING_UPLOAD,  /* bytes; no limit where it has no text */
     SETTING_WAIT,    /* milliseconds that a question waits; 0 is the default */
@@ -99,7 +102,7 @@ enum setting_id {
 /* Whether its text is what counts, and its value says only that it is set. */
 static inline bool setting_is_text(enum setting_id id)
 {
-    return id == SETTING_IMAGE || id == SETTING_HOME;
+    return id == SETTING_IMAGE || id == SETTING_SNAPSHOT || id == SETTING_HOME;
 }
 
 struct setting {
@@ -169,6 +172,11 @@ static inline uint64_t policy_value(const struct policy *policy, enum setting_id
 static inline bool policy_audits(const struct policy *policy)
 {
     return policy_value(policy, SETTING_MODE);
+}
+
+static inline bool policy_is_root(const struct policy *policy)
+{
+    return policy_value(policy, SETTING_AS_ROOT);
 }
 
 static inline bool policy_asks(const struct policy *policy)

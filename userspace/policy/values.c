@@ -7,6 +7,7 @@
 
 #define KIB 1024ULL
 #define MIB (KIB * KIB)
+#define SNAPSHOT_NAME_MAX 128
 #define QUANTITY_MAX (1ULL << 50)
 
 struct unit {
@@ -73,6 +74,18 @@ int parse_image(const char *text, uint64_t *value)
 {
     if (!*text)
         return fail(EINVAL, "the image's path is empty");
+    *value = 1;
+    return 0;
+}
+
+int parse_snapshot(const char *text, uint64_t *value)
+{
+    if (strchr(".-", *text) || strlen(text) > SNAPSHOT_NAME_MAX ||
+        text[strspn(text, HOME_NAME_LETTERS)])
+        return fail(EINVAL,
+                    "a snapshot's name has up to %d letters, digits, '.', '_' and '-', and starts "
+                    "with a letter or digit",
+                    SNAPSHOT_NAME_MAX);
     *value = 1;
     return 0;
 }

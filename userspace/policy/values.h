@@ -7,6 +7,7 @@ int parse_boolean(const char *text, uint64_t *value);
 int parse_level(const char *text, uint64_t *value);
 int parse_mode(const char *text, uint64_t *value);
 int parse_image(const char *text, uint64_t *value);
+int parse_snapshot(const char *text, uint64_t *value);
 int parse_home(const char *text, uint64_t *value);
 int parse_substrate(const char *text, uint64_t *value);
 

@@ -132,7 +132,7 @@ static int describe(const struct sandbox *sandbox, struct git_job *job)
     job->lists[JOB_VIEWS] = plan->git_views;
     job->lists[JOB_DENIED] = plan->denied;
     job->lists[JOB_FIXED] = plan->fixed;
-    if (caller_is_root(plan->caller))
+    if (caller_is_root(plan->caller) && !policy_is_root(plan->policy))
         TRY(git_job_add(job, JOB_OWNER, "%u", inside_id(0)));
     if (plan->host->bpf_lsm && !policy_audits(plan->policy))
         TRY(git_job_add(job, JOB_BY_PATH, "yes"));

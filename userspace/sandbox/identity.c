@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <sys/random.h>
 
+#include "enforce/subordinate.h"
+
 int identity_new_id(char id[SANDBOX_ID_SIZE])
 {
     unsigned long long random;
@@ -26,4 +28,11 @@ struct identity identity_choose(const struct caller *caller, const char *id)
         return (struct identity){unused, unused};
     return (struct identity){caller->uid,
                              caller->privileged && !caller->gid ? unused : caller->gid};
+}
+
+int identity_choose_others(const struct caller *caller, struct identity own,
+                           struct subordinate_ids *out)
+{
+    *out = subordinate_ids_of_sandbox(own);
+    return caller_is_root(caller) ? 0 : subordinate_ids_find(caller, out);
 }

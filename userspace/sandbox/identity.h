@@ -12,3 +12,7 @@ uid_t identity_of_sandbox(const char *id);
 
 /* The caller's own ordinary user where there is one. */
 struct identity identity_choose(const struct caller *caller, const char *id);
+
+/* The ids of the other users, for a command that is root. An ordinary user may have none. */
+int identity_choose_others(const struct caller *caller, struct identity own,
+                           struct subordinate_ids *out);

@@ -45,6 +45,17 @@ int init_expect(const struct init_process *init, enum frame_type type, int *fd)
     return 0;
 }
 
+int init_take_folders(struct init_process *init, struct frame *frame)
+{
+    if (frame->fd_count < (size_t)__builtin_popcount(frame->value))
+        return fail(EPROTO, "the sandbox's init sent an unexpected message");
+    if (frame->value & FOLDER_HOME)
+        init->home = frame->fds[--frame->fd_count];
+    if (frame->value & FOLDER_WORKSPACE)
+        init->workspace = frame->fds[--frame->fd_count];
+    return 0;
+}
+
 int init_explain_end(const struct init_process *init, int result)
 {
     struct pollfd ended = {.fd = init->pidfd, .events = POLLIN};

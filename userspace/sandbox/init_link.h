@@ -12,6 +12,9 @@ int init_receive(const struct init_process *init, struct frame *out);
 /* Waits for one kind of message, and takes its descriptor: -1 if it has none. */
 int init_expect(const struct init_process *init, enum frame_type type, int *fd);
 
+/* Takes the last of a frame's descriptors, as the folders that its value names. */
+int init_take_folders(struct init_process *init, struct frame *frame);
+
 /*
  * Returns the result of one of the calls above. If the init has ended, its wait status is added to
  * the error.

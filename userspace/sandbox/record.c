@@ -10,15 +10,17 @@
 #include "enforce/admission.h"
 #include "enforce/cgroup.h"
 #include "enforce/leftovers.h"
+#include "enforce/subordinate.h"
 #include "sandbox/folders.h"
 #include "sandbox/git_link.h"
 #include "sandbox/identity.h"
+#include "sandbox/reclaim.h"
 
 #define FOLDER "sandboxes"
 #define RECORD_BYTES_MAX (64 << 20)
 
-static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched",  "reown",
-                                                    "socket", "git",    "admission"};
+static const char *const kind_names[ENTRY_KINDS] = {"cgroup", "folder", "watched",   "reown",
+                                                    "socket", "git",    "admission", "reclaim"};
 
 static int open_folder(int state_folder)
 {
@@ -66,6 +68,7 @@ int record_add(struct record *record, enum entry_kind kind, const char *path)
 static int undo_entry(const struct record *record, const struct record_entry *entry)
 {
     const char *id = record->id;
+    struct identity own = {identity_of_sandbox(id), 0};
 
     switch (entry->kind) {
     case ENTRY_CGROUP:
@@ -82,8 +85,11 @@ static int undo_entry(const struct record *record, const struct record_entry *en
         return unlink(entry->path) < 0 && errno != ENOENT
                    ? fail_errno("cannot remove %s", entry->path)
                    : 0;
+    case ENTRY_RECLAIM:
+        return reclaim_undo(entry->path);
     default:
-        return leftover_reown(entry->path, identity_of_sandbox(id));
+        return leftover_reown(entry->path,
+                              &(struct reowning){own.uid, subordinate_ids_of_sandbox(own), false});
     }
 }
 

@@ -19,6 +19,7 @@ enum entry_kind {
     ENTRY_SOCKET,    /* removed */
     ENTRY_GIT,       /* a job of bailey-git's, which is finished and removed */
     ENTRY_ADMISSION, /* a binder's cgroup, which is emptied and removed */
+    ENTRY_RECLAIM,   /* see sandbox/reclaim.h */
     ENTRY_KINDS,
 };
 

@@ -10,9 +10,11 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "enforce/link_guard.h"
-#include "image/image.h"
 #include "sandbox/folders.h"
+#include "sandbox/freezer.h"
 #include "sandbox/memory.h"
+#include "sandbox/reclaim.h"
+#include "sandbox/saver.h"
 #include "sandbox/substrate/substrate.h"
 
 /* After the sandbox's id, in the name of its gateway's cgroup. */
@@ -26,7 +28,9 @@ int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink)
         .gateway_cgroup = CGROUP_NONE,
         .binding.ring = -1,
         .binder.socket = -1,
-        .init = {.pidfd = -1, .channel = -1, .workspace = -1, .console = -1},
+        .init = {.pidfd = -1, .channel = -1, .workspace = -1, .home = -1, .console = -1},
+        .layers = SANDBOX_LAYERS_NONE,
+        .freeze_token = -1,
         .git.helper = HELPER_NONE,
         .usage = {-1, -1, -1, -1, -1},
     };
@@ -93,7 +97,7 @@ static int prepare_host(struct sandbox *sandbox)
 
     TRY(folders_prepare(plan, &sandbox->record));
     TRY(make_cgroup(sandbox, "", &sandbox->cgroup));
-    return git_link_await_views(sandbox);
+    return git_link_await_views(sandbox) ?: reclaim_prepare(sandbox);
 }
 
 static int prepare_binding(struct sandbox *sandbox)
@@ -183,6 +187,7 @@ static int create(struct sandbox *sandbox)
     int attached = has_gateway && substrate->attaches_early ? attach_gateway(sandbox) : 0;
     TRY(substrate->await(sandbox));
     TRY(attached);
+    TRY(saver_note_start(sandbox));
     if (plan->host->bpf_net)
         TRY(guard_link(sandbox, binding_guard_link) ?: binding_arm(&sandbox->binding));
     else if (plan->host->bpf_lsm)
@@ -202,6 +207,36 @@ static int blame_policy(struct sandbox *sandbox, int result)
     return result;
 }
 
+static int take_entry_point(struct arena *arena, struct request *request)
+{
+    const struct image *image = &request->image;
+    const char *program = *image->command.at;
+
+    if (!program || !*program)
+        return fail(EINVAL, "run needs a command, %sas in: bailey run -- python3 script.py",
+                    image->root ? "since the image has no entry point, " : "");
+    if (strchr(program, '/'))
+        NEED(program = path_join(arena, path_join(arena, "/", image->folder) ?: "/", program));
+    request->command = program;
+    return 0;
+}
+
+/* The layers are mounted before the plan is made, since the rules are resolved in them. */
+static int open_layers(struct sandbox *sandbox)
+{
+    struct sandbox_spec *spec = &sandbox->spec;
+    struct layer_request request = {.state = &sandbox->machine.state,
+                                    .identity = identity_choose(spec->caller, sandbox->id),
+                                    .snapshot = spec->snapshot};
+
+    if (policy_is_root(spec->policy))
+        TRY(identity_choose_others(spec->caller, request.identity, &request.others));
+    sandbox->others = request.others;
+    spec->request.other_users = request.others.count;
+    TRY(layers_open(spec->policy, spec->caller, &request, &sandbox->layers, &spec->request.image));
+    return spec->request.wants_entry ? take_entry_point(spec->policy->arena, &spec->request) : 0;
+}
+
 int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
 {
     struct arena *arena = spec->policy->arena;
@@ -216,7 +251,7 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
         TRY(sandboxes_sweep(&sandbox->machine));
     request->sandbox_id = sandbox->id;
     request->state_folder = sandbox->machine.state.path;
-    TRY(image_prepare(spec->policy, spec->caller, &request->image));
+    TRY(open_layers(sandbox));
     TRY(blame_policy(sandbox, plan_compile(spec->policy, spec->caller, request, plan)));
     sandbox->plan = plan;
     TRY(machine_probe(arena, &sandbox->machine));
@@ -333,7 +368,9 @@ int sandbox_restart(struct sandbox *sandbox)
 {
     struct init_process *init = &sandbox->init;
 
+    TRY(sandbox_thaw(sandbox));
     fd_close(&init->workspace);
+    fd_close(&init->home);
     fd_close(&init->console);
     init->console_user = 0;
     TRY(memory_make_room(sandbox, MEMORY_FOR_FILES, false));
@@ -385,6 +422,9 @@ int sandbox_destroy(struct sandbox *sandbox)
     fd_close(&sandbox->init.pidfd);
     fd_close(&sandbox->init.channel);
     fd_close(&sandbox->init.workspace);
+    fd_close(&sandbox->init.home);
+    fd_close(&sandbox->freeze_token);
+    layers_close(&sandbox->layers);
     fd_close(&sandbox->init.console);
     kernel_events_close(&sandbox->events);
     int released = binding_release(&sandbox->binding);

@@ -4,6 +4,7 @@
 #include "egress/network.h"
 #include "enforce/kernel_events.h"
 #include "enforce/machine.h"
+#include "image/image.h"
 #include "sandbox/binder_link.h"
 #include "sandbox/frame_link.h"
 #include "sandbox/git_link.h"
@@ -18,6 +19,7 @@ struct sandbox_spec {
     const struct rule *guards; /* null, or rules that every update keeps; an empty one ends them */
     const struct caller *caller;
     struct request request;
+    const json_t *snapshot; /* null, or the record of the one to start from, whatever its name */
     /* Null, or the folders of a limit that it shares with others. Its gateway goes there too. */
     const struct hierarchy *shared;
     bool reports_allowed; /* what is allowed is an event too */
@@ -34,6 +36,7 @@ struct init_process {
     int pidfd;
     int channel;         /* until the supervisor makes it the link */
     int workspace;       /* the host's way to that folder, which outlasts the init; or -1 */
+    int home;            /* the same, where that is a tmpfs of its own */
     int console;         /* the master of a terminal that the runtime has for one command, or -1 */
     const char *runtime; /* its program, as the first process sees it; or null */
     unsigned runtime_release;
@@ -49,12 +52,16 @@ struct sandbox {
     const struct plan *plan; /* null until it is compiled; an update puts another in its place */
     mount_report report;     /* what was found only while mounting */
     rule_statuses statuses;  /* the plan's, with that report */
-    const char *layers;      /* for --review, where the writes go; set by `prepare` */
+    const char *layers_of_review; /* where the writes go; set by `prepare` */
     /* Null, or the owner's own set-up, done during the init's. It gets the link's context. */
     int (*meanwhile)(void *context);
     bool policy_at_fault; /* opening failed in a way that another try would not mend */
 
     struct identity identity;
+    struct subordinate_ids others; /* for a command that is root */
+    struct sandbox_layers layers;
+    uint64_t frozen_at; /* milliseconds; 0 while it runs */
+    int freeze_token;   /* see sandbox/freezer.h */
     struct record record;
     struct cgroup cgroup, gateway_cgroup;
     struct binding binding; /* with a binder it has only `ring`, to know when events wait */
@@ -74,7 +81,7 @@ struct sandbox {
 /* Gives a dormant sandbox its id. From here on it must not move, and must be destroyed. */
 int sandbox_init(struct sandbox *sandbox, const struct event_sink *sink);
 
-/* The first half of sandbox_open(): it plans and accepts, and makes nothing. */
+/* The first half of sandbox_open(): it plans and accepts, and starts nothing. */
 int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec);
 
 /*

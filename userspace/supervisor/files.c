@@ -59,6 +59,7 @@ int files_open(struct supervisor *supervisor)
 
     if (supervisor->file_judge_count == WORKERS_MAX)
         return fail(EBUSY, "the sandbox has %d requests for files open already", WORKERS_MAX);
+    TRY(supervisor_check_runs(supervisor));
     TRY(memory_make_room(&supervisor->sandbox, MEMORY_FOR_FILES, supervisor_is_idle(supervisor)));
     TRY(sandbox_open_streams(
         &supervisor->sandbox,

@@ -93,6 +93,7 @@ static int restart(struct supervisor *supervisor, const char *why)
 {
     struct sandbox *sandbox = &supervisor->sandbox;
 
+    supervisor->paused = false;
     TRY(sandbox_restart(sandbox));
     TRY(frame_link_open(&sandbox->link, supervisor->loop, fd_take(&sandbox->init.channel)));
     event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_LIFECYCLE,
@@ -164,11 +165,25 @@ CALLBACK(on_deadline)
 {
     struct process *process = context;
 
+    if (process->supervisor->sandbox.frozen_at)
+        return;
     process->timed_out |= !process->killing;
     if (process->foreground || process->killing)
         stop_all(process->supervisor, 0, "its init had to be stopped");
     else
         kill_process(process);
+}
+
+void processes_postpone(struct supervisor *supervisor, uint64_t milliseconds)
+{
+    uint64_t now = clock_milliseconds();
+
+    LIST_EACH (process, &supervisor->processes) {
+        process->deadline += process->deadline ? milliseconds : 0;
+        if (!process->ended && (process->killing || process->deadline))
+            timer_set(process->timer,
+                      process->killing ? KILL_MILLISECONDS : MAX(process->deadline, now) - now);
+    }
 }
 
 void report_not_run(const struct sandbox *sandbox, const char *path, uint16_t rule)
@@ -316,6 +331,7 @@ int process_start(struct supervisor *supervisor, const struct command *command, 
 {
     if (supervisor->ending || supervisor->last_id == INT32_MAX)
         return fail(EPIPE, "the sandbox is ending");
+    TRY(supervisor_check_runs(supervisor));
     struct process *process = malloc(sizeof(*process));
     NEED(process);
     *process = (struct process){.supervisor = supervisor,

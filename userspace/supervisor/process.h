@@ -80,6 +80,7 @@ void report_not_run(const struct sandbox *sandbox, const char *path, uint16_t ru
 void processes_on_frame(void *context, int result, const struct frame *frame);
 void processes_note(struct supervisor *supervisor, const struct audit_event *event);
 void processes_watch_memory(struct supervisor *supervisor);
+void processes_postpone(struct supervisor *supervisor, uint64_t milliseconds); /* after a thaw */
 void processes_stop(struct supervisor *supervisor);
 void processes_fail(struct supervisor *supervisor, int result);
 void processes_close(struct supervisor *supervisor);

@@ -8,8 +8,11 @@
 
 #define VARIABLES_MAX 1000
 
-static int read_arguments(struct arena *arena, const json_t *list, strings *out)
+static int read_arguments(struct arena *arena, const struct image *image, const json_t *list,
+                          strings *out)
 {
+    for (const char **word = image->command.at; !json_array_size(list) && *word; word++)
+        TRY(VEC_PUSH(arena, out, *word));
     JSON_EACH (item, list) {
         if (!json_is_string(item))
             return fail(EINVAL, "the command's arguments must be strings");
@@ -62,7 +65,10 @@ int process_start_requested(struct supervisor *supervisor, const json_t *request
                               .size = size_of(terminal)};
     SCOPED_ARENA arena = {0};
 
-    TRY(read_arguments(&arena, json_object_get(request, "argv"), &arguments));
+    TRY(read_arguments(&arena, &plan->resolved.image, json_object_get(request, "argv"),
+                       &arguments));
+    if (!cwd && !json_array_size(json_object_get(request, "argv")))
+        NEED(cwd = path_join(&arena, "/", plan->resolved.image.folder));
     NEED(command.folder = cwd ? path_join(&arena, plan->resolved.cwd, cwd) : plan->resolved.cwd);
     if (terminal)
         TRY(VEC_PUSH(&arena, &environment, "TERM=xterm-256color"));

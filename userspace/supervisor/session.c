@@ -11,6 +11,7 @@
 #include "supervisor/files.h"
 #include "supervisor/questions.h"
 #include "supervisor/settings.h"
+#include "supervisor/snapshots.h"
 
 #define SESSIONS_MAX 2048
 #define REQUEST_BYTES_MAX (8 << 20)
@@ -139,6 +140,13 @@ static int serve_watch(struct session_request *request)
     return LATER;
 }
 
+static int serve_turn(struct session_request *request)
+{
+    TRY(snapshots_request(request->supervisor, request->message->json, &request->session->fd));
+    session_close(request->session);
+    return LATER;
+}
+
 static int serve_keep(struct session_request *request)
 {
     request->session->tethers = false;
@@ -235,7 +243,7 @@ static int serve_kill(struct session_request *request)
     struct process *process;
 
     TRY(process_find(request->supervisor, json_count(request->message->json, "process"), &process));
-    TRY(process_signal(process, number));
+    TRY(supervisor_check_runs(request->supervisor) ?: process_signal(process, number));
     if (process->ended || number != SIGKILL)
         return describe_process(process, &request->answer);
     request->session->awaited = process;
@@ -283,7 +291,8 @@ static void dispatch(struct session *session, struct message *message, bool on_l
         {"start", false, serve_start},  {"join", false, serve_join},
         {"kill", false, serve_kill},    {"processes", false, serve_processes},
         {"files", false, serve_files},  {"remove", false, serve_remove},
-        {"answer", true, serve_answer},
+        {"answer", true, serve_answer}, {"pause", true, serve_turn},
+        {"resume", true, serve_turn},   {"snapshot", true, serve_turn},
     };
     struct session_request request = {session->supervisor, session, message, {0}};
     const char *op = json_member(message->json, "op") ?: "";

@@ -29,7 +29,7 @@ struct supervisor {
     json_t *about; /* the host's own members of the description */
 
     const char *state;
-    bool ending;
+    bool ending, paused;
     bool has_foreground; /* its host reports that command's end, and any fault, itself */
     json_t *labels;
     struct timespec started;
@@ -47,6 +47,7 @@ struct supervisor {
 
     TAILQ_HEAD(, session) sessions;
     TAILQ_HEAD(, file_judge) file_judges;
+    TAILQ_HEAD(, turn) turns; /* see supervisor/snapshots.h */
     TAILQ_HEAD(, port) ports;
     TAILQ_HEAD(, port_connection) connections;
     size_t session_count, file_judge_count, port_count, connection_count;
@@ -65,6 +66,14 @@ struct supervisor {
 static inline bool supervisor_is_idle(const struct supervisor *supervisor)
 {
     return !supervisor->running && !supervisor->file_judge_count;
+}
+
+/* For what needs the sandbox to run. */
+static inline int supervisor_check_runs(const struct supervisor *supervisor)
+{
+    return supervisor->paused ? fail(EBUSY, "the sandbox is paused; bailey resume %s lets it go on",
+                                     supervisor->sandbox.id)
+                              : 0;
 }
 
 /* Begins the end; the host then closes the supervisor. `why`, if given, becomes an event. */

@@ -11,11 +11,12 @@
 #include "supervisor/questions.h"
 #include "supervisor/session.h"
 #include "supervisor/settings.h"
+#include "supervisor/snapshots.h"
 
 static void deliver(void *context, const struct audit_event *event)
 {
-    static const char *const states[] = {"provisioning", "running", "executing",
-                                         "completed",    "error",   "teardown"};
+    static const char *const states[] = {"provisioning", "running",  "executing", "completed",
+                                         "error",        "teardown", "paused"};
     struct supervisor *supervisor = context;
 
     ARRAY_EACH (state, states)
@@ -71,6 +72,7 @@ int supervisor_init(struct supervisor *supervisor, struct event_base *loop,
     TAILQ_INIT(&supervisor->detached);
     TAILQ_INIT(&supervisor->sessions);
     TAILQ_INIT(&supervisor->file_judges);
+    TAILQ_INIT(&supervisor->turns);
     TAILQ_INIT(&supervisor->ports);
     TAILQ_INIT(&supervisor->connections);
     event_log_init(&supervisor->log, loop, supervisor->sandbox.id);
@@ -151,7 +153,7 @@ static uint64_t check_lifetime(struct supervisor *supervisor, uint64_t now)
 {
     const struct network *network = &supervisor->sandbox.network;
 
-    if (supervisor->running)
+    if (supervisor->running || supervisor->sandbox.frozen_at)
         supervisor->last_used = now;
     uint64_t idle_at =
         supervisor->idle_timeout ? supervisor->last_used + supervisor->idle_timeout : UINT64_MAX;
@@ -200,6 +202,7 @@ void supervisor_stop(struct supervisor *supervisor)
 
 int supervisor_close(struct supervisor *supervisor)
 {
+    snapshots_close(supervisor);
     supervisor_stop(supervisor);
     files_close(supervisor);
     ports_close(supervisor);

@@ -45,7 +45,7 @@ static int enter_namespaces(struct world *world)
                 (caller->privileged ? 0 : CLONE_NEWUSER)) < 0)
         return fail_errno("cannot make namespaces for the fixtures ('bailey doctor' says more)");
     if (!caller->privileged)
-        TRY(identity_map(getpid(), caller, own, own));
+        TRY(identity_map(getpid(), caller, &(struct id_map){.inside = own, .host = own}));
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
         shmget((key_t)strtol(SEGMENT_KEY, NULL, 10), 1, IPC_CREAT | 0666) < 0)
         return fail_errno("cannot set up the fixtures' namespaces ('bailey doctor' says more)");

@@ -23,7 +23,7 @@ struct method {
     call_step *on_end;  /* of streamed input */
     call_step *on_room; /* runs whenever the call may have become able to go on; may be null */
     void (*close)(struct call *call);
-    const char *op;       /* of a method that is one request in a session */
+    const char *op;       /* of a method that is one request */
     call_step *on_worker; /* of a method for files: makes its request, once it has a worker */
 };
 

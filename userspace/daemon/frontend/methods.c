@@ -84,19 +84,15 @@ static int create(struct call *call, void *message)
     return pass_on(call, "claim", message, on_created);
 }
 
-static int list(struct call *call, void *message)
+static int fork_sandbox(struct call *call, void *message)
 {
-    return pass_on(call, "list", message, reply);
+    return pass_on(call, "fork", message, on_created);
 }
 
-static int update(struct call *call, void *message)
+/* For a method that is one request to the manager. */
+static int on_link(struct call *call, void *message)
 {
-    return pass_on(call, "update", message, reply);
-}
-
-static int answer_question(struct call *call, void *message)
-{
-    return pass_on(call, "answer", message, reply);
+    return pass_on(call, call->method->op, message, reply);
 }
 
 static int on_event(struct call *call, struct message *answer)
@@ -130,9 +126,15 @@ const struct method *method_find(const char *name)
 {
     static const struct method plain[] = {
         {.name = "Create", .on_message = create},
-        {.name = "List", .on_message = list},
-        {.name = "Update", .on_message = update},
-        {.name = "Answer", .on_message = answer_question},
+        {.name = "Fork", .on_message = fork_sandbox},
+        {.name = "List", .on_message = on_link, .op = "list"},
+        {.name = "Update", .on_message = on_link, .op = "update"},
+        {.name = "Answer", .on_message = on_link, .op = "answer"},
+        {.name = "Pause", .on_message = on_link, .op = "pause"},
+        {.name = "Resume", .on_message = on_link, .op = "resume"},
+        {.name = "CreateSnapshot", .on_message = on_link, .op = "snapshot"},
+        {.name = "ListSnapshots", .on_message = on_link, .op = "snapshots"},
+        {.name = "RemoveSnapshot", .on_message = on_link, .op = "forget"},
         {.name = "Watch", .on_message = watch},
         {.name = "Remove", .on_message = in_session, .op = "remove"},
         {.name = "Start", .on_message = in_session, .op = "start"},

@@ -149,7 +149,7 @@ static void refuse(scmp_filter_ctx filter, uint32_t action, const char *name, un
 }
 
 /* A nosuid mount does not keep the bits from being set, and outside the sandbox they are live. */
-static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t action, unsigned bit)
+static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
 {
     static const struct {
         const char *name;
@@ -162,6 +162,7 @@ static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t action, unsigned bi
 
     ARRAY_EACH (call, calls) {
         struct scmp_arg_cmp both[2] = {HAS_BITS(call->mode, bit)};
+        uint32_t action = ASK_INIT(strstr(call->name, "chmod") ? FILTER_CHMOD : EPERM);
 
         if (!call->has_flags) {
             refuse(filter, action, call->name, 1, both);
@@ -235,8 +236,8 @@ static scmp_filter_ctx refusals(bool memfd)
     ARRAY_EACH (request, typing)
         refuse(filter, SCMP_ACT_ERRNO(EPERM), "ioctl", 1,
                &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, *request));
-    refuse_mode_bit(filter, ASK_INIT(EPERM), S_ISUID);
-    refuse_mode_bit(filter, ASK_INIT(EPERM), S_ISGID);
+    refuse_mode_bit(filter, S_ISUID);
+    refuse_mode_bit(filter, S_ISGID);
     refuse_sockets(filter);
     return filter;
 }
@@ -246,8 +247,8 @@ static scmp_filter_ctx mode_refusals(void)
 {
     scmp_filter_ctx filter = begin();
 
-    refuse_mode_bit(filter, SCMP_ACT_ERRNO(EPERM), S_ISUID);
-    refuse_mode_bit(filter, SCMP_ACT_ERRNO(EPERM), S_ISGID);
+    refuse_mode_bit(filter, S_ISUID);
+    refuse_mode_bit(filter, S_ISGID);
     return filter;
 }
 

@@ -56,7 +56,7 @@ static int add_callers(struct resolver *resolver)
             (text_has_word(LOCALE_VARIABLES, ' ', name) || names_toolchain(resolver, name, value)))
             TRY(resolver_set(resolver, all, name, value));
         else if (text_has_word("USER LOGNAME", ' ', name))
-            TRY(resolver_set(resolver, all, name, resolver->caller->name));
+            TRY(resolver_set(resolver, all, name, resolver_user_name(resolver)));
     }
     return 0;
 }

@@ -89,35 +89,58 @@ static int adopt_ssh_settings(struct resolver *resolver)
     return 0;
 }
 
+const char *resolver_user_name(const struct resolver *resolver)
+{
+    return policy_is_root(resolver->policy) ? "root" : resolver->caller->name;
+}
+
+struct etc_file {
+    const char *path, *before, *own, *after;
+    const char *sign; /* that a file has the sandbox's own line, or one that will do */
+    bool kept;        /* a writable root keeps its own */
+};
+
+static int make_up(struct resolver *resolver, const struct etc_file *file)
+{
+    const char *own =
+        file->kept && resolver->image->writable ? resolver_read_image(resolver, file->path) : NULL;
+    const char *text =
+        own ? arena_printf(resolver->arena, "%s%s%s", own,
+                           *own && !text_ends_with(own, "\n") ? "\n" : "", file->own)
+            : arena_printf(resolver->arena, "%s%s%s", file->before, file->own, file->after);
+
+    NEED(text);
+    if (own && strstr(own, strstr(file->sign, ":x:") ?: ""))
+        return 0;
+    TRY(amend(resolver, file->path, file->sign, file->own));
+    return resolver_make_up_file(resolver, file->path, text);
+}
+
 int resolve_etc_files(struct resolver *resolver)
 {
     struct arena *arena = resolver->arena;
-    const char *name = resolver->caller->name,
+    const char *name = resolver_user_name(resolver),
                *home = strpbrk(resolver->home, ":\n") ? WORKSPACE : resolver->home;
-    unsigned uid = inside_id(resolver->caller->uid), gid = inside_id(resolver->caller->gid);
-    const struct {
-        const char *path, *before, *own, *after, *sign;
-    } files[] = {
-        {"/etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n",
+    unsigned uid = command_id(resolver->policy, resolver->caller->uid),
+             gid = command_id(resolver->policy, resolver->caller->gid);
+    const struct etc_file files[] = {
+        {"/etc/passwd", uid ? "root:x:0:0:root:/root:/usr/sbin/nologin\n" : "",
          arena_printf(arena, "%s:x:%u:%u:%s:%s:/bin/sh\n", name, uid, gid, name, home),
          "nobody:x:65534:65534:nobody:/:/usr/sbin/nologin\n",
-         arena_printf(arena, "\n%s:x:%u:", name, uid)},
-        {"/etc/group", "root:x:0:\n", arena_printf(arena, "%s:x:%u:\n", name, gid),
-         "nogroup:x:65534:\n", arena_printf(arena, ":x:%u:", gid)},
+         arena_printf(arena, "%s%s:x:%u:", uid ? "\n" : "", name, uid), true},
+        {"/etc/group", gid ? "root:x:0:\n" : "", arena_printf(arena, "%s:x:%u:\n", name, gid),
+         "nogroup:x:65534:\n", arena_printf(arena, ":x:%u:", gid), true},
         {"/etc/hosts", "", "127.0.0.1 localhost sandbox\n", "::1 localhost ip6-localhost\n",
-         " sandbox\n"},
-        {"/etc/nsswitch.conf", "", "passwd: files\ngroup: files\nhosts: files dns\n", "", ""},
-        {"/etc/hostname", "", "sandbox\n", "", ""},
-        {"/etc/machine-id", "", MACHINE_ID, "", ""},
+         " sandbox\n", false},
+        {"/etc/nsswitch.conf", "", "passwd: files\ngroup: files\nhosts: files dns\n", "", "", true},
+        {"/etc/hostname", "", "sandbox\n", "", "", false},
+        {"/etc/machine-id", "", MACHINE_ID, "", "", true},
     };
     struct link mounts = {"/etc/mtab", "../proc/self/mounts"};
 
     ARRAY_EACH (file, files) {
         NEED(file->own && file->sign);
-        const char *text = arena_printf(arena, "%s%s%s", file->before, file->own, file->after);
-        NEED(text);
-        TRY(amend(resolver, file->path, file->sign, file->own));
-        TRY(resolver_make_up_file(resolver, file->path, text));
+        TRY(make_up(resolver, file));
     }
     if (!resolved_shows(&resolver->out, mounts.path))
         TRY(resolver_add_links(resolver, &(struct location){.links = {&mounts, 1, 1}},

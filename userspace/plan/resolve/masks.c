@@ -10,7 +10,8 @@
 struct mask_finder {
     struct arena *arena;
     path_rules *points;
-    const char *image_root;
+    const struct resolved *resolved;
+    const char *root; /* of the tree that is being searched */
 };
 
 static int add_point(struct mask_finder *finder, const char *path, mode_t type, bool hidden)
@@ -24,8 +25,12 @@ static int add_point(struct mask_finder *finder, const char *path, mode_t type, 
 
 static int add_match(void *context, const struct scan_hit *hit)
 {
+    const struct mask_finder *finder = context;
     struct bly_match match = walk_result(hit->walk);
 
+    if (finder->root == finder->resolved->image.layers &&
+        resolved_place(finder->resolved, hit->path)->place != PLACE_LAYERS)
+        return SCAN_SKIP;
     /* A folder that cannot be listed now could be opened up by the sandbox later. */
     TRY(add_point(context, hit->path, hit->type, hit->unreadable));
     return bly_decide(&match, BLY_READ).allowed ? SCAN_DESCEND : SCAN_SKIP;
@@ -36,15 +41,16 @@ static bool reaches(const struct path_rule *pattern, const struct path_rule *pla
 {
     bool floats = pattern->effects & (EFFECT(BLY_DENY_GRANTED) | EFFECT(BLY_READONLY_GRANTED));
 
-    if (!(place_is_host(place->place) || place->place == PLACE_IMAGE) || !S_ISDIR(place->type) ||
-        (floats && place->place != PLACE_GRANT))
+    if (!S_ISDIR(place->type) || (floats && !path_rule_is_granted(place)))
         return false;
     return path_within(place->path, pattern->path) || path_within(pattern->path, place->path);
 }
 
-static int find_matches(struct mask_finder *finder, const path_rules *paths,
-                        const struct bly_table *table)
+/* Searches the host's places, or with `in_image` those of the image and the snapshot. */
+static int find_matches(struct mask_finder *finder, const struct bly_table *table, bool in_image)
 {
+    const struct image *image = &finder->resolved->image;
+    const path_rules *paths = &finder->resolved->paths;
     const struct path_rule *previous = NULL;
     const char *covered = NULL;
     SCOPED_ARENA scratch = {0};
@@ -59,19 +65,21 @@ static int find_matches(struct mask_finder *finder, const path_rules *paths,
         VEC_EACH (place, paths) {
             struct path_rule root = *place;
 
-            if (!reaches(pattern, place))
+            if (!(in_image ? place->place == PLACE_IMAGE || place->place == PLACE_LAYERS
+                           : place_is_host(place->place)) ||
+                !reaches(pattern, place))
                 continue;
             root.path = path_within(place->path, pattern->path) ? place->path : pattern->path;
             TRY(VEC_PUSH(&scratch, &roots, root));
         }
     }
     path_rules_sort(&roots);
+    finder->root = in_image ? image->layers ?: image->root : "";
     VEC_EACH (root, &roots) {
         if (covered && path_within(root->path, covered))
             continue;
         covered = root->path;
-        TRY(scan(table, root->place == PLACE_IMAGE ? finder->image_root : "", root->path, NULL,
-                 add_match, finder));
+        TRY(scan(table, finder->root, root->path, NULL, add_match, finder));
     }
     return 0;
 }
@@ -118,10 +126,10 @@ static int find_sockets(struct mask_finder *finder, const struct resolved *resol
 int resolve_masks(struct arena *arena, const struct resolved *resolved,
                   const struct bly_table *table, bool sockets, path_rules *points)
 {
-    struct mask_finder finder = {arena, points, resolved->image_root};
+    struct mask_finder finder = {arena, points, resolved, ""};
     bool grants = false;
 
-    TRY(find_matches(&finder, &resolved->paths, table));
+    TRY(find_matches(&finder, table, false) ?: find_matches(&finder, table, true));
     VEC_EACH (rule, &resolved->paths)
         grants |= rule->place == PLACE_GRANT;
     return sockets && grants ? find_sockets(&finder, resolved, table) : 0;

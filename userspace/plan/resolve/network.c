@@ -35,7 +35,7 @@ static int add_file(struct resolver *resolver, const char *label, struct path_ru
     file.type = S_IFREG;
     file.place = PLACE_FILE;
     file.rule = rule;
-    file.effects = EFFECTS_READ;
+    file.effects = file.effects ?: resolver_own_file_effects(resolver, file.path);
     return resolver_add(resolver, file);
 }
 
@@ -57,10 +57,17 @@ static int find_store(struct resolver *resolver, const char *const *candidates, 
 static int place_store(struct resolver *resolver, enum store store, const char *const *candidates,
                        const char *otherwise, const char **out)
 {
+    struct path_rule file = {.content = "", .late = true, .store = store};
+
     TRY(find_store(resolver, candidates, resolver->image->root, out));
+    /* A package may write the system's anew, so the variables name another. */
+    if (*out && resolver->image->writable) {
+        file.path = TAKE(*out);
+        TRY(add_file(resolver, "baseline:trust", file));
+    }
     if (!*out || !(resolver->image->root || resolved_shows(&resolver->out, *out)))
         *out = resolved_shows(&resolver->out, otherwise) ? NULL : otherwise;
-    struct path_rule file = {.path = *out, .content = "", .late = true, .store = store};
+    file.path = *out;
     return *out ? add_file(resolver, "baseline:trust", file) : 0;
 }
 
@@ -145,7 +152,8 @@ int resolver_create_file(struct resolver *resolver, const char *path, const char
     if (room == 0)
         return fail(EPERM, "%s cannot be created in a folder of the host's; grant less", path);
     TRY(room);
-    return add_file(resolver, "baseline:create", (struct path_rule){.path = path, .content = text});
+    return add_file(resolver, "baseline:create",
+                    (struct path_rule){.path = path, .content = text, .effects = EFFECTS_READ});
 }
 
 static int add_trust(struct resolver *resolver)

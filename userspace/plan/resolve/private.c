@@ -75,6 +75,37 @@ static bool must_leave_var_tmp(const struct resolver *resolver)
            !folder_is_empty(AT_FDCWD, arena_printf(resolver->arena, "%s" VAR_TMP, root) ?: "");
 }
 
+static bool is_in_layers(const struct resolver *resolver, const char *path)
+{
+    bool is_home = text_is(path, resolver->out.home);
+
+    if (is_home && resolver->out.lasting.name)
+        return false;
+    return resolver->image->writable
+               ? !text_is(path, "/dev/shm")
+               : resolver->image->restores && (is_home || text_is(path, WORKSPACE));
+}
+
+/* Under a writable root it is the image's own folder, or whatever the image's symlink leads to. */
+static int add_layers_folder(struct resolver *resolver, const struct scratch *scratch)
+{
+    struct location own = {0};
+
+    if (resolver->image->writable)
+        TRY(resolver_locate_system(resolver, scratch->path, &own));
+    else
+        TRY(VEC_PUSH(resolver->arena, &resolver->out.scratch, scratch->path));
+    if (own.links.count)
+        return 0;
+    return add_private(
+        resolver, scratch->label,
+        (struct path_rule){.path = scratch->path,
+                           .type = S_IFDIR,
+                           .place = PLACE_LAYERS,
+                           .effects = resolver_write_effects(resolver) |
+                                      (own.path ? resolver_image_effects(resolver) : 0)});
+}
+
 static int add_scratch(struct resolver *resolver)
 {
     strings *made = &resolver->out.scratch;
@@ -84,8 +115,13 @@ static int add_scratch(struct resolver *resolver)
     ARRAY_EACH (scratch, list) {
         /* Some services have / or /dev/null for a home, and some have /tmp. */
         if (strings_have(made, scratch->path) || is_system_path(scratch->path) ||
-            resolved_shows(&resolver->out, scratch->path) ||
-            (text_is(scratch->path, VAR_TMP) && must_leave_var_tmp(resolver)))
+            resolved_shows(&resolver->out, scratch->path))
+            continue;
+        if (is_in_layers(resolver, scratch->path)) {
+            TRY(add_layers_folder(resolver, scratch));
+            continue;
+        }
+        if (text_is(scratch->path, VAR_TMP) && must_leave_var_tmp(resolver))
             continue;
         TRY(add_private(resolver, scratch->label,
                         (struct path_rule){.path = scratch->path,
@@ -160,6 +196,12 @@ static int add_shell(struct resolver *resolver, const char *grant, strings *trie
                         (struct path_rule){.path = path, .type = S_IFDIR, .place = PLACE_SHELL});
 }
 
+uint8_t resolver_own_file_effects(const struct resolver *resolver, const char *path)
+{
+    return resolver->image->writable && !resolved_shows(&resolver->out, path) ? EFFECTS_WRITE
+                                                                              : EFFECTS_READ;
+}
+
 int resolver_make_up_file(struct resolver *resolver, const char *path, const char *text)
 {
     return add_private(resolver, "baseline:etc",
@@ -167,7 +209,7 @@ int resolver_make_up_file(struct resolver *resolver, const char *path, const cha
                                           .content = text,
                                           .type = S_IFREG,
                                           .place = PLACE_FILE,
-                                          .effects = EFFECTS_READ});
+                                          .effects = resolver_own_file_effects(resolver, path)});
 }
 
 static int add_kernel_folders(struct resolver *resolver)

@@ -53,9 +53,7 @@ int resolve_allowed_program(struct resolver *resolver, const char *name, uint16_
         return 0;
     if (resolver->image->root) {
         TRY(resolver_locate_system(resolver, path, &location));
-        return resolver_add(
-            resolver,
-            (struct path_rule){.path = location.path, .rule = rule, .effects = EFFECTS_EXEC});
+        return resolver_allow_in_image(resolver, &location, EFFECTS_EXEC, rule);
     }
     TRY(resolve_toolchain(resolver, path, rule, true, &location));
     if (!resolved_shows(&resolver->out, location.path) && !is_system_path(location.path))

@@ -156,6 +156,17 @@ bool resolved_shows(const struct resolved *resolved, const char *path)
     return shows(&resolved->paths, path, false);
 }
 
+const struct path_rule *resolved_place(const struct resolved *resolved, const char *path)
+{
+    const struct path_rule *nearest = NULL;
+
+    VEC_EACH (rule, &resolved->paths)
+        if (rule->place != PLACE_NONE && rule->type && path_within(path, rule->path) &&
+            (!nearest || !path_within(nearest->path, rule->path)))
+            nearest = rule;
+    return nearest;
+}
+
 bool resolver_grants(const struct resolver *resolver, const char *path)
 {
     return shows(&resolver->out.paths, path, true);
@@ -208,13 +219,13 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     ACCESS_FILES_AS(caller->uid, caller->gid);
     TRY(locate(resolver.arena, caller->home, NULL, &home));
     resolver.out.home = home.path;
-    resolver.out.image_root = request->image.root;
-    if (request->image.root)
-        TRY(resolve_image_home(&resolver));
+    resolver.out.image = request->image;
+    resolver.out.other_users = request->other_users;
+    TRY(resolve_image_home(&resolver));
     TRY(resolve_rules(&resolver));
     TRY(resolve_home(&resolver));
     TRY(resolve_git(&resolver, request));
-    resolver.out.cwd = resolver_keeps_cwd(&resolver) ? caller->cwd : WORKSPACE;
+    TRY(resolve_cwd(&resolver, request->wants_entry));
     if (request->command)
         TRY(resolve_command(&resolver, request->command));
     if (!request->image.root) {
@@ -230,8 +241,10 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
     TRY(resolve_secrets(&resolver));
     TRY(resolve_network(&resolver));
     TRY(resolve_private(&resolver));
-    if (request->image.root)
-        TRY(resolve_image(&resolver));
+    if (request->image.layers)
+        TRY(resolve_layers(&resolver));
+    else if (request->image.root)
+        TRY(resolve_root_folder(&resolver));
     TRY(resolve_environment(&resolver));
     path_rules_sort(&resolver.out.paths);
     *out = resolver.out;
@@ -256,8 +269,8 @@ int resolve_target(struct arena *arena, const struct resolved *resolved,
 
     NEED(path);
     TRY(locate(arena, path, &(struct link_filter){shows_link, resolved}, &location));
-    if (resolved->image_root && !resolved_shows(resolved, location.path))
-        TRY(locate_below(arena, resolved->image_root, path, &location));
+    if (resolved->image.root && !resolved_shows(resolved, location.path))
+        TRY(locate_below(arena, resolved->image.root, path, &location));
     *out = location.path;
     return 0;
 }

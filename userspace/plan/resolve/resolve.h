@@ -23,11 +23,18 @@ enum output {
     OUTPUT_COUNT,
 };
 
-/* A tree that takes the place of the host's system. */
+/* What takes the place of the host's system, or of the sandbox's empty folders. */
 struct image {
-    const char *source; /* the path that the policy names */
-    const char *root;   /* null for none */
+    const char *source; /* the path that the policy names, or null */
+    const char *root;   /* the system: `layers` or a root folder. Null for the host's. */
+    const char *layers; /* where the overlay of an image and a snapshot can be read, or null */
+    bool writable;      /* the root is */
+    bool restores;      /* the root is not, and /workspace and the home come from `layers` */
+    bool on_disk;       /* what is written there goes to disk, and not to memory */
+    const char *home;   /* a snapshot's, or null */
+    const char *folder, *user; /* as the image gives them, or empty */
     strings variables;
+    strings command; /* its entry point; a null follows the words */
 };
 
 /* What the plan does for git. */
@@ -53,6 +60,8 @@ struct request {
     const char *state_folder;
     const struct resolved_git *earlier_git; /* for an update, that of the plan in force */
     struct image image;
+    bool wants_entry;                  /* the command is the image's entry point */
+    bool other_users;                  /* its root has other users to switch to */
     const char *outputs[OUTPUT_COUNT]; /* what bailey itself writes, as typed */
     bool review;                       /* the task's writes are kept aside */
     const struct egress *egress;       /* plan_compile() sets it */
@@ -117,7 +126,8 @@ struct resolved {
     const char *real_program; /* where that leads on the host; null if it is not there */
     const char *cwd, *home;
     struct lasting_home lasting;
-    const char *image_root; /* or null */
+    struct image image;
+    bool other_users;
     strings environment;
     struct network_files network;
     const char *outputs[OUTPUT_COUNT];
@@ -135,6 +145,9 @@ int resolve_target(struct arena *arena, const struct resolved *resolved,
 /* Locates a path that bailey itself will use, refusing a symlink that a sandbox could have made. */
 int resolve_own_path(struct arena *arena, const struct resolved *resolved,
                      const struct caller *caller, const char *text, struct location *out);
+
+/* The rule that decides what the sandbox finds at `path`, or null. */
+const struct path_rule *resolved_place(const struct resolved *resolved, const char *path);
 
 /* Whether `path` lies in a grant for writing. */
 bool resolved_is_writable(const struct resolved *resolved, const char *path);
@@ -164,8 +177,17 @@ const char *image_cache_path(struct arena *arena, const struct caller *caller);
 /* Where the caller's pending reviews are kept. Null when out of memory. */
 const char *review_store_path(struct arena *arena, const struct caller *caller);
 
+/* Where the caller's snapshots are kept. Null when out of memory. */
+const char *snapshot_store_path(struct arena *arena, const struct caller *caller);
+
 /* Where the caller's lasting homes are kept. Null when out of memory. */
 const char *home_store_path(struct arena *arena, const struct caller *caller);
+
+/* What the command sees as its user or group, where the caller's is `id`. */
+static inline unsigned command_id(const struct policy *policy, unsigned id)
+{
+    return policy_is_root(policy) ? 0 : inside_id(id);
+}
 
 /* A preset's pattern in `hide` stands for the files that it matches at the start. */
 static inline bool hides_present_files(const struct rule *rule)

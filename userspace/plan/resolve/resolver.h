@@ -104,9 +104,27 @@ int resolve_git_user(struct resolver *resolver, const struct request *request);
 int resolver_locate_system(struct resolver *resolver, const char *path, struct location *out);
 const char *resolver_search_path(const struct resolver *resolver);
 int resolve_image_home(struct resolver *resolver);
+int resolve_cwd(struct resolver *resolver, bool wants_entry);
 
-/* Mounts the image wherever the sandbox has nothing else, so it runs after the other steps. */
-int resolve_image(struct resolver *resolver);
+/* Gives a rule's effects to a path of the image. */
+int resolver_allow_in_image(struct resolver *resolver, const struct location *location,
+                            uint8_t effects, uint16_t rule);
+
+/* The image's text file at `path`, or null. */
+const char *resolver_read_image(struct resolver *resolver, const char *path);
+
+/* A rule that mounts nothing took its file type from the host. This gives it that in `root`. */
+int resolver_retype(struct resolver *resolver, const char *root);
+
+/* The effects of the image's files, where no rule says more. */
+uint8_t resolver_image_effects(const struct resolver *resolver);
+
+/*
+ * root_folder.c and layers.c mount the image wherever the sandbox has nothing else, so they run
+ * after the other steps.
+ */
+int resolve_root_folder(struct resolver *resolver);
+int resolve_layers(struct resolver *resolver);
 
 /* own_files.c */
 int resolve_own_files(struct resolver *resolver, const struct request *request);
@@ -136,7 +154,11 @@ int resolve_private(struct resolver *resolver);
 bool resolver_is_scratch(const struct resolver *resolver, const char *path);
 
 /* etc_files.c */
+const char *resolver_user_name(const struct resolver *resolver);
 int resolve_etc_files(struct resolver *resolver);
 
-/* A read-only file with that text, unless the host's is shown there. */
+/* A made-up file is read-only, unless it lies in a writable root, where packages replace such. */
+uint8_t resolver_own_file_effects(const struct resolver *resolver, const char *path);
+
+/* A file with that text, unless the host's is shown there. */
 int resolver_make_up_file(struct resolver *resolver, const char *path, const char *text);

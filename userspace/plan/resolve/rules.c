@@ -131,6 +131,24 @@ static bool is_named_like_file(const char *name)
                             text_ends_with(name, "gitconfig") || text_is(name, ".env"));
 }
 
+static int warn_of_covering(const struct target *target, const char *path)
+{
+    struct resolver *resolver = target->resolver;
+    struct location own = {0};
+
+    if (resolver->image->root)
+        TRY(resolver_locate_system(resolver, path, &own));
+    if (!own.type)
+        return 0;
+    return resolver_warn(
+        resolver,
+        arena_printf(resolver->arena,
+                     "%s: the host has no %s, so an empty folder of the host's covers the "
+                     "image's; to change the image's own, leave the grant out%s",
+                     target->rule.origin.label, path,
+                     resolver->image->writable ? "" : " and add --writable-root"));
+}
+
 static int grant_missing(struct target *target, struct location location)
 {
     struct resolver *resolver = target->resolver;
@@ -149,6 +167,7 @@ static int grant_missing(struct target *target, struct location location)
             return add_gap(target, false, "neither it nor its folder exists, so it grants nothing");
         place = PLACE_GRANT;
         TRY(VEC_PUSH(resolver->arena, &resolver->out.writable, location.path));
+        TRY(warn_of_covering(target, location.path));
         if (is_named_like_file(path_name(location.path)))
             TRY(resolver_warn(
                 resolver,
@@ -273,17 +292,17 @@ static int resolve_in_image(const struct target *target)
         return 0;
     TRY(resolver_locate_system(resolver, target->path, &inside.location));
     if (rule_restricts(kind))
-        return text_is(inside.location.path, target->location.path) ? 0 : add_restriction(&inside);
+        return text_is(inside.location.path, target->location.path) && !inside.location.blocked
+                   ? 0
+                   : add_restriction(&inside);
     if (kind == RULE_EXEC_ALLOW && (*target->rule.text != '/' || !inside.location.type ||
                                     resolved_shows(&resolver->out, target->location.path)))
         return 0;
     if (target->pattern)
         return fail(ENOTSUP,
                     "a pattern cannot allow an image's programs; name them, or their folder");
-    TRY(resolver_add(resolver,
-                     (struct path_rule){.path = inside.location.path,
-                                        .rule = target->number,
-                                        .effects = effects_of(target, inside.location.type)}));
+    TRY(resolver_allow_in_image(resolver, &inside.location,
+                                effects_of(target, inside.location.type), target->number));
     return 1;
 }
 

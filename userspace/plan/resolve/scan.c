@@ -109,11 +109,15 @@ int scan(const struct bly_table *table, const char *root, const char *folder,
     if (walk.match.state == BLY_STATE_DEAD || walk.match.broken)
         return 0;
     SCOPED_FREE char *path = malloc(PATH_SIZE);
-    SCOPED_ARENA scratch = {0};
-    const char *start = arena_printf(&scratch, "%s%s", root, folder);
-    NEED(path && start);
+    SCOPED_FD top = *root ? open(root, O_PATH | O_CLOEXEC) : -1;
+    NEED(path);
+    if (*root && top < 0)
+        return fail_errno("cannot open the image");
     size_t length = stpcpy(path, folder) - path;
-    TRY(descend(&(struct scanner){visit, context, path, listing}, AT_FDCWD, start,
+    TRY(descend(&(struct scanner){visit, context, path, listing}, *root ? top : AT_FDCWD,
+                !*root      ? folder
+                : folder[1] ? folder + 1
+                            : ".",
                 length == 1 ? 0 : length, &walk));
     return 0;
 }

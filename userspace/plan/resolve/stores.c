@@ -1,6 +1,7 @@
 /*
  * Hides what bailey keeps for its caller. A task that could write a review would choose what
- * `review apply` does, and one that could write another's home would choose what runs there.
+ * `review apply` does, and one that could write another's home or snapshot would choose what runs
+ * there.
  */
 #include "base/text.h"
 #include "plan/resolve/resolver.h"
@@ -26,6 +27,11 @@ static const char *store_path(struct arena *arena, const struct caller *caller, 
 const char *review_store_path(struct arena *arena, const struct caller *caller)
 {
     return store_path(arena, caller, "reviews");
+}
+
+const char *snapshot_store_path(struct arena *arena, const struct caller *caller)
+{
+    return store_path(arena, caller, "snapshots");
 }
 
 const char *home_store_path(struct arena *arena, const struct caller *caller)
@@ -60,6 +66,7 @@ int resolve_stores(struct resolver *resolver, const struct request *request)
     const struct store_kind stores[] = {
         {"reviews", "baseline:reviews", "pending reviews", request->review},
         {"homes", "baseline:homes", "lasting homes", resolver->out.lasting.name},
+        {"snapshots", "baseline:snapshots", "snapshots", false},
     };
     bool grants = false;
 

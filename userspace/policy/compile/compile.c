@@ -56,15 +56,17 @@ static void note_below(struct bly_node *above, const struct path_rule *rule)
         above->guard = rule->rule;
 }
 
-static void enter_place(struct tree_node *at, enum place place)
+static void enter_place(struct tree_node *at, const struct path_rule *rule)
 {
+    enum place place = rule->place;
+
     if (at->private) {
         for (int effect = BLY_READ; effect <= BLY_MAP; effect++)
             at->node.rule[effect] = BLY_RULE_NONE;
         at->node.flags &= ~BLY_NODE_GRANTED;
     }
-    at->private = place == PLACE_SCRATCH;
-    if (place == PLACE_SCRATCH || place == PLACE_GRANT)
+    at->private = place == PLACE_SCRATCH || place == PLACE_LAYERS;
+    if (path_rule_is_granted(rule))
         at->node.flags |= BLY_NODE_GRANTED;
     if (place == PLACE_SHELL)
         at->node.flags |= BLY_NODE_PASSAGE;
@@ -83,7 +85,7 @@ static int add_path(struct compiler *compiler, const struct path_rule *rule)
     }
     struct tree_node *node = &compiler->tree.at[at];
     if (rule->place != PLACE_NONE && rule->place != PLACE_LINK)
-        enter_place(node, rule->place);
+        enter_place(node, rule);
     for (int effect = 0; effect < BLY_EFFECTS; effect++)
         if (rule->effects & EFFECT(effect))
             node->node.rule[effect] = rule->rule;

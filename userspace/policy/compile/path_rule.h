@@ -15,10 +15,10 @@
     (EFFECT(BLY_READONLY) | EFFECT(BLY_DENY) | EFFECT(BLY_READONLY_GRANTED) |                      \
      EFFECT(BLY_DENY_GRANTED))
 
-/* What the sandbox finds at a path because of the rule. */
+/* What the sandbox finds at a path because of the rule. A binder of another release reads these. */
 enum place {
     PLACE_NONE,    /* nothing new: the rule only gives or takes rights */
-    PLACE_IMAGE,   /* the image's */
+    PLACE_IMAGE,   /* a root folder's */
     PLACE_SYSTEM,  /* the host's, from the baseline or a toolchain */
     PLACE_GRANT,   /* the host's, because the policy asks for it */
     PLACE_SCRATCH, /* an empty private folder */
@@ -26,8 +26,9 @@ enum place {
     PLACE_SHADOWED,
     PLACE_PROC,
     PLACE_DEVPTS,
-    PLACE_FILE, /* a made-up file */
-    PLACE_LINK, /* a symlink */
+    PLACE_FILE,   /* a made-up file */
+    PLACE_LINK,   /* a symlink */
+    PLACE_LAYERS, /* that of the overlay of an image or a snapshot; a folder is made if need be */
 };
 
 /* The CA stores that a gateway makes for its sandbox. */
@@ -53,6 +54,7 @@ struct path_rule {
     bool loader; /* the dynamic loader, which the kernel runs on behalf of programs */
     bool view;   /* `source` is a private view of the gitdir at `path` */
     bool hidden; /* a mask must cover it though no rule denies reading it */
+    bool pinned; /* a folder of the layers that must stay where it is */
     bool covers; /* a PLACE_SHELL that takes the place of a folder of the host's */
 };
 
@@ -61,6 +63,13 @@ typedef VEC(struct path_rule) path_rules;
 static inline bool place_is_host(enum place place)
 {
     return place == PLACE_SYSTEM || place == PLACE_GRANT;
+}
+
+/* Whether a pattern that starts with ** applies in that place. */
+static inline bool path_rule_is_granted(const struct path_rule *rule)
+{
+    return rule->place == PLACE_SCRATCH || rule->place == PLACE_GRANT ||
+           (rule->place == PLACE_LAYERS && rule->effects & EFFECT(BLY_WRITE));
 }
 
 /* Folders come before what they hold; on one path, rules that place something come first. */

@@ -34,7 +34,7 @@ static bool take_rule(struct blob *rest, struct path_rule *out)
     *rest = (struct blob){rest->data + sizeof(head), rest->size - sizeof(head)};
     *out = (struct path_rule){.rule = head.rule, .effects = head.effects, .place = head.place};
     out->path = blob_next_string(rest);
-    if (!out->path || *out->path != '/' || head.place > PLACE_LINK)
+    if (!out->path || *out->path != '/' || head.place > PLACE_LAYERS)
         return false;
     out->pattern = head.has_pattern ? blob_next_string(rest) : NULL;
     return out->pattern || !head.has_pattern;

@@ -59,11 +59,17 @@ static bool needs_view(const struct plan *plan, const struct mount *mount,
 {
     bool is_inert = mount->kind == MOUNT_MASK || mount->kind == MOUNT_SHELL;
 
-    if (mount->kind == MOUNT_FILE || S_ISLNK(mount->type) ||
-        plan_is_runtimes_own(plan, mount->path))
+    /* gVisor would put a tmpfs of its own on an empty /tmp. */
+    if (mount->kind == MOUNT_FOLDER)
+        return text_is(mount->path, "/tmp");
+    if ((mount->kind == MOUNT_FILE && !(mount->in_host && mount->in_layers)) ||
+        S_ISLNK(mount->type) || !mount->path[1] || plan_is_runtimes_own(plan, mount->path) ||
+        (is_inert && text_is(mount->path, "/sys")))
         return false;
-    if (text_is(around->path, "/"))
-        return !is_inert && !suits_root(plan, mount);
+    if (text_is(around->path, "/") && !is_inert && !suits_root(plan, mount))
+        return true;
+    if (text_is(around->path, "/") && (!around->write || path_within(mount->path, "/sys")))
+        return false;
     if ((mount->write && !around->write) || (mount->exec != around->exec && !is_inert))
         return true;
     return faithful && mount->write != around->write &&
@@ -87,7 +93,8 @@ static int add_views(const struct plan *plan, bool faithful, json_t *list)
 {
     VEC(struct view) around = {0};
 
-    TRY(VEC_PUSH(plan->arena, &around, (struct view){"/", false, true}));
+    TRY(VEC_PUSH(plan->arena, &around,
+                 (struct view){"/", plan_mount_over(plan, "/")->write, true}));
     VEC_EACH (mount, &plan->mounts) {
         while (!path_within(mount->path, around.at[around.count - 1].path))
             around.count--;
@@ -133,12 +140,20 @@ static int describe_loadable_views(const struct plan *plan, json_t *list)
     return describe_views(&loadable, list);
 }
 
+static json_t *describe_ids(int first, unsigned count)
+{
+    return json_pack("{si si si}", "containerID", first, "hostID", RUNSC_ID + first, "size", count);
+}
+
 /*
  * runsc runs as an ordinary user, as it does under rootless Podman, and so needs a user namespace.
  */
-static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
+static int describe(const struct runtime *runtime, const struct sandbox *sandbox, json_t *spec)
 {
-    json_auto_t *ids = json_pack("[{si si si}]", "containerID", 0, "hostID", RUNSC_ID, "size", 1);
+    const struct plan *plan = sandbox->plan;
+    json_auto_t *ids =
+        json_pack("[o o*]", describe_ids(0, 1),
+                  sandbox->others.count ? describe_ids(1, sandbox->others.count) : NULL);
     json_t *more = json_pack("{s[{ss ss s[s]}] s{s[{ss ss} {ss}] sO sO}}", "mounts", "destination",
                              "/dev", "type", "devtmpfs", "options", "noexec", "linux", "namespaces",
                              "type", "network", "path", "/proc/self/ns/net", "type", "user",
@@ -146,7 +161,8 @@ static int describe(const struct runtime *runtime, const struct plan *plan, json
 
     NEED(json_object_update_new(spec, more) == 0 &&
          json_object_set_new(json_object_get(spec, "process"), "terminal", json_true()) == 0 &&
-         json_object_set_new(json_object_get(spec, "root"), "readonly", json_true()) == 0);
+         json_object_set_new(json_object_get(spec, "root"), "readonly",
+                             json_boolean(!plan_mount_over(plan, "/")->write)) == 0);
     return (runtime->release < RELEASE_NOEXEC_MAPS ? describe_views : describe_loadable_views)(
         plan, json_object_get(spec, "mounts"));
 }
@@ -163,39 +179,58 @@ static int place_file(const char *path, struct blob content, mode_t mode)
     return 0;
 }
 
-/* The real programs are setuid, which mapping one's own id does not need. */
+/* The real programs are setuid, which mapping the sandbox's own ids does not need. */
 static int place_id_mappers(void)
 {
-    static const char text[] =
-        "#!/bin/sh\nkind=${0##*new}; echo $2 $3 $4 >/proc/$1/${kind%map}_map\n";
+    static const char text[] = "#!/bin/sh\nkind=${0##*new} pid=$1; shift\n"
+                               "printf '%s %s %s\\n' \"$@\" >/proc/$pid/${kind%map}_map\n";
     struct blob script = {text, sizeof(text) - 1};
 
     TRY(place_file(STAGE_HELPERS "/newuidmap", script, 0555));
     return place_file(STAGE_HELPERS "/newgidmap", script, 0555);
 }
 
-/* What runsc needs in the sandbox's own namespaces, to take over the link and to map its ids. */
-static int keep_capabilities(void)
+/* For the next program, which is not root of the sandbox's namespaces. */
+static int pass_capabilities(const cap_value_t *needed, int count)
 {
-    static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SETUID,
-                                         CAP_SETGID};
     cap_t all = cap_get_proc();
-    bool failed = !all || cap_set_flag(all, CAP_INHERITABLE, COUNT(needed), needed, CAP_SET) < 0 ||
+    bool failed = !all || cap_clear_flag(all, CAP_INHERITABLE) < 0 ||
+                  cap_set_flag(all, CAP_INHERITABLE, count, needed, CAP_SET) < 0 ||
                   cap_set_proc(all) < 0;
 
     cap_free(all);
-    ARRAY_EACH (capability, needed)
-        failed = failed || cap_set_ambient(*capability, CAP_SET) < 0;
+    for (int i = 0; i < count; i++)
+        failed = failed || cap_set_ambient(needed[i], CAP_SET) < 0;
     return failed ? fail_errno("cannot pass capabilities to runsc") : 0;
 }
 
-static int prepare(const struct runtime *runtime)
+/* gVisor cannot pass a chmod to the init, so its file server's goes to a second one, outside. */
+static int drop_mode_bits(void)
 {
+    SCOPED_FD listener = -1;
+
+    TRY(confine_file_modes(&listener));
+    pid_t pid = listener < 0 ? 1 : fork();
+    if (pid == 0 && pass_capabilities((cap_value_t[]){CAP_FOWNER}, 1) == 0 &&
+        dup2(listener, STDIN_FILENO) >= 0)
+        execve(BOOTSTRAP_FOLDER BOOTSTRAP_INIT, (char *[]){"bailey-modes", "modes", NULL},
+               (char *[]){NULL});
+    if (pid == 0)
+        _exit(1);
+    return pid < 0 ? fail_errno("cannot start a process") : 0;
+}
+
+static int prepare(const struct runtime *runtime, const struct sandbox *sandbox)
+{
+    /* With these runsc takes over the link and maps its ids. */
+    static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SETUID,
+                                         CAP_SETGID};
+
     if (runtime->preload)
         TRY(place_file(SHIM, shim_library(), 0444));
-    if (runtime->release < RELEASE_OWN_ID_MAPS)
+    if (runtime->release < RELEASE_OWN_ID_MAPS || sandbox->others.count)
         TRY(place_id_mappers());
-    TRY(keep_capabilities());
+    TRY(pass_capabilities(needed, COUNT(needed)));
     TRY(veth_enter());
     /*
      * Those releases take any namespace that shows net.core.rmem_default for the host's own, and
@@ -204,7 +239,7 @@ static int prepare(const struct runtime *runtime)
     if (runtime->release < RELEASE_DEV_WEIGHT &&
         mount("none", "/proc/sys/net/core", "tmpfs", MS_RDONLY, NULL) < 0 && errno != ENOENT)
         return fail_errno("cannot cover /proc/sys/net/core");
-    return confine_file_modes();
+    return policy_is_root(sandbox->plan->policy) ? drop_mode_bits() : confine_file_modes(NULL);
 }
 
 /* runsc can mount a /proc of its own only while one has nothing covered. */

@@ -146,7 +146,12 @@ static int open_idmapped(struct sandbox *sandbox, const struct mount *mount, int
 
 static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
 {
+    /* Root's capabilities reach only files whose group it has, and must not open a grant further.
+     */
+    const struct identity without_group = {sandbox->identity.uid,
+                                           SANDBOX_UID_FIRST + SANDBOX_UID_COUNT};
     SCOPED_FD idmap = -1;
+    SCOPED_FD for_reading = -1;
 
     VEC_EACH (mount, &sandbox->plan->mounts) {
         int *tree = &trees[mount - sandbox->plan->mounts.at];
@@ -161,15 +166,18 @@ static int open_trees(struct sandbox *sandbox, int *trees, int *layers)
         }
         if (!mount->idmap)
             continue;
-        if (idmap < 0 && (idmap = identity_open_idmap(sandbox->identity)) < 0)
-            return explain_no_namespace(idmap);
+        bool is_read = !mount->write && sandbox->others.count;
+        int *map = is_read ? &for_reading : &idmap;
+        if (*map < 0 &&
+            (*map = identity_open_idmap(is_read ? without_group : sandbox->identity)) < 0)
+            return explain_no_namespace(*map);
         /* A view has only some of the host's files, and what it lacks needs no mount. */
-        if ((*tree = open_idmapped(sandbox, mount, idmap)) < 0 &&
+        if ((*tree = open_idmapped(sandbox, mount, *map)) < 0 &&
             !(*tree == -ENOENT && mount->in_view))
             return fail_within(*tree, "cannot mount %s", mount->path);
     }
     if (idmap >= 0 && sandbox->plan->review.mounts.count)
-        TRY(*layers = overlay_open_layers(sandbox->layers, idmap));
+        TRY(*layers = overlay_open_layers(sandbox->layers_of_review, idmap));
     return 0;
 }
 
@@ -196,7 +204,7 @@ static int start_child(struct sandbox *sandbox, const struct namespaces *namespa
         close(ends[0]);
         if (settle_in(sandbox, namespaces, ends[1]) == 0 &&
             (!sandbox->plan->review.mounts.count ||
-             overlay_cover(sandbox->plan, sandbox->layers, layers, trees) == 0))
+             overlay_cover(sandbox->plan, sandbox->layers_of_review, layers, trees) == 0))
             namespaces->body(sandbox, trees, ends[1], namespaces->context);
         init_send(&(struct init_process){.channel = ends[1]}, frame_of_result(-EIO));
         _exit(1);
@@ -213,7 +221,8 @@ static int start_child(struct sandbox *sandbox, const struct namespaces *namespa
     if (has_binder)
         TRY(binder_link_admit(sandbox) ?: set_limits(sandbox, namespaces));
     TRY(explain_no_rights(
-        identity_map(init->pid, sandbox->plan->caller, namespaces->inside, sandbox->identity)));
+        identity_map(init->pid, sandbox->plan->caller,
+                     &(struct id_map){namespaces->inside, sandbox->identity, sandbox->others})));
     /* If the child has failed already, its own message says more than this would. */
     int result = init_send(init, (struct frame){.type = FRAME_MAPPED});
     return result == -EPIPE ? 0 : result;

@@ -31,4 +31,16 @@ int namespaces_enter(struct sandbox *sandbox, const struct namespaces *namespace
 /* Makes the deferred namespaces for the calling thread, names the host and brings loopback up. */
 int namespaces_complete(const struct namespaces *namespaces);
 
+/* For a struct tree_plan. */
+static inline const int *namespaces_layers(const struct sandbox *sandbox)
+{
+    return sandbox->layers.merged < 0 ? NULL : &sandbox->layers.merged;
+}
+
+/* The path of the home if a snapshot has to read it apart, and else an empty one. */
+static inline const char *namespaces_own_home(const struct plan *plan)
+{
+    return plan_has_private(plan, plan->resolved.home) ? plan->resolved.home : "";
+}
+
 struct blob namespaces_init_program(void);

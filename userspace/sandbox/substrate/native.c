@@ -18,7 +18,7 @@
 
 struct root_work {
     const struct plan *plan;
-    const int *trees;
+    const int *trees, *layers;
     const struct late_file *stores;
     int ruleset;
 };
@@ -29,6 +29,7 @@ static int build_root(struct root_work *work)
 
     TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &plan->mounts,
                                                       .trees = work->trees,
+                                                      .layers = work->layers,
                                                       .stores = work->stores}));
     if (plan_uses_landlock(plan))
         TRY(work->ruleset = landlock_build(plan, "/"));
@@ -67,6 +68,7 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
 
     work.plan = sandbox->plan;
     work.trees = trees;
+    work.layers = namespaces_layers(sandbox);
     work.stores = sandbox->network.stores;
     TRY(side_thread_start(&thread, run_root_work, &work));
     int program = prepare_thread(sandbox, namespaces, &listener);
@@ -79,20 +81,24 @@ static int become_init(const struct sandbox *sandbox, const int *trees, int chan
         return fail_errno("cannot pass the channel to the init");
     TRY(descriptor_limit_restore());
     snprintf(variable, sizeof(variable), LISTENER_VARIABLE "=%d", listener);
-    execveat(program, "", (char *[]){"bailey-init", NULL}, (char *[]){variable, NULL},
+    char *home =
+        arena_printf(sandbox->plan->arena, HOME_VARIABLE "=%s", namespaces_own_home(sandbox->plan));
+    NEED(home);
+    execveat(program, "", (char *[]){"bailey-init", NULL}, (char *[]){variable, home, NULL},
              AT_EMPTY_PATH);
     return fail_errno("cannot run the sandbox's init");
 }
 
 static int launch(struct sandbox *sandbox)
 {
-    const struct caller *caller = sandbox->plan->caller;
+    const struct plan *plan = sandbox->plan;
     /*
      * The network namespace must exist by now, since the gateway's sockets are made in it
      * meanwhile.
      */
     struct namespaces namespaces = {
-        .inside = {inside_id(caller->uid), inside_id(caller->gid)},
+        .inside = {command_id(plan->policy, plan->caller->uid),
+                   command_id(plan->policy, plan->caller->gid)},
         .deferred = CLONE_NEWIPC | CLONE_NEWUTS | (sandbox->network.started ? 0 : CLONE_NEWNET),
         .limits = &sandbox->plan->limits,
         .body = become_init,
@@ -104,9 +110,13 @@ static int launch(struct sandbox *sandbox)
 
 static int await(struct sandbox *sandbox)
 {
+    SCOPED(frame_release) struct frame ready = {0};
     struct init_process *init = &sandbox->init;
 
-    return init_explain_end(init, init_expect(init, FRAME_READY, &init->workspace));
+    TRY(init_explain_end(init, init_receive(init, &ready)));
+    return ready.type == FRAME_READY
+               ? init_take_folders(init, &ready)
+               : fail(EPROTO, "the sandbox's init sent an unexpected message");
 }
 
 const struct substrate native_substrate = {

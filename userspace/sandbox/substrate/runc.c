@@ -9,7 +9,7 @@
 #define OWN_PIDS 2
 
 /* With /dev given as a bind mount, runc makes no devices of its own there. */
-static int describe(const struct runtime *runtime, const struct plan *plan, json_t *spec)
+static int describe(const struct runtime *runtime, const struct sandbox *sandbox, json_t *spec)
 {
     json_t *more =
         json_pack("{s[{ss ss ss s[sss]} o] s{s[{ss} {ss} {ss} {ss}]}}", "mounts", "destination",
@@ -18,7 +18,7 @@ static int describe(const struct runtime *runtime, const struct plan *plan, json
                   "type", "mount", "type", "ipc", "type", "uts");
 
     (void)runtime;
-    (void)plan;
+    (void)sandbox;
     NEED(json_object_update_new(spec, more) == 0);
     return 0;
 }

@@ -20,24 +20,30 @@ json_t *runtime_bind_mount(const char *path, const char *access, const char *exe
                      STAGE_ROOT, path, "options", "rbind", access, exec);
 }
 
-/* The init needs these to rename id 0 and to give /dev away, and drops them before any command. */
-static json_t *describe_process(void)
+/* The init needs these to confine itself, and leaves a command none but root's few. */
+static json_t *describe_process(const struct plan *plan)
 {
-    json_auto_t *needed = json_pack("[ss]", "CAP_SETFCAP", "CAP_CHOWN");
+    json_auto_t *needed =
+        policy_is_root(plan->policy)
+            ? json_pack("[ssssssss]", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_KILL",
+                        "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP", "CAP_SYS_RESOURCE")
+            : json_pack("[ss]", "CAP_SETFCAP", "CAP_CHOWN");
 
     return json_pack("{s[ss] ss s{si si} sb s{sO sO sO}}", "args", BOOTSTRAP_FOLDER BOOTSTRAP_INIT,
                      "join", "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
                      "capabilities", "bounding", needed, "effective", needed, "permitted", needed);
 }
 
-static int write_spec(const struct plan *plan, const struct runtime *runtime, const char **out)
+static int write_spec(const struct sandbox *sandbox, const struct runtime *runtime,
+                      const char **out)
 {
+    const struct plan *plan = sandbox->plan;
     json_auto_t *spec =
-        json_pack("{ss so s{ss} ss}", "ociVersion", "1.0.2", "process", describe_process(), "root",
-                  "path", STAGE_ROOT, "hostname", HOSTNAME);
+        json_pack("{ss so s{ss} ss}", "ociVersion", "1.0.2", "process", describe_process(plan),
+                  "root", "path", STAGE_ROOT, "hostname", HOSTNAME);
 
     NEED(spec);
-    TRY(runtime->describe(runtime, plan, spec));
+    TRY(runtime->describe(runtime, sandbox, spec));
     SCOPED_FREE char *text = json_dumps(spec, JSON_COMPACT);
     NEED(text && (*out = arena_strdup(plan->arena, text)));
     return 0;
@@ -53,12 +59,14 @@ static int show_memory_limit(const struct plan *plan, mounts *stage)
     return VEC_PUSH(plan->arena, stage, file);
 }
 
-static int plan_stage(const struct plan *plan, const char *program, struct runtime_parent *parent)
+static int plan_stage(const struct sandbox *sandbox, const char *program,
+                      struct runtime_parent *parent)
 {
+    const struct plan *plan = sandbox->plan;
     const struct runtime *runtime = parent->runtime;
     const char *spec;
 
-    TRY(write_spec(plan, runtime, &spec));
+    TRY(write_spec(sandbox, runtime, &spec));
 
     const struct mount fixed[] = {
         {.kind = MOUNT_PROC, .path = "/proc", .type = S_IFDIR, .write = true},
@@ -105,7 +113,7 @@ int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const
     const struct plan *plan = sandbox->plan;
     struct runtime_parent parent = {.runtime = runtime};
 
-    TRY(plan_stage(plan, program, &parent));
+    TRY(plan_stage(sandbox, program, &parent));
     sandbox->init.runtime = parent.program;
     sandbox->init.runtime_release = runtime->release;
     NEED(parent.trees = rootfs_trees_new(plan->arena, parent.stage.count));
@@ -140,12 +148,11 @@ int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64
     TRY(wait_for_word(init, runtime));
     TRY(init_receive(init, &launched));
     if (launched.type != FRAME_LAUNCHED ||
-        launched.fd_count != 1U + !!launched.value + runtime->has_console)
+        launched.fd_count != 1U + __builtin_popcount(launched.value) + runtime->has_console)
         return fail(EPROTO, "the runtime's parent sent an unexpected message");
     if (runtime->has_console)
         init->console = launched.fds[--launched.fd_count];
-    if (launched.value)
-        init->workspace = launched.fds[--launched.fd_count];
+    TRY(init_take_folders(init, &launched));
     /* Once the kernel programs are armed, the runtime's parent could no longer run its program. */
     int result = init_expect(init, FRAME_LAUNCHED, &none);
     if (result != -EPIPE)

@@ -22,9 +22,9 @@ struct runtime {
     const char *const *run_options; /* after it */
     const struct mount *stage;      /* further mounts; they end with one that has no path */
     /* Completes the specification, which has its process and its root. */
-    int (*describe)(const struct runtime *runtime, const struct plan *plan, json_t *spec);
+    int (*describe)(const struct runtime *runtime, const struct sandbox *sandbox, json_t *spec);
     /* In the process that becomes the runtime; may be null. */
-    int (*prepare)(const struct runtime *runtime);
+    int (*prepare)(const struct runtime *runtime, const struct sandbox *sandbox);
     unsigned id;         /* its user and group in the sandbox's user namespace */
     bool has_console;    /* it sends a terminal to STAGE_CONSOLE */
     bool remounts_root;  /* without noexec, nosuid and nodev, which it has no right to take off */

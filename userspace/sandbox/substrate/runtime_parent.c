@@ -23,13 +23,13 @@
 #define CHECK_MILLISECONDS 100
 #define STAGE_STATE "/tmp/state"
 
-static struct mount preload_mount(const struct plan *plan, const char *content)
+static int add_own(const struct plan *plan, struct mount mount, mounts *all)
 {
-    struct mount file = {.kind = MOUNT_FILE, .path = "/etc/ld.so.preload", .content = content};
+    enum mount_kind around = plan_mount_over(plan, mount.path)->kind;
 
-    VEC_EACH (mount, &plan->mounts)
-        file.in_host |= mount->kind != MOUNT_SHELL && path_within(file.path, mount->path);
-    return file;
+    mount.in_layers = around == MOUNT_LAYERS;
+    mount.in_host = around != MOUNT_SHELL && !mount.in_layers;
+    return VEC_PUSH(plan->arena, all, mount);
 }
 
 /*
@@ -43,15 +43,21 @@ static int enter_stage(const struct sandbox *sandbox, const struct runtime_paren
     const struct runtime *runtime = parent->runtime;
     mounts all = plan->mounts;
 
-    TRY(VEC_PUSH(plan->arena, &all,
-                 (struct mount){.kind = MOUNT_SHELL, .path = BOOTSTRAP_FOLDER, .type = S_IFDIR}));
+    TRY(add_own(plan,
+                (struct mount){.kind = MOUNT_SHELL, .path = BOOTSTRAP_FOLDER, .type = S_IFDIR},
+                &all));
     if (runtime->preload)
-        TRY(VEC_PUSH(plan->arena, &all, preload_mount(plan, runtime->preload)));
+        TRY(add_own(plan,
+                    (struct mount){.kind = MOUNT_FILE,
+                                   .path = "/etc/ld.so.preload",
+                                   .content = runtime->preload},
+                    &all));
     int *all_trees = rootfs_trees_new(plan->arena, all.count);
     NEED(all_trees);
     memcpy(all_trees, trees, plan->mounts.count * sizeof(int));
     struct tree_plan root = {.mounts = &all,
                              .trees = all_trees,
+                             .layers = namespaces_layers(sandbox),
                              .stores = sandbox->network.stores,
                              .plain = runtime->remounts_root};
     TRY(rootfs_enter(plan->arena, &(struct tree_plan){.mounts = &parent->stage,
@@ -103,7 +109,7 @@ static int become_runtime(const struct sandbox *sandbox, const struct runtime_pa
     TRY(VEC_PUSH(arena, &words, sandbox->id));
     TRY(VEC_PUSH(arena, &words, NULL));
     if (runtime->prepare)
-        TRY(runtime->prepare(runtime));
+        TRY(runtime->prepare(runtime, sandbox));
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     execve(parent->program, (char **)words.at,
@@ -169,8 +175,9 @@ static int receive_console(int listener, const struct runtime *runtime, int log)
 
 static int send_confinement(const struct plan *plan, int channel)
 {
-    struct confinement head = {.uid = inside_id(plan->caller->uid),
-                               .gid = inside_id(plan->caller->gid)};
+    struct confinement head = {.uid = command_id(plan->policy, plan->caller->uid),
+                               .gid = command_id(plan->policy, plan->caller->gid),
+                               .filter_flags = confine_filter_flags(plan)};
     struct blob filter = confine_filter(plan);
     struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(head) + filter.size};
     struct rlimit descriptors;
@@ -191,6 +198,17 @@ static int send_confinement(const struct plan *plan, int channel)
     return init_send(&(struct init_process){.channel = channel}, frame);
 }
 
+static void add_folder(struct frame *launched, enum own_folder which, const char *path)
+{
+    SCOPED_FD root = open_exact(AT_FDCWD, STAGE_ROOT, O_PATH);
+    int fd = *path ? open_exact(root, path + 1, O_RDONLY | O_DIRECTORY) : -1;
+
+    if (fd >= 0) {
+        launched->fds[launched->fd_count++] = fd;
+        launched->value |= which;
+    }
+}
+
 /* Descriptors are not closed on the way, since it ends by running a program or by exiting. */
 static int launch(const struct sandbox *sandbox, const struct runtime_parent *parent,
                   struct frame *launched)
@@ -209,10 +227,9 @@ static int launch(const struct sandbox *sandbox, const struct runtime_parent *pa
         unlink(BOOTSTRAP_FOLDER BOOTSTRAP_INIT) < 0)
         return fail_errno("cannot close the bootstrap folder");
 
-    int workspace = open_exact(AT_FDCWD, STAGE_ROOT WORKSPACE, O_RDONLY | O_DIRECTORY);
     launched->fds[launched->fd_count++] = channel;
-    if ((launched->value = workspace >= 0))
-        launched->fds[launched->fd_count++] = workspace;
+    add_folder(launched, FOLDER_WORKSPACE, WORKSPACE);
+    add_folder(launched, FOLDER_HOME, namespaces_own_home(sandbox->plan));
     if (runtime->has_console)
         TRY(launched->fds[launched->fd_count++] = receive_console(console, runtime, log));
     return 0;
