@@ -256,13 +256,10 @@ static const struct mount stage[] = {
     {0},
 };
 
-#define OPTIONS                                                                                    \
-    "--network=sandbox", "--ignore-cgroups", "--host-uds=open", "--overlay2=none",                 \
-        "--log=/proc/self/fd/2"
-
 static const struct runtime runsc = {
     .name = "runsc",
-    .options = (const char *const[]){OPTIONS, NULL},
+    .options = {"--network=sandbox", "--ignore-cgroups", "--host-uds=open", "--overlay2=none",
+                "--log=/proc/self/fd/2"},
     .run_options = (const char *const[]){"--console-socket=" STAGE_CONSOLE, NULL},
     .stage = stage,
     .describe = describe,
@@ -277,14 +274,19 @@ static const struct runtime runsc = {
  * not have the sandbox's mounts. Linux then lets it rename or remove a mount point, which would
  * take a mask or a read-only mount away. So every change must go through the file server.
  */
-static struct runtime runsc_of_release(unsigned release)
+static struct runtime runsc_for(const struct sandbox *sandbox, unsigned release)
 {
-    static const char *const without_directfs[] = {OPTIONS, "--directfs=false", NULL};
     struct runtime runtime = runsc;
+    const char **option = runtime.options;
 
+    while (*option)
+        option++;
     runtime.release = release;
     if (release >= RELEASE_DIRECTFS)
-        runtime.options = without_directfs;
+        *option++ = "--directfs=false";
+    /* Otherwise it would go on showing a setuid bit that the host has dropped. */
+    if (policy_is_root(sandbox->plan->policy) && sandbox->plan->resolved.image.writable)
+        *option = "--file-access=shared";
     if (release < RELEASE_NO_AUTOMOUNT)
         runtime.preload = SHIM "\n";
     return runtime;
@@ -300,7 +302,7 @@ static int launch(struct sandbox *sandbox)
                     DESCRIPTORS_MIN);
     TRY(runtime_find(sandbox->plan, &program));
     TRY(runtime_version(sandbox->plan->arena, &sandbox->machine, program, &version));
-    struct runtime runtime = runsc_of_release(gvisor_release(version));
+    struct runtime runtime = runsc_for(sandbox, gvisor_release(version));
     return runtime_launch(sandbox, &runtime, program);
 }
 
@@ -316,7 +318,7 @@ static int await(struct sandbox *sandbox)
 
 static int restart(struct sandbox *sandbox)
 {
-    struct runtime runtime = runsc_of_release(sandbox->init.runtime_release);
+    struct runtime runtime = runsc_for(sandbox, sandbox->init.runtime_release);
 
     return runtime_restart(sandbox, &runtime, host_pids(sandbox));
 }

@@ -31,7 +31,7 @@ static const struct mount stage[] = {
 
 static const struct runtime runc = {
     .name = "runc",
-    .options = (const char *const[]){"--rootless=true", NULL},
+    .options = {"--rootless=true"},
     .run_options = (const char *const[]){"--no-new-keyring", NULL},
     .stage = stage,
     .describe = describe,

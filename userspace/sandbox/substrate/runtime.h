@@ -18,7 +18,7 @@
 
 struct runtime {
     const char *name;
-    const char *const *options;     /* before "run"; they end with null */
+    const char *options[8];         /* before "run"; they end with null */
     const char *const *run_options; /* after it */
     const struct mount *stage;      /* further mounts; they end with one that has no path */
     /* Completes the specification, which has its process and its root. */
