@@ -9,8 +9,9 @@ from .client import Client, connect, create, run
 from .process import Process
 from .sandbox import Sandbox, Watch
 from .session import Session
-from .types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question, Result
+from .types import (Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question, Result,
+                    Snapshot)
 
 __all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
-           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Watch", "connect", "create",
-           "run"]
+           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Snapshot", "Watch",
+           "connect", "create", "run"]

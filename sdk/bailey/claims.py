@@ -22,7 +22,7 @@ CLEANUP_THREAD = "bailey-cleanup"
 Job = Callable[[Connection], None]
 
 
-def claim(connection: Connection, request: Any) -> str:
+def claim(connection: Connection, request: Any, method: str = "Create") -> str:
     """Returns the id of a new sandbox."""
     token = request.labels[CLAIM_LABEL] = secrets.token_hex(12)
     in_doubt = False
@@ -32,7 +32,7 @@ def claim(connection: Connection, request: Any) -> str:
         if in_doubt:
             _remove_labelled(connection, token)
         in_doubt = True
-        return connection.call("Create", request, slow=True)
+        return connection.call(method, request, slow=True)
 
     # An agent that is not there at all must not leave a cleanup waiting for it.
     if not connection.has_met_agent:

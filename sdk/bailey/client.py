@@ -10,7 +10,7 @@ from .content import CHUNK_SIZE, Content, Source
 from .messages import Command, Ports, Rules, api
 from .sandbox import Sandbox
 from .session import OUTPUT_LIMIT, Callback
-from .types import Answer, Error, Event, Info, Question, Result
+from .types import Answer, Error, Event, Info, Question, Result, Snapshot
 
 __all__ = ["CHUNK_SIZE", "DEFAULT_SOCKET", "OUTPUT_LIMIT", "Client", "Command", "Content", "Rules",
            "Sandbox", "connect", "create", "run"]
@@ -43,9 +43,10 @@ class Client:
 
     def create(self, policy: str = "", rules: Rules | None = None, *,
                idle_timeout: float | None = None, lifetime: float | None = None,
-               labels: Mapping[str, str] | None = None, publish: Ports = ()) -> Sandbox:
-        """A sandbox under an installed policy, with `rules` joined to it."""
-        request = api.CreateRequest(policy=messages.policy(policy, rules),
+               labels: Mapping[str, str] | None = None, publish: Ports = (),
+               snapshot: str = "") -> Sandbox:
+        """A sandbox under an installed policy with `rules` joined, and a snapshot's files."""
+        request = api.CreateRequest(policy=messages.policy(policy, rules, snapshot),
                                     idle_timeout_ms=messages.milliseconds(idle_timeout),
                                     lifetime_ms=messages.milliseconds(lifetime), labels=labels,
                                     publish=messages.ports(publish))
@@ -61,9 +62,9 @@ class Client:
             stdin: Source = b"", env: Mapping[str, str] | None = None,
             timeout: float | None = None, policy: str = "", rules: Rules | None = None,
             cwd: str = "", on_stdout: Callback | None = None,
-            on_stderr: Callback | None = None) -> Result:
+            on_stderr: Callback | None = None, snapshot: str = "") -> Result:
         """Runs a command in a fresh sandbox, and returns the files of /workspace with it."""
-        sandbox, is_away = self.create(policy, rules), False
+        sandbox, is_away = self.create(policy, rules, snapshot=snapshot), False
         try:
             if files:
                 sandbox.write(files)
@@ -93,6 +94,15 @@ class Client:
         return [Info.of(each) for each in answer.sandboxes
                 if all(each.labels.get(key) == value for key, value in (labels or {}).items())]
 
+    def snapshots(self) -> list[Snapshot]:
+        """The caller's snapshots, oldest first."""
+        answer = self._connection.ask("ListSnapshots", api.ListSnapshotsRequest())
+        return [Snapshot.of(each) for each in answer.snapshots]
+
+    def remove_snapshot(self, name: str) -> None:
+        """The sandboxes that started from it go on."""
+        self._connection.ask_once("RemoveSnapshot", api.RemoveSnapshotRequest(name=name))
+
     def questions(self) -> list[Question]:
         """What waits for an answer, in all of the caller's sandboxes."""
         return [question for each in self.sandboxes() for question in each.questions]
@@ -120,10 +130,10 @@ def _with_files(sandbox: Sandbox, result: Result) -> Result:
 
 def create(policy: str = "", rules: Rules | None = None, *, idle_timeout: float | None = None,
            lifetime: float | None = None, labels: Mapping[str, str] | None = None,
-           publish: Ports = ()) -> Sandbox:
+           publish: Ports = (), snapshot: str = "") -> Sandbox:
     """Client.create(), on a connection that lasts as long as the Sandbox object."""
     return Client().create(policy, rules, idle_timeout=idle_timeout, lifetime=lifetime,
-                           labels=labels, publish=publish)
+                           labels=labels, publish=publish, snapshot=snapshot)
 
 
 def connect(id: str) -> Sandbox:
@@ -134,9 +144,9 @@ def connect(id: str) -> Sandbox:
 def run(command: Command, *, files: Mapping[str, Source] | None = None, stdin: Source = b"",
         env: Mapping[str, str] | None = None, timeout: float | None = None, policy: str = "",
         rules: Rules | None = None, cwd: str = "", on_stdout: Callback | None = None,
-        on_stderr: Callback | None = None) -> Result:
+        on_stderr: Callback | None = None, snapshot: str = "") -> Result:
     """Client.run(), on a connection of its own."""
     with Client() as client:
         return client.run(command, files=files, stdin=stdin, env=env, timeout=timeout,
                           policy=policy, rules=rules, cwd=cwd, on_stdout=on_stdout,
-                          on_stderr=on_stderr)
+                          on_stderr=on_stderr, snapshot=snapshot)

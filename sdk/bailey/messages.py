@@ -14,10 +14,11 @@ Terminal = bool | tuple[int, int]  # rows and columns
 Ports = Iterable[int | str] | int | str  # each is PORT or "HOSTPORT:PORT"
 
 
-def policy(name: str, rules: Rules | None) -> Any:
+def policy(name: str, rules: Rules | None, snapshot: str = "") -> Any:
     if rules is not None and not isinstance(rules, str):
         rules = json.dumps({"version": 1, **rules}, ensure_ascii=False)
-    return api.Policy(name=name, text=rules or "")
+    lines = [api.Rule(key="snapshot", value=snapshot)] if snapshot else []
+    return api.Policy(name=name, text=rules or "", rules=lines)
 
 
 def milliseconds(seconds: float | None) -> int:

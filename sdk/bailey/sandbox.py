@@ -13,7 +13,8 @@ from .messages import Command, Ports, Rules, Terminal, api
 from .process import Process, list_processes
 from .session import OUTPUT_LIMIT, Callback, Session
 from .stream import Stream
-from .types import Answer, Error, FileChange, FileInfo, Info, ProcessInfo, Question, Result
+from .types import (Answer, Error, FileChange, FileInfo, Info, ProcessInfo, Question, Result,
+                    Snapshot)
 
 if TYPE_CHECKING:
     from .client import Client
@@ -89,6 +90,33 @@ class Sandbox:
     def remove(self) -> None:
         """Removes the sandbox."""
         claims.remove(self._connection, self.id)
+
+    # Snapshots
+
+    def snapshot(self, name: str) -> Snapshot:
+        """Keeps its files as they are now, in place of the caller's snapshot of that name."""
+        request = api.CreateSnapshotRequest(sandbox=self.id, name=name)
+        return Snapshot.of(self._connection.ask_once("CreateSnapshot", request, slow=True))
+
+    def fork(self, *, idle_timeout: float | None = None, lifetime: float | None = None,
+             labels: Mapping[str, str] | None = None) -> "Sandbox":
+        """A new sandbox with its files and its policy, and none of its processes."""
+        request = api.ForkRequest(sandbox=self.id, labels=labels,
+                                  idle_timeout_ms=messages.milliseconds(idle_timeout),
+                                  lifetime_ms=messages.milliseconds(lifetime))
+        return Sandbox(self.client, claims.claim(self._connection, request, "Fork"))
+
+    def pause(self) -> Info:
+        """Freezes its processes and their timeouts. It takes no command until it is resumed."""
+        return self._set_paused("Pause", api.PauseRequest(sandbox=self.id))
+
+    def resume(self) -> Info:
+        return self._set_paused("Resume", api.ResumeRequest(sandbox=self.id))
+
+    def _set_paused(self, method: str, request: Any) -> Info:
+        """It waits its turn behind any snapshot."""
+        connection = self._connection
+        return Info.of(connection.persist(lambda: connection.call(method, request, slow=True)))
 
     # Approvals
 

@@ -87,6 +87,23 @@ class Info:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """A sandbox's files, as they were at one instant."""
+
+    name: str
+    created: str
+    sandbox: str  # that it was taken of
+    image: str  # as that sandbox's policy named it, if it had one
+    policy: str  # the installed one of that sandbox
+    bytes: int  # of its layers, which it may share with other snapshots
+    writable_root: bool
+
+    @classmethod
+    def of(cls, message: Any) -> "Snapshot":
+        return cls(**{each.name: getattr(message, each.name) for each in fields(cls)})
+
+
+@dataclass(frozen=True)
 class Result:
     """What came of a command. One that failed or timed out has a result too."""
 

@@ -10,6 +10,7 @@ import sampling
 from abi import ARM64
 from harness import GUEST, ORDINARY_UID, SUBSTRATE, Caller, differs, install_programs
 from repositories import set_up_user, start_again
+from stores import Lender, roots_cache_restored
 
 collect_ignore = [] if ARM64 else ["test_arm32.py"]
 
@@ -64,10 +65,10 @@ def builds():
         yield Path(name)
 
 
-def make_caller(programs, uid):
+def make_caller(programs, uid, kind=Caller):
     top = Path(tempfile.mkdtemp(prefix="bailey-test-"))
     top.chmod(0o755)
-    yield Caller(programs, top, uid)
+    yield kind(programs, top, uid)
     # Some trees are too deep for Python to remove.
     subprocess.run(["rm", "-rf", top], check=True)
 
@@ -80,6 +81,19 @@ def root(programs):
 @pytest.fixture
 def user(programs):
     yield from make_caller(programs, ORDINARY_UID)
+
+
+@pytest.fixture
+def lender(programs):
+    yield from make_caller(programs, ORDINARY_UID, Lender)
+
+
+@pytest.fixture
+def stores(root):
+    """Root's images and snapshots are left as they were."""
+    root.environment["XDG_STATE_HOME"] = str(root.home / ".local/state")
+    with roots_cache_restored():
+        yield
 
 
 @pytest.fixture(params=["root", "user"])

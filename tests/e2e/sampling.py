@@ -14,7 +14,8 @@ ON_ONE_KERNEL = {"hook", "images", "learning", "substrates", "terminal", "transf
 NOT_SANITIZED = {"agent_faults", "agent_pool", "agent_restart", "coders", "faults", "git",
                  "git_sequences", "help", "images", "install", "learning", "substrates", "verify"}
 # Of these, a guest and the runtimes get only the tests that are marked `lsm`.
-ONLY_MARKED = {"git", "git_planted", "git_sequences", "hide", "home"}
+ONLY_MARKED = {"as_root", "git", "git_planted", "git_sequences", "hide", "home", "snapshots",
+               "writable_root"}
 # These test the gateway's own logic, which lies outside the substrate.
 OF_THE_GATEWAY = {"approvals", "echoes", "logins", "names", "network_remedies", "only", "proxy",
                   "query_secrets", "sources", "vault"}

@@ -141,7 +141,7 @@ static bool is_theirs(const struct stat *status, const struct reowning *ids)
 {
     return (ids->owner && status->st_uid == ids->owner) ||
            status->st_uid - ids->others.uid < ids->others.count ||
-           (status->st_uid == 0 && status->st_gid - ids->others.gid < ids->others.count);
+           (status->st_uid == ids->to && status->st_gid - ids->others.gid < ids->others.count);
 }
 
 static int reown(int folder, const char *name, const struct reowning *ids, unsigned depth)
@@ -158,7 +158,7 @@ static int reown(int folder, const char *name, const struct reowning *ids, unsig
                     "%s belongs to your subordinate ids, whose files root inside could change; "
                     "grant a folder that has none",
                     name);
-    if (is_theirs(&status, ids) && fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0)
+    if (is_theirs(&status, ids) && fchownat(fd, "", ids->to, ids->to, AT_EMPTY_PATH) < 0)
         return fail_errno("cannot take %s back", name);
     if (S_ISDIR(status.st_mode) && is_theirs(&status, ids) && depth >= REOWN_DEPTH_MAX)
         return close_off(fd, name);

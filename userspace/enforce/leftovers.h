@@ -28,10 +28,11 @@ static inline bool leftover_is_set_aside(const char *name)
 int leftover_set_aside(const char *path, const char *id);
 
 struct reowning {
+    uid_t to;    /* the user and group that gets them */
     uid_t owner; /* or 0 for none */
     struct subordinate_ids others;
     bool refuses; /* it changes nothing, and fails if there is anything to change */
 };
 
-/* Gives to root all that those ids have at or below `path`. What lies too deep is shut away. */
+/* Takes back all that those ids have at or below `path`. What lies too deep is shut away. */
 int leftover_reown(const char *path, const struct reowning *ids);

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/name_index.h"
 #include "base/shared_tree.h"
 #include "base/text.h"
 #include "enforce/leftovers.h"
@@ -56,20 +57,43 @@ struct tree_size tree_size_of(const json_t *json)
     return (struct tree_size){json_count(json, "bytes"), json_count(json, "entries")};
 }
 
-static int settle(int folder, const char *name, bool syncs, struct tree_size *size)
+struct settling {
+    struct arena arena;
+    struct name_index linked; /* the inodes that have several names */
+    struct tree_size size;
+    bool syncs;
+};
+
+static int count_entry(struct settling *settling, const struct stat *status)
 {
+    size_t known = settling->linked.count;
+
+    if (S_ISREG(status->st_mode) && status->st_nlink > 1) {
+        const char *inode = arena_printf(&settling->arena, "%jx", (uintmax_t)status->st_ino);
+
+        NEED(inode);
+        TRY(name_index_add(&settling->arena, &settling->linked, blob_of(inode)));
+    }
+    settling->size.entries++;
+    if (!S_ISREG(status->st_mode) || status->st_nlink == 1 || settling->linked.count > known)
+        settling->size.bytes += (uint64_t)status->st_blocks * 512;
+    return 0;
+}
+
+static int settle(struct settling *settling, int folder, const char *name)
+{
+    bool syncs = settling->syncs;
     struct stat status;
 
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return fail_errno("cannot look at %s", name);
-    size->entries++;
-    size->bytes += (uint64_t)status.st_blocks * 512;
+    TRY(count_entry(settling, &status));
     SCOPED_DIR *dir = S_ISDIR(status.st_mode) ? dir_open(folder, name) : NULL;
     SCOPED_FD file = syncs && S_ISREG(status.st_mode) ? open_exact(folder, name, O_RDONLY) : -1;
     if (S_ISDIR(status.st_mode) && !dir)
         return fail_errno("cannot list %s", name);
     for (const struct dirent *entry; dir && (entry = dir_next(dir));)
-        TRY(settle(dirfd(dir), entry->d_name, syncs, size));
+        TRY(settle(settling, dirfd(dir), entry->d_name));
     if (syncs && (dir || S_ISREG(status.st_mode)) && fsync(dir ? dirfd(dir) : file) < 0)
         return fail_errno("cannot write %s", name);
     return 0;
@@ -79,10 +103,15 @@ static int settle(int folder, const char *name, bool syncs, struct tree_size *si
  */
 int tree_settle(int tree, struct tree_size *out)
 {
-    *out = (struct tree_size){0};
-    TRY(settle(tree, ".", false, out));
-    if (out->entries <= SYNCED_ONE_BY_ONE)
-        return settle(tree, ".", true, &(struct tree_size){0});
+    struct settling settling = {0};
+    int result = settle(&settling, tree, ".");
+
+    *out = settling.size;
+    if (result == 0 && (settling.syncs = out->entries <= SYNCED_ONE_BY_ONE))
+        result = settle(&settling, tree, ".");
+    arena_free(&settling.arena);
+    if (result < 0 || settling.syncs)
+        return result;
     return syncfs(tree) < 0 ? fail_errno("cannot write the layer") : 0;
 }
 
@@ -129,7 +158,7 @@ static int make_level(struct walker *walker, struct level *level)
         level->target = open_exact(parent, level->name, O_RDONLY | O_DIRECTORY);
     }
     TRY(level->target);
-    return level->opaque ? folder_make_opaque(level->target) : 0;
+    return level->opaque ? folder_mark(level->target, OPAQUE_ATTRIBUTE, "y") : 0;
 }
 
 static int write_entry(struct walker *walker, struct level *level, const char *name,
@@ -137,6 +166,8 @@ static int write_entry(struct walker *walker, struct level *level, const char *n
 {
     TRY(make_level(walker, level));
     walker->changed = true;
+    if (S_ISCHR(status->st_mode) || S_ISSOCK(status->st_mode))
+        TRY(folder_mark(level->target, ORIGIN_ATTRIBUTE, ""));
     if (!walker->folds)
         return entry_copy(level->source, name, status, level->target, walker->links);
     TRY(leftover_remove_tree(level->target, name));

@@ -10,8 +10,6 @@
 #include "base/json.h"
 #include "enforce/id_map.h"
 
-#define OPAQUE_ATTRIBUTE "user.overlay.opaque"
-
 struct tree_size {
     uint64_t bytes, entries;
 };

@@ -9,7 +9,6 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "image/delta.h"
 
 #define BUFFER_BYTES (256 << 10)
 
@@ -21,9 +20,9 @@ bool folder_is_opaque(int parent, const char *name)
     return fgetxattr(folder, OPAQUE_ATTRIBUTE, &value, 1) == 1 && value == 'y';
 }
 
-int folder_make_opaque(int folder)
+int folder_mark(int folder, const char *attribute, const char *value)
 {
-    if (fsetxattr(folder, OPAQUE_ATTRIBUTE, "y", 1, 0) < 0)
+    if (fsetxattr(folder, attribute, value, strlen(value), 0) < 0)
         return fail_errno("snapshots need a local disk with extended attributes; XDG_STATE_HOME "
                           "moves them");
     return 0;

@@ -6,8 +6,12 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#define OPAQUE_ATTRIBUTE "user.overlay.opaque"
+/* Without it, overlayfs lists the whiteouts of a folder that no other layer has. */
+#define ORIGIN_ATTRIBUTE "user.overlay.origin"
+
 bool folder_is_opaque(int parent, const char *name);
-int folder_make_opaque(int folder);
+int folder_mark(int folder, const char *attribute, const char *value);
 
 int file_checksum(int folder, const char *name, uint32_t *out);
 

@@ -17,6 +17,7 @@
 #include "base/screen.h"
 #include "enforce/spawn.h"
 #include "enforce/tool.h"
+#include "image/layer_files.h"
 #include "image/stack.h"
 #include "ipc/helper.h"
 

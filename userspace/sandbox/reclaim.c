@@ -27,9 +27,12 @@ static int reown_as_owner(void *context, struct message *answer)
 static int reown(struct id_map map, const strings *folders, bool refuses)
 {
     const struct caller caller = {.privileged = geteuid() == 0};
-    struct reclaim reclaim = {folders, {.others = {1, 1, map.others.count}, .refuses = refuses}};
+    struct reclaim reclaim = {
+        folders, {STORE_UID, 0, {STORE_UID + 1, STORE_UID + 1, map.others.count}, refuses}};
     SCOPED_OWNER owner = {0};
 
+    /* Other people's files are shown as 65534's, so that must be none of these ids. */
+    map.inside = (struct identity){STORE_UID, STORE_UID};
     return owner_open(&caller, map, &owner) ?: owner_call(&owner, reown_as_owner, &reclaim, NULL);
 }
 

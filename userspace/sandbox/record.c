@@ -88,8 +88,9 @@ static int undo_entry(const struct record *record, const struct record_entry *en
     case ENTRY_RECLAIM:
         return reclaim_undo(entry->path);
     default:
-        return leftover_reown(entry->path,
-                              &(struct reowning){own.uid, subordinate_ids_of_sandbox(own), false});
+        return leftover_reown(
+            entry->path,
+            &(struct reowning){.owner = own.uid, .others = subordinate_ids_of_sandbox(own)});
     }
 }
 

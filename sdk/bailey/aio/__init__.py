@@ -5,9 +5,10 @@
         result = await box.exec("uname")
 """
 
-from ..types import Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question, Result
+from ..types import (Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question,
+                     Result, Snapshot)
 from .twins import Client, Process, Sandbox, Session, Watch, connect, create, run
 
 __all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
-           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Watch", "connect", "create",
-           "run"]
+           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Snapshot", "Watch",
+           "connect", "create", "run"]

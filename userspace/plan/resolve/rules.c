@@ -285,8 +285,6 @@ static int resolve_in_image(const struct target *target)
     enum rule_kind kind = target->rule.kind;
     struct target inside = *target;
 
-    if (kind == RULE_SYSTEM_PROGRAMS || kind == RULE_SYSTEM_FILES)
-        return 1;
     if (target->floats ||
         !(rule_restricts(kind) || kind == RULE_EXEC_ALLOW || kind == RULE_SYSTEM_LIBRARIES))
         return 0;
@@ -453,7 +451,9 @@ int resolve_rules(struct resolver *resolver)
                                 .rule = *rule,
                                 .number = policy_rule_number(resolver->policy, rule)};
 
-        if (rule_is_net(rule->kind) || hides_present_files(rule))
+        if (rule_is_net(rule->kind) || hides_present_files(rule) ||
+            (resolver->image->root &&
+             (rule->kind == RULE_SYSTEM_PROGRAMS || rule->kind == RULE_SYSTEM_FILES)))
             continue;
         if (!is_program_name(rule))
             TRY(blame(&target, locate_target(&target)));
