@@ -160,9 +160,9 @@ class Connection:
                 if not (_never_arrived(error) and self.has_met_agent) or time.monotonic() > give_up:
                     raise
 
-    def ask(self, name: str, request: Any) -> Any:
+    def ask(self, name: str, request: Any, *, slow: bool = False) -> Any:
         """A unary call that is safe to repeat."""
-        return self.persist(functools.partial(self.call, name, request))
+        return self.persist(functools.partial(self.call, name, request, slow=slow))
 
     def ask_once(self, name: str, request: Any, *, slow: bool = False) -> Any:
         def attempt() -> Any:

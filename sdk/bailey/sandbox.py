@@ -115,8 +115,7 @@ class Sandbox:
 
     def _set_paused(self, method: str, request: Any) -> Info:
         """It waits its turn behind any snapshot."""
-        connection = self._connection
-        return Info.of(connection.persist(lambda: connection.call(method, request, slow=True)))
+        return Info.of(self._connection.ask(method, request, slow=True))
 
     # Approvals
 

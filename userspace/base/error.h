@@ -32,7 +32,12 @@ static inline int negative_errno(void)
 #define fail_errno(...) (error_set(errno, __VA_ARGS__), negative_errno())
 
 /* Passes on the failure `result`, with "CONTEXT: " before its sentence. */
-#define fail_within(result, ...) (error_prefix(__VA_ARGS__), (result))
+#define fail_within(result, ...)                                                                   \
+    ({                                                                                             \
+        int within_ = (result);                                                                    \
+        error_prefix(__VA_ARGS__);                                                                 \
+        within_;                                                                                   \
+    })
 
 /* Returns from the calling function if `call` failed. */
 #define TRY(call)                                                                                  \

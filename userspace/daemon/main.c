@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "daemon/compiler.h"
 #include "daemon/frontend_program.h"
+#include "daemon/janitor.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
 #include "daemon/state_folder.h"
@@ -77,7 +78,7 @@ static int start(struct manager *manager)
     TRY(audit_open(&manager->audit, manager->loop, manager->settings.audit));
     TRY(entries_adopt(manager));
     TRY(listeners_bind(manager));
-    upkeep_sweep(manager);
+    janitor_sweep(manager);
     listeners_consider(manager);
     return 0;
 }

@@ -366,6 +366,33 @@ static int read_time(const struct principal *principal, const json_t *request, c
     return *out > most ? fail(EPERM, "%s may be %llu at most", key, (unsigned long long)most) : 0;
 }
 
+static int check_room(const struct manager *manager, const struct principal *principal)
+{
+    const struct settings *settings = &manager->settings;
+    size_t own = pools_waiting(manager, principal),
+           all = pools_waiting(manager, MANAGER_ITSELF(manager));
+
+    LIST_EACH (entry, &manager->entries) {
+        own += entry->phase == PHASE_CLAIMED && entry->owner == principal->name;
+        all += entry->phase == PHASE_CLAIMED;
+    }
+    if (own >= principal->quota)
+        return fail(EDQUOT, "your quota of %zu sandboxes is used up; remove one with bailey rm",
+                    (size_t)principal->quota);
+    if (all >= settings->sandboxes_max)
+        return fail(EDQUOT, "the agent has its limit of %zu sandboxes",
+                    (size_t)settings->sandboxes_max);
+    return 0;
+}
+
+int pools_check_room(struct manager *manager, const struct principal *principal)
+{
+    if (check_room(manager, principal) == 0)
+        return 0;
+    entries_catch_up(manager, principal);
+    return check_room(manager, principal);
+}
+
 int pool_claim(struct manager *manager, const struct principal *principal, const json_t *request,
                json_t *template, int *channel)
 {

@@ -9,6 +9,9 @@
 
 #include "daemon/sandbox_entry.h"
 
+/* Fails if the caller may not have one more sandbox. */
+int pools_check_room(struct manager *manager, const struct principal *principal);
+
 /* Takes `channel`, on which the supervisor or the pool answers. */
 int pool_claim(struct manager *manager, const struct principal *principal, const json_t *request,
                json_t *template, int *channel);

@@ -10,25 +10,6 @@
 #include "daemon/watch.h"
 #include "policy/publish.h"
 
-static int check_room(const struct manager *manager, const struct principal *principal)
-{
-    const struct settings *settings = &manager->settings;
-    size_t own = pools_waiting(manager, principal),
-           all = pools_waiting(manager, MANAGER_ITSELF(manager));
-
-    LIST_EACH (entry, &manager->entries) {
-        own += entry->phase == PHASE_CLAIMED && entry->owner == principal->name;
-        all += entry->phase == PHASE_CLAIMED;
-    }
-    if (own >= principal->quota)
-        return fail(EDQUOT, "your quota of %zu sandboxes is used up; remove one with bailey rm",
-                    (size_t)principal->quota);
-    if (all >= settings->sandboxes_max)
-        return fail(EDQUOT, "the agent has its limit of %zu sandboxes",
-                    (size_t)settings->sandboxes_max);
-    return 0;
-}
-
 /* The supervisor runs as root and could bind any port, so the caller's right is checked here. */
 static int check_ports(const struct principal *principal, const json_t *request)
 {
@@ -43,20 +24,12 @@ static int check_ports(const struct principal *principal, const json_t *request)
     return 0;
 }
 
-int requests_check_room(struct manager *manager, const struct principal *principal)
-{
-    if (check_room(manager, principal) == 0)
-        return 0;
-    entries_catch_up(manager, principal);
-    return check_room(manager, principal);
-}
-
 static int serve_claim(struct manager *manager, const struct principal *principal,
                        const json_t *request, int *channel)
 {
     json_auto_t *template = NULL;
 
-    TRY(check_ports(principal, request) ?: requests_check_room(manager, principal));
+    TRY(check_ports(principal, request) ?: pools_check_room(manager, principal));
     TRY(catalog_template(manager, principal, json_object_get(request, "policy"), &template));
     TRY(catalog_pin(manager, principal, template));
     return pool_claim(manager, principal, request, template, channel);

@@ -6,8 +6,4 @@
 /* It may take `channel`. */
 int requests_serve(struct manager *manager, const struct principal *principal,
                    const json_t *request, int *channel);
-
-/* Fails if the caller may not have one more sandbox. */
-int requests_check_room(struct manager *manager, const struct principal *principal);
-
 int requests_serve_web(struct manager *manager, const json_t *request, int channel);

@@ -1,8 +1,8 @@
 #include "daemon/snapshots.h"
 
+#include "daemon/janitor.h"
 #include "daemon/pool.h"
-#include "daemon/requests.h"
-#include "daemon/upkeep.h"
+#include "daemon/sandbox_entry.h"
 #include "image/snapshot.h"
 
 /* A fork whose source is being saved. */
@@ -63,7 +63,7 @@ static int claim_copy(struct pending_fork *fork)
 
     TRY(result < 0 ? fail_within(result, "the sandbox") : message_failure(saved.json));
     NEED(json_object_update(fork->template, saved.json) == 0);
-    TRY(requests_check_room(fork->manager, &fork->principal));
+    TRY(pools_check_room(fork->manager, &fork->principal));
     return pool_claim(fork->manager, &fork->principal, fork->request, fork->template,
                       &fork->channel);
 }
@@ -87,7 +87,7 @@ int snapshots_fork(struct manager *manager, const struct principal *principal,
     NEED(fork);
     *fork = (struct pending_fork){manager, *principal, json_deep_copy(request), NULL, -1, -1, NULL};
     json_object_del(fork->request, "publish");
-    TRY(requests_check_room(manager, principal) ?: message_pair(ends));
+    TRY(pools_check_room(manager, principal) ?: message_pair(ends));
     SCOPED_FD theirs = ends[1];
     fork->source = ends[0];
     json_auto_t *nameless = json_pack("{sO*}", "sandbox", json_object_get(request, "sandbox"));
@@ -116,6 +116,6 @@ int snapshots_serve_remove(struct manager *manager, const struct principal *prin
 
     TRY(snapshot_remove(&manager->caller, principal->name, name));
     pools_forget_snapshot(manager, principal->name, name);
-    upkeep_sweep(manager);
+    janitor_sweep(manager);
     return message_answer(*channel, 0, NULL, NULL, 0);
 }

@@ -5,12 +5,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "daemon/janitor.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
 #include "daemon/sandbox_entry.h"
 #include "daemon/watch.h"
-#include "image/snapshot.h"
-#include "sandbox/sandbox.h"
 
 /* A caller who comes back within this time finds the cgroups still there. */
 #define PRUNE_MILLISECONDS 1000
@@ -20,31 +19,6 @@ static void prune_soon(struct manager *manager)
 {
     if (!evtimer_pending(manager->pruning, NULL))
         timer_set(manager->pruning, PRUNE_MILLISECONDS);
-}
-
-static int sweep(const struct caller *caller)
-{
-    SCOPED_ARENA arena = {0};
-    SCOPED(machine_close) struct machine machine = {0};
-
-    TRY(machine_open(&arena, caller, &machine));
-    return sandboxes_sweep(&machine) ?: snapshots_collect(caller);
-}
-
-void upkeep_sweep(struct manager *manager)
-{
-    manager->sweep_again = manager->janitor > 0;
-    if (manager->sweep_again)
-        return;
-    struct helper janitor = HELPER_NONE;
-    pid_t pid = helper_fork((struct helper_setup){.name = "bailey-janitor"}, &janitor);
-    helper_close(&janitor);
-    if (pid > 0)
-        manager->janitor = pid;
-    else if (pid < 0 || sweep(&manager->caller) < 0)
-        say("cannot clear what a killed sandbox left: %s", error_message());
-    if (pid == 0)
-        _exit(0);
 }
 
 void upkeep_reap(struct manager *manager)
@@ -57,7 +31,7 @@ void upkeep_reap(struct manager *manager)
         else if (WIFSIGNALED(status)) /* it may have been a binder */
             manager->sweep_again = true;
     if (manager->sweep_again)
-        upkeep_sweep(manager);
+        janitor_sweep(manager);
     prune_soon(manager);
 }
 
@@ -86,7 +60,7 @@ CALLBACK(on_pruning)
 static void on_ended(const struct sandbox_entry *entry)
 {
     if (!entry->left_cleanly || !entry->since)
-        upkeep_sweep(entry->manager);
+        janitor_sweep(entry->manager);
     watchers_end(entry);
     pools_adjust(entry->manager);
     prune_soon(entry->manager);

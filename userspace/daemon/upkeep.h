@@ -6,6 +6,4 @@
 /* From here on the pools, the watchers and the listeners hear what happens to sandboxes. */
 int upkeep_start(struct manager *manager);
 
-/* Clears what killed supervisors left behind. A child does it, since it may wait for locks. */
-void upkeep_sweep(struct manager *manager);
 void upkeep_reap(struct manager *manager);

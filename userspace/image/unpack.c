@@ -23,14 +23,14 @@
 
 #define PROGRAM "bailey-unpack"
 
-struct unpacker {
+struct unpack_call {
     const struct unpacking *job;
     struct stack stack;
     int program;
     bool settles;
 };
 
-static void become_unpacker(const struct unpacker *unpacker, int target, int log)
+static void become_unpacker(const struct unpack_call *unpacker, int target, int log)
 {
     const struct unpacking *job = unpacker->job;
     char bytes[24], entries[24];
@@ -62,7 +62,7 @@ static void show_progress(const struct unpacking *job, int pidfd)
     while (poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, PROGRESS_MILLISECONDS) == 0);
 }
 
-static int run(const struct unpacker *unpacker, int target)
+static int run(const struct unpack_call *unpacker, int target)
 {
     SCOPED_FD log = memfd_create("log", MFD_CLOEXEC);
     SCOPED_FD pidfd = -1;
@@ -85,7 +85,7 @@ static int run(const struct unpacker *unpacker, int target)
  */
 static int unpack_as_owner(void *context, struct message *answer)
 {
-    const struct unpacker *unpacker = context;
+    const struct unpack_call *unpacker = context;
     int draft = unpacker->job->draft->folder;
     SCOPED_FD tree = open_exact(draft, LAYER_TREE, O_RDONLY | O_DIRECTORY);
     SCOPED_FD merged = -1;
@@ -121,7 +121,7 @@ int unpack(const struct unpacking *job, struct tree_size *size)
         TRY(stack_folder_open(cache->caller, path_join(cache->arena, layers, job->draft->id), true,
                               -1, &stack.top));
     }
-    TRY(owner_call(job->owner, unpack_as_owner, &(struct unpacker){job, stack, program, size},
+    TRY(owner_call(job->owner, unpack_as_owner, &(struct unpack_call){job, stack, program, size},
                    &answer));
     if (size)
         *size = tree_size_of(answer.json);

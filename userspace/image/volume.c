@@ -31,16 +31,15 @@ static uint64_t round_size(uint64_t size)
 /* It has no journal or backup, and so about 100 KB of it is written. */
 static int format(const struct caller *caller, const char *path)
 {
+    static const char features[] = "none,filetype,extent,huge_file,large_file,dir_index,dir_nlink,"
+                                   "ext_attr,extra_isize,flex_bg,sparse_super2,uninit_bg";
     SCOPED_ARENA arena = {0};
     SCOPED_FD log = -1;
-    struct tool tool = {
-        .arena = &arena,
-        .caller = &(struct caller){.privileged = caller->privileged},
-        .command = (const char *[]){
-            "mke2fs", "-qF", "-b4096", "-I256", "-i8192", "-m0", "-O",
-            "none,filetype,extent,huge_file,large_file,dir_index,dir_nlink,ext_attr,extra_isize,"
-            "flex_bg,sparse_super2,uninit_bg",
-            "-Elazy_itable_init=1,num_backup_sb=0,nodiscard", "/volume", NULL}};
+    struct tool tool = {.arena = &arena,
+                        .caller = &(struct caller){.privileged = caller->privileged},
+                        .command = (const char *[]){
+                            "mke2fs", "-qF", "-b4096", "-I256", "-i8192", "-m0", "-O", features,
+                            "-Elazy_itable_init=1,num_backup_sb=0,nodiscard", "/volume", NULL}};
     int status;
 
     TRY(tool_find(&arena, "mke2fs", NULL, &tool.program) < 0

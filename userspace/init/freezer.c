@@ -17,7 +17,7 @@ struct process_set {
 };
 
 /* The letter that /proc has for the task in that folder. One that has gone is a zombie. */
-static char state_of(int folder, const char *name)
+static int state_of(int folder, const char *name)
 {
     char path[64], text[128];
 

@@ -130,7 +130,7 @@ static int add_folder(struct frame *frame, enum own_folder which, const char *pa
     if (fd < 0)
         return errno == EACCES || errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
     frame->fds[frame->fd_count++] = fd;
-    frame->value |= which;
+    frame->value |= (int32_t)which;
     return 0;
 }
 

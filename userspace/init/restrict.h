@@ -38,7 +38,7 @@ static inline int resource_limits_lower(const struct resource_limit *limits, siz
 /* CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL, CAP_SETGID and CAP_SETUID */
 #define CAPABILITIES_OF_ROOT 0xebU
 /* CAP_SYS_RESOURCE, with which the init reads the tags of other users' processes */
-#define CAPABILITIES_OF_INIT (1U << 24)
+#define CAPABILITIES_OF_INIT 0x1000000U
 
 static inline int capabilities_set(uint32_t held, uint32_t inheritable)
 {

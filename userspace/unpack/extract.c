@@ -73,13 +73,6 @@ static int blame(struct archive *archive)
     return fail(EIO, "%s", archive_error_string(archive) ?: "it is damaged");
 }
 
-static int blame_within(struct archive *archive, const char *context)
-{
-    int result = blame(archive);
-
-    return fail_within(result, "%s", context);
-}
-
 static la_ssize_t read_stream(struct archive *tar, void *context, const void **data)
 {
     struct extractor *extractor = context;
@@ -170,7 +163,7 @@ static int write_entry(struct extractor *extractor, struct archive_entry *entry,
                                   : S_ISDIR(type) ? mode & ~S_ISUID
                                                   : mode & ACCESSPERMS);
     if (archive_read_extract2(extractor->tar, entry, extractor->disk) != ARCHIVE_OK)
-        return blame_within(extractor->tar, path);
+        return fail_within(blame(extractor->tar), "%s", path);
     return is_layer ? note_own(extractor, path) ?: note_owner(entry, path) : 0;
 }
 
@@ -228,16 +221,16 @@ int extract(const struct extraction *job)
     archive_write_disk_set_options(extractor.disk, ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME);
     if (archive_read_open_fd(extractor.stream, job->source, BLOCK_BYTES) != ARCHIVE_OK ||
         archive_read_next_header(extractor.stream, &entry) != ARCHIVE_OK)
-        return blame_within(extractor.stream, "it is not a tar");
+        return fail_within(blame(extractor.stream), "it is not a tar");
     if (archive_read_open(extractor.tar, &extractor, NULL, read_stream, NULL) != ARCHIVE_OK)
-        return blame_within(extractor.tar, "it is not a tar");
+        return fail_within(blame(extractor.tar), "it is not a tar");
     /* A warning is about a name that is not in our locale, and whose bytes are then kept. */
     while ((status = archive_read_next_header(extractor.tar, &entry)) == ARCHIVE_OK ||
            status == ARCHIVE_WARN)
         TRY(take_entry(&extractor, entry));
     if (status != ARCHIVE_EOF)
         return extractor.entries ? blame(extractor.tar)
-                                 : blame_within(extractor.tar, "it is not a tar");
+                                 : fail_within(blame(extractor.tar), "it is not a tar");
     if (archive_write_close(extractor.disk) != ARCHIVE_OK)
         return blame(extractor.disk);
     return job->digest ? check_digest(&extractor) : 0;

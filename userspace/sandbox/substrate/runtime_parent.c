@@ -205,7 +205,7 @@ static void add_folder(struct frame *launched, enum own_folder which, const char
 
     if (fd >= 0) {
         launched->fds[launched->fd_count++] = fd;
-        launched->value |= which;
+        launched->value |= (int32_t)which;
     }
 }
 
