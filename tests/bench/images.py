@@ -19,6 +19,7 @@ MIB = 1 << 20
 FILES = 20_000
 CHAIN = 50
 FORKS = 100
+CGROUPS = Path("/sys/fs/cgroup")
 STORES = ("/var/cache/bailey", "/var/lib/bailey")
 
 
@@ -33,21 +34,30 @@ def write_image(path: Path, size: int) -> None:
 
 
 @contextlib.contextmanager
-def own_stores(stage: Stage) -> Iterator[None]:
+def apart(stage: Stage) -> Iterator[None]:
+    """The host's stores are not used, and podman's cgroups do not stay."""
     for number, store in enumerate(STORES):
         (folder := stage.folder / f"store-{number}").mkdir(mode=0o700)
         stage.call("mount", "--mkdir=0700", "--bind", folder, store)
-    yield
-    stage.call("umount", "--lazy", *STORES)
+    try:
+        yield
+    finally:
+        stage.call("umount", "--lazy", *STORES)
+        for top in [CGROUPS / stage.folder.name, *CGROUPS.glob(f"*/{stage.folder.name}")]:
+            for cgroup, _, _ in os.walk(top, topdown=False):
+                os.rmdir(cgroup)
 
 
 def podman(stage: Stage) -> Words:
     return ("podman", "--root", stage.folder / "podman", "--runroot", "/run/podman-bench",
-            "--tmpdir", "/run/podman-tmp", "--events-backend", "none")
+            "--tmpdir", "/run/podman-tmp", "--events-backend", "none", "--runtime", "runc",
+            "--cgroup-manager", "cgroupfs")
 
 
 def podman_run(stage: Stage, *words: str) -> Words:
-    return (*podman(stage), "run", "--network=none", "--cgroups=disabled", *words)
+    """Its usual rlimits are more than some hosts let root have."""
+    return (*podman(stage), "run", "--network=none", f"--cgroup-parent=/{stage.folder.name}",
+            "--ulimit=nofile=1024", "--ulimit=nproc=4096", *words)
 
 
 def change(size: int, name: object) -> Words:
@@ -136,7 +146,7 @@ def measure(stage: Stage) -> None:
     write_image(small, 16 * MIB)
     write_image(large, GIB)
     loaded = stage.call(*podman(stage), "pull", "--quiet", f"oci-archive:{large}").strip()
-    with own_stores(stage), agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0"):
+    with apart(stage), agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0"):
         save_chain(stage, large)
         os.sync()
         starting(stage, small, large, loaded)
