@@ -77,6 +77,12 @@ def test_the_agents_verbs(agent, user):
     assert follow(user, script, **agent.environment) == "4\n"
 
 
+def test_the_snapshot_example(agent, user):
+    agent.start()
+    output = follow(user, blocks("docs/snapshots.md", "sh")[0], **agent.environment)
+    assert "\nbuilt\n" in f"\n{output}" and "changed" not in output and agent.ids() == set()
+
+
 def test_the_workspace_example(enclosed, agents_world, user):
     """It runs in a network of its own, where its port is free."""
     enclosed.start()
