@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import GUEST, descendants, owner_of, wait_until
+from harness import GUEST, descendants, differs, owner_of, wait_until
 from layouts import Entry
 from stores import FIRST_SUBORDINATE, cache_of, inside, layers_in, running, writable
 from test_writable_root import expect
@@ -62,10 +62,13 @@ def test_it_gains_nothing_in_a_granted_folder(caller):
         os.chown(folder / "anothers", 1234, 1234), (folder / "anothers").chmod(0o600)
     shut = caller.file("read/shut", mode=0)
     flags = [*as_root(caller), "--write", write, "--read", read]
+    other = write / "anothers"
+    then = f" && cat {other}" * differs("Root inside")
     expect(caller, flags, [f"touch {write}/own", f"chmod 6755 {write}/own", f"ls {read}"],
-           [f"cat {write}/anothers", f"cat {read}/anothers", f"chown 0 {write}/anothers",
-            f"chmod 666 {write}/anothers", f"touch {read}/new", f"mknod {write}/null c 1 3",
+           [f"cat {other}", f"cat {read}/anothers", f"chown 0 {other}{then}",
+            f"chmod 666 {other}{then}", f"touch {read}/new", f"mknod {write}/null c 1 3",
             *([] if caller.uid else [f"cat {shut}"])])
+    assert (other.stat().st_uid, other.stat().st_mode & 0o777) == (1234, 0o600)
     done = caller.shell(f"""cd {write}; chmod 777 .; mkdir given; touch given/file; chown -R 5:6 given
                             su bob -c 'cd {write}; mkdir -m 700 bobs; touch bobs/file'""", *flags)
     assert ("whatever their modes" in done.stderr) == bool(caller.uid)

@@ -89,7 +89,7 @@ def test_a_snapshot_takes_room_for_what_has_changed_since_the_last(caller):
     with running(caller, *writable(caller, {"base": os.urandom(4 << 20)})) as sandbox:
         assert save(caller, sandbox, "empty")["bytes"] == 0
         inside(caller, sandbox, """dd if=/dev/urandom of=/large bs=1M count=8; truncate -s 400M /holes
-                                   for n in $(seq 20); do ln /large /tmp/link$n; done""")
+                                   for n in $(seq 20); do ln /large /etc/link$n; done""")
         assert 8 << 20 < save(caller, sandbox, "large")["bytes"] < 9 << 20
         for number in range(10):
             inside(caller, sandbox, f"echo >/small{number}")
