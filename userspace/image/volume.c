@@ -74,18 +74,32 @@ static int open_template(const struct state *state, const struct caller *caller,
     return result ?: fd_take(&fd);
 }
 
-static int copy_template(int template, uint64_t size)
+static int open_sparse_file(uint64_t size)
 {
     if (mkdir(FOLDER, 0700) < 0 && errno != EEXIST)
         return fail_errno("cannot make " FOLDER);
     SCOPED_FD file = open(FOLDER, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
     if (file < 0 || ftruncate(file, (off_t)size) < 0)
         return fail_errno("cannot make a file in " FOLDER);
-    for (off_t at = 0; (at = lseek(template, at, SEEK_DATA)) >= 0;)
-        if (lseek(file, at, SEEK_SET) < 0 ||
-            sendfile(file, template, &at, lseek(template, at, SEEK_HOLE) - at) <= 0)
-            return fail_errno("cannot write a file in " FOLDER);
     return fd_take(&file);
+}
+
+/*
+ * It goes through the device, where ext4 then finds it cached, and not to the file, which attaching
+ * would flush. Some kernels mount no device that is open for writing, so it is opened again.
+ */
+static int copy_template(int template, const char *device, int *loop)
+{
+    for (off_t at = 0; (at = lseek(template, at, SEEK_DATA)) >= 0;)
+        if (lseek(*loop, at, SEEK_SET) < 0 ||
+            sendfile(*loop, template, &at, lseek(template, at, SEEK_HOLE) - at) <= 0)
+            return fail_errno("cannot write to %s", device);
+    int reader = open(device, O_RDONLY | O_CLOEXEC);
+    if (reader < 0)
+        return fail_errno("cannot open %s", device);
+    fd_close(loop);
+    *loop = reader;
+    return 0;
 }
 
 /* Another process may take the free device first. */
@@ -118,10 +132,11 @@ int volume_open(const struct state *state, const struct caller *caller, uint64_t
     ACCESS_FILES_AS(0, 0);
     SCOPED_FD template = open_template(state, caller, round_size(size));
     TRY(template);
-    SCOPED_FD file = copy_template(template, round_size(size));
+    SCOPED_FD file = open_sparse_file(round_size(size));
     TRY(file);
     SCOPED_FD loop = attach_loop(file, device);
     TRY(loop);
+    TRY(copy_template(template, device, &loop));
     SCOPED_FD volume = rootfs_new_filesystem(
         "ext4",
         (const char *[]){"source", device, "noinit_itable", NULL, "nobarrier", NULL, "acl", NULL,

@@ -1,7 +1,7 @@
 /*
  * The filesystem that bounds a sandbox's layer under root: ext4, on a loop device, in a sparse file
  * that has no name. The kernel frees all three with the last mount, so a killed bailey leaves
- * nothing, and a full layer is removed as fast as an empty one.
+ * nothing, and no file is removed one by one.
  */
 #pragma once
 
