@@ -51,7 +51,7 @@ def test_it_is_nobody_on_the_host(caller):
                       "su bob -c 'echo; exec cat' <&0") as process:
         assert process.stdout.readline() == "\n", process.stderr.read()
         owners = {owner_of(pid) for pid in descendants(process.pid)}
-    assert owners and all(owner == caller.uid != 0 or owner >= FIRST_SUBORDINATE for owner in owners)
+    assert owners and all(each == caller.uid != 0 or each >= FIRST_SUBORDINATE for each in owners)
 
 
 @pytest.mark.lsm
@@ -69,11 +69,13 @@ def test_it_gains_nothing_in_a_granted_folder(caller):
             f"chmod 666 {other}{then}", f"touch {read}/new", f"mknod {write}/null c 1 3",
             *([] if caller.uid else [f"cat {shut}"])])
     assert (other.stat().st_uid, other.stat().st_mode & 0o777) == (1234, 0o600)
-    done = caller.shell(f"""cd {write}; chmod 777 .; mkdir given; touch given/file; chown -R 5:6 given
+    done = caller.shell(f"""cd {write}; chmod 777 .; mkdir given; touch given/file
+                            chown -R 5:6 given
                             su bob -c 'cd {write}; mkdir -m 700 bobs; touch bobs/file'""", *flags)
     assert ("whatever their modes" in done.stderr) == bool(caller.uid)
     assert {(path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o6000)
-            for path in write.rglob("*") if path.name != "anothers"} == {(caller.uid, caller.uid, 0)}
+            for path in write.rglob("*") if path.name != "anothers"} == {
+        (caller.uid, caller.uid, 0)}
 
 
 @pytest.mark.host
@@ -86,7 +88,8 @@ def test_a_folder_with_files_of_subordinate_ids_is_refused_and_a_killed_run_is_m
         assert (lender.project / "given").stat().st_uid == FIRST_SUBORDINATE + 4
         done = lender.run(*flags, "true")
         assert done.returncode == 125 and "given belongs to your subordinate ids" in done.stderr
-    wait_until(lambda: lender.run("true") and (lender.project / "given").stat().st_uid == lender.uid)
+    wait_until(lambda: lender.run("true") and
+               (lender.project / "given").stat().st_uid == lender.uid)
     assert lender.run(*flags, "true").returncode == 0
     assert lender.verb("image", "prune").returncode == 0 and layers_in(cache_of(lender)) == set()
 

@@ -14,10 +14,11 @@ from harness import PATIENCE, REPOSITORY
 pytestmark = [pytest.mark.host, pytest.mark.once]
 BUILD = REPOSITORY / "build"
 TYPED = [
-    ("bailey pol", "policy"), ("bailey policy lea", "learn"), ("bailey run --wri", "--write"),
+    ("bailey pol", "policy"), ("bailey policy lea", "learn"), ("bailey run --hi", "--hide"),
     ("bailey run --level hi", "high"), ("bailey policy init --use pyt", "python"),
     ("bailey policy why conn", "connect"), ("bailey policy check -p Makef", "Makefile"),
-    ("baileyd --pool-mi", "--pool-min"),
+    ("baileyd --pool-mi", "--pool-min"), ("bailey snapshot li", "list"),
+    ("bailey snapshot --js", "--json"),
 ]
 
 
@@ -103,7 +104,7 @@ def test_colour_is_only_for_a_terminal_that_wants_it(user):
 @pytest.mark.parametrize("words, shown", [
     (["policy", "learn", "--from", "file"], "lines read"),
     (["policy", "learn", "--", "true"], "looking for credentials"),
-    (["run", "--image", "file", "true"], "unpacking the image"),
+    (["run", "--image", "file", "true"], "reading the archive"),
 ])
 def test_progress_is_only_for_a_terminal_and_is_wiped(user, words, shown):
     user.file("file")

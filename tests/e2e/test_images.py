@@ -157,7 +157,8 @@ def test_a_broken_image_is_refused_and_leaves_nothing(caller, breakage, name):
 def test_what_is_no_image_is_refused_with_the_cause(caller):
     foreign = layout_of(architecture="s390x").write(caller, "foreign")
     cut = caller.file("cut.tar", tar_of(layout_of().files)[:20000])
-    for image, cause in [("python:3.12", "bailey image pull python:3.12"), (caller.file("text"), "tar"),
+    for image, cause in [("python:3.12", "bailey image pull python:3.12"),
+                         (caller.file("text"), "tar"),
                          (cut, "Truncated"), (foreign, "linux/s390x"), ("/", "host's own")]:
         done = caller.shell("echo ran", "--image", image)
         assert (done.returncode, done.stdout) == (125, "") and cause in done.stderr, done.stderr
@@ -195,7 +196,8 @@ def test_each_form_of_one_image_gives_the_same_files_and_is_stored_once(caller):
     forms = [layout_of(one, other, one, types="zstd").write(caller, "zstd"),
              caller.file("old.tar", docker_archive(one, other, one)),
              caller.file("old.tgz", gzip.compress(docker_archive(one, other, one))),
-             caller.file("two.tar", docker_archive(one, other, one, tags=["a:1", "b:1"])).name + ":b:1",
+             caller.file("two.tar", docker_archive(one, other, one, tags=["a:1", "b:1"])).name
+             + ":b:1",
              layout_of(one, other, one, types="docker").write(caller, "new.tar")]
     before = layers_in(cache_of(caller))
     for image in forms:
@@ -217,7 +219,8 @@ def test_an_index_with_variants_and_attestations_gives_the_plainest_image(user):
     attestation = {"annotations": {"vnd.docker.reference.type": "attestation-manifest"}}
     listed = [entry("v3", variant="v3"), entry("note") | attestation, entry("v2", variant="v2"),
               entry("none", os="unknown", architecture="unknown"), entry("again", variant="v2")]
-    layout.add(layout.blob(OCI + "index.v1+json", {"manifests": listed})).add(entry("x") | attestation)
+    layout.add(layout.blob(OCI + "index.v1+json", {"manifests": listed}))
+    layout.add(entry("x") | attestation)
     assert user.run("--image", layout.write(user, "image"), "cat", "/word").stdout == "v2"
 
 
@@ -240,8 +243,10 @@ def test_a_layer_means_what_it_does_on_top_of_those_below(root, user, cache):
              "closed": Entry(mode=0), "closed/file": Entry(b"shut", 0o400, 5, 5)}
     second = {"lib/new": b"", "twin": HardLink("usr/lib/old"), "becomes-file": b"file",
               "becomes-folder": Entry(), "late/new": b"", "late/.wh..wh..opq": b"",
-              "own": b"own", ".wh.own": b"", f"names/{decomposed}": b"", "setuid": Entry(b"", 0o6755)}
-    script = """cd /; ls usr/lib late; echo names/*; stat -c %a usr/lib setuid; stat -c %F lib becomes-*
+              "own": b"own", ".wh.own": b"", f"names/{decomposed}": b"",
+              "setuid": Entry(b"", 0o6755)}
+    script = """cd /; ls usr/lib late; echo names/*; stat -c %a usr/lib setuid
+                stat -c %F lib becomes-*
                 cat twin own"""
     done = root.host(*(cache_on_overlay(user) if cache == "overlay" else
                        ["setpriv", "--reuid", user.uid, "--regid", user.uid, "--clear-groups"]),

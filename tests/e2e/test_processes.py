@@ -172,7 +172,7 @@ def test_nothing_outlives_the_command(caller):
 def test_the_init_serves_only_as_process_1(script, serves):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        process = subprocess.Popen(["unshare", "--pid", "--fork", "sh", "-c", script,
+        process = subprocess.Popen(["unshare", "-r", "--pid", "--fork", "sh", "-c", script,
                                     REPOSITORY / "build/init/bailey-init"], stdin=theirs)
     with process, ours:
         ours.settimeout(PATIENCE)

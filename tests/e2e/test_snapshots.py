@@ -37,7 +37,8 @@ def names(caller):
 
 def system(caller, kind, folder="t"):
     files = {f"{folder}/{name}": b"image" for name in ("a/a", "a/b/a", "b/a", "c")}
-    return {"host": (), "image": writable(caller, files)[:2], "writable": writable(caller, files)}[kind]
+    return {"host": (), "image": writable(caller, files)[:2],
+            "writable": writable(caller, files)}[kind]
 
 
 @pytest.mark.lsm
@@ -88,7 +89,8 @@ def test_each_snapshot_of_random_changes_is_what_the_sandbox_had(caller, kind, f
 def test_a_snapshot_takes_room_for_what_has_changed_since_the_last(caller):
     with running(caller, *writable(caller, {"base": os.urandom(4 << 20)})) as sandbox:
         assert save(caller, sandbox, "empty")["bytes"] == 0
-        inside(caller, sandbox, """dd if=/dev/urandom of=/large bs=1M count=8; truncate -s 400M /holes
+        inside(caller, sandbox, """dd if=/dev/urandom of=/large bs=1M count=8
+                                   truncate -s 400M /holes
                                    for n in $(seq 20); do ln /large /etc/link$n; done""")
         assert 8 << 20 < save(caller, sandbox, "large")["bytes"] < 9 << 20
         for number in range(10):
@@ -134,7 +136,7 @@ def test_it_is_of_one_instant_and_the_sandbox_goes_on(caller):
     with running(caller, script=COUNTING) as sandbox:
         for number in range(3):
             save(caller, sandbox, str(number))
-    counts = [list(map(int, restored(caller, str(number), "cat a | wc -l; cat ~/z | wc -l").split()))
+    counts = [list(map(int, restored(caller, str(number), "wc -l <a; wc -l <~/z").split()))
               for number in range(3)]
     assert all(first - second in (0, 1) for first, second in counts) and counts[0] < counts[2]
 
@@ -169,10 +171,12 @@ def test_a_snapshot_brings_no_rule_and_escapes_none(caller):
     granted, victim = caller.file("granted/file").parent, caller.file("victim/file", "kept\n")
     with running(caller, "--read", granted, "--level", "low", "--env", "WORD=set") as sandbox:
         inside(caller, sandbox, f"""echo key >.env; echo text >open; cp /bin/true tool; ./tool
-                                    ln -s {victim.parent} bin; ln -s {victim} ~/link; mkfifo pipe""")
+                                    ln -s {victim.parent} bin; ln -s {victim} ~/link
+                                    mkfifo pipe""")
         save(caller, sandbox, "one")
     script = f"""cat open; echo "[$WORD]"; for command in "cat .env" ./tool "cat {granted}/file" \
-                 "cat ~/link" "ls bin/file"; do eval $command 2>/dev/null && echo $command; done; true"""
+                 "cat ~/link" "ls bin/file"; do eval $command 2>/dev/null && echo $command
+                 done; true"""
     policy = caller.policy(files={"deny": "**/.env"}, exec={"allow": "/workspace/bin"})
     assert restored(caller, "one", script, "-p", policy) == "text\n[]\n"
     assert restored(caller, "one", "cat .env; ./tool", "--level", "low") == "key\n"
@@ -187,7 +191,8 @@ def test_only_what_the_task_wrote_is_in_it(caller):
         inside(caller, sandbox, "env >/tmp/variables; ls /etc/bailey/ca-certificates.crt")
         save(caller, sandbox, "one")
     kept = [path for path in snapshots_of(caller).rglob("*") if path.is_file()]
-    assert sorted(path.name for path in kept) == [f"{caller.uid}.one.json", "about.json", "variables"]
+    assert sorted(path.name for path in kept) == [
+        f"{caller.uid}.one.json", "about.json", "variables"]
     assert not any(b"the-real-value" in path.read_bytes() for path in kept)
 
 
@@ -219,7 +224,7 @@ def test_owners_are_kept_and_root_is_not_inherited(request, who):
 @pytest.mark.once
 @pytest.mark.parametrize("victim", ["bailey-saver", "bailey"])
 def test_a_crash_while_saving_leaves_the_old_state_or_the_new(user, victim):
-    fill = "for n in $(seq 40); do dd if=/dev/zero of=$n bs=1M count=2 2>/dev/null; done; echo new >0"
+    fill = "for n in $(seq 40); do dd if=/dev/zero of=$n bs=1M count=2; done 2>~/log; echo new >0"
     with running(user) as sandbox:
         inside(user, sandbox, "echo old >0")
         save(user, sandbox, "one")

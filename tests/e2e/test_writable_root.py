@@ -159,7 +159,7 @@ def test_a_sandbox_that_fills_its_layer_harms_no_neighbour(caller):
         assert done.returncode == 1 and done.stderr.count("No space left") == 2, done.stderr
         assert 12 << 20 < int(done.stdout) <= 16 << 20
         assert GUEST or free - os.statvfs("/var/lib").f_bavail < (1 << 30) / 4096
-        assert inside(caller, neighbour, "dd if=/dev/zero of=/own bs=1M count=8; ls /own") == "/own\n"
+        assert inside(caller, neighbour, "dd if=/dev/zero of=/a bs=1M count=8; ls /a") == "/a\n"
         assert inside(caller, filler, "rm /fill; echo again >/again; cat /again") == "again\n"
 
 

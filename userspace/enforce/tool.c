@@ -202,6 +202,8 @@ int tool_explain(const char *name, int status, int log)
     text[MAX(length, 0)] = '\0';
     for (char *at = text; (at = strchr(at, '\n'));)
         *at = ' ';
+    if (text_after(name, "bailey-") && *text && WIFEXITED(status))
+        return fail(EIO, "%s", text);
     if (WIFSIGNALED(status))
         snprintf(how, sizeof(how), "was killed by signal %d", WTERMSIG(status));
     else

@@ -33,6 +33,8 @@ def test_a_snapshot_belongs_to_its_maker_and_outlasts_the_agent(agent, root, use
         agent.call("snapshot", sandbox, f"of-{caller.uid}", by=caller)
         agent.call("rm", sandbox, by=caller)
     roots = agent.create()
+    wait_until(lambda: {"same", "of-0", f"of-{user.uid}"} == {
+        event["target"] for event in agent.audit if event.get("operation") == "snapshot"})
     agent.restart()
     for words in [("create", "--from", "of-0"), ("snapshot", "rm", "of-0"), ("fork", roots),
                   ("snapshot", roots, "taken"), ("pause", roots), ("resume", roots)]:
@@ -43,8 +45,6 @@ def test_a_snapshot_belongs_to_its_maker_and_outlasts_the_agent(agent, root, use
     assert listed(agent, user) == [("same", "create"), (f"of-{user.uid}", "create")]
     assert listed(agent, root) == [("same", "both"), ("of-0", "both")]
     assert agent.call("run", "--from", "same", "cat", "file").stdout == "0\n"
-    assert {event["target"] for event in agent.audit if event.get("operation") == "snapshot"} == {
-        "same", "of-0", f"of-{user.uid}"}
 
 
 def test_a_caller_gets_an_image_only_from_the_policy_that_gave_it(agent, user):
@@ -161,7 +161,8 @@ def test_the_python_client_has_all_of_it(agent, twin):
             with pytest.raises(Exception, match="is paused") as refusal:
                 box.exec("true")
             with box.fork(labels={"n": "1"}) as fork:
-                assert (fork.exec("cat code").stdout, fork.info().labels) == (b"patched\n", {"n": "1"})
+                assert fork.exec("cat code").stdout == b"patched\n"
+                assert fork.info().labels == {"n": "1"}
             assert box.resume().state == "running" and refusal.value.code == "FAILED_PRECONDITION"
         assert client.snapshots() == [snapshot] and snapshot.writable_root and snapshot.bytes > 0
         assert client.run("cat code", snapshot="one").stdout == b"patched\n"

@@ -90,7 +90,8 @@ def log_in(caller):
 def test_an_image_is_pulled_with_the_users_login_and_run_by_name_or_digest(depot, caller):
     digest = depot.push(layout_of({"word": b"one"}).write(caller, "one"), "app:1", "--format=v2s2")
     name = f"{REGISTRY}/app:1"
-    assert "bailey image pull" in depot.verb(caller, "run", "--image", name, "true", status=125).stderr
+    refused = depot.verb(caller, "run", "--image", name, "true", status=125)
+    assert "bailey image pull" in refused.stderr
     assert "unauthorized" in depot.verb(caller, "image", "pull", name, status=125).stderr
     log_in(caller)
     pulled = depot.verb(caller, "image", "pull", name)
@@ -155,7 +156,8 @@ def test_a_package_is_installed_and_twenty_forks_each_try_a_patch(depot, root):
         source = agent.create(*flags, "--image", image, "--writable-root", "--allow", MIRROR)
         assert agent.sh(source, """apt-get -qq update && apt-get -y install patch sudo cron >&2 &&
                                    stat -c %a,%G /usr/bin/sudo /usr/bin/crontab""",
-                        "--env", "DEBIAN_FRONTEND=noninteractive").stdout == "755,root\n755,crontab\n"
+                        "--env", "DEBIAN_FRONTEND=noninteractive").stdout.split() == [
+            "755,root", "755,crontab"]
         agent.call("snapshot", source, "installed")
         with ThreadPoolExecutor(4) as pool:
             patches = dict(pool.map(attempt, range(20)))
@@ -166,6 +168,7 @@ def test_a_package_is_installed_and_twenty_forks_each_try_a_patch(depot, root):
             assert agent.sh(sandbox, f"{compare}; command -v patch").stdout == "/usr/bin/patch\n"
         fresh = agent.create(*flags, "--image", image)
         assert agent.sh(fresh, "cat /testbed/code.sh; command -v patch", status=127).stdout == CODE
-        assert any(event["verdict"] == "allow" and MIRROR in event["target"] for event in agent.audit)
+        assert any(event["verdict"] == "allow" and MIRROR in event["target"]
+                   for event in agent.audit)
     finally:
         agent.close()
