@@ -16,7 +16,7 @@ USERS = b"root:x:0:0::/root:/bin/sh\nbob:x:1000:1000::/home/bob:/bin/sh\n"
 # Each command gets an /etc of its own, so the machine's stays as it is.
 LEND = """
 for file in passwd subuid subgid; do mount --bind "$0/$file" /etc/$file; done
-exec setpriv --reuid {0} --regid {0} --clear-groups "$@"
+exec "$@"
 """
 
 
@@ -29,7 +29,9 @@ class Lender(Caller):
         (etc / "passwd").write_text(f"lender:x:{uid}:{uid}::{self.home}:/bin/sh\n")
         for name in ("subuid", "subgid"):
             (etc / name).write_text(f"other:100000:65536\nlender:{FIRST_SUBORDINATE}:65536\n")
-        self.way_in = ["unshare", "--mount", "sh", "-ec", LEND.format(uid), etc]
+        self.with_own_etc = ["unshare", "--mount", "sh", "-ec", LEND, etc]
+        self.way_in = [*self.with_own_etc, "setpriv", f"--reuid={uid}", f"--regid={uid}",
+                       "--clear-groups"]
 
     def options(self, env=None, **others):
         options = super().options(env, **others)

@@ -1,5 +1,6 @@
 """--as-root: root in the sandbox, and nobody on the host."""
 
+import json
 import os
 
 import pytest
@@ -116,3 +117,22 @@ def test_another_users_process_outlasts_the_end_of_another_command(caller):
             su bob -c 'busybox setsid sh -c "echo \\$\\$ >/tmp/pid; exec sleep 999"'; sleep 999""")
         inside(caller, sandbox, "until [ -s /tmp/pid ]; do sleep 0.1; done")
         inside(caller, sandbox, "sleep 0.1; kill -0 $(cat /tmp/pid)")
+
+
+@pytest.mark.host
+@pytest.mark.once
+def test_under_sudo_the_layer_is_on_disk_and_all_that_stays_is_the_users(root, lender):
+    sudo = {**lender.environment, "SUDO_UID": str(lender.uid), "SUDO_GID": str(lender.uid)}
+    way_in = [*lender.with_own_etc, root.bailey]
+    flags = [*as_root(lender), "--write", ".", "--report", "receipt"]
+    with root.start(*way_in, "run", *flags, "sh", "-c", "touch /a b; chown 5 /a b; echo; cat",
+                    cwd=lender.project, env=sudo) as process:
+        assert process.stdout.readline() == "\n", process.stderr.read()
+        (sandbox,) = json.loads(root.host(*way_in, "ps", "--json", env=sudo).stdout)
+        done = root.host(*way_in, "snapshot", sandbox["sandbox"], "one", env=sudo)
+        assert done.returncode == 0, done.stderr
+        process.communicate()
+    assert '"ext4"' in (lender.project / "receipt").read_text()
+    assert (lender.project / "b").stat().st_uid == lender.uid
+    assert 0 not in {path.lstat().st_uid for path in lender.home.rglob("*")}
+    assert lender.run("--from", "one", "--as-root", "stat", "-c%u", "/a").stdout == "5\n"
