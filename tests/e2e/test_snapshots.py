@@ -72,7 +72,7 @@ def random_steps(generator):
 @pytest.mark.parametrize("kind, folder", [("host", "/workspace"), ("writable", "/t")])
 def test_each_snapshot_of_random_changes_is_what_the_sandbox_had(caller, kind, folder):
     """Each sandbox takes several, and the next starts from the last of those."""
-    generator, flags, had = random.Random(int(os.environ.get("SEED", 7))), system(caller, kind), {}
+    generator, flags, had = random.Random(7), system(caller, kind), {}
     for generation in range(4):
         with running(caller, *flags) as sandbox:
             for name in (f"s{generation}-{number}" for number in range(8)):
