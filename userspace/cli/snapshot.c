@@ -82,12 +82,11 @@ int verb_snapshot_list(struct options *options, const struct caller *caller)
 static int remove_one(const struct caller *caller, const char *name)
 {
     SCOPED_CLIENT(client);
-    int result = target_reach_agent(&client);
 
-    if (result == 0 && client.fd >= 0 &&
-        (result =
-             client_request(&client, "RemoveSnapshot", json_pack("{so}", "name", json_text(name)))
-                 ?: client_reply(&client, NULL)) == 0)
+    if (target_reach_agent(&client) == 0 && client.fd >= 0 &&
+        client_request(&client, "RemoveSnapshot", json_pack("{so}", "name", json_text(name))) ==
+            0 &&
+        client_reply(&client, NULL) == 0)
         return 0;
     return snapshot_remove(caller, caller->uid, name);
 }

@@ -87,7 +87,8 @@ int snapshots_fork(struct manager *manager, const struct principal *principal,
     NEED(fork);
     *fork = (struct pending_fork){manager, *principal, json_deep_copy(request), NULL, -1, -1, NULL};
     json_object_del(fork->request, "publish");
-    TRY(pools_check_room(manager, principal) ?: message_pair(ends));
+    TRY(pools_check_room(manager, principal));
+    TRY(message_pair(ends));
     SCOPED_FD theirs = ends[1];
     fork->source = ends[0];
     json_auto_t *nameless = json_pack("{sO*}", "sandbox", json_object_get(request, "sandbox"));

@@ -135,7 +135,8 @@ static int read_config(struct importer *importer, char hex[OCI_HEX_SIZE])
 {
     struct blob text;
 
-    TRY(read_manifest(importer) ?: read_document(importer, &importer->manifest.config, &text));
+    TRY(read_manifest(importer));
+    TRY(read_document(importer, &importer->manifest.config, &text));
     TRY(oci_parse_config(importer->cache->arena, text, &importer->config));
     oci_hash(text, hex);
     if (importer->config.layers.count != importer->manifest.layers.count)
@@ -215,7 +216,7 @@ static void chain_id(char id[OCI_HEX_SIZE], const char *next)
 
 static int stack_layers(struct importer *importer, held_layers *layers)
 {
-    struct tree_size used = {0}, size;
+    struct tree_size used = {0}, size = {0};
     char id[OCI_HEX_SIZE] = "";
 
     for (size_t i = 0; i < importer->config.layers.count; i++) {
@@ -350,7 +351,7 @@ int image_add_owners(const struct layer_store *cache, held_layers *layers)
 {
     SCOPED(importer_close) struct importer importer = {.cache = cache, .turn = -1};
     char id[LAYER_ID_SIZE];
-    struct tree_size size;
+    struct tree_size size = {0};
     struct id_map map;
 
     TRY(owner_of_store(cache->caller, true, &map));

@@ -92,7 +92,8 @@ static int download(const struct puller *puller, bool reuses, struct cached_imag
     SCOPED(layers_release) held_layers draft = {0};
     struct image_limits limits;
 
-    TRY(image_limits_read(&limits) ?: layer_draft(cache, &draft));
+    TRY(image_limits_read(&limits));
+    TRY(layer_draft(cache, &draft));
     const char *layout =
         arena_printf(cache->arena, "%s/" STORE_LAYERS "/%s/layout", cache->path, draft.at->id);
     const char *source =
