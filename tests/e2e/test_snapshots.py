@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import REPOSITORY, descendants, status_of, wait_until
+from harness import GUEST, REPOSITORY, descendants, status_of, wait_until
 from layouts import Entry, layout_of
 from stores import bytes_in, cache_of, inside, layers_in, running, snapshots_of, writable
 
@@ -178,7 +178,10 @@ def test_a_snapshot_brings_no_rule_and_escapes_none(caller):
                  "cat ~/link" "ls bin/file"; do eval $command 2>/dev/null && echo $command
                  done; true"""
     policy = caller.policy(files={"deny": "**/.env"}, exec={"allow": "/workspace/bin"})
-    assert restored(caller, "one", script, "-p", policy) == "text\n[]\n"
+    if GUEST == "6.1" and caller.uid:  # its tmpfs cannot put a folder in the symlink's place
+        assert "mount /workspace/bin" in caller.run("--from", "one", "-p", policy, "true").stderr
+    else:
+        assert restored(caller, "one", script, "-p", policy) == "text\n[]\n"
     assert restored(caller, "one", "cat .env; ./tool", "--level", "low") == "key\n"
     assert os.listdir(victim.parent) == ["file"]
 

@@ -173,6 +173,7 @@ def loop_files():
     return {path.read_text() for path in Path("/sys/block").glob("loop*/loop/backing_file")}
 
 
+@pytest.mark.lsm
 @pytest.mark.once
 def test_under_root_the_layer_is_on_disk_and_goes_with_a_killed_bailey(root, user):
     before, flags = loop_files(), writable(root)

@@ -215,8 +215,10 @@ static int assess_layer(struct plan *plan)
 
     if (!image->on_disk && !plan->host->tmpfs_attributes)
         layer.limit =
-            "before Linux 6.6 a layer in memory cannot remove or replace a folder that it "
-            "started with, which fails with an I/O error; run bailey with sudo";
+            "before Linux 6.6 a layer in memory cannot remove a folder that it started with, or "
+            "put "
+            "a folder in another file's place, which fails with an I/O error; with sudo and a loop "
+            "device the layer is on disk";
     return layer.text && (image->writable || image->restores) ? add_status(plan, layer) : 0;
 }
 
