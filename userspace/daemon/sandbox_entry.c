@@ -49,12 +49,14 @@ static void on_event(struct sandbox_entry *entry, const json_t *message)
 {
     json_t *event = json_object_get(message, "event");
     const char *state = json_member(message, "state");
+    /* That is no new command. */
+    bool resumes = text_is(entry->state, "paused") && text_is(state ?: "", "executing");
 
     if (!*entry->id)
         snprintf(entry->id, sizeof(entry->id), "%s", json_member(event, "sandbox") ?: "");
     if (state)
         snprintf(entry->state, sizeof(entry->state), "%s", state);
-    metrics_count_event(&entry->manager->metrics, entry->policy, event, state);
+    metrics_count_event(&entry->manager->metrics, entry->policy, event, resumes ? NULL : state);
     if (json_array_size(entry->recent) == RECENT_MAX)
         json_array_remove(entry->recent, 0);
     json_array_append(entry->recent, event);

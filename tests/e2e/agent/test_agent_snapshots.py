@@ -144,8 +144,12 @@ def test_a_paused_sandbox_stays_paused_through_a_restart_and_is_not_idle(agent):
     agent.restart()
     wait_until(lambda: idle not in agent.ids())
     assert [each["state"] for each in agent.ps()] == ["paused"]
+    assert agent.metric("bailey_sandboxes", state="paused") == 1
     agent.call("resume", sandbox)
     assert agent.sh(sandbox, "echo on").stdout == "on\n"
+    agent.call("exec", "--detach", sandbox, "--", "cat")
+    agent.call("pause", sandbox), agent.call("resume", sandbox), agent.call("rm", sandbox)
+    assert agent.metric("bailey_commands_total") == 2
 
 
 @pytest.mark.parametrize("twin", [False, True])
