@@ -32,7 +32,7 @@ static const char *state_of(const struct sandbox_entry *entry)
 
 static void write_sandboxes(struct page *page, const struct manager *manager)
 {
-    static const char *const states[] = {"provisioning", "warm",  "running", "executing",
+    static const char *const states[] = {"provisioning", "warm",  "running",  "executing",
                                          "completed",    "error", "teardown", "paused"};
 
     page_begin(page, "bailey_sandboxes", "gauge", "Sandboxes, by state.");
