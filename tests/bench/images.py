@@ -87,9 +87,9 @@ def starting(stage: Stage, small: Path, large: Path, loaded: str) -> None:
         "Start from a snapshot of it": ("--from", "chain-1"),
         f"Start after a chain of {CHAIN} snapshots": ("--from", f"chain-{CHAIN}"),
     }
-    plain, tiny, *ours = stage.race(rounds(200), *(
-        (*stage.run(*flags), TRUE)
-        for flags in [(), ("--image", small, "--writable-root"), *cases.values()]))
+    peers: list[Words] = [(), ("--image", small, "--writable-root")]
+    plain, tiny, *ours = stage.race(
+        rounds(200), *((*stage.run(*flags), TRUE) for flags in [*peers, *cases.values()]))
     for work, samples in zip(cases, ours):
         report(work, "ms", samples, "a plain cold start", plain, Target(1.5))
     report("Start with a writable root on 1 GiB", "ms", ours[1], "on 16 MiB", tiny, Target(1.1))
