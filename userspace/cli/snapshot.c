@@ -112,54 +112,62 @@ int verb_snapshot_rm(struct options *options, const struct caller *caller)
     return failures ? EXIT_REFUSED : 0;
 }
 
-/* Makes a call about one sandbox whose answer is a Sandbox. */
-static int call(struct options *options, const struct caller *caller, const char *method,
-                json_t **out)
+/* Returns whether the sandbox is one of the caller's own runs. */
+static int reach(const struct options *options, const struct caller *caller, struct client *client)
 {
-    json_auto_t *request = json_object();
-    bool forks = text_is(method, "Fork");
-    SCOPED_CLIENT(client);
-
     if (options->word_count != 1 || !*options->words[0])
         return fail(EINVAL, "it needs one id, from bailey create or bailey ps");
-    int is_own = target_reach(options->words[0], caller, &client);
-    TRY(is_own);
-    if (forks && is_own)
-        return fail(ENOTSUP, "only the agent's sandboxes can be forked; take a snapshot of this "
-                             "one, and start it with bailey run --from");
-    if (forks) {
-        json_decref(TAKE(request));
-        TRY(options_settings(options, false, &request));
-        json_object_del(request, "publish");
-        TRY(remote_fill(request,
-                        json_pack("{sI}", "idle_timeout_ms", (json_int_t)options->idle_timeout)));
-    }
+    return target_reach(options->words[0], caller, client);
+}
+
+/* Makes a call about that sandbox whose answer is a Sandbox. It adds the id to `request`. */
+static int call(const struct options *options, struct client *client, const char *method,
+                json_t *request, json_t **out)
+{
     TRY(remote_fill(request, json_pack("{so}", "sandbox", json_text(options->words[0]))));
-    TRY(client_request(&client, method, json_incref(request)) ?: client_reply(&client, out));
+    TRY(client_request(client, method, json_incref(request)) ?: client_reply(client, out));
     TRY(remote_complete(*out));
     return options->json ? json_write(STDOUT_FILENO, json_incref(*out)) : 0;
 }
 
 int verb_fork(struct options *options, const struct caller *caller)
 {
+    json_auto_t *request = NULL;
     json_auto_t *sandbox = NULL;
+    SCOPED_CLIENT(client);
+    int is_own = reach(options, caller, &client);
 
-    TRY(call(options, caller, "Fork", &sandbox));
+    TRY(is_own);
+    if (is_own)
+        return fail(ENOTSUP, "only the agent's sandboxes can be forked; take a snapshot of this "
+                             "one, and start it with bailey run --from");
+    TRY(options_settings(options, false, &request));
+    json_object_del(request, "publish");
+    TRY(remote_fill(request,
+                    json_pack("{sI}", "idle_timeout_ms", (json_int_t)options->idle_timeout)));
+    TRY(call(options, &client, "Fork", request, &sandbox));
     if (!options->json)
         print_line(stdout, "%s", json_member(sandbox, "sandbox") ?: "");
     return 0;
 }
 
+static int set_paused(const struct options *options, const struct caller *caller,
+                      const char *method)
+{
+    json_auto_t *request = json_object();
+    json_auto_t *sandbox = NULL;
+    SCOPED_CLIENT(client);
+
+    TRY(reach(options, caller, &client));
+    return call(options, &client, method, request, &sandbox);
+}
+
 int verb_pause(struct options *options, const struct caller *caller)
 {
-    json_auto_t *sandbox = NULL;
-
-    return call(options, caller, "Pause", &sandbox);
+    return set_paused(options, caller, "Pause");
 }
 
 int verb_resume(struct options *options, const struct caller *caller)
 {
-    json_auto_t *sandbox = NULL;
-
-    return call(options, caller, "Resume", &sandbox);
+    return set_paused(options, caller, "Resume");
 }

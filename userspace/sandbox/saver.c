@@ -26,10 +26,9 @@ static void list_sources(const struct sandbox *sandbox, struct delta_source out[
 {
     const struct plan *plan = sandbox->plan;
 
-    out[0] = private_folder(plan, sandbox->init.workspace, WORKSPACE);
+    out[0] = has_layer(plan) ? (struct delta_source){sandbox->layers.upper, "/"}
+                             : private_folder(plan, sandbox->init.workspace, WORKSPACE);
     out[1] = private_folder(plan, sandbox->init.home, plan->resolved.home);
-    if (has_layer(plan))
-        out[0] = (struct delta_source){sandbox->layers.upper, "/"};
     if (has_layer(plan) || text_is(out[1].path, WORKSPACE))
         out[1].folder = -1;
 }

@@ -152,6 +152,17 @@ def test_a_paused_sandbox_stays_paused_through_a_restart_and_is_not_idle(agent):
     assert agent.metric("bailey_commands_total") == 2
 
 
+def test_a_paused_sandbox_can_be_updated_and_forked_and_stays_paused(agent):
+    agent.start()
+    sandbox = agent.create()
+    agent.sh(sandbox, "echo kept >file")
+    agent.call("pause", sandbox)
+    agent.call("update", sandbox, "--block", "example.test")
+    copy = agent.call("fork", sandbox).stdout.strip()
+    assert agent.sh(copy, "cat file").stdout == "kept\n"
+    assert [each["sandbox"] for each in agent.ps() if each["state"] == "paused"] == [sandbox]
+
+
 @pytest.mark.parametrize("twin", [False, True])
 def test_the_python_client_has_all_of_it(agent, twin):
     install_image(agent)
