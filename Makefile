@@ -26,7 +26,7 @@ BPF_LANGUAGE = -target bpf -mcpu=v3 -std=gnu17 -iquote bpf -iquote vmlinux $(SYS
 # All but the programs' own main.c goes into one archive, from which each links only what it calls.
 # Of the init's folder, that is what the supervisor shares with it.
 SOURCES := $(filter-out %main.c %/frontend_program.c %/hash_openssl.c userspace/init/% \
-	userspace/probe/% userspace/enforce/seccomp/%,\
+	userspace/probe/% userspace/enforce/seccomp/% userspace/vm/shim/%,\
 	$(wildcard userspace/*/*.c userspace/*/*/*.c)) $(addprefix userspace/init/,channel.c tree_reader.c tree_writer.c)
 MESSAGES := $(patsubst userspace/%.proto,$(BUILD)/%.pb-c.o,$(wildcard userspace/*/*.proto))
 BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c)) $(BUILD)/bpf/lsm_casting.bpf.o
@@ -115,5 +115,5 @@ help: ## show this list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile mk/*.mk | expand -t 14
 
 # Each adds to what is known before it.
-include $(patsubst %,mk/%.mk,agent gateway kubernetes policy programs install test arm64)
+include $(patsubst %,mk/%.mk,agent gateway kubernetes microvm policy programs install test arm64)
 -include $(shell find $(BUILD) -type f -name '*.d' 2>/dev/null)

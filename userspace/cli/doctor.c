@@ -151,6 +151,19 @@ static int report(const struct options *options, const struct plan *plan,
                              .detail = "starts, and a sandbox's traffic is steered to it"}),
         substrate_feature(plan, SUBSTRATE_RUNC),
         substrate_feature(plan, SUBSTRATE_GVISOR),
+        {"kvm", !host->no_kvm,
+         .detail =
+             host->no_kvm
+                 ? arena_printf(
+                       plan->arena,
+                       "%s. Without it the level critical is refused, and a microVM is emulated",
+                       host->no_kvm)
+                 : "the processor virtualizes, and /dev/kvm opens"},
+        sandbox_feature(plan, SUBSTRATE_MICROVM, false,
+                        (struct feature){substrate_name(SUBSTRATE_MICROVM),
+                                         .detail = host->no_kvm
+                                                       ? "starts a sandbox, under emulation"
+                                                       : "starts a sandbox, under KVM"}),
         cgroup_feature(machine, "cgroup-memory", CONTROLLER_MEMORY),
         cgroup_feature(machine, "cgroup-pids", CONTROLLER_PIDS),
         cgroup_feature(machine, "cgroup-cpu", CONTROLLER_CPU),
@@ -171,6 +184,7 @@ int verb_doctor(struct options *options, const struct caller *caller)
     TRY(sandbox_init(&usual, NULL));
     int result =
         sandbox_plan(&usual, &(struct sandbox_spec){.policy = &options->policy, .caller = caller});
+    result = result ?: machine_probe_kvm(options->policy.arena, &usual.machine);
     if (result == 0) {
         pins_unlock(&usual.machine.state);
         binder_link_close(&usual.binder);

@@ -131,7 +131,7 @@ READER(read_label)
 static const struct option table[] = {
     {"policy", "FILE", OPTIONS_POLICY, read_list, AT(files), "read a policy file; also -p"},
     {"use", "PRESET", OPTIONS_POLICY, read_use, 0, "join a preset, or by its path another policy"},
-    {"level", "low|medium|high", OPTIONS_POLICY, read_setting, SETTING_LEVEL,
+    {"level", "low|medium|high|critical", OPTIONS_POLICY, read_setting, SETTING_LEVEL,
      "the baseline; medium by default"},
     {"strict", NULL, OPTIONS_POLICY, read_setting, SETTING_STRICT,
      "refuse a rule that is only partly enforced here"},
@@ -161,7 +161,7 @@ static const struct option table[] = {
     {"pids", "NUMBER", OPTIONS_POLICY, read_setting, SETTING_PIDS, "limit processes and threads"},
     {"disk", "SIZE", OPTIONS_POLICY, read_setting, SETTING_DISK,
      "limit its private folders, or its layer"},
-    {"substrate", "native|runc|gvisor", OPTIONS_POLICY | OPTIONS_VERIFY, read_setting,
+    {"substrate", "native|runc|gvisor|microvm", OPTIONS_POLICY | OPTIONS_VERIFY, read_setting,
      SETTING_SUBSTRATE, "what the sandbox runs on"},
     {"image", "IMAGE", OPTIONS_POLICY, read_setting, SETTING_IMAGE,
      "take the system from a pulled image, an archive or a folder"},

@@ -13,9 +13,9 @@
 #include "policy/preset.h"
 
 #define OWN_KERNEL                                                                                 \
-    "Regulated data and hostile tenants call for a kernel of their own, in a microVM or on a "     \
-    "machine apart. bailey has no such substrate. Its strongest level is high, on gVisor, which "  \
-    "this policy uses; run it inside a virtual machine for each tenant."
+    "Regulated data and hostile tenants call for a kernel of their own. This policy is on "        \
+    "gVisor, "                                                                                     \
+    "which runs anywhere; on a host with KVM, set the level to critical for a microVM."
 
 /* What the flags say beats it. */
 static const struct origin chosen = {LAYER_FILE, "init"};
@@ -73,8 +73,12 @@ static int choose_level(struct options *options, strings *notes)
                    : text_is(code, "own") ? "low"
                                           : "medium",
                    chosen));
-    if (high && level->value != LEVEL_HIGH)
+    if (high && level->value < LEVEL_HIGH)
         return fail(EINVAL, "%s is too low: such code needs the level high", level->origin.label);
+    if (level->value == LEVEL_CRITICAL)
+        return VEC_PUSH(policy->arena, notes,
+                        "At the level critical, a task needs KVM, and has 256M, half a CPU and 30 "
+                        "s, unless limits says otherwise.");
     if (level->value == LEVEL_HIGH)
         TRY(VEC_PUSH(policy->arena, notes,
                      "At the level high, a task has 512M, half a CPU and 30 s, unless limits says "
@@ -111,7 +115,7 @@ static int choose_files(struct policy *policy, const struct caller *caller)
                     caller->cwd);
     /* What strangers wrote gets to see the project, and not to change it. */
     if (!granted)
-        TRY(policy_add_rule(policy, (struct rule){policy_value(policy, SETTING_LEVEL) == LEVEL_HIGH
+        TRY(policy_add_rule(policy, (struct rule){policy_value(policy, SETTING_LEVEL) >= LEVEL_HIGH
                                                       ? RULE_READ
                                                       : RULE_WRITE,
                                                   ".", chosen}));
@@ -158,7 +162,7 @@ int verb_policy_init(struct options *options, const struct caller *caller)
                  "A bailey policy. Give it with -p, as no policy is picked up from a folder."));
     TRY(choose_level(options, &notes));
     if (text_is(options->author.code ?: "", "own") &&
-        policy_value(policy, SETTING_LEVEL) != LEVEL_HIGH)
+        policy_value(policy, SETTING_LEVEL) < LEVEL_HIGH)
         TRY(policy_use_preset(policy, "dev"));
     TRY(choose_presets(policy, caller));
     TRY(choose_files(policy, caller));

@@ -67,7 +67,8 @@ static int survey(struct learner *learner)
     TRY(machine_probe(learner->arena, &machine));
     TRY(binder_link_open(&binder, &learner->given, &machine.host));
     learner->run.given = &learner->given;
-    learner->run.watched = machine.host.bpf_lsm && !policy_traits(whole)->own_kernel;
+    learner->run.watched = policy_traits(whole)->has_guest ||
+                           (machine.host.bpf_lsm && !policy_traits(whole)->own_kernel);
     if (learner->run.watched)
         return note(
             learner,

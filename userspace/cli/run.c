@@ -17,6 +17,7 @@
 #include "review/store.h"
 #include "sandbox/transfer.h"
 #include "supervisor/foreground.h"
+#include "supervisor/notices.h"
 #include "supervisor/supervisor.h"
 
 #define EXIT_GIT_FATAL 128
@@ -73,7 +74,7 @@ static int explain_not_started(struct run *run)
         verdict.allowed ? strerror(result->error) : "the policy denies it");
     if (verdict.allowed || run->journal.denials.count)
         return 0;
-    report_not_run(&run->supervisor.sandbox, path, verdict.rule);
+    report_denied(&run->supervisor.sandbox, EVENT_EXEC, path, verdict.rule);
     return 0;
 }
 

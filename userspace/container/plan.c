@@ -41,8 +41,11 @@ static const char *setting_remedy(const struct policy *policy, enum setting_id i
 {
     switch (id) {
     case SETTING_LEVEL:
-        if (policy_value(policy, id) != LEVEL_HIGH)
+        if (policy_value(policy, id) < LEVEL_HIGH)
             return NULL;
+        if (policy_value(policy, id) == LEVEL_CRITICAL)
+            return "the critical level needs a microVM, and a hook cannot choose the runtime; use "
+                   "medium, " USE_RUN;
         return "the high level needs gVisor, and a hook cannot choose the runtime; use "
                "medium, " USE_RUN;
     case SETTING_SUBSTRATE:

@@ -116,6 +116,15 @@ int binding_prepare(const struct programs *programs, int cgroup, const struct bl
     return hand_over(result, &binding, out);
 }
 
+int binding_set_table(struct binding *binding, const struct bly_table *table)
+{
+    uint32_t slot = binding->entry.layout.slot;
+
+    binding->entry.layout = table->layout;
+    binding->entry.layout.slot = slot;
+    return write_table(binding, table);
+}
+
 /* Makes the LSM programs forget which cgroups they found unbound. */
 static int change_epoch(const struct programs *programs)
 {

@@ -18,6 +18,9 @@ struct binding {
 int binding_prepare(const struct programs *programs, int cgroup, const struct bly_table *table,
                     uint32_t flags, struct binding *out);
 
+/* Gives another table to one that is not armed yet. */
+int binding_set_table(struct binding *binding, const struct bly_table *table);
+
 /* Puts the rules in force, in one write. */
 int binding_arm(const struct binding *binding);
 

@@ -5,6 +5,9 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/limit.h"
 
 _Static_assert(CAPABILITIES_OF_ROOT ==
                        (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER |
@@ -16,9 +19,10 @@ EMBED(filter_with_memfd, BUILD_DIR "/seccomp/with-memfd.bpf")
 EMBED(filter_without_memfd, BUILD_DIR "/seccomp/without-memfd.bpf")
 EMBED(filter_modes, BUILD_DIR "/seccomp/modes.bpf")
 
-size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURCE_LIMITS_MAX])
+static size_t confine_limits(const struct plan *plan,
+                             struct resource_limit out[RESOURCE_LIMITS_MAX])
 {
-    const struct limits *limits = &plan->limits;
+    const struct limits *limits = &plan->host_limits;
     const bool *has_cgroup = plan->host->controllers;
     size_t count = 0;
 
@@ -39,8 +43,8 @@ size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURC
 /* Neither a mount nor Landlock can keep a memory file from running. */
 struct blob confine_filter(const struct plan *plan)
 {
-    return plan->host->bpf_lsm || plan->memory_files_run ? filter_with_memfd()
-                                                         : filter_without_memfd();
+    return plan_has_lsm(plan) || plan->memory_files_run ? filter_with_memfd()
+                                                        : filter_without_memfd();
 }
 
 int confine_drop_capabilities(void)
@@ -68,24 +72,42 @@ static int keep_roots_capabilities(void)
 unsigned confine_filter_flags(const struct plan *plan)
 {
     return (plan->resolved.other_users ? FILTER_ANY_ID : 0) |
-           (policy_is_root(plan->policy) && plan->traits->own_kernel ? FILTER_ANY_MODE : 0);
+           (policy_is_root(plan->policy) && plan->traits->own_kernel && !plan->traits->has_guest
+                ? FILTER_ANY_MODE
+                : 0);
+}
+
+int confine_describe(const struct plan *plan, struct confinement *out)
+{
+    struct rlimit descriptors;
+
+    TRY(descriptor_limit_restore());
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) < 0)
+        return fail_errno("cannot read the limit on descriptors");
+    descriptor_limit_raise();
+    *out = (struct confinement){.uid = command_id(plan->policy, plan->caller->uid),
+                                .gid = command_id(plan->policy, plan->caller->gid),
+                                .descriptors = descriptors.rlim_cur,
+                                .umask = umask(0),
+                                .filter_flags = confine_filter_flags(plan)};
+    umask(out->umask);
+    out->limit_count = confine_limits(plan, out->limits);
+    return 0;
 }
 
 int confine_file_modes(int *listener)
 {
-    if (filter_install_listening(filter_modes().data, filter_modes().size,
-                                 listener ? 0 : FILTER_DEAF, listener ?: &(int){0}) < 0)
-        return fail_errno("cannot install a seccomp filter");
-    return 0;
+    return confine_calls(filter_modes(), listener ? 0 : FILTER_DEAF, listener ?: &(int){0});
 }
 
-int confine_thread(const struct plan *plan, int *listener)
+int confine_capabilities(bool is_root)
 {
-    struct blob filter = confine_filter(plan);
+    return is_root ? keep_roots_capabilities() : confine_drop_capabilities();
+}
 
-    TRY(policy_is_root(plan->policy) ? keep_roots_capabilities() : confine_drop_capabilities());
-    if (filter_install_listening(filter.data, filter.size, confine_filter_flags(plan), listener) <
-        0)
+int confine_calls(struct blob filter, unsigned flags, int *listener)
+{
+    if (filter_install_listening(filter.data, filter.size, flags, listener) < 0)
         return fail_errno("cannot install the seccomp filter");
     return 0;
 }

@@ -4,16 +4,18 @@
 #include "init/restrict.h"
 #include "plan/plan.h"
 
-/* Capabilities, new privileges and system calls, for the calling thread. */
-int confine_thread(const struct plan *plan, int *listener);
+/* For the calling thread: its capabilities and new privileges, and then its system calls. */
+int confine_capabilities(bool is_root);
+int confine_drop_capabilities(void);
+int confine_calls(struct blob filter, unsigned flags, int *listener);
+
+struct blob confine_filter(const struct plan *plan);
+unsigned confine_filter_flags(const struct plan *plan);
 
 int confine_resources(const struct plan *plan);
 
-/* The parts, for an init that a runtime starts and that confines itself. */
-size_t confine_limits(const struct plan *plan, struct resource_limit out[RESOURCE_LIMITS_MAX]);
-struct blob confine_filter(const struct plan *plan);
-unsigned confine_filter_flags(const struct plan *plan);
-int confine_drop_capabilities(void);
+/* The same as data, for an init that a runtime or a guest starts. */
+int confine_describe(const struct plan *plan, struct confinement *out);
 
 /*
  * Refuses setuid and setgid bits alone, to a runtime that writes files for the command. With

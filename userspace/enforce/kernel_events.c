@@ -141,6 +141,43 @@ void kernel_events_take(struct kernel_events *events, const void *data, size_t s
         charge_denial(events);
 }
 
+/* The guest chooses every byte, so it can speak only of what its programs may report. */
+void kernel_events_take_from_guest(struct kernel_events *events, struct blob bytes,
+                                   uint32_t binding_flags)
+{
+    struct {
+        struct bly_event head;
+        char names[BLY_NAMES_BYTES + BLY_NAME_MAX + 1];
+    } record;
+    struct bly_event *head = &record.head;
+
+    if (bytes.size < sizeof(*head) || bytes.size > sizeof(record)) {
+        events->lost++;
+        return;
+    }
+    memcpy(&record, bytes.data, bytes.size);
+    head->time = clock_microseconds() * 1000;
+    head->task_cgroup = 0;
+    head->pid &= INT32_MAX;
+    if (head->operation >= BLY_OP_CONNECT ||
+        (!operations[head->operation].flag && head->verdict.rule != BLY_RULE_CONFINED) ||
+        (head->verdict.allowed && !(binding_flags & BLY_BIND_REPORT_ALLOWED)) ||
+        (head->excused && !(binding_flags & BLY_BIND_AUDITS)))
+        events->lost++;
+    else if (head->verdict.allowed || head->excused || kernel_events_admit(events))
+        events->lost += !deliver(events, head, bytes.size);
+}
+
+bool kernel_events_admit(struct kernel_events *events)
+{
+    bool rests = kernel_events_rest(events) >= 0;
+
+    events->lost += rests;
+    if (!rests)
+        charge_denial(events);
+    return !rests;
+}
+
 static int on_record(void *context, void *data, size_t size)
 {
     struct kernel_events *events = context;

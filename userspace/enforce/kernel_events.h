@@ -26,6 +26,13 @@ int kernel_events_open(struct kernel_events *events, const struct binding *bindi
 /* Delivers one record, for `fetch`. */
 void kernel_events_take(struct kernel_events *events, const void *data, size_t size);
 
+/* The same for one that a guest has sent. It needs only `policy` and `sink` to be set. */
+void kernel_events_take_from_guest(struct kernel_events *events, struct blob bytes,
+                                   uint32_t binding_flags);
+
+/* For a denial that comes unasked. Past the allowed rate it is false, and that one is lost. */
+bool kernel_events_admit(struct kernel_events *events);
+
 /* Delivers a bounded number, so that a flood cannot hold up the caller. True if more wait. */
 bool kernel_events_read(struct kernel_events *events);
 /*

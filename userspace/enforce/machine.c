@@ -1,5 +1,6 @@
 #include "enforce/machine.h"
 
+#include <sched.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
@@ -7,6 +8,7 @@
 #include "base/fd.h"
 #include "base/shortage.h"
 #include "base/text.h"
+#include "enforce/kvm.h"
 #include "enforce/landlock.h"
 
 int machine_open(struct arena *arena, const struct caller *caller, struct machine *machine)
@@ -66,6 +68,17 @@ int machine_probe(struct arena *arena, struct machine *machine)
     host->cgroup_v2_only = text_is(machine->hierarchy.mount ?: "", CGROUP_ROOT);
     host->cgroup_v1 = machine->hierarchy.v1;
     return UNLESS_SHORT(probe_programs(arena, machine));
+}
+
+int machine_probe_kvm(struct arena *arena, struct machine *machine)
+{
+    SCOPED_FD kvm = kvm_open();
+    cpu_set_t usable;
+
+    if (kvm == -ENOTSUP)
+        NEED(machine->host.no_kvm = arena_strdup(arena, error_message()));
+    machine->host.cpus = sched_getaffinity(0, sizeof(usable), &usable) < 0 ? 1 : CPU_COUNT(&usable);
+    return kvm < 0 && kvm != -ENOTSUP ? kvm : 0;
 }
 
 void machine_close(struct machine *machine)

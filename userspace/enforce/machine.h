@@ -16,4 +16,7 @@ int machine_open(struct arena *arena, const struct caller *caller, struct machin
 
 /* Fills in `host`. As root it opens the kernel programs, loading them on the first run. */
 int machine_probe(struct arena *arena, struct machine *machine);
+
+/* Adds what a substrate with a guest needs to know. */
+int machine_probe_kvm(struct arena *arena, struct machine *machine);
 void machine_close(struct machine *machine);

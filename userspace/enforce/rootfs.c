@@ -139,6 +139,17 @@ int rootfs_new_scratch(const struct mount *mount)
         attributes_of(mount) & ~MOUNT_ATTR_RDONLY);
 }
 
+int rootfs_new_kernel_folder(const struct mount *mount)
+{
+    if (mount->kind == MOUNT_PROC)
+        return rootfs_new_filesystem("proc", (const char *[]){NULL},
+                                     mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
+    /* All of a host's terminals come out of one allowance. */
+    return rootfs_new_filesystem(
+        "devpts", (const char *[]){"ptmxmode", "666", "mode", "620", "max", "128", NULL},
+        MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+}
+
 /* Takes over a new filesystem, or its error. It is made read-only once it holds its mount points.
  */
 static int seal_later(struct root_builder *builder, int made)
@@ -228,19 +239,14 @@ static int new_tree(struct root_builder *builder, const struct mount *mount, int
     case MOUNT_SUBDIR:
         return copy_tree(target, "", (struct mount_attr){.attr_clr = MOUNT_ATTR_NOEXEC});
     case MOUNT_PROC:
-        return rootfs_new_filesystem("proc", (const char *[]){NULL},
-                                     mount->write ? INERT : INERT | MOUNT_ATTR_RDONLY);
+    case MOUNT_DEVPTS:
+        return rootfs_new_kernel_folder(mount);
     case MOUNT_CGROUP:
         return new_cgroup(builder, mount);
     case MOUNT_SHADOWED:
         return rootfs_new_filesystem(
             "tmpfs", (const char *[]){"mode", "555", "size", "4k", "nr_inodes", "8192", NULL},
             INERT | MOUNT_ATTR_STRICTATIME);
-    case MOUNT_DEVPTS:
-        /* All of a host's terminals come out of one allowance. */
-        return rootfs_new_filesystem(
-            "devpts", (const char *[]){"ptmxmode", "666", "mode", "620", "max", "128", NULL},
-            MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
     default:
         return new_shell(builder, INERT);
     }

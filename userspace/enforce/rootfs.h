@@ -19,6 +19,9 @@ int rootfs_new_filesystem(const char *type, const char *const *options, uint64_t
 /* The tmpfs of a MOUNT_SCRATCH. */
 int rootfs_new_scratch(const struct mount *mount);
 
+/* The filesystem of a MOUNT_PROC or a MOUNT_DEVPTS. */
+int rootfs_new_kernel_folder(const struct mount *mount);
+
 /* An empty tmpfs, mounted on "/" where no path leads to it, for work that needs mount points. */
 int rootfs_open_bench(void);
 

@@ -126,6 +126,9 @@ static int become_tool(const struct tool *tool, const char *program, int mapped)
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0 ||
         close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         return fail_errno("cannot enter its namespaces");
+    ARRAY_EACH (fd, tool->passed)
+        if (*fd > STDERR_FILENO && fcntl(*fd, F_SETFD, 0) < 0)
+            return fail_errno("cannot give it a descriptor");
     umask(022);
     TRY(rootfs_enter(tool->arena, &(struct tree_plan){.mounts = &tool->mounts}));
     TRY(confine_drop_capabilities());

@@ -18,6 +18,7 @@ struct tool {
     const char *program;
     const char *const *command; /* the first word is the tool's name */
     mounts mounts;              /* what it needs besides those of tool_mounts() */
+    int passed[2];              /* descriptors that it gets too, if they are above 2 */
     unsigned seconds;           /* after which it is killed; 0 for no limit */
 };
 

@@ -1,9 +1,14 @@
 #include "enforce/veth.h"
 
 #include <net/if.h>
+#include <netinet/in.h>
 
+#include <linux/ethtool.h>
 #include <linux/if_link.h>
+#include <linux/if_packet.h>
+#include <linux/if_tun.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
 #include <linux/veth.h>
 #include <sched.h>
 #include <string.h>
@@ -20,6 +25,7 @@
 #define LINK_INDEX 2
 /* The gateway's datagrams are never fragmented, so the largest must fit. */
 #define LINK_MTU 65535
+#define FRAMES_KEPT (4 << 20) /* bytes, or as many as the host allows */
 
 struct end {
     const char *name;
@@ -172,8 +178,8 @@ static int set_up_end(int network_namespace, int (*address)(bool ipv4), bool ipv
     if (setns(network_namespace, CLONE_NEWNET) < 0)
         return fail_errno("cannot enter a network namespace");
     TRY(bring_up(LINK_INDEX, ipv6));
-    TRY(address(true));
-    return ipv6 ? address(false) : 0;
+    TRY(address ? address(true) : 0);
+    return address && ipv6 ? address(false) : 0;
 }
 
 static void remove_link(int index)
@@ -185,9 +191,9 @@ static void remove_link(int index)
     batch_send(&batch, NETLINK_ROUTE);
 }
 
-int veth_enter(void)
+/* Leaves the calling process at the inner end, which gets its addresses if there is `address`. */
+static int make_wire(int outside, int (*address)(bool ipv4))
 {
-    SCOPED_FD outside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     SCOPED_FD inside = -1;
 
     /* The namespace of an earlier stack may take a moment to go. */
@@ -203,7 +209,55 @@ int veth_enter(void)
     TRY(loopback_up());
     TRY(make_pair(&inner, &outer, outside));
     TRY(set_up_end(outside, address_outer, ipv6));
-    return set_up_end(inside, address_inner, ipv6);
+    return set_up_end(inside, address, ipv6);
+}
+
+int veth_enter(void)
+{
+    SCOPED_FD outside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+
+    return make_wire(outside, address_inner);
+}
+
+/* A frame that leaves the kernel's own care must have its checksums. */
+int veth_open_frames(void)
+{
+    const struct sockaddr_ll link = {
+        .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL), .sll_ifindex = LINK_INDEX};
+    struct ethtool_value off = {.cmd = ETHTOOL_STXCSUM};
+    struct ifreq checksums = {.ifr_name = VETH_OUTER, .ifr_data = (char *)&off};
+    SCOPED_FD outside = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    SCOPED_FD control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    TRY(loopback_up());
+    TRY(make_wire(outside, NULL));
+    SCOPED_FD frames = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+    if (frames < 0 || bind(frames, (const struct sockaddr *)&link, sizeof(link)) < 0 ||
+        setsockopt(frames, SOL_SOCKET, SO_RCVBUF, &(int){FRAMES_KEPT}, sizeof(int)) < 0 ||
+        ioctl(control, SIOCETHTOOL, &checksums) < 0 || setns(outside, CLONE_NEWNET) < 0)
+        return fail_errno("cannot open the veth pair for a guest");
+    return fd_take(&frames);
+}
+
+int veth_open_tap(void)
+{
+    struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI};
+    SCOPED_FD tap = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    bool ipv6 = access("/proc/thread-self/net/if_inet6", F_OK) == 0;
+    struct batch batch = {0};
+    struct ifinfomsg *link = batch_begin(&batch, RTM_SETLINK, NLM_F_ACK, sizeof(*link));
+
+    if (tap < 0 || ioctl(tap, TUNSETIFINDEX, &(int){LINK_INDEX}) < 0 ||
+        ioctl(tap, TUNSETIFF, &request) < 0)
+        return fail_errno("cannot make a tap device");
+    struct end end = inner;
+    end.mtu -= ETH_HLEN;
+    describe_end(batch.last, link, &end);
+    TRY(send_requests(&batch, "set up the tap device"));
+    TRY(bring_up(LINK_INDEX, ipv6));
+    TRY(address_inner(true));
+    TRY(ipv6 ? address_inner(false) : 0);
+    return fd_take(&tap);
 }
 
 void veth_leave_pod(void)

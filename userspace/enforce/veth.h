@@ -13,6 +13,13 @@
 int veth_enter(void);
 
 /*
+ * For a guest, that wire goes on through two descriptors that carry whole frames. The first is on
+ * the host, at an inner end with no address. The second is that end again, in the guest.
+ */
+int veth_open_frames(void);
+int veth_open_tap(void);
+
+/*
  * The wire from a pod to this thread's namespace, a new one that is to hold the gateway's sockets.
  * Given the address of the pod's own link, neither end needs to know the other's neighbours.
  */

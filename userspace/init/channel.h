@@ -44,7 +44,7 @@ enum frame_type {
     /* From the init */
     FRAME_STARTED,     /* the value is the process's pid inside */
     FRAME_NOT_STARTED, /* the value is the errno of execve(), and the bytes are the program */
-    FRAME_FAILED,      /* the value is an errno, and the bytes are a sentence */
+    FRAME_FAILED, /* the value is an errno, and the bytes are a sentence; with no id, the end */
     FRAME_STOPPED,
     FRAME_ENDED, /* the value is a wait status; nothing that the process started is left */
 
@@ -75,6 +75,10 @@ enum frame_type {
 
     /* To the init, with a stream. See init/freezer.h. */
     FRAME_FREEZE,
+
+    /* From a guest, about no command in particular. Its file server sends FRAME_MAY_READ too. */
+    FRAME_EVENT,  /* a record of the kernel programs' */
+    FRAME_COUNTS, /* a struct guest_counts, before each FRAME_ENDED */
 };
 
 /* The bits of a frame's value, for the open folders that it has. They come in this order. */
@@ -137,13 +141,9 @@ struct frame frame_of_text(enum frame_type type, int32_t value, const char *text
 struct frame frame_of_result(int result);
 int frame_result(const struct frame *frame);
 
-struct confinement {
-    uint32_t uid, gid;    /* 0 for a command that is root */
-    uint64_t proc_access; /* what the ruleset must still be told to allow in /proc */
-    uint64_t descriptors; /* the caller's soft limit, which a runtime does not pass on */
-    uint32_t umask, limit_count;
-    uint32_t filter_flags;
-    struct resource_limit limits[RESOURCE_LIMITS_MAX];
+/* What a guest's kernel has counted, as in struct usage. The host cannot check it. */
+struct guest_counts {
+    int64_t oom_kills, forks_refused, peak_pids, lost_events;
 };
 
 enum stream_source {

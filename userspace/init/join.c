@@ -66,16 +66,6 @@ static int enter_ruleset(int ruleset, uint64_t proc_access)
     return (int)syscall(LANDLOCK_RESTRICT_SELF, ruleset, 0);
 }
 
-static int limit_descriptors(uint64_t count)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return -1;
-    limit.rlim_cur = count < limit.rlim_max ? count : limit.rlim_max;
-    return setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 /* gVisor's /dev belongs to id 0, and its devices cannot be written on a read-only mount. */
 static int give_away(const char *folder)
 {
@@ -102,9 +92,7 @@ static const char *confine(const struct frame *frame, int *listener)
     if (filter_install_listening(frame->bytes + sizeof(wanted), frame->size - sizeof(wanted),
                                  wanted.filter_flags, listener) < 0)
         return "the init cannot install the seccomp filter";
-    umask(wanted.umask);
-    if (wanted.limit_count > RESOURCE_LIMITS_MAX || limit_descriptors(wanted.descriptors) < 0 ||
-        resource_limits_lower(wanted.limits, wanted.limit_count) < 0)
+    if (confinement_set_limits(&wanted) < 0)
         return "the init cannot set a resource limit";
     return NULL;
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -34,6 +35,30 @@ static inline int resource_limits_lower(const struct resource_limit *limits, siz
     }
     return 0;
 }
+
+/* For an init that confines itself, or that a guest confines. */
+struct confinement {
+    uint32_t uid, gid;    /* 0 for a command that is root */
+    uint64_t proc_access; /* what the ruleset must still be told to allow in /proc */
+    uint64_t descriptors; /* the caller's soft limit, which a runtime does not pass on */
+    uint32_t umask, limit_count;
+    uint32_t filter_flags;
+    struct resource_limit limits[RESOURCE_LIMITS_MAX]; /* the first is that on core files */
+};
+
+static inline int confinement_set_limits(const struct confinement *wanted)
+{
+    struct rlimit limit;
+
+    umask(wanted->umask);
+    if (wanted->limit_count > RESOURCE_LIMITS_MAX || getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return -1;
+    limit.rlim_cur = wanted->descriptors < limit.rlim_max ? wanted->descriptors : limit.rlim_max;
+    return setrlimit(RLIMIT_NOFILE, &limit)
+               ?: resource_limits_lower(wanted->limits, wanted->limit_count);
+}
+
+#define HOSTNAME "sandbox"
 
 /* CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL, CAP_SETGID and CAP_SETUID */
 #define CAPABILITIES_OF_ROOT 0xebU

@@ -17,9 +17,10 @@
 
 #define PROGRAM_BYTES_MAX (256 << 20)
 
-static int open_program(const char *name, int flags)
+#define PROGRAM_PATH_SIZE (PATH_MAX + NAME_MAX)
+
+static int find_program(const char *name, char path[PROGRAM_PATH_SIZE], int flags)
 {
-    char path[PATH_MAX + NAME_MAX];
     ssize_t length = readlink("/proc/self/exe", path, PATH_MAX);
     char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
 
@@ -28,6 +29,21 @@ static int open_program(const char *name, int flags)
     snprintf(slash + 1, NAME_MAX, "%s", name);
     int fd = open(path, flags | O_CLOEXEC);
     return fd < 0 ? fail_errno("cannot open %s, which must lie beside bailey", path) : fd;
+}
+
+static int open_program(const char *name, int flags)
+{
+    return find_program(name, (char[PROGRAM_PATH_SIZE]){0}, flags);
+}
+
+int helper_locate(const char *name, struct arena *arena, const char **out)
+{
+    char path[PROGRAM_PATH_SIZE];
+    SCOPED_FD fd = find_program(name, path, O_PATH);
+
+    TRY(fd);
+    NEED(*out = arena_strdup(arena, path));
+    return 0;
 }
 
 void helper_note(const char *name, struct stat *out)

@@ -45,6 +45,7 @@ int helper_open(const char *name, const struct stat *noted);
 /* Notes the state of that program. It need not be there. */
 void helper_note(const char *name, struct stat *out);
 int helper_load(const char *name, struct arena *arena, struct blob *out);
+int helper_locate(const char *name, struct arena *arena, const char **out);
 
 /* In a child: gives up root, and every capability. */
 int helper_drop_privilege(enum helper_role role, const struct caller *caller);

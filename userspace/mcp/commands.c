@@ -119,7 +119,7 @@ int tool_describe_command(const struct process *process, bool has_ended, json_t 
     }
     json_object_del(result, "microseconds");
     NEED(json_object_update(answer, result) == 0);
-    if (process->result.exit_code && !process->supervisor->sandbox.plan->host->bpf_lsm)
+    if (process->result.exit_code && !plan_has_lsm(process->supervisor->sandbox.plan))
         NEED(json_object_set_new(answer, "note",
                                  json_string("on this host, denials of files and programs are not "
                                              "listed; they show as errors in the output")) == 0);

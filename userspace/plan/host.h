@@ -31,4 +31,7 @@ struct host {
     bool cgroup_v2_only;
     strings cgroup_v1; /* the hierarchies that bear on memory and CPU, such as "cpu,cpuacct" */
     uint64_t memory;   /* bytes */
+    /* These two are known only for a substrate with a guest. */
+    const char *no_kvm;
+    unsigned cpus;
 };

@@ -105,7 +105,7 @@ static bool settle_rights(const struct planner *planner, const struct path_rule 
                           const struct mount *around, struct mount *mount)
 {
     /* A noexec mount would refuse first, and leave no event. */
-    if (planner->plan->host->bpf_lsm)
+    if (plan_has_lsm(planner->plan))
         mount->load = mount->exec = true;
     mount->exec |= point->loader && mount->load;
     if (around->kind != mount->kind || mount->write != around->write ||
@@ -363,7 +363,7 @@ int plan_mounts(struct plan *plan)
     struct planner planner = {
         .plan = plan, .table = plan->table, .restricts = !plan->host->bpf_lsm};
 
-    if (plan->host->bpf_lsm && policy_audits(plan->policy))
+    if (plan_has_lsm(plan) && policy_audits(plan->policy))
         TRY(keep_baseline_restrictions(&planner));
     TRY(gather_points(&planner));
     for (size_t index = 0; index < planner.points.count;) {

@@ -53,10 +53,11 @@ static int fit_host(struct plan *plan, const struct host *host)
     NEED(fitted);
     *fitted = *host;
     fitted->helpers_have_landlock = host->landlock;
-    if (policy_traits(plan->policy)->own_kernel) {
+    if (plan->traits->own_kernel)
         fitted->bpf_lsm = false;
+    /* A guest's file server is a process like any other. */
+    if (plan->traits->own_kernel && !plan->traits->has_guest)
         fitted->landlock = 0;
-    }
     plan->host = fitted;
     return 0;
 }
@@ -75,6 +76,9 @@ int plan_for_host(struct plan *plan, const struct host *host)
     };
     TRY(UNLESS_SHORT(plan_mounts(plan)));
     TRY(plan_cgroup_mounts(plan));
+    plan->host_limits = plan->limits;
+    if (plan->traits->has_guest)
+        plan_machine_size(plan);
     if (plan->review.wanted)
         TRY(plan_review(plan));
     return UNLESS_SHORT(plan_rule_statuses(plan));

@@ -76,6 +76,13 @@ struct limits {
     uint64_t memory, cpus, pids, disk, timeout; /* in the units of their settings */
 };
 
+/* Of a substrate with a guest. */
+struct machine_size {
+    uint64_t memory; /* bytes */
+    unsigned cpus;
+    bool emulated;
+};
+
 /* For a run whose writes are kept aside. */
 struct plan_review {
     bool wanted;
@@ -107,6 +114,8 @@ struct plan {
     struct plan_review review;
     bool memory_files_run;
     struct limits limits;
+    struct limits host_limits; /* the same, but for a guest those around its machine */
+    struct machine_size machine;
     rule_statuses statuses;
     strings unobserved; /* the kinds of denial that leave no event */
 };
@@ -147,6 +156,12 @@ static inline bool plan_uses_landlock(const struct plan *plan)
     return !plan->host->bpf_lsm && plan->host->landlock;
 }
 
+/* Whether BPF-LSM judges the command's files and programs, on the host or in a guest. */
+static inline bool plan_has_lsm(const struct plan *plan)
+{
+    return plan->host->bpf_lsm || plan->traits->has_guest;
+}
+
 static inline bool rule_status_is_written(const struct rule_status *assessed)
 {
     return assessed->origin.layer > LAYER_BASELINE;
@@ -166,5 +181,6 @@ const char *status_name(enum status status);
 /* The parts of plan_for_host(). */
 int plan_mounts(struct plan *plan);
 int plan_cgroup_mounts(struct plan *plan);
+void plan_machine_size(struct plan *plan);
 int plan_rule_statuses(struct plan *plan);
 int plan_review(struct plan *plan);

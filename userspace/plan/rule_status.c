@@ -33,14 +33,14 @@ static const char *proxy_limit(const struct plan *plan)
 static bool is_audited(const struct plan *plan, const struct rule *rule)
 {
     return policy_audits(plan->policy) && rule->origin.layer != LAYER_BASELINE &&
-           (rule->kind == RULE_NET_DENY || (rule_restricts(rule->kind) && plan->host->bpf_lsm));
+           (rule->kind == RULE_NET_DENY || (rule_restricts(rule->kind) && plan_has_lsm(plan)));
 }
 
 /* BPF-LSM needs no mount to restrict a path, but a grant always does. */
 static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rule,
                                  const path_rules *runtimes)
 {
-    if (rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan->host->bpf_lsm))
+    if (rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan_has_lsm(plan)))
         return false;
     VEC_EACH (path, runtimes)
         if (path->rule == policy_rule_number(plan->policy, rule))
@@ -73,7 +73,9 @@ static int assess_rule(struct plan *plan, const struct rule *rule, const path_ru
     if (rule->kind == RULE_NET_DENY && !host_rule_is(rule->text))
         status.limit = proxy_limit(plan);
     if (rule_restricts(rule->kind))
-        status.enforcer = host->bpf_lsm ? "bpf-lsm" : "mounts";
+        status.enforcer = host->bpf_lsm        ? "bpf-lsm"
+                          : plan_has_lsm(plan) ? "mounts, guest"
+                                               : "mounts";
     if (rule_restricts(rule->kind) && !host->bpf_lsm)
         status.limit = plan->traits->restrictions ?: "without BPF-LSM " PRESENT_FILES;
     VEC_EACH (gap, &plan->resolved.gaps)
@@ -139,9 +141,12 @@ static int assess_limits(struct plan *plan)
     TRY(note_level(plan, &cpus));
     if (!memory.text) {
         memory.origin = (struct origin){LAYER_BASELINE, "baseline:memory"};
-        memory.text = "half of the host's";
+        memory.text =
+            plan->traits->has_guest ? "half of the host's, up to 2G" : "half of the host's";
     }
-    if (!has[CONTROLLER_MEMORY] && !policy_value(plan->policy, SETTING_MEMORY)) {
+    if (plan->traits->has_guest) {
+        memory.enforcer = has[CONTROLLER_MEMORY] ? "microvm, cgroup" : "microvm";
+    } else if (!has[CONTROLLER_MEMORY] && !policy_value(plan->policy, SETTING_MEMORY)) {
         memory.enforcer = "none";
         memory.status = STATUS_UNSUPPORTED;
         memory.limit =
@@ -247,9 +252,9 @@ static int assess_gateway(struct plan *plan)
 static int assess_mode(struct plan *plan)
 {
     struct rule_status mode =
-        setting_status(plan, SETTING_MODE, plan->host->bpf_lsm ? "bpf-lsm, gateway" : "gateway");
+        setting_status(plan, SETTING_MODE, plan_has_lsm(plan) ? "bpf-lsm, gateway" : "gateway");
 
-    mode.limit = plan->host->bpf_lsm
+    mode.limit = plan_has_lsm(plan)
                      ? "audit mode lets through what the rules refuse; mounts and the metadata "
                        "block still hold"
                      : "audit mode lets through what network rules refuse; without BPF-LSM, file "
@@ -271,7 +276,8 @@ static const char *socket_limit(const struct plan *plan)
 {
     const struct host *host = plan->host;
 
-    if (host->bpf_lsm)
+    /* A guest's file server neither connects to a socket nor opens a pipe. */
+    if (plan_has_lsm(plan))
         return NULL;
     if (plan->traits->sockets)
         return plan->traits->sockets;
@@ -285,6 +291,8 @@ static const char *files_limit(const struct plan *plan)
 {
     const struct host *host = plan->host;
 
+    if (plan->traits->has_guest)
+        return plan->traits->system_programs;
     if (plan->traits->own_kernel)
         return host->links_by_descriptor ? NULL : plan->traits->without_links;
     if (host->bpf_lsm || host->landlock)
@@ -301,7 +309,7 @@ static int assess_system_programs(struct plan *plan)
         system.limit = plan->traits->system_programs
                            ?: "without BPF-LSM a program inside a library folder can still be run "
                               "through the dynamic loader";
-    if (host->bpf_lsm && policy_audits(plan->policy))
+    if (plan_has_lsm(plan) && policy_audits(plan->policy))
         system.limit = AUDITED;
     return add_status(plan, system);
 }
@@ -364,14 +372,38 @@ static int assess_git(struct plan *plan)
                           "nothing new makes the host's git run a program", "bailey-git", limit);
 }
 
+static int assess_kernel(struct plan *plan)
+{
+    const struct setting *level = &plan->policy->settings[SETTING_LEVEL];
+    struct rule_status kernel = {.origin = {LAYER_BASELINE, "baseline:kernel"},
+                                 .key = "baseline",
+                                 .text = "no privilege, and a small kernel surface",
+                                 .enforcer = plan->traits->isolation};
+
+    if (plan->machine.emulated) {
+        kernel.enforcer = "emulator, namespaces, seccomp";
+        kernel.implied_by = plan->policy->settings[SETTING_SUBSTRATE].origin.label;
+        NEED(kernel.limit = arena_printf(
+                 plan->arena, "the machine is emulated, which is slow and no hardware boundary: %s",
+                 plan->host->no_kvm));
+    }
+    if (level->value == LEVEL_CRITICAL && (plan->machine.emulated || !plan->traits->has_guest)) {
+        kernel.status = STATUS_UNSUPPORTED;
+        kernel.implied_by = level->origin.label;
+        NEED(kernel.limit = arena_printf(plan->arena, "the level critical needs %s%s",
+                                         plan->traits->has_guest ? "KVM, and " : "the substrate ",
+                                         plan->traits->has_guest ? plan->host->no_kvm : "microvm"));
+    }
+    return add_status(plan, kernel);
+}
+
 static int assess_baseline(struct plan *plan)
 {
     const struct host *host = plan->host;
     const char *files = file_enforcer(host);
 
     TRY(assess_system_programs(plan));
-    TRY(assess_promise(plan, "baseline:kernel", "no privilege, and a small kernel surface",
-                       plan->traits->isolation, NULL));
+    TRY(assess_kernel(plan));
     TRY(assess_promise(plan, "baseline:files", "only granted paths are seen, changed and run",
                        files, files_limit(plan)));
     TRY(assess_promise(plan, "baseline:sockets", "no socket or pipe of the host without write",
@@ -397,11 +429,12 @@ static int list_unobserved(struct plan *plan)
         host->bpf_net ? "lookups of names, which fail without an event until a host is allowed"
                       : "network denials, which the empty namespace makes without an event";
     const char *kinds[] = {
-        host->bpf_lsm ? "denials by mounts: a path that is not granted, a write to a read-only "
-                        "grant, a program in a private folder"
-                      : "file and exec denials, which mounts and Landlock make without an event",
+        plan->traits->has_guest ? "denials by mounts: a path that is not granted"
+        : host->bpf_lsm ? "denials by mounts: a path that is not granted, a write to a read-only "
+                          "grant, a program in a private folder"
+                        : "file and exec denials, which mounts and Landlock make without an event",
         policy_needs_gateway(plan->policy) ? NULL : without_gateway,
-        plan->traits->own_kernel
+        plan->traits->own_kernel && !plan->traits->has_guest
             ? "system calls that seccomp refuses"
             : "system calls that need privilege, or that seccomp presents as missing",
     };

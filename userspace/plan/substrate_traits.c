@@ -31,6 +31,18 @@ static const struct substrate_traits traits[SUBSTRATE_COUNT] = {
             .without_links = "under gVisor before Linux 6.10, hard links can be made only in "
                              "/dev/shm, and a program there can be run through the dynamic loader",
         },
+    [SUBSTRATE_MICROVM] =
+        {
+            .isolation = "kvm, namespaces, seccomp",
+            .addresses = "tc-bpf",
+            .own_kernel = "the microVM",
+            .has_guest = true,
+            .supplied = {"/proc", "/dev", "/sys"},
+            .memory_rlimit = RLIMIT_DATA,
+            .restrictions = ONLY_GUEST("it for files that appear or are replaced after the start"),
+            .pids = ONLY_GUEST("the count"),
+            .system_programs = ONLY_GUEST("which programs may run"),
+        },
 };
 
 const struct substrate_traits *substrate_traits(enum substrate_id id)

@@ -12,9 +12,15 @@ struct substrate_traits {
      * not see the command, and the host's processes in the sandbox are not the command's.
      */
     const char *own_kernel;
-    const char *supplied[2]; /* folders that it fills itself, apart from a scratch folder in them */
+    /*
+     * That kernel is Linux, in a virtual machine. BPF-LSM there holds file and exec rules again and
+     * reports on them, but the host holds what it can as if that kernel were taken over.
+     */
+    bool has_guest;
+    const char *supplied[3]; /* folders that it fills itself, apart from a scratch folder in them */
     int memory_rlimit;       /* what bounds a process's memory where there is no cgroup */
-    uint64_t memory_reserve; /* what it needs to run a small command; see sandbox/memory.h */
+    /* What it needs to run a small command, or 0 if files do not count. See sandbox/memory.h. */
+    uint64_t memory_reserve;
 
     /* What it leaves open, in place of the usual limit. Each may be null. */
     const char *restrictions, *memory_without_cgroup, *pids, *sockets, *system_programs;
@@ -29,4 +35,6 @@ static inline const struct substrate_traits *policy_traits(const struct policy *
 }
 
 #define PRESENT_FILES "it covers only the files present at the start, until the host replaces one"
+#define ONLY_GUEST(what)                                                                           \
+    "only the guest holds " what ", so that is lost if its kernel is taken over"
 #define NO_CGROUP_REMEDY "run as root, or in a delegated cgroup (systemd-run --user --scope)"

@@ -11,6 +11,7 @@ EMBED(baseline_policy, "policy/baseline.yaml")
 EMBED(low_policy, "policy/levels/low.yaml")
 EMBED(medium_policy, "policy/levels/medium.yaml")
 EMBED(high_policy, "policy/levels/high.yaml")
+EMBED(critical_policy, "policy/levels/critical.yaml")
 
 static int read_policy(struct policy *policy, const char *path, struct blob *text)
 {
@@ -74,7 +75,7 @@ int policy_merge_file(struct policy *policy, const char *path)
 
 int policy_merge_baseline(struct policy *policy)
 {
-    const struct blob levels[] = {low_policy(), medium_policy(), high_policy()};
+    const struct blob levels[] = {low_policy(), medium_policy(), high_policy(), critical_policy()};
     strings uses = {0};
 
     TRY(policy_set(policy, SETTING_LEVEL, "medium",

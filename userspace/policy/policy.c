@@ -34,7 +34,7 @@ const char *rule_kind_key(enum rule_kind kind)
 
 const char *substrate_name(enum substrate_id id)
 {
-    static const char *const names[SUBSTRATE_COUNT] = {"native", "runc", "gvisor"};
+    static const char *const names[SUBSTRATE_COUNT] = {"native", "runc", "gvisor", "microvm"};
 
     return names[id];
 }

@@ -53,12 +53,14 @@ enum level {
     LEVEL_LOW,
     LEVEL_MEDIUM,
     LEVEL_HIGH,
+    LEVEL_CRITICAL,
 };
 
 enum substrate_id {
     SUBSTRATE_NATIVE,
     SUBSTRATE_RUNC,
     SUBSTRATE_GVISOR,
+    SUBSTRATE_MICROVM,
     SUBSTRATE_COUNT,
 };
 

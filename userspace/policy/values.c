@@ -42,13 +42,15 @@ int parse_boolean(const char *text, uint64_t *value)
 
 int parse_level(const char *text, uint64_t *value)
 {
-    if (is_word(text, "critical"))
-        return fail(ENOTSUP, "the level critical needs a kernel of its own, in a microVM, and "
-                             "bailey has no such substrate; high, on gVisor, is the strongest");
-    if (!is_word(text, "low medium high"))
-        return fail(EINVAL, "'%s' is not a level; use low, medium or high", text);
-    *value = is_word(text, "low") ? LEVEL_LOW : is_word(text, "high") ? LEVEL_HIGH : LEVEL_MEDIUM;
-    return 0;
+    static const char *const names[] = {"low", "medium", "high", "critical"};
+
+    ARRAY_EACH (name, names) {
+        if (is_word(text, *name)) {
+            *value = name - names;
+            return 0;
+        }
+    }
+    return fail(EINVAL, "'%s' is not a level; use low, medium, high or critical", text);
 }
 
 int parse_mode(const char *text, uint64_t *value)
@@ -67,7 +69,7 @@ int parse_substrate(const char *text, uint64_t *value)
             return 0;
         }
     }
-    return fail(EINVAL, "'%s' is not a substrate; use native, runc or gvisor", text);
+    return fail(EINVAL, "'%s' is not a substrate; use native, runc, gvisor or microvm", text);
 }
 
 int parse_image(const char *text, uint64_t *value)

@@ -5,6 +5,7 @@
 
 /* The sandbox's side is not trusted. */
 #define RECEIVED_BYTES_MAX (2 * TREE_CHUNK_SIZE)
+#define QUEUED_MAX 16384
 
 struct queued_frame {
     TAILQ_ENTRY(queued_frame) siblings;
@@ -17,6 +18,7 @@ static void dequeue(struct frame_link *link, struct queued_frame *queued)
     TAILQ_REMOVE(&link->queue, queued, siblings);
     frame_release(&queued->frame);
     free(queued);
+    link->queued--;
 }
 
 /* Returns 1 once the whole frame has been sent, or the peer has closed the link. */
@@ -52,6 +54,8 @@ static int enqueue(struct frame_link *link, const struct frame *frame, size_t se
     SCOPED_FREE struct queued_frame *queued = malloc(sizeof(*queued));
 
     NEED(copy.bytes && queued);
+    if (link->queued == QUEUED_MAX)
+        return fail(ENOBUFS, "the sandbox does not read what it is sent");
     memcpy(copy.bytes, frame->bytes ?: "", frame->size);
     for (; sent == 0 && copy.fd_count < frame->fd_count; copy.fd_count++)
         if ((copy.fds[copy.fd_count] = fcntl(frame->fds[copy.fd_count], F_DUPFD_CLOEXEC, 0)) < 0)
@@ -61,6 +65,7 @@ static int enqueue(struct frame_link *link, const struct frame *frame, size_t se
     copy = (struct frame){0}; // NOLINT(clang-analyzer-deadcode.DeadStores): its cleanup reads it
     struct queued_frame *added = TAKE(queued);
     TAILQ_INSERT_TAIL(&link->queue, added, siblings);
+    link->queued++;
     return 0;
 }
 

@@ -18,7 +18,7 @@ struct frame_link {
     loop_event *readable, *writable; /* null while it is closed */
     struct frame_head head;
     char *bytes;
-    size_t received;
+    size_t received, queued;
     TAILQ_HEAD(, queued_frame) queue;
 };
 

@@ -22,6 +22,18 @@ int init_send(const struct init_process *init, struct frame frame)
     return result < 0 ? lost(result) : 0;
 }
 
+int init_await_word(const struct init_process *init, const char *name)
+{
+    struct pollfd channel = {.fd = init->channel, .events = POLLIN};
+    int ready = TEMP_FAILURE_RETRY(poll(&channel, 1, START_SECONDS * 1000));
+
+    if (ready < 0)
+        return fail_errno("cannot wait for %s", name);
+    if (ready == 0)
+        return fail(ETIMEDOUT, "%s did not start within %d s", name, START_SECONDS);
+    return 0;
+}
+
 int init_receive(const struct init_process *init, struct frame *out)
 {
     int result = channel_receive(init->channel, out);

@@ -6,6 +6,11 @@
 
 int init_send(const struct init_process *init, struct frame frame);
 
+#define START_SECONDS 120
+
+/* Gives `name` that long to send something. */
+int init_await_word(const struct init_process *init, const char *name);
+
 /* A failure that the sandbox reports becomes this call's. Release the message afterwards. */
 int init_receive(const struct init_process *init, struct frame *out);
 

@@ -25,10 +25,16 @@ static int set_limit(struct sandbox *sandbox, enum memory_use use, bool idle, ui
     return result == -EBUSY ? 0 : result;
 }
 
+/* Gives -1 if they do not count. */
+static int64_t files_size(const struct sandbox *sandbox)
+{
+    return sandbox->plan->traits->memory_reserve ? cgroup_shared_memory(&sandbox->cgroup) : -1;
+}
+
 int memory_make_room(struct sandbox *sandbox, enum memory_use use, bool idle)
 {
     /* A new sandbox has no files, so its first command is spared reading the cgroup's counters. */
-    int64_t files = sandbox->has_been_used ? cgroup_shared_memory(&sandbox->cgroup) : -1;
+    int64_t files = sandbox->has_been_used ? files_size(sandbox) : -1;
 
     sandbox->has_been_used = true;
     if (files < 0)
@@ -40,7 +46,7 @@ int memory_make_room(struct sandbox *sandbox, enum memory_use use, bool idle)
 
 int memory_note_input(struct sandbox *sandbox, uint32_t size)
 {
-    int64_t files = cgroup_shared_memory(&sandbox->cgroup);
+    int64_t files = files_size(sandbox);
 
     sandbox->input_bytes = MIN(sandbox->input_bytes + size, sandbox->plan->limits.disk);
     return files < 0 ? 0 : set_limit(sandbox, MEMORY_FOR_COMMAND, false, files + size);

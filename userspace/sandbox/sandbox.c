@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -100,14 +101,21 @@ static int prepare_host(struct sandbox *sandbox)
     return git_link_await_views(sandbox) ?: reclaim_prepare(sandbox);
 }
 
+uint32_t sandbox_binding_flags(const struct sandbox *sandbox)
+{
+    const struct plan *plan = sandbox->plan;
+
+    return (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
+           (policy_audits(plan->policy) ? BLY_BIND_AUDITS : 0) |
+           (policy_asks(plan->policy) ? BLY_BIND_ASKS : 0) |
+           (sandbox->spec.reports_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
+}
+
 static int prepare_binding(struct sandbox *sandbox)
 {
     const struct plan *plan = sandbox->plan;
     uint32_t flags = BLY_BIND_NET | BLY_BIND_STEERED | (plan->host->bpf_lsm ? BLY_BIND_FILES : 0) |
-                     (plan->memory_files_run ? BLY_BIND_MEMORY_FILES_RUN : 0) |
-                     (policy_audits(plan->policy) ? BLY_BIND_AUDITS : 0) |
-                     (policy_asks(plan->policy) ? BLY_BIND_ASKS : 0) |
-                     (sandbox->spec.reports_allowed ? BLY_BIND_REPORT_ALLOWED : 0);
+                     sandbox_binding_flags(sandbox);
 
     TRY(binding_prepare(&sandbox->machine.programs, sandbox->cgroup.fds[CGROUP_UNIFIED],
                         &plan->table, flags, &sandbox->binding));
@@ -167,6 +175,7 @@ static int create(struct sandbox *sandbox)
 
     sandbox->identity = identity_choose(plan->caller, sandbox->id);
     sandbox->network.claim_follows = sandbox->spec.claimed_at_once;
+    sandbox->events = (struct kernel_events){.policy = plan->policy, .sink = sandbox->sink};
     sandbox_announce(sandbox, "provisioning");
     VEC_EACH (warning, &plan->resolved.warnings)
         sandbox_tell(sandbox->sink, "note", "baseline:files", *warning);
@@ -255,10 +264,12 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
     TRY(blame_policy(sandbox, plan_compile(spec->policy, spec->caller, request, plan)));
     sandbox->plan = plan;
     TRY(machine_probe(arena, &sandbox->machine));
+    if (plan->traits->has_guest)
+        TRY(machine_probe_kvm(arena, &sandbox->machine));
     /* A binder's cgroup could not follow a sandbox from one shared limit to another. */
     if (!spec->shared)
         TRY(binder_link_open(&sandbox->binder, plan, &sandbox->machine.host));
-    if (spec->policy->learns && !sandbox->machine.host.bpf_lsm)
+    if (spec->policy->learns && !sandbox->machine.host.bpf_lsm && !plan->traits->has_guest)
         return fail(ENOTSUP, "cannot watch files: %s", sandbox->machine.host.no_lsm);
     TRY(blame_policy(sandbox, plan_for_host(plan, &sandbox->machine.host)));
     sandbox->statuses = plan->statuses;
@@ -330,7 +341,7 @@ int sandbox_move(struct sandbox *sandbox, const struct hierarchy *shared)
     if (result == 0 && old_binding.programs)
         result = rebind(sandbox, &old_binding);
     if (result == 0)
-        result = cgroup_move_all(&old, &sandbox->cgroup, &sandbox->plan->limits);
+        result = cgroup_move_all(&old, &sandbox->cgroup, &sandbox->plan->host_limits);
     if (result < 0)
         sandbox_stop(sandbox);
     int released = binding_release(&old_binding);
@@ -380,6 +391,16 @@ int sandbox_restart(struct sandbox *sandbox)
     return sandbox->spec.shared ? offer_to_oom_killer(sandbox) : 0;
 }
 
+static void add_guests_counts(struct sandbox *sandbox)
+{
+    const struct guest_counts *counts = &sandbox->guest_counts;
+
+    sandbox->usage.oom_kills = MAX(sandbox->usage.oom_kills, 0) + counts->oom_kills;
+    sandbox->usage.forks_refused = counts->forks_refused;
+    sandbox->usage.peak_pids = counts->peak_pids ?: -1;
+    sandbox->lost_events += counts->lost_events;
+}
+
 void sandbox_stop(struct sandbox *sandbox)
 {
     struct init_process *init = &sandbox->init;
@@ -398,6 +419,8 @@ void sandbox_stop(struct sandbox *sandbox)
     /* The cgroup's count includes the runtime's own threads. */
     if (sandbox->plan->traits->runtime)
         sandbox->usage.peak_pids = -1;
+    if (sandbox->plan->traits->has_guest)
+        add_guests_counts(sandbox);
     if (sandbox->usage.cpu_time < 0)
         sandbox->usage.cpu_time = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 +
                                   used.ru_utime.tv_usec + used.ru_stime.tv_usec;

@@ -74,8 +74,9 @@ struct sandbox {
     uint64_t memory_limit,
         input_bytes; /* see sandbox/memory.h; the first is 0 while it is the plan's */
     bool has_been_used;
-    struct usage usage;   /* known once it has been stopped */
-    uint64_t lost_events; /* by bindings and gateways that have ended */
+    struct guest_counts guest_counts; /* the latest */
+    struct usage usage;               /* known once it has been stopped */
+    uint64_t lost_events;             /* by bindings and gateways that have ended */
 };
 
 /* Gives a dormant sandbox its id. From here on it must not move, and must be destroyed. */
@@ -89,6 +90,9 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec);
  * result.
  */
 int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec);
+
+/* What the policy and the spec ask of the kernel programs, beside their table. */
+uint32_t sandbox_binding_flags(const struct sandbox *sandbox);
 
 /* Fetches the secrets and puts the network rules in force. Until then nothing is allowed. */
 int sandbox_claim(struct sandbox *sandbox);

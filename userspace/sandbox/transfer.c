@@ -49,7 +49,7 @@ static int check(const struct transfer *transfer, const char *from, const char *
         sandbox_report_copy(transfer->sandbox, from, explain_rule(plan->policy, rule));
         return 1;
     }
-    rule = inward && !plan->host->bpf_lsm ? restriction(plan, to, BLY_WRITE) : 0;
+    rule = inward && !plan_has_lsm(plan) ? restriction(plan, to, BLY_WRITE) : 0;
     if (rule)
         return fail(ENOTSUP, "%s: without BPF-LSM it cannot protect a copy; grant %s with --read",
                     explain_rule(plan->policy, rule), from);

@@ -92,9 +92,9 @@ static int replace_policy(struct sandbox *sandbox, struct policy *wanted)
     if (sandbox->binder.socket < 0 &&
         !(sandbox->binding.programs && sandbox->binding.entry.flags & BLY_BIND_FILES))
         return fail(ENOTSUP,
-                    "%s: without BPF-LSM only network rules can change while a task runs; start a "
-                    "new sandbox with the rule",
-                    changed->origin.label);
+                    "%s: without BPF-LSM%s only network rules can change while a task runs; start "
+                    "a new sandbox with the rule",
+                    changed->origin.label, plan->traits->has_guest ? " around the guest," : "");
     *policy = *wanted;
     TRY(plan_revise_files(plan, &sandbox->spec.request, policy, next));
     return switch_to(sandbox, next, UPDATE_PATHS);

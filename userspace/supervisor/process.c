@@ -67,8 +67,9 @@ static struct result result_of(const struct process *process, int status)
             (struct result){OUTCOME_SIGNALED, EXIT_SIGNAL + WTERMSIG(status), WTERMSIG(status), 0};
     /* A shell whose child was killed passes that on as its own status. */
     if (result.exit_code == EXIT_SIGNAL + SIGKILL && !process->killing &&
-        oom_watch_explains(&process->supervisor->oom, process->earlier_oom_kills,
-                           result.signal ? process->pid : 0))
+        (process->supervisor->sandbox.guest_counts.oom_kills > process->earlier_guest_kills ||
+         oom_watch_explains(&process->supervisor->oom, process->earlier_oom_kills,
+                            result.signal ? process->pid : 0)))
         result.outcome = OUTCOME_OUT_OF_MEMORY;
     return result;
 }
@@ -186,20 +187,6 @@ void processes_postpone(struct supervisor *supervisor, uint64_t milliseconds)
     }
 }
 
-void report_not_run(const struct sandbox *sandbox, const char *path, uint16_t rule)
-{
-    const struct policy *policy = sandbox->plan->policy;
-    SCOPED_ARENA scratch = {0};
-
-    event_emit(sandbox->sink, &(struct audit_event){.kind = EVENT_EXEC,
-                                                    .verdict = VERDICT_DENY,
-                                                    .operation = "exec",
-                                                    .target = path,
-                                                    .rule = explain_rule(policy, rule),
-                                                    .remedy = explain_remedy(&scratch, policy, rule,
-                                                                             "--exec", path)});
-}
-
 static void explain_refusal(struct process *process, const char *program)
 {
     struct sandbox *sandbox = &process->supervisor->sandbox;
@@ -213,7 +200,7 @@ static void explain_refusal(struct process *process, const char *program)
         return;
     struct bly_verdict verdict = decide_path(&plan->table, path, BLY_EXEC);
     if (!verdict.allowed)
-        report_not_run(sandbox, path, verdict.rule);
+        report_denied(sandbox, EVENT_EXEC, path, verdict.rule);
 }
 
 static void on_not_started(struct process *process, int error, const char *program)
@@ -242,7 +229,7 @@ static void on_news(struct process *process, const struct frame *frame)
 
     if (result < 0) {
         finish_with_error(process, -result, error_message());
-    } else if (frame->type == FRAME_STARTED) {
+    } else if (frame->type == FRAME_STARTED && !process->pid && frame->value > 0) {
         process->pid = frame->value;
         process->supervisor->on_process_change(process);
     } else if (frame->type == FRAME_NOT_STARTED) {
@@ -263,6 +250,8 @@ void processes_on_frame(void *context, int result, const struct frame *frame)
 {
     struct supervisor *supervisor = context;
 
+    if (frame && !frame->id && frame_result(frame) < 0)
+        return processes_fail(supervisor, -EPIPE);
     if (result < 0)
         processes_fail(supervisor, result);
     if (frame)
@@ -310,6 +299,7 @@ static int spawn(struct process *process, const struct command *command, uint64_
     TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND, supervisor_is_idle(supervisor)));
     if (supervisor->oom.cgroup)
         process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
+    process->earlier_guest_kills = sandbox->guest_counts.oom_kills;
     if (!command->foreground)
         git_link_sync(sandbox);
     TRY(sandbox_spawn(sandbox, process->id, command));

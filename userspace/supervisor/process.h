@@ -40,7 +40,7 @@ struct process {
     uint64_t started, microseconds;
     uint64_t deadline; /* milliseconds, or 0 */
     loop_event *timer;
-    int64_t earlier_oom_kills;
+    int64_t earlier_oom_kills, earlier_guest_kills;
     struct denials denials; /* of the whole sandbox, while it ran */
     struct result result;
     const char *why; /* for OUTCOME_ERROR */
@@ -72,9 +72,6 @@ void process_release(struct process **process);
 int process_result(const struct process *process, json_t **out);
 
 const char *outcome_name(enum outcome outcome);
-
-/* Where a mount refused a program without an event, this makes one from the table. */
-void report_not_run(const struct sandbox *sandbox, const char *path, uint16_t rule);
 
 /* For the supervisor. */
 void processes_on_frame(void *context, int result, const struct frame *frame);

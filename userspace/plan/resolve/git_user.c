@@ -221,8 +221,8 @@ static int bring_settings(struct git_user *user)
     TRY(text_stream_keep(&text, user->arena, &content));
     TRY(make_up(user, content.data, &path));
     TRY(resolver_make_up_file(resolver, "/etc/gitconfig", content.data));
-    /* Under a kernel of its own, each grant is a filesystem, and git would not look above one. */
-    if (policy_traits(resolver->policy)->own_kernel)
+    /* Under gVisor each grant is a filesystem, and git would not look above one. */
+    if (policy_traits(resolver->policy)->own_kernel && !policy_traits(resolver->policy)->has_guest)
         TRY(resolver_set(resolver, &resolver->variables, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"));
     /* A git that was built for another prefix would not look in /etc. */
     return resolver_set(resolver, &resolver->variables, "GIT_CONFIG_SYSTEM", path);

@@ -47,6 +47,24 @@ struct blob namespaces_init_program(void)
     return init_program();
 }
 
+static void add_folder(int root, enum own_folder which, const char *path, struct frame *frame)
+{
+    int fd = *path ? open_exact(root, path + 1, O_RDONLY | O_DIRECTORY) : -1;
+
+    if (fd >= 0) {
+        frame->fds[frame->fd_count++] = fd;
+        frame->value |= (int32_t)which;
+    }
+}
+
+void namespaces_add_folders(const struct plan *plan, const char *root_path, struct frame *frame)
+{
+    SCOPED_FD root = open_exact(AT_FDCWD, root_path, O_PATH);
+
+    add_folder(root, FOLDER_WORKSPACE, WORKSPACE, frame);
+    add_folder(root, FOLDER_HOME, namespaces_own_home(plan), frame);
+}
+
 static int take_identity(const struct caller *caller, struct identity inside)
 {
     uid_t uid = inside.uid;

@@ -6,8 +6,6 @@
 
 #include "sandbox/sandbox.h"
 
-#define HOSTNAME "sandbox"
-
 struct namespaces {
     struct identity inside; /* what the sandbox's user is called in the user namespace */
     int deferred;           /* namespaces that the body makes, by calling namespaces_complete() */
@@ -42,5 +40,8 @@ static inline const char *namespaces_own_home(const struct plan *plan)
 {
     return plan_has_private(plan, plan->resolved.home) ? plan->resolved.home : "";
 }
+
+/* Opens the folders of enum own_folder that are there, in the sandbox's root at `root_path`. */
+void namespaces_add_folders(const struct plan *plan, const char *root_path, struct frame *frame);
 
 struct blob namespaces_init_program(void);

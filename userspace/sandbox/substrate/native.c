@@ -50,11 +50,14 @@ static int run_root_work(void *work)
 static int prepare_thread(const struct sandbox *sandbox, const struct namespaces *namespaces,
                           int *listener)
 {
+    const struct plan *plan = sandbox->plan;
+
     TRY(namespaces_complete(namespaces));
     /* The init has no file on the host, so nothing in the sandbox can lead back to one. */
     int program = memory_program("bailey-init", namespaces_init_program());
     TRY(program);
-    TRY(confine_thread(sandbox->plan, listener));
+    TRY(confine_capabilities(policy_is_root(plan->policy)));
+    TRY(confine_calls(confine_filter(plan), confine_filter_flags(plan), listener));
     return program;
 }
 

@@ -1,6 +1,5 @@
 #include "sandbox/substrate/runtime.h"
 
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +9,6 @@
 #include "sandbox/substrate/namespaces.h"
 #include "sandbox/substrate/runtime_parent.h"
 
-#define START_SECONDS 120
 #define START_MEMORY (256 << 20) /* more than a runtime takes to start */
 #define STAGE_TMP_SIZE (64 << 20)
 
@@ -127,25 +125,13 @@ int runtime_launch(struct sandbox *sandbox, const struct runtime *runtime, const
     return result;
 }
 
-static int wait_for_word(const struct init_process *init, const struct runtime *runtime)
-{
-    struct pollfd channel = {.fd = init->channel, .events = POLLIN};
-    int ready = TEMP_FAILURE_RETRY(poll(&channel, 1, START_SECONDS * 1000));
-
-    if (ready < 0)
-        return fail_errno("cannot wait for %s", runtime->name);
-    if (ready == 0)
-        return fail(ETIMEDOUT, "%s did not start within %d s", runtime->name, START_SECONDS);
-    return 0;
-}
-
 int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64_t own_pids)
 {
     SCOPED(frame_release) struct frame launched = {0};
     struct init_process *init = &sandbox->init;
     SCOPED_FD none = -1;
 
-    TRY(wait_for_word(init, runtime));
+    TRY(init_await_word(init, runtime->name));
     TRY(init_receive(init, &launched));
     if (launched.type != FRAME_LAUNCHED ||
         launched.fd_count != 1U + __builtin_popcount(launched.value) + runtime->has_console)
@@ -159,7 +145,7 @@ int runtime_await(struct sandbox *sandbox, const struct runtime *runtime, uint64
         return result < 0 ? result : fail(EPROTO, "the runtime's parent did not end its channel");
     fd_close(&init->channel);
     init->channel = launched.fds[--launched.fd_count];
-    TRY(wait_for_word(init, runtime));
+    TRY(init_await_word(init, runtime->name));
     TRY(init_expect(init, FRAME_READY, &none));
     struct limits limits = sandbox->plan->limits;
     limits.memory = sandbox->memory_limit ?: limits.memory;

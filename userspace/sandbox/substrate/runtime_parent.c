@@ -9,7 +9,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/limit.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "enforce/confine.h"
@@ -175,20 +174,11 @@ static int receive_console(int listener, const struct runtime *runtime, int log)
 
 static int send_confinement(const struct plan *plan, int channel)
 {
-    struct confinement head = {.uid = command_id(plan->policy, plan->caller->uid),
-                               .gid = command_id(plan->policy, plan->caller->gid),
-                               .filter_flags = confine_filter_flags(plan)};
+    struct confinement head;
     struct blob filter = confine_filter(plan);
     struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(head) + filter.size};
-    struct rlimit descriptors;
 
-    head.limit_count = confine_limits(plan, head.limits);
-    head.umask = umask(0);
-    TRY(descriptor_limit_restore());
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) < 0)
-        return fail_errno("cannot read the limit on descriptors");
-    head.descriptors = descriptors.rlim_cur;
-    descriptor_limit_raise();
+    TRY(confine_describe(plan, &head));
     if (plan_uses_landlock(plan)) {
         TRY(frame.fds[frame.fd_count++] = landlock_build(plan, STAGE_ROOT));
         head.proc_access = landlock_proc_access(plan);
@@ -196,17 +186,6 @@ static int send_confinement(const struct plan *plan, int channel)
     NEED(frame.bytes = arena_alloc(plan->arena, frame.size, 1));
     memcpy(mempcpy(frame.bytes, &head, sizeof(head)), filter.data, filter.size);
     return init_send(&(struct init_process){.channel = channel}, frame);
-}
-
-static void add_folder(struct frame *launched, enum own_folder which, const char *path)
-{
-    SCOPED_FD root = open_exact(AT_FDCWD, STAGE_ROOT, O_PATH);
-    int fd = *path ? open_exact(root, path + 1, O_RDONLY | O_DIRECTORY) : -1;
-
-    if (fd >= 0) {
-        launched->fds[launched->fd_count++] = fd;
-        launched->value |= (int32_t)which;
-    }
 }
 
 /* Descriptors are not closed on the way, since it ends by running a program or by exiting. */
@@ -228,8 +207,7 @@ static int launch(const struct sandbox *sandbox, const struct runtime_parent *pa
         return fail_errno("cannot close the bootstrap folder");
 
     launched->fds[launched->fd_count++] = channel;
-    add_folder(launched, FOLDER_WORKSPACE, WORKSPACE);
-    add_folder(launched, FOLDER_HOME, namespaces_own_home(sandbox->plan));
+    namespaces_add_folders(sandbox->plan, STAGE_ROOT, launched);
     if (runtime->has_console)
         TRY(launched->fds[launched->fd_count++] = receive_console(console, runtime, log));
     return 0;

@@ -5,7 +5,7 @@
 const struct substrate *substrate_of(const struct plan *plan)
 {
     static const struct substrate *const substrates[SUBSTRATE_COUNT] = {
-        &native_substrate, &runc_substrate, &gvisor_substrate};
+        &native_substrate, &runc_substrate, &gvisor_substrate, &microvm_substrate};
 
     return substrates[policy_substrate(plan->policy)];
 }

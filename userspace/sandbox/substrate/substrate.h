@@ -22,7 +22,7 @@ struct substrate {
     bool attaches_early;
 };
 
-extern const struct substrate native_substrate, runc_substrate, gvisor_substrate;
+extern const struct substrate native_substrate, runc_substrate, gvisor_substrate, microvm_substrate;
 
 const struct substrate *substrate_of(const struct plan *plan);
 
