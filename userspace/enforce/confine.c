@@ -40,6 +40,11 @@ static size_t confine_limits(const struct plan *plan,
     return count;
 }
 
+struct blob confine_filter_with_memfd(void)
+{
+    return filter_with_memfd();
+}
+
 /* Neither a mount nor Landlock can keep a memory file from running. */
 struct blob confine_filter(const struct plan *plan)
 {

@@ -10,6 +10,7 @@ int confine_drop_capabilities(void);
 int confine_calls(struct blob filter, unsigned flags, int *listener);
 
 struct blob confine_filter(const struct plan *plan);
+struct blob confine_filter_with_memfd(void); /* the one for wherever BPF-LSM is */
 unsigned confine_filter_flags(const struct plan *plan);
 
 int confine_resources(const struct plan *plan);

@@ -108,3 +108,23 @@ const char *join_confine(int *listener)
         frame_release(&frame);
     return failed;
 }
+
+/* The guest has installed the filter, and its kernel programs take the place of Landlock. */
+const char *join_guest(void)
+{
+    struct frame frame = {.type = FRAME_DONE};
+    struct confinement wanted;
+
+    if (channel_send(CHANNEL_FD, &frame) < 0 || channel_receive(CHANNEL_FD, &frame) < 0 ||
+        frame.size != sizeof(wanted))
+        _exit(1);
+    memcpy(&wanted, frame.bytes, sizeof(wanted));
+    frame_release(&frame);
+    if ((wanted.uid ? capabilities_keep(0, CAPABILITIES_OF_ROOT)
+                    : capabilities_keep(CAPABILITIES_OF_ROOT, CAPABILITIES_OF_INIT)) < 0 ||
+        setresgid(wanted.gid, wanted.gid, wanted.gid) < 0 ||
+        setresuid(wanted.uid, wanted.uid, wanted.uid) < 0 ||
+        (wanted.uid && capabilities_set(0, 0) < 0))
+        return "the init cannot become the sandbox's user";
+    return confinement_set_limits(&wanted) < 0 ? "the init cannot set a resource limit" : NULL;
+}

@@ -8,3 +8,6 @@ int join_supervisor(int *console);
 
 /* Returns null, or what failed, with errno. */
 const char *join_confine(int *listener);
+
+/* In place of both, for the init of a guest. It is saved with the guest while it waits here. */
+const char *join_guest(void);

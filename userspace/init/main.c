@@ -4,9 +4,10 @@
  *
  * A failure that it cannot report is its exit status, as an errno.
  *
- * With the argument "join" a runtime has started it, and it confines itself. With "keep" it is
- * process 1 of the namespace around that runtime's processes, and only reaps them. With "modes" it
- * runs beside a kernel of the sandbox's own, and takes the setuid bit off what that writes.
+ * With the argument "join" a runtime has started it, and it confines itself. With "guest" a
+ * microVM has, and it has only its user left to take. With "keep" it is process 1 of the namespace
+ * around that runtime's processes, and only reaps them. With "modes" it runs beside a kernel of the
+ * sandbox's own, and takes the setuid bit off what that writes.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -93,15 +94,16 @@ static int keep(void)
 }
 
 /* Returns a signalfd for its children. */
-static int set_up(bool joins, int *console)
+static int set_up(const char *mode, int *console)
 {
+    bool joins = strcmp(mode, "join") == 0;
     sigset_t children, blocked;
 
     if (joins && join_supervisor(console) < 0)
         _exit(1);
     oom_score_open();
     seccomp_listener = (int)strtol(getenv(LISTENER_VARIABLE) ?: "-1", NULL, 10);
-    const char *failed = joins ? join_confine(&seccomp_listener) : NULL;
+    const char *failed = joins ? join_confine(&seccomp_listener) : *mode ? join_guest() : NULL;
     if (failed)
         return fail_errno("%s", failed);
     sigemptyset(&children);
@@ -136,23 +138,23 @@ static int add_folder(struct frame *frame, enum own_folder which, const char *pa
 
 int main(int argc, char **argv)
 {
-    bool joins = argc > 1;
+    const char *mode = argc > 1 ? argv[1] : "";
     int console = -1;
 
-    if (joins && strcmp(argv[1], "keep") == 0)
+    if (strcmp(mode, "keep") == 0)
         return keep();
-    if (joins && strcmp(argv[1], "modes") == 0)
+    if (strcmp(mode, "modes") == 0)
         return seccomp_notify_serve_modes(STDIN_FILENO);
     /* It ends a task by killing every process that it can see. */
     if (getpid() != 1)
         return EPERM;
-    int signals = set_up(joins, &console);
+    int signals = set_up(mode, &console);
     if (signals < 0) {
         tell_supervisor(frame_of_result(signals));
         return 1;
     }
     struct frame ready = {.type = FRAME_READY};
-    if (!joins && (add_folder(&ready, FOLDER_WORKSPACE, WORKSPACE) < 0 ||
+    if (!*mode && (add_folder(&ready, FOLDER_WORKSPACE, WORKSPACE) < 0 ||
                    add_folder(&ready, FOLDER_HOME, getenv(HOME_VARIABLE) ?: "") < 0))
         return errno;
     tell_supervisor(ready);

@@ -41,7 +41,7 @@ bool plan_is_runtimes_own(const struct plan *plan, const char *path)
 {
     ARRAY_EACH (folder, policy_traits(plan->policy)->supplied)
         if (*folder && path_within(path, *folder))
-            return !path_within(path, "/dev/shm");
+            return plan->traits->has_guest || !path_within(path, "/dev/shm");
     return false;
 }
 

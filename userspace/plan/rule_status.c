@@ -36,16 +36,23 @@ static bool is_audited(const struct plan *plan, const struct rule *rule)
            (rule->kind == RULE_NET_DENY || (rule_restricts(rule->kind) && plan_has_lsm(plan)));
 }
 
-/* BPF-LSM needs no mount to restrict a path, but a grant always does. */
-static bool needs_runtimes_mount(const struct plan *plan, const struct rule *rule,
-                                 const path_rules *runtimes)
+static const struct path_rule *find_supplied(const struct plan *plan, const struct rule *rule,
+                                             const path_rules *runtimes)
 {
-    if (rule->origin.layer == LAYER_BASELINE || (rule_restricts(rule->kind) && plan_has_lsm(plan)))
-        return false;
     VEC_EACH (path, runtimes)
-        if (path->rule == policy_rule_number(plan->policy, rule))
-            return true;
-    return false;
+        if (rule->origin.layer != LAYER_BASELINE &&
+            path->rule == policy_rule_number(plan->policy, rule))
+            return path;
+    return NULL;
+}
+
+/* BPF-LSM needs no mount to restrict a path, but a grant of the host's always does. */
+static bool needs_mount(const struct plan *plan, const struct rule *rule,
+                        const struct path_rule *path)
+{
+    if (rule_restricts(rule->kind))
+        return !plan_has_lsm(plan);
+    return !plan->traits->has_guest || place_is_host(path->place);
 }
 
 static bool is_open(const struct plan *plan, const struct gap *gap)
@@ -81,9 +88,12 @@ static int assess_rule(struct plan *plan, const struct rule *rule, const path_ru
     VEC_EACH (gap, &plan->resolved.gaps)
         if (gap->rule == status.rule && is_open(plan, gap))
             status.limit = gap->limit;
+    const struct path_rule *supplied = find_supplied(plan, rule, runtimes);
+    if (supplied && plan->traits->has_guest && rule_restricts(rule->kind))
+        status.limit = ONLY_GUEST("it in /proc, /dev and /sys");
     if (is_audited(plan, rule))
         status.limit = AUDITED;
-    if (needs_runtimes_mount(plan, rule, runtimes)) {
+    if (supplied && needs_mount(plan, rule, supplied)) {
         status.status = STATUS_UNSUPPORTED;
         status.limit = "the runtime supplies that folder itself; use the native substrate";
     }

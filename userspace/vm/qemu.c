@@ -63,7 +63,8 @@ static int become_qemu(const struct qemu *qemu, int control, const char *memory,
         "-chardev\nsocket,id=wire,fd=%d\n-device\nvirtio-serial-device,max_ports=2\n"
         "-device\nvirtserialport,chardev=wire,nr=1\n%s",
         qemu->program,
-        qemu->kvm < 0 ? "tcg,thread=single,tb-size=64\n-cpu\nmax,la57=off,svm=off"
+        qemu->kvm < 0 ? "tcg,thread=single,tb-size=64\n-cpu\nmax,la57=off,svm=off,erms=off,smap="
+                        "off,pku=off,pks=off"
                       : "kvm\n-cpu\nhost,vmx=off,svm=off",
         qemu->cpus, qemu->memory, qemu->memory, memory, control, qemu->wire, options);
     char *variables[] = {arena_printf(&arena, "LD_PRELOAD=/proc/self/fd/%d", shim),

@@ -26,13 +26,11 @@
  * is a mount that only the guest changes, or that seldom changes at all.
  */
 
-/* A guest's FRAME_CONFINE. The pages of the table follow it, and then the seccomp filter. */
+/* A guest's FRAME_CONFINE. The pages of the table follow it. */
 struct guest_terms {
     uint8_t seed[64];
     struct confinement confinement;
     uint64_t memory, pids, shared_memory; /* the last is the size of /dev/shm */
     struct bly_layout layout;
-    uint32_t page_count;
     uint32_t binding_flags, first_baseline_rule;
-    uint32_t unused;
 };

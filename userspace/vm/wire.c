@@ -103,10 +103,12 @@ int wire_add(struct wire *wire, uint32_t id, int fd, enum stream_use use, struct
 }
 
 /* The channel stays blocking, for channel_receive(). */
-int wire_open(struct wire *wire, int channel)
+int wire_open(struct wire *wire, int channel, int files, int packets)
 {
     TAILQ_INIT(&wire->streams);
     TRY(add(wire, (struct stream){.fd = channel, .reads = true, .writes = true}, NULL));
+    TRY(wire_add(wire, STREAM_FILES, files, STREAM_BOTH, NULL));
+    TRY(wire_add(wire, STREAM_PACKETS, packets, STREAM_BOTH, NULL));
     return stop_blocking(wire->fd);
 }
 

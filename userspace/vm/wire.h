@@ -40,6 +40,7 @@ enum stream_id {
 enum stream_use {
     STREAM_READS = 1,
     STREAM_WRITES = 2,
+    STREAM_BOTH = 3,
 };
 
 struct stream {
@@ -74,8 +75,8 @@ struct wire {
     size_t watched_room;
 };
 
-/* The first four members are set. It takes over both descriptors. Close it in any case. */
-int wire_open(struct wire *wire, int channel);
+/* The first four members are set. It takes over the descriptors. Close it in any case. */
+int wire_open(struct wire *wire, int channel, int files, int packets);
 void wire_close(struct wire *wire);
 
 /* Takes over `fd`, and makes it not block. `use` is how this side uses it. */

@@ -176,12 +176,10 @@ static int send_terms(const struct sandbox *sandbox)
                                 .shared_memory =
                                     plan_has_private(plan, "/dev/shm") ? shared_memory->size : 0,
                                 .layout = plan->table.layout,
-                                .page_count = plan->table.page_count,
                                 .binding_flags = sandbox_binding_flags(sandbox) | BLY_BIND_FILES,
                                 .first_baseline_rule = policy_first_baseline_rule(plan->policy)};
-    size_t table_size = terms.page_count * sizeof(union bly_page);
-    struct blob filter = confine_filter(plan);
-    struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(terms) + table_size + filter.size};
+    size_t table_size = plan->table.page_count * sizeof(union bly_page);
+    struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(terms) + table_size};
 
     if (frame.size > CHANNEL_BYTES_MAX)
         return fail(E2BIG, "in a microVM the policy's table may take at most %d MiB",
@@ -193,8 +191,7 @@ static int send_terms(const struct sandbox *sandbox)
     terms.confinement.limit_count = 1;
     SCOPED_FREE char *bytes = frame.bytes = malloc(frame.size);
     NEED(bytes);
-    memcpy(mempcpy(mempcpy(bytes, &terms, sizeof(terms)), plan->table.pages, table_size),
-           filter.data, filter.size);
+    memcpy(mempcpy(bytes, &terms, sizeof(terms)), plan->table.pages, table_size);
     /* If the relay has failed, its own message says more than this would. */
     int result = init_send(&sandbox->init, frame);
     return result == -EPIPE ? 0 : result;

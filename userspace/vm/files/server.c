@@ -8,28 +8,7 @@
 #include "base/text.h"
 #include "vm/files/operations.h"
 
-#define MINOR_LEAST 33
-#define MINOR_SPOKEN 37
 #define ZEROED 256
-
-static int serve_init(struct file_request *request)
-{
-    const uint32_t wanted = FUSE_ASYNC_READ | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES |
-                            FUSE_AUTO_INVAL_DATA | FUSE_PARALLEL_DIROPS | FUSE_CACHE_SYMLINKS |
-                            FUSE_HANDLE_KILLPRIV_V2;
-    const struct fuse_init_in *in = request->in;
-    struct fuse_init_out *out = request->out;
-
-    if (in->major != FUSE_KERNEL_VERSION || in->minor < MINOR_LEAST)
-        return -EPROTO;
-    *out = (struct fuse_init_out){.major = FUSE_KERNEL_VERSION,
-                                  .minor = MIN(in->minor, MINOR_SPOKEN),
-                                  .max_readahead = in->max_readahead,
-                                  .flags = in->flags & wanted,
-                                  .max_write = WIRE_PAYLOAD_MAX,
-                                  .time_gran = 1};
-    return sizeof(*out);
-}
 
 /*
  * After its struct a request has `texts`: an "n" for the name of an entry, and a "t" for any other.
@@ -41,7 +20,6 @@ static const struct {
     const char *texts;
     bool by_handle;
 } operations[] = {
-    [FUSE_INIT] = {serve_init, offsetof(struct fuse_init_in, flags2), ""},
     [FUSE_LOOKUP] = {serve_lookup, 0, "n"},
     [FUSE_MKNOD] = {serve_mknod, sizeof(struct fuse_mknod_in), "n"},
     [FUSE_MKDIR] = {serve_mkdir, sizeof(struct fuse_mkdir_in), "n"},
@@ -98,8 +76,7 @@ static int take_apart(const struct fuse_in_header *head, struct blob body,
             return -EINVAL;
     if (operations[head->opcode].by_handle)
         return request->handle = file_handle(request->server, *(const uint64_t *)request->in);
-    /* The guest's first request names no node. */
-    TRY(file_node_get(&request->server->nodes, head->nodeid ?: FUSE_ROOT_ID, &request->node));
+    TRY(file_node_get(&request->server->nodes, head->nodeid, &request->node));
     snprintf(request->path, sizeof(request->path), "%d", request->node->fd);
     return 0;
 }

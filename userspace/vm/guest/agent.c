@@ -1,9 +1,12 @@
 #include "vm/guest/agent.h"
 
 #include <bpf/libbpf.h>
+#include <inttypes.h>
 #include <linux/random.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -11,13 +14,14 @@
 #include "enforce/bind.h"
 #include "events.h"
 #include "vm/guest/endings.h"
-#include "vm/guest/sandbox.h"
+#include "vm/terms.h"
 
 #define AHEAD_NANOSECONDS_MAX 1000000000
 
 struct guest_agent {
     struct wire wire;
     struct guest *guest;
+    int shared_memory;
     struct binding binding;
     struct ring_buffer *ring;
     struct frame next; /* only its descriptors, which WIRE_OPEN gathers */
@@ -72,24 +76,42 @@ static int send_events(struct guest_agent *agent)
     return result == -EAGAIN || result > 0 ? 0 : result;
 }
 
+static int resize(int mount, uint64_t size)
+{
+    SCOPED_FD context = fspick(mount, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH);
+    char text[24];
+
+    snprintf(text, sizeof(text), "%" PRIu64, size);
+    if (fsconfig(context, FSCONFIG_SET_STRING, "size", text, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) < 0)
+        return fail_errno("cannot give /dev/shm its size");
+    return 0;
+}
+
 static int take_terms(struct guest_agent *agent, const struct frame *frame)
 {
-    struct guest *guest = agent->guest;
-    struct unpacked_terms given;
+    struct guest_terms terms;
 
-    TRY(guest_terms_unpack(frame, &given));
-    TRY(reseed(&given.terms));
-    TRY(cgroup_limit(&guest->cgroup,
-                     &(struct limits){.memory = given.terms.memory, .pids = given.terms.pids}, 1));
-    agent->binding.entry.flags = given.terms.binding_flags;
-    agent->binding.entry.first_baseline_rule = given.terms.first_baseline_rule;
-    return binding_set_table(&agent->binding, &given.table);
+    memcpy(&terms, frame->bytes, sizeof(terms));
+    const struct bly_table table = {terms.layout, (const void *)(frame->bytes + sizeof(terms)),
+                                    (frame->size - sizeof(terms)) / sizeof(union bly_page)};
+    TRY(reseed(&terms));
+    TRY(cgroup_limit(&agent->guest->cgroup,
+                     &(struct limits){.memory = terms.memory, .pids = terms.pids}, 1));
+    if (terms.shared_memory && terms.shared_memory != GUEST_SHARED_MEMORY)
+        TRY(resize(agent->shared_memory, terms.shared_memory));
+    agent->binding.entry.flags = terms.binding_flags;
+    agent->binding.entry.first_baseline_rule = terms.first_baseline_rule;
+    TRY(binding_set_table(&agent->binding, &table));
+    TRY(binding_arm(&agent->binding));
+    return wire_deliver(&agent->wire,
+                        &(struct frame){FRAME_CONFINE, .size = sizeof(terms.confinement),
+                                        .bytes = (char *)&terms.confinement});
 }
 
 /* A command may open its pipes again, through /dev/stdout. */
 static int open_stream(struct guest_agent *agent, uint32_t id, enum stream_use use)
 {
-    const enum stream_use both = STREAM_READS | STREAM_WRITES;
     struct frame *next = &agent->next;
     size_t at = next->fd_count;
     int ends[2] = {-1, -1};
@@ -98,14 +120,14 @@ static int open_stream(struct guest_agent *agent, uint32_t id, enum stream_use u
         return fail(EBADMSG, "a frame is malformed");
     agent->outputs[at] = NULL;
     if ((!use          ? ends[1] = fcntl(next->fds[at - 1], F_DUPFD_CLOEXEC, 0)
-         : use == both ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)
+         : use == STREAM_BOTH ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)
                        : pipe2(ends, O_CLOEXEC) ?: fchmod(*ends, 0666)) < 0)
         return fail_errno("cannot make a stream in the guest");
     bool reads = use == STREAM_READS;
     next->fds[next->fd_count++] = ends[!reads];
     if (!use)
         return 0;
-    return wire_add(&agent->wire, id, ends[reads], use == both ? both : both & ~use,
+    return wire_add(&agent->wire, id, ends[reads], use == STREAM_BOTH ? use : STREAM_BOTH & ~use,
                     reads ? NULL : &agent->outputs[at]);
 }
 
@@ -118,7 +140,7 @@ static int on_frame(struct wire *wire, const struct frame *frame)
     if (frame->type == WIRE_OPEN)
         return open_stream(agent, frame->id, frame->value);
     if (frame->type == FRAME_CONFINE)
-        TRY(take_terms(agent, frame));
+        return take_terms(agent, frame);
     if (frame->type == FRAME_SPAWN)
         TRY(endings_expect(frame->id));
     if (frame->type == FRAME_SIGNAL && frame->value == SIGKILL)
@@ -136,21 +158,15 @@ static int on_frame(struct wire *wire, const struct frame *frame)
 
 static int on_channel(struct wire *wire)
 {
-    const enum stream_use both = STREAM_READS | STREAM_WRITES;
     struct guest_agent *agent = (struct guest_agent *)wire;
     SCOPED(frame_release) struct frame frame = {0};
 
     if (channel_receive(TAILQ_FIRST(&wire->streams)->fd, &frame) < 0)
         return fail(EPIPE, "the sandbox's init ended unexpectedly");
-    if (frame.type == FRAME_LAUNCHED)
-        return wire_add(wire, STREAM_FILES, fd_take(&frame.fds[0]), both, NULL)
-                   ?: wire_add(wire, STREAM_PACKETS, fd_take(&frame.fds[1]), both, NULL);
     if (frame.type == FRAME_ENDED) {
         endings_note(frame.id, frame.value);
         return 0;
     }
-    if (frame.type == FRAME_READY)
-        TRY(binding_arm(&agent->binding));
     if (frame.type == FRAME_NOT_STARTED || frame.type == FRAME_FAILED) {
         endings_drop(wire, frame.id);
         TRY(send_events(agent));
@@ -198,18 +214,21 @@ static int prepare_binding(struct guest_agent *agent)
     return 0;
 }
 
-int agent_run(struct guest *guest, int channel)
+int agent_run(struct guest *guest, const struct guest_sandbox *sandbox)
 {
     static struct guest_agent agent;
     const struct frame_head ready = {.type = FRAME_READY};
+    int result = 0;
 
     agent = (struct guest_agent){.wire = {guest->port, CHANNEL_BYTES_MAX, on_channel, on_frame},
-                                 .guest = guest};
+                                 .guest = guest,
+                                 .shared_memory = sandbox->shared_memory};
     signal(SIGPIPE, SIG_IGN);
     TRY(prepare_binding(&agent));
+    TRY(wire_open(&agent.wire, sandbox->channel, sandbox->fuse, sandbox->tap));
     /* This waits until the host is there. */
-    TRY(fd_write_all(guest->port, &ready, sizeof(ready)));
-    int result = wire_open(&agent.wire, channel);
+    while (write(guest->port, &ready, sizeof(ready)) < 0)
+        usleep(1000);
     while (result == 0)
         result = step(&agent);
     /* Told why, the supervisor ends the sandbox. */

@@ -1,17 +1,20 @@
 /* bailey-guest, which vm/terms.h describes. When a guest's process 1 ends, so does its machine. */
+#include <termios.h>
+#include <unistd.h>
+
 #include "base/text.h"
 #include "vm/guest/agent.h"
-#include "vm/guest/sandbox.h"
 #include "vm/guest/save.h"
+#include "vm/terms.h"
 
 static int run_guest(void)
 {
     static struct guest guest;
+    struct guest_sandbox sandbox;
 
     TRY(guest_boot(&guest));
-    int channel = guest_sandbox_start(&guest);
-    TRY(channel);
-    return agent_run(&guest, channel);
+    TRY(guest_sandbox_start(&guest, &sandbox));
+    return agent_run(&guest, &sandbox);
 }
 
 int main(int argc, char **argv)

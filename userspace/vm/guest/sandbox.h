@@ -1,21 +1,17 @@
 /*
- * The sandbox inside a guest. Its first process makes its namespaces before the guest is saved.
- * Given FRAME_CONFINE, it mounts the host's files, sends FRAME_LAUNCHED with the descriptors for
- * STREAM_FILES and STREAM_PACKETS, and becomes the same init as on every substrate.
+ * The sandbox inside a guest. All that is the same for every policy is made before the guest is
+ * saved: its namespaces, root, link and filter, and the same init as on every substrate. That then
+ * waits for a FRAME_CONFINE with a struct confinement.
  */
 #pragma once
 
 #include "vm/guest/boot.h"
-#include "vm/terms.h"
 
-/* Returns its channel, once it waits for that frame. */
-int guest_sandbox_start(const struct guest *guest);
+#define GUEST_SHARED_MEMORY (128 << 20) /* the size of /dev/shm until it is changed */
 
-struct unpacked_terms {
-    struct guest_terms terms;
-    struct bly_table table;
-    struct blob filter;
+struct guest_sandbox {
+    int channel, fuse, tap;
+    int shared_memory; /* its mount */
 };
 
-/* The result points into the frame, whose bytes must be aligned if the table is to be read. */
-int guest_terms_unpack(const struct frame *frame, struct unpacked_terms *out);
+int guest_sandbox_start(const struct guest *guest, struct guest_sandbox *out);

@@ -66,14 +66,10 @@ static int on_frame(struct wire *wire, const struct frame *frame)
 
 int relay_open(struct vm_relay *relay, struct relay_ends ends)
 {
-    const enum stream_use both = STREAM_READS | STREAM_WRITES;
-
     *relay = (struct vm_relay){.wire = {ends.wire, WIRE_MESSAGE_MAX, on_channel, on_frame},
                                .notices = ends.notices,
                                .last_stream = STREAM_FIRST_OPENED - 1};
-    TRY(wire_open(&relay->wire, ends.channel));
-    TRY(wire_add(&relay->wire, STREAM_FILES, ends.files, both, NULL));
-    return wire_add(&relay->wire, STREAM_PACKETS, ends.packets, both, NULL);
+    return wire_open(&relay->wire, ends.channel, ends.files, ends.packets);
 }
 
 void relay_close(struct vm_relay *relay)
