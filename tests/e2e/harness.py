@@ -17,7 +17,7 @@ from abi import ARM64
 REPOSITORY = Path(__file__).resolve().parents[2]
 GUEST = os.environ.get("BAILEY_GUEST")
 SUBSTRATE = os.environ.get("BAILEY_TEST_SUBSTRATE", "native")
-GVISOR = SUBSTRATE == "gvisor"
+GVISOR, MICROVM = SUBSTRATE == "gvisor", SUBSTRATE == "microvm"
 SANITIZED = bool(os.environ.get("BAILEY_TEST_SANITIZED"))
 WHOLE = bool(os.environ.get("WHOLE"))
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -26,6 +26,8 @@ if RUNTIMES := os.environ.get("BAILEY_TEST_RUNTIMES"):
 ORDINARY_UID = 61234
 # A baileyd that this machine runs would give the ordinary user another enforcer.
 UNBOUND = {"BAILEY_BIND_SOCKET": "off"}
+KERNELS = {series: f"/usr/local/lib/bailey-tests/linux-{series}/vmlinuz"  # see install-deps
+           for series in ("6.1", "6.12")}
 PATIENCE = 180  # seconds; it bounds a hang, and says nothing about speed
 
 # Stands in for bailey, so that no test has to know which substrate it is on.
@@ -48,6 +50,15 @@ def wait_until(condition):
 def assert_sane(errors):
     """A helper's report may come with no other sign."""
     assert not re.search(r"AddressSanitizer|\.[ch]:\d+:\d+: runtime error", str(errors)), errors
+
+
+def without_emulation(errors):
+    """A suite that runs on the microVM gets this warning from every command."""
+    warning = r"bailey: partial: .*: the machine is emulated.*\n"
+    if not MICROVM or not errors:
+        return errors
+    return re.sub(warning, "", errors) if isinstance(errors, str) else re.sub(
+        warning.encode(), b"", errors)
 
 
 def follow(text):
@@ -158,10 +169,20 @@ class Caller:
         self.environment = {"PATH": SYSTEM_PATH, "HOME": str(self.home), "LANG": "C.UTF-8",
                             "TERM": "xterm", **UNBOUND}
         self.numbers = itertools.count()
+        if MICROVM:
+            self.use_microvms()
         self.project.mkdir()
         self.home.mkdir(mode=0o700)
         for folder in (top, self.home, self.project):
             os.chown(folder, uid, uid)
+
+    def use_microvms(self):
+        """Each test has a new home, and would otherwise boot a guest for itself."""
+        self.environment["BAILEY_KERNEL"] = KERNELS[os.environ.get("BAILEY_TEST_KERNEL", "6.12")]
+        if self.uid:
+            (cache := self.programs / "cache").mkdir(exist_ok=True)
+            os.chown(cache, self.uid, self.uid)
+            self.environment["XDG_CACHE_HOME"] = str(cache)
 
     def folder(self, name):
         path = self.project / name
@@ -201,6 +222,7 @@ class Caller:
             options.setdefault("stdin", subprocess.DEVNULL)
         done = subprocess.run(list(map(str, command)), timeout=timeout, **self.options(**options))
         assert_sane(done.stderr)
+        done.stderr = without_emulation(done.stderr)
         return done
 
     def verb(self, *words, **options):
@@ -239,6 +261,7 @@ class Caller:
             _, probe.stderr = process.communicate(timeout=PATIENCE)
             assert process.returncode == 0, probe.stderr
             assert_sane(probe.stderr)
+            probe.stderr = without_emulation(probe.stderr)
 
     def bound(self, programs, *flags):
         """Like probe(), but with only the kernel programs for "files" or "net" in force."""
@@ -256,7 +279,7 @@ class Caller:
 
     @property
     def lsm(self):
-        return self.has("bpf-lsm") and not GVISOR
+        return MICROVM or self.has("bpf-lsm") and not GVISOR
 
     def either(self, lsm, mounts):
         """What is expected with BPF-LSM, and with mounts and Landlock."""

@@ -49,13 +49,6 @@ int __wrap_prctl(int option, ...)
     return __real_prctl(option, second, option == PR_SET_PDEATHSIG ? 0 : third, 0L, 0L);
 }
 
-WRAP(confine_thread);
-int __wrap_confine_thread(const struct plan *plan, int *listener)
-{
-    *listener = -1;
-    return without("seccomp") ? confine_drop_capabilities() : __real_confine_thread(plan, listener);
-}
-
 WRAP(confine_filter);
 struct blob __wrap_confine_filter(const struct plan *plan)
 {

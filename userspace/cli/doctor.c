@@ -9,7 +9,9 @@
 #include "cli/verbs.h"
 #include "policy/merge.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/substrate/guest_kernel.h"
 #include "sandbox/substrate/runtime_version.h"
+#include "sandbox/substrate/saved_guest.h"
 
 #define NO_CGROUP                                                                                  \
     "rlimits stand in; run bailey with sudo, or in a delegated cgroup (systemd-run --user "        \
@@ -77,6 +79,23 @@ static struct feature substrate_feature(const struct plan *plan, enum substrate_
 {
     return sandbox_feature(plan, id, false,
                            (struct feature){substrate_name(id), .detail = "starts a sandbox"});
+}
+
+/* Booting a guest can take minutes, so this only finds its parts. */
+static struct feature microvm_feature(const struct plan *plan, const struct host *host)
+{
+    struct feature feature = {.name = substrate_name(SUBSTRATE_MICROVM)};
+    const char *machine[MACHINE_WORDS];
+    struct guest_kernel kernel;
+
+    feature.available =
+        machine_words(plan, -1, machine) == 0 && guest_kernel_find(plan, &kernel) == 0;
+    feature.detail =
+        feature.available
+            ? arena_printf(plan->arena, "%s %s, with %s; bailey verify starts one", *machine,
+                           host->no_kvm ? "emulates it" : "runs it under KVM", kernel.image)
+            : arena_strdup(plan->arena, error_message());
+    return feature;
 }
 
 static struct feature cgroup_feature(const struct machine *machine, const char *name,
@@ -159,11 +178,7 @@ static int report(const struct options *options, const struct plan *plan,
                        "%s. Without it the level critical is refused, and a microVM is emulated",
                        host->no_kvm)
                  : "the processor virtualizes, and /dev/kvm opens"},
-        sandbox_feature(plan, SUBSTRATE_MICROVM, false,
-                        (struct feature){substrate_name(SUBSTRATE_MICROVM),
-                                         .detail = host->no_kvm
-                                                       ? "starts a sandbox, under emulation"
-                                                       : "starts a sandbox, under KVM"}),
+        microvm_feature(plan, host),
         cgroup_feature(machine, "cgroup-memory", CONTROLLER_MEMORY),
         cgroup_feature(machine, "cgroup-pids", CONTROLLER_PIDS),
         cgroup_feature(machine, "cgroup-cpu", CONTROLLER_CPU),

@@ -44,9 +44,15 @@ static void catch_signals(void)
 static const char *find_lack(const struct world *world, enum need need)
 {
     const struct host *host = &world->machine.host;
+    const struct substrate_traits *traits = substrate_traits(world->substrate);
 
-    if (substrate_traits(world->substrate)->own_kernel &&
-        (need == NEED_LSM || need == NEED_HOST_KERNEL || need == NEED_PATH_RULES))
+    if (traits->has_guest && (need == NEED_LSM || need == NEED_PATH_RULES || need == NEED_LINUX))
+        return NULL;
+    if (traits->has_guest &&
+        (need == NEED_HOST_KERNEL || need == NEED_SOCKETS || need == NEED_ROOT))
+        return "not in a microVM";
+    if (traits->own_kernel && (need == NEED_LSM || need == NEED_LINUX || need == NEED_HOST_KERNEL ||
+                               need == NEED_PATH_RULES))
         return "not under gVisor";
     if (need == NEED_LSM && !host->bpf_lsm)
         return "needs BPF-LSM";

@@ -15,8 +15,9 @@
 /* None of the caller's other variables: a proxy setting would change what is tried. */
 static int make_environment(const struct world *world, strings *out)
 {
-    static const char *const kept[] = {"PATH",     "HOME",     "USER",     "XDG_RUNTIME_DIR",
-                                       "SUDO_UID", "SUDO_GID", "SUDO_USER"};
+    static const char *const kept[] = {"PATH",         "HOME",     "USER",      "XDG_RUNTIME_DIR",
+                                       "SUDO_UID",     "SUDO_GID", "SUDO_USER", "XDG_CACHE_HOME",
+                                       "BAILEY_KERNEL"};
     const char *entry = arena_printf(world->arena, "SSL_CERT_FILE=%s", world->certificate);
 
     NEED(entry);

@@ -39,8 +39,10 @@ enum need {
     NEED_NOTHING,
     NEED_LSM,
     NEED_BPF,
-    NEED_ROOT,
+    NEED_ROOT,    /* and NEED_SOCKETS */
+    NEED_SOCKETS, /* the host's can be reached */
     NEED_IPV6,
+    NEED_LINUX, /* the host's or a guest's */
     NEED_HOST_KERNEL,
     NEED_PATH_RULES, /* BPF-LSM or Landlock */
 };

@@ -42,7 +42,7 @@ static int open_pair(int ends[2])
 
 /*
  * The only devices are one virtio port, and the serial port without which Linux does not boot.
- * `options` are separated by newlines.
+ * The emulator does without what slows it most. `options` are separated by newlines.
  */
 static int become_qemu(const struct qemu *qemu, int control, const char *memory,
                        const char *options)

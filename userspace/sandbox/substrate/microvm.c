@@ -223,6 +223,32 @@ static int launch(struct sandbox *sandbox)
     return send_terms(sandbox);
 }
 
+/*
+ * A guest's first command has to fetch the C library, and under emulation to translate much of the
+ * kernel. One that may wait in a pool gets that over with. The host's own program can do no harm.
+ */
+static int warm_up(const struct sandbox *sandbox)
+{
+    const struct image *image = &sandbox->plan->resolved.image;
+    const struct spawn_request request = {.terms.streams = {STREAM_NULL, STREAM_NULL, STREAM_NULL},
+                                          .folder = "/",
+                                          .program = "",
+                                          .arguments = (char *[]){"/bin/true", NULL},
+                                          .variables = (char *[]){NULL}};
+    SCOPED(frame_release) struct frame frame = {.id = UINT32_MAX};
+
+    if (!sandbox->spec.shared || image->root || image->restores)
+        return 0;
+    TRY(spawn_request_pack(&request, &frame));
+    TRY(init_send(&sandbox->init, frame));
+    while (frame.type != FRAME_ENDED && frame.type != FRAME_NOT_STARTED) {
+        frame_release(&frame);
+        TRY(init_await_word(&sandbox->init, "the guest"));
+        TRY(init_receive(&sandbox->init, &frame));
+    }
+    return 0;
+}
+
 /* The relay passes on only whole frames, so once one has begun, reading it does not wait. */
 static int await(struct sandbox *sandbox)
 {
@@ -230,6 +256,7 @@ static int await(struct sandbox *sandbox)
 
     TRY(init_await_word(&sandbox->init, "the guest"));
     TRY(init_expect(&sandbox->init, FRAME_READY, &none));
+    TRY(warm_up(sandbox));
     return cgroup_limit(&sandbox->cgroup, &(struct limits){.cpus = sandbox->plan->limits.cpus}, 0);
 }
 

@@ -14,6 +14,12 @@
 #include "sandbox/substrate/guest_kernel.h"
 #include "vm/terms.h"
 
+#ifdef __x86_64__
+#define HAS_MICROVM true
+#else
+#define HAS_MICROVM false
+#endif
+
 #define GUESTS "guests"
 #define GUESTS_KEPT 8
 #define BOOT_PREFIX 8 /* characters of the host's boot id, with which each name starts */
@@ -29,6 +35,8 @@ struct guest_recipe {
 
 int machine_words(const struct plan *plan, int kvm, const char *out[MACHINE_WORDS])
 {
+    if (!HAS_MICROVM)
+        return fail(ENOTSUP, "a microVM needs an x86-64 host; use the substrate gvisor");
     if (tool_find(plan->arena, QEMU_PROGRAM, NULL, &out[0]) < 0 || !path_within(out[0], "/usr"))
         return fail(ENOENT, QEMU_PROGRAM
                     " is not installed below /usr; get it from the package " QEMU_PACKAGE);

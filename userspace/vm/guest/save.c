@@ -20,7 +20,7 @@
 #define KERNEL_ARGUMENTS                                                                           \
     "console=ttyS0 quiet panic=-1 oops=panic reboot=t lsm=landlock,bpf audit=0 nowatchdog "        \
     "cryptomgr.notests no_timer_check rcupdate.rcu_cpu_stall_suppress=1 "                          \
-    "transparent_hugepage=never"
+    "transparent_hugepage=never psi=0 noautogroup cgroup_disable=cpu,cpuset,io,hugetlb,rdma,misc"
 
 static uint64_t read_tsc(void)
 {
@@ -45,9 +45,15 @@ static const char *kernel_arguments(struct arena *arena, const struct qemu *qemu
 {
     if (qemu->kvm >= 0)
         return KERNEL_ARGUMENTS " -- guest";
-    /* An emulated processor does not speculate. */
+    /*
+     * An emulated processor does not speculate. It translates code anew at each new address, which
+     * would take most of a short program's time.
+     */
     return arena_printf(
-        arena, KERNEL_ARGUMENTS " mitigations=off tsc=reliable tsc_early_khz=%" PRIu64 " -- guest",
+        arena,
+        KERNEL_ARGUMENTS
+        " mitigations=off norandmaps init_on_alloc=0 tsc=reliable tsc_early_khz=%" PRIu64
+        " -- guest",
         tsc_kilohertz());
 }
 
