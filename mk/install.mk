@@ -7,14 +7,16 @@ own = $(DESTDIR)$(PREFIX)/libexec/bailey
 share = $(DESTDIR)$(PREFIX)/share
 unit = $(DESTDIR)$(PREFIX)/lib/systemd/system/baileyd.service
 placed = sed 's,/usr/local/,$(PREFIX)/,' $(1) | install -D -m 644 /dev/stdin "$(2)"
-INSTALLED := $(BUILD)/bailey-probe $(BUILD)/completions/bailey.bash $(BUILD)/completions/baileyd.bash
+INSTALLED := $(BUILD)/bailey-probe $(VM_PROGRAMS) \
+	$(BUILD)/completions/bailey.bash $(BUILD)/completions/baileyd.bash
 
 .PHONY: install uninstall deb
 
 # The programs find each other in their own folder, and only two are for a user to run.
 install: $(addprefix $(LINKED)/,$(PROGRAMS)) $(INSTALLED) ## install below PREFIX, within DESTDIR
 	$(if $(filter /%,$(PREFIX)),,$(error PREFIX must be a full path))
-	install -D -t "$(own)" $(addprefix $(LINKED)/,$(PROGRAMS)) $(BUILD)/bailey-probe
+	install -D -t "$(own)" $(addprefix $(LINKED)/,$(PROGRAMS)) $(BUILD)/bailey-probe \
+		$(VM_PROGRAMS)
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	ln -sf ../libexec/bailey/bailey ../libexec/bailey/baileyd "$(DESTDIR)$(PREFIX)/bin"
 	install -D -m 644 -t "$(share)/man/man1" $(BUILD)/man/*.1

@@ -17,3 +17,9 @@ $(BUILD)/bailey-vm: $(BUILD)/obj/userspace/vm/host/main.o $(BUILD)/obj/libbailey
 
 $(BUILD)/bailey-guest: $(BUILD)/obj/userspace/vm/guest/main.o $(BUILD)/obj/libbailey.a
 	$(LINK) -o $@ $^ $(LIBRARIES)
+
+# A guest that ignores its own rules.
+$(BUILD)/tests/rogue: $(call objects,obj,tests/e2e/rogue.c userspace/vm/guest/main.c) \
+		$(BUILD)/obj/libbailey.a
+	@mkdir -p $(@D)
+	$(LINK) $(call wrapping,tests/e2e/rogue.c) -o $@ $^ $(LIBRARIES) -lseccomp

@@ -93,7 +93,7 @@ $(BUILD)/tests/weakened: $(BUILD)/obj/tests/e2e/weakened.o $(call bailey_objects
 	$(LINK) $(call wrapping,tests/e2e/weakened.c) -o $@ $^ $(call libraries_of,bailey)
 
 $(BUILD)/tests/probe: $(call objects,obj,tests/e2e/probe.c userspace/probe/calls.c) \
-	| $(BUILD)/tests/weakened
+	| $(BUILD)/tests/weakened $(BUILD)/tests/rogue
 $(BUILD)/tests/faults: $(BUILD)/obj/tests/e2e/faults.o $(BUILD)/obj/userspace/base/text.o
 $(BUILD)/tests/start_time: $(BUILD)/obj/tests/bench/start_time.o
 $(BUILD)/tests/open_cost: $(BUILD)/obj/tests/bench/open_cost.o

@@ -18,7 +18,7 @@ COMPARED = 50
 def agent(stage: Stage, *options: str) -> Iterator[int]:
     policies, log = stage.folder / "policies", stage.folder / "agent.log"
     policies.mkdir(exist_ok=True)
-    for substrate in SUBSTRATES:
+    for substrate in (*SUBSTRATES, "microvm"):
         (policies / f"{substrate}.yaml").write_text(f"version: 1\nsubstrate: {substrate}\n")
     stage.env["BAILEY_SOCKET"] = "/run/api.sock"
     with log.open("w") as errors:

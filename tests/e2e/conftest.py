@@ -23,6 +23,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "extra: slow, or needs what `make test` does not install")
     config.addinivalue_line("markers", "lsm: `make test` runs it under BPF-LSM too")
     config.addinivalue_line("markers", "abi: `make test-arm64` runs it, even if marked host")
+    config.addinivalue_line("markers", "microvm: it boots guests, and has a suite of its own")
     config.addinivalue_line("markers", "core: among the few that no sample leaves out")
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests run bailey as root and as a user, so they need root")
@@ -86,6 +87,14 @@ def user(programs):
 @pytest.fixture
 def lender(programs):
     yield from make_caller(programs, ORDINARY_UID, Lender)
+
+
+@pytest.fixture(autouse=True)
+def kernel_for_guests(request):
+    if request.node.get_closest_marker("microvm"):
+        named = {"root", "user", "caller"} & set(request.fixturenames)
+        for name in named:
+            request.getfixturevalue(name).use_microvms()
 
 
 @pytest.fixture

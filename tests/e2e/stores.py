@@ -46,7 +46,8 @@ class Lender(Caller):
 
 
 def cache_of(caller):
-    return caller.home / ".cache/bailey/images" if caller.uid else ROOTS_CACHE
+    cache = Path(caller.environment.get("XDG_CACHE_HOME", caller.home / ".cache"))
+    return cache / "bailey/images" if caller.uid else ROOTS_CACHE
 
 
 def snapshots_of(caller):

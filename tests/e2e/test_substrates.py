@@ -49,10 +49,10 @@ def reported(caller, substrate, policy, key):
     return status
 
 
-@pytest.mark.parametrize("substrate", ["native", *RUNTIMES])
+@pytest.mark.parametrize("substrate", ["native", *RUNTIMES, "microvm"])
 def test_the_table_says_what_the_code_reports(caller, substrate):
-    if substrate == "gvisor":
-        column = 4 if caller.uid else 3
+    if substrate in ("gvisor", "microvm"):
+        column = (3 if substrate == "gvisor" else 5) + bool(caller.uid)
     else:
         column = 2 if caller.uid else 0 if caller.lsm else 1
     written = {name: re.findall(r"\w+", cells[column])[-(substrate == "runc")]
@@ -68,11 +68,6 @@ def test_the_high_level_has_gvisors_kernel_and_tight_limits(caller):
     rules = {rule["key"]: rule for rule in receipt["rules"]}
     assert [rules[f"limits.{key}"]["value"] for key in ("memory", "cpus", "timeout")] == \
         ["512M", "0.5", "30s"]
-
-
-def test_critical_is_refused_with_the_reason(root):
-    done = root.shell("echo ran", "--level", "critical")
-    assert (done.returncode, done.stdout) == (125, "") and "microVM" in done.stderr
 
 
 @pytest.mark.parametrize("substrate", RUNTIMES)
