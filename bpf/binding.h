@@ -15,6 +15,7 @@ enum bly_binding_flag {
     BLY_BIND_MEMORY_FILES_RUN = 8,
     BLY_BIND_STEERED = 16,   /* the synthetic range leads only to a gateway, which judges it */
     BLY_BIND_AUDITS = 32,    /* what the policy itself refuses is reported, and let through */
+    BLY_BIND_GUEST = 4096,   /* its files and masks all come from a host, through one mount */
     BLY_BIND_ASKS = 1 << 15, /* what no rule decides goes on to the gateway, which asks the user */
     /*
      * The network of a container or pod that others started. The flags that follow are only for

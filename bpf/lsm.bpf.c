@@ -98,14 +98,18 @@ BLY_INLINE bool is_setuid(__u64 mode)
            ((mode & S_ISUID) || (mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP));
 }
 
-/* The empty file or folder that is mounted over a hidden one. No task can make such a mount. */
-BLY_INLINE bool is_stand_in(__u64 file)
+/* The empty file or folder that is mounted over a hidden one. No task can make such a mount. A
+ * guest sees only its mode, which no task can set on a denied path. */
+BLY_INLINE bool is_stand_in(const struct attempt *attempt, __u64 file)
 {
     __u64 mount = READ(file, file, f_path.mnt);
     __u32 mode = READ(inode, READ(file, file, f_inode), i_mode);
 
-    return (mode == (S_IFREG | BLY_STAND_IN_FILE) || mode == (S_IFDIR | BLY_STAND_IN_FOLDER)) &&
-           READ(vfsmount, mount, mnt_root) == READ(file, file, f_path.dentry) &&
+    if (mode != (S_IFREG | BLY_STAND_IN_FILE) && mode != (S_IFDIR | BLY_STAND_IN_FOLDER))
+        return false;
+    if (attempt->flags & BLY_BIND_GUEST)
+        return true;
+    return READ(vfsmount, mount, mnt_root) == READ(file, file, f_path.dentry) &&
            READ(super_block, READ(vfsmount, mount, mnt_sb), s_magic) == TMPFS_MAGIC &&
            (READ(vfsmount, mount, mnt_flags) & MNT_READONLY);
 }
@@ -132,7 +136,8 @@ HOOK(file_open, BLY_OP_READ)
     else if (flags & FMODE_EXEC)
         attempt->operation = BLY_OP_EXEC;
     struct bly_verdict verdict = judge(attempt, place_of_file(file), writes ? BLY_WRITE : BLY_READ);
-    if (!verdict.allowed && !writes && !(attempt->flags & BLY_BIND_FROM_EXEC) && is_stand_in(file))
+    if (!verdict.allowed && !writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
+        is_stand_in(attempt, file))
         return 0;
     /* Writing through a shared mapping would change such a file and keep its bits. */
     if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&

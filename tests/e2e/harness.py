@@ -1,6 +1,7 @@
 """Runs bailey for the tests, as root or as an ordinary user."""
 
 import contextlib
+import errno
 import functools
 import itertools
 import json
@@ -119,6 +120,9 @@ def differs(row):
     kernel = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]]
     return (SUBSTRATE in substrates or ARM64 and "arm64" in substrates) and (
         not before or kernel < list(map(int, before.split("."))))
+
+
+READ_ONLY = errno.EACCES if differs("Read-only paths") else errno.EROFS
 
 
 def cgroups_of(sandbox):
@@ -280,6 +284,11 @@ class Caller:
     @property
     def lsm(self):
         return MICROVM or self.has("bpf-lsm") and not GVISOR
+
+    @property
+    def host_lsm(self):
+        """Whether its rules count as enforced, which a guest's do not."""
+        return self.lsm and not MICROVM
 
     def either(self, lsm, mounts):
         """What is expected with BPF-LSM, and with mounts and Landlock."""

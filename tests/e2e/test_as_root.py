@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import GUEST, descendants, differs, owner_of, wait_until
+from harness import GUEST, READ_ONLY, descendants, differs, owner_of, wait_until
 from layouts import Entry
 from stores import FIRST_SUBORDINATE, cache_of, inside, layers_in, running, writable
 from test_writable_root import expect
@@ -107,7 +107,7 @@ def test_without_subordinate_ids_it_says_what_is_lost(user):
 
 def test_without_an_image_the_hosts_system_stays_read_only(caller):
     done = caller.shell("id -un; touch ~/a /usr/bin/new", "--as-root")
-    assert done.stdout == "root\n" and done.stderr.count("Read-only file system") == 1, done.stderr
+    assert done.stdout == "root\n" and done.stderr.count(os.strerror(READ_ONLY)) == 1, done.stderr
 
 
 @pytest.mark.lsm

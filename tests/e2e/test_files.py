@@ -1,6 +1,7 @@
 """File rules. One suite for both enforcers."""
 
 import contextlib
+import errno
 import os
 import socket
 import stat
@@ -8,13 +9,14 @@ import subprocess
 
 import pytest
 
-from harness import GUEST, differs
+from harness import GUEST, READ_ONLY, differs
 
 pytestmark = pytest.mark.lsm
 
 CHANGES = ["write", "empty", "truncate", "chmod", "chown", "touch"]
 if not differs("Extended attributes"):
-    CHANGES += ["xattr", "acl"]
+    CHANGES += ["xattr"] if differs("Access lists") else ["xattr", "acl"]
+UNCHANGED = errno.errorcode[READ_ONLY]
 LINKS = not differs("Hard links")
 
 
@@ -33,10 +35,10 @@ def test_a_read_grant_allows_no_change(caller):
     with caller.probe("--read", "in", "--write", "out") as box:
         assert box("read", kept) == "ok"
         for change in [*CHANGES, "unlink"]:
-            assert (change, box(change, kept)) == (change, "EROFS")
+            assert (change, box(change, kept)) == (change, UNCHANGED)
             assert (change, box(change, twin)) == (change, "ok")
         for making in ("create", "mkdir", "mkfifo"):
-            assert box(making, kept.parent / making) == "EROFS"
+            assert box(making, kept.parent / making) == UNCHANGED
             assert box(making, twin.parent / making) == "ok"
     assert kept.read_text() == "content\n"
 
@@ -109,9 +111,10 @@ def test_a_rule_on_a_missing_path_is_valid(caller):
         caller.file("later/twin")
         assert box("read", "later/secret") == caller.either("EACCES", "ok")
         assert box("read", "later/twin") == "ok"
-    assert ("partial: --deny later/secret" in box.stderr) == (not caller.lsm)
+    assert ("partial: --deny later/secret" in box.stderr) == (not caller.host_lsm)
 
 
+@pytest.mark.differs("Emulation")
 def test_strict_refuses_only_what_is_partial(caller):
     done = caller.shell("echo ran", "--strict", "--write", ".", "--deny", "**/.env")
     assert (done.returncode, done.stdout) == caller.either((0, "ran\n"), (125, ""))
@@ -127,7 +130,7 @@ def test_a_symlink_and_its_target_get_one_answer(caller):
     flags = ["--read", granted, "--write", ".", "--deny", "shortcut"]
     with caller.probe(*flags) as box:
         for path in (real, granted / "file"):
-            assert (box("read", path), box("write", path)) == ("ok", "EROFS")
+            assert (box("read", path), box("write", path)) == ("ok", UNCHANGED)
             assert caller.why(*flags, "read", path)["verdict"] == "allow"
         for path in ("secret", "shortcut"):
             assert box("read", path) == "EACCES"
@@ -240,6 +243,7 @@ def listening(caller, name, kind):
 
 @pytest.mark.parametrize("call, kind", [("unix", socket.SOCK_STREAM),
                                         ("unix-datagram", socket.SOCK_DGRAM)])
+@pytest.mark.differs("Host sockets")
 def test_a_unix_socket_needs_write(caller, call, kind):
     with listening(caller, "in/s", kind) as readable, \
             listening(caller, "out/s", kind) as writable, \
@@ -365,7 +369,8 @@ def test_a_pattern_grants_only_its_matches(caller):
 def test_the_hosts_kernel_folders_cannot_be_granted(caller):
     for flags in (["--read", "/proc/1"], ["--write", "/sys/fs/cgroup"], ["--write", "/dev"]):
         assert caller.shell("true", *flags).returncode == 125
-    assert caller.shell("ls /sys/class", "--read", "/sys").returncode == 0
+    status = caller.shell("ls /sys/class", "--read", "/sys").returncode
+    assert status == (125 if differs("Host sockets") else 0)
 
 
 def test_no_descriptor_of_a_host_file_gets_in(caller):

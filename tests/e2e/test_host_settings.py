@@ -135,7 +135,7 @@ def test_the_users_edits_during_the_task_stay(caller):
     assert {(caller.project / name).read_text() for name in [*names, ".vscode/launch.json"]} == {
         "mine\n"}
     assert task.errors.count("\n") == task.errors.count(".mcp.json was replaced") == (
-        caller.either(0, 1))
+        0 if caller.host_lsm else 1)
 
 
 @quick

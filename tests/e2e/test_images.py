@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from abi import OCI_ARCHITECTURE
+from harness import READ_ONLY
 from layouts import (OCI, Entry, HardLink, Layout, Link, base_files, docker_archive, layout_of,
                      root_folder, tar_of)
 from stores import bytes_in, cache_of, layers_in, running
@@ -35,7 +36,7 @@ def test_a_root_folder_is_read_only_and_has_grants_inside_it(caller):
                  touch /bin/new /etc/new /etc/release made /tmp/private"""
     done = caller.shell(script, "--image", tree, "--write", ".", "--read", caller.programs)
     assert done.stdout.split() == ["base", "image", f"{caller.programs}/probe", "sandbox"]
-    assert done.stderr.count("Read-only file system") == 3
+    assert done.stderr.count(os.strerror(READ_ONLY)) == 3
     assert sorted(tree.rglob("*")) == before and (caller.project / "made").exists()
 
 

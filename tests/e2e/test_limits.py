@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import GVISOR, cgroups_of, wait_until
+from harness import GVISOR, MICROVM, cgroups_of, differs, wait_until
 
 HOG = "import sys; block = b'x' * (int(sys.argv[1]) << 20)"
 SEEN = """public class Seen {
@@ -37,7 +37,8 @@ def test_a_memory_hog_is_killed_and_told_apart(root):
     done, receipt = root.receipt("--memory", "64M", "python3", "-c", HOG, "200")
     assert (done.returncode, receipt["outcome"]) == (137, "out-of-memory")
     assert "out of memory" in done.stderr
-    assert receipt["resources"]["peak_memory_bytes"] <= 65 << 20
+    assert receipt["resources"]["peak_memory_bytes"] <= (
+        300 if differs("Machine memory") else 65) << 20
     assert root.run("--memory", "64M", "python3", "-c", HOG, "16").returncode == 0
 
 
@@ -53,11 +54,13 @@ def test_an_out_of_memory_kill_that_was_survived_explains_no_later_end(root, end
     assert receipt["resources"]["oom_kills"] > 0
 
 
+@pytest.mark.differs("Machine memory")
 def test_memory_held_in_private_folders_counts(root):
     done, receipt = root.receipt("--memory", "48M", "sh", "-c", "head -c 99M /dev/zero >big")
     assert (done.returncode, receipt["outcome"]) == (137, "out-of-memory")
 
 
+@pytest.mark.differs("Machine memory")
 def test_without_a_cgroup_an_rlimit_stands_in_and_says_so(user):
     done = user.run("--memory", "64M", "python3", "-c", HOG, "200")
     assert "MemoryError" in done.stderr and "partial: --memory 64M" in done.stderr
@@ -71,7 +74,7 @@ def test_a_fork_bomb_stops_at_the_limit(caller):
         assert bomb.stdout.readline() == "15\n"
         assert caller.shell("true | true", "--pids", "16").returncode == 0
         _, errors = bomb.communicate("\n")
-    assert ("limit of 16 processes" in errors) == (caller.has("cgroup-pids") and not GVISOR)
+    assert ("limit of 16 processes" in errors) == (MICROVM or caller.has("cgroup-pids") and not GVISOR)
 
 
 def test_a_full_workspace_is_only_an_error_inside(caller):
@@ -103,7 +106,9 @@ def test_the_limits_are_shown_as_in_a_container_and_no_other_cgroup(caller):
     script = """cd /sys/fs/cgroup; cat memory.max cpu.max memory/memory.limit_in_bytes cpu/*quota*
                 find . -mindepth 2 -type d; echo 1G >memory.max || echo 1G >memory/*it_in_bytes"""
     done = caller.shell(script, "--memory", "64M", "--cpus", "0.5", "--timeout", "5m")
-    assert done.stdout.split() in (["67108864", "50000"], ["67108864", "50000", "100000"])
+    # A guest has only as many processors as its limit calls for.
+    shown = [[]] if MICROVM else [["50000"], ["50000", "100000"]]
+    assert done.stdout.split() in [["67108864", *cpu] for cpu in shown]
     assert done.returncode != 0
 
 

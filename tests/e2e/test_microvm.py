@@ -250,7 +250,8 @@ def test_a_rogue_guest_gets_no_file_that_is_not_granted(caller):
     caller.file("granted"), caller.file("old.key", "secret"), caller.file("fixed")
     caller.link("link", caller.file("../outside", "secret"))
     os.mkfifo(caller.project / "pipe", 0o666)
-    done, _ = rogue(caller, TAKES_FILES, "--write", ".", "--deny", "**/*.key", "--readonly", "fixed")
+    done, _ = rogue(caller, TAKES_FILES, "-p", caller.policy(
+        files={"write": ".", "deny": "**/*.key", "readonly": "./fixed"}))
     assert done.stdout.splitlines() == [
         "0 1", "content late", "ENOENT EINVAL EINVAL", "ENXIO ENOTDIR ENXIO",
         "EACCES EROFS content", "ENOENT ENXIO ENOENT ENOENT", "refused " * 6], done.stderr
@@ -259,7 +260,7 @@ def test_a_rogue_guest_gets_no_file_that_is_not_granted(caller):
 
 def test_a_rogue_guest_keeps_to_its_memory_and_its_deadline(root):
     done, _ = rogue(root, "x = b'x' * (280 << 20); print('past', flush=True); x += x")
-    assert done.stdout == "past\n" and done.returncode in (125, 137), done.stderr
+    assert done.stdout == "past\n" and "MemoryError" in done.stderr
     stops = "open('/proc/sys/kernel/panic', 'w').write('0'); open('/proc/sysrq-trigger', 'w').write('c')"
     done, _ = rogue(root, f"print('ran', flush=True); {stops}", "--timeout", "10s")
     assert (done.returncode, done.stdout) == (124, "ran\n"), done.stderr
@@ -290,6 +291,6 @@ for _ in range(9000):
 
 def test_a_guests_events_are_only_about_its_files_and_cannot_flood_the_log(root):
     done, events = rogue(root, FORGES)
-    told = [event for event in events if event["kind"] != "lifecycle" and event.get("pid")]
+    told = [event for event in events if event.get("pid") == 7]
     assert {(event["kind"], event["verdict"]) for event in told} == {("file", "deny")}
     assert len(told) < 9000 and "lost" in done.stderr and "\x1b" not in done.stderr

@@ -10,7 +10,7 @@ import termios
 import pytest
 
 from abi import call_number
-from harness import PATIENCE, REPOSITORY, descendants, is_alive, owner_of
+from harness import PATIENCE, REPOSITORY, descendants, is_alive, owner_of, without_emulation
 
 CLONE_NEWUSER, X32_BIT = 0x10000000, 0x40000000
 
@@ -95,21 +95,22 @@ def test_bytes_pass_through_pipes_files_and_sockets(caller):
     script = "cat /dev/stdin >/dev/stdout; printf '\\377' >/dev/stderr"
     done = caller.host("sh", "-c", 'cat | "$@" 2>&1 | cat', "-", caller.bailey, "run", "sh", "-c",
                        script, input=data, text=False)
-    assert done.stdout == data + b"\xff"
+    assert without_emulation(done.stdout) == data + b"\xff"
 
     result = caller.top / "result"
     with open(caller.file("given", data), "rb") as given, open(result, "wb") as out:
         caller.shell(script + "; echo end", stdin=given, stdout=out, stderr=subprocess.STDOUT)
-    assert result.read_bytes() == data + b"\xffend\n"
+    assert without_emulation(result.read_bytes()) == data + b"\xffend\n"
 
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.sendall(b"ping")
         ours.shutdown(socket.SHUT_WR)
         assert caller.shell(script, stdin=theirs, stdout=theirs, stderr=theirs).returncode == 0
-        assert ours.recv(16) == b"ping\xff"
+        assert without_emulation(ours.recv(999)) == b"ping\xff"
 
 
+@pytest.mark.differs("Unread input")
 def test_input_that_it_does_not_read_is_left_for_the_next(caller):
     caller.file("lines", "1\n2\n3\n")
     done = caller.host("sh", "-c", f"{{ {caller.bailey} run sh -c 'read x'; cat; }} <lines")
@@ -188,7 +189,7 @@ def test_the_receipt_and_events_have_their_fields(caller):
                             "hosts_reached", "secrets_used", "resources", "events_lost", "teardown"}
     status = {rule["rule"]: rule["status"] for rule in receipt["rules"]}
     assert status["--write ."] == status["baseline:network"] == "enforced"
-    assert status["--deny x"] == caller.either("enforced", "partial")
+    assert status["--deny x"] == ("enforced" if caller.host_lsm else "partial")
     assert receipt["resources"]["peak_memory_bytes"] > 0
     assert [event["target"] for event in box.events if event["kind"] == "lifecycle"] == [
         "provisioning", "running", "executing", "completed", "teardown"]

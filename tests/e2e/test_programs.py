@@ -80,7 +80,7 @@ def test_without_the_systems_programs_only_the_listed_run(caller):
         assert box("exec", "/usr/bin/true") == "EACCES"
         assert box("loader", "/usr/bin/true") == caller.either("EACCES", "ENOEXEC")
     status = {rule["key"]: rule["status"] for rule in box.report["rules"]}
-    assert status["exec.system"] == caller.either("enforced", "partial")
+    assert status["exec.system"] == ("enforced" if caller.host_lsm else "partial")
 
 
 def test_a_program_that_may_not_run_gives_126_and_the_remedy(caller):

@@ -81,7 +81,7 @@ def test_flags_and_seals_are_answered_as_outside(caller):
 
 def test_dotnet_is_told_that_there_is_none_for_its_code(user):
     done = user.run("python3", "-Sc", "import os; os.memfd_create('doublemapper')")
-    assert "Function not implemented" in done.stderr
+    assert ("Function not implemented" in done.stderr) == (not user.lsm)
 
 
 def test_a_team_folder_keeps_its_setgid_bit(owner):

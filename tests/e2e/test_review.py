@@ -175,7 +175,8 @@ def test_rules_hold_inside_and_again_at_apply(caller):
     assert set(tree(caller.project)) == {
         ".env", "fixed", "notes", "tool", "sub", "sub/fine", "new", "new/.git", "new/.git/HEAD",
         "new/.git/hooks", ".git", ".git/HEAD", ".git/config", ".git/hooks", ".git/hooks/a"}
-    assert stat.S_IMODE((caller.project / "tool").stat().st_mode) == caller.either(0o4755, 0o750)
+    assert stat.S_IMODE((caller.project / "tool").stat().st_mode) == (
+        0o4755 if caller.host_lsm else 0o750)
 
 
 @quick

@@ -134,6 +134,7 @@ COUNTING = "n=0; while :; do n=$((n + 1)); echo $n >>/workspace/a; echo $n >>~/z
 @pytest.mark.lsm
 def test_it_is_of_one_instant_and_the_sandbox_goes_on(caller):
     with running(caller, script=COUNTING) as sandbox:
+        inside(caller, sandbox, "until [ -e ~/z ]; do sleep 0.01; done")
         for number in range(3):
             save(caller, sandbox, str(number))
     counts = [list(map(int, restored(caller, str(number), "wc -l <a; wc -l <~/z").split()))

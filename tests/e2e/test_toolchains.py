@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from abi import LOADER
-from harness import SYSTEM_PATH, follow
+from harness import READ_ONLY, SYSTEM_PATH, follow
 
 pytestmark = pytest.mark.lsm
 
@@ -51,7 +51,7 @@ def test_a_pyenv_shim_runs_the_version_that_it_would_outside(caller):
     environment = {"PATH": f"{pyenv}/shims:{SYSTEM_PATH}"}
     done = caller.run("python3", env=environment)
     assert done.stdout.split() == ["3.1", ".pyenv"]
-    assert "Read-only file system" in done.stderr
+    assert os.strerror(READ_ONLY) in done.stderr
     caller.file(".python-version", "3.2\r\n")
     assert caller.run("python3", env=environment).stdout.split() == ["3.2", ".pyenv"]
 

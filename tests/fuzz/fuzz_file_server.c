@@ -26,7 +26,7 @@ static int make_root(int top)
 
 static void ask(struct file_server *server, const uint8_t *bytes, size_t size)
 {
-    static uint64_t answer[WIRE_MESSAGE_MAX / 8];
+    static uint64_t answer[MUX_MESSAGE_MAX / 8];
     const struct fuse_in_header head = {.opcode = bytes[0], .nodeid = bytes[1], .unique = 7};
     const struct fuse_out_header *out = (const void *)answer;
     SCOPED_FREE char *request = malloc(sizeof(head) + size - 2);

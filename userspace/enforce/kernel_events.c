@@ -2,7 +2,6 @@
 
 #include <bpf/libbpf.h>
 
-#include "base/allowance.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "events.h"
@@ -156,12 +155,18 @@ void kernel_events_take_from_guest(struct kernel_events *events, struct blob byt
         return;
     }
     memcpy(&record, bytes.data, bytes.size);
+    /* Git touches the objects that it borrows. On the host a mount refuses that in silence. */
+    if (head->operation == BLY_OP_ATTRIBUTES &&
+        text_is(explain_rule(events->policy, head->verdict.rule), "baseline:git"))
+        return;
     head->time = clock_microseconds() * 1000;
     head->task_cgroup = 0;
     head->pid &= INT32_MAX;
     if (head->operation >= BLY_OP_CONNECT ||
         (!operations[head->operation].flag && head->verdict.rule != BLY_RULE_CONFINED) ||
-        (head->verdict.allowed && !(binding_flags & BLY_BIND_REPORT_ALLOWED)) ||
+        (head->verdict.allowed &&
+         (head->operation != BLY_OP_EXEC || !(binding_flags & BLY_BIND_REPORT_ALLOWED) ||
+          !allowance_take(&events->allowed))) ||
         (head->excused && !(binding_flags & BLY_BIND_AUDITS)))
         events->lost++;
     else if (head->verdict.allowed || head->excused || kernel_events_admit(events))

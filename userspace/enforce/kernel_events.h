@@ -1,6 +1,7 @@
 /* Reads a binding's ring buffer, and turns its records into events. */
 #pragma once
 
+#include "base/allowance.h"
 #include "base/event.h"
 #include "enforce/bind.h"
 #include "policy/policy.h"
@@ -17,6 +18,7 @@ struct kernel_events {
     size_t batch;
     uint64_t paid_at; /* when the denials so far would have been read, at the allowed rate */
     uint64_t lost;    /* records that could not be made into events */
+    struct allowance allowed; /* of programs that a guest says have run */
 };
 
 /* `events` must stay where it is until closed. Poll the binding's ring to know when to read. */

@@ -76,9 +76,10 @@ enum frame_type {
     /* To the init, with a stream. See init/freezer.h. */
     FRAME_FREEZE,
 
-    /* From a guest, about no command in particular. Its file server sends FRAME_MAY_READ too. */
+    /* From a guest. Its file server sends FRAME_MAY_READ too. */
     FRAME_EVENT,  /* a record of the kernel programs' */
-    FRAME_COUNTS, /* a struct guest_counts, before each FRAME_ENDED */
+    FRAME_COUNTS, /* a struct guest_counts, before each FRAME_ENDED and with its id; the value says
+                     whether memory ran out */
 };
 
 /* The bits of a frame's value, for the open folders that it has. They come in this order. */

@@ -67,7 +67,7 @@ static struct result result_of(const struct process *process, int status)
             (struct result){OUTCOME_SIGNALED, EXIT_SIGNAL + WTERMSIG(status), WTERMSIG(status), 0};
     /* A shell whose child was killed passes that on as its own status. */
     if (result.exit_code == EXIT_SIGNAL + SIGKILL && !process->killing &&
-        (process->supervisor->sandbox.guest_counts.oom_kills > process->earlier_guest_kills ||
+        (process->starved ||
          oom_watch_explains(&process->supervisor->oom, process->earlier_oom_kills,
                             result.signal ? process->pid : 0)))
         result.outcome = OUTCOME_OUT_OF_MEMORY;
@@ -232,6 +232,8 @@ static void on_news(struct process *process, const struct frame *frame)
     } else if (frame->type == FRAME_STARTED && !process->pid && frame->value > 0) {
         process->pid = frame->value;
         process->supervisor->on_process_change(process);
+    } else if (frame->type == FRAME_COUNTS) {
+        process->starved = frame->value;
     } else if (frame->type == FRAME_NOT_STARTED) {
         on_not_started(process, frame->value, frame->bytes);
     } else if (frame->type == FRAME_ENDED && kernel_was_hit(process->supervisor)) {
@@ -299,7 +301,6 @@ static int spawn(struct process *process, const struct command *command, uint64_
     TRY(memory_make_room(sandbox, MEMORY_FOR_COMMAND, supervisor_is_idle(supervisor)));
     if (supervisor->oom.cgroup)
         process->earlier_oom_kills = MAX(cgroup_oom_kills(&sandbox->cgroup), 0);
-    process->earlier_guest_kills = sandbox->guest_counts.oom_kills;
     if (!command->foreground)
         git_link_sync(sandbox);
     TRY(sandbox_spawn(sandbox, process->id, command));

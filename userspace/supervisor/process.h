@@ -40,7 +40,8 @@ struct process {
     uint64_t started, microseconds;
     uint64_t deadline; /* milliseconds, or 0 */
     loop_event *timer;
-    int64_t earlier_oom_kills, earlier_guest_kills;
+    int64_t earlier_oom_kills;
+    bool starved;           /* so its guest says */
     struct denials denials; /* of the whole sandbox, while it ran */
     struct result result;
     const char *why; /* for OUTCOME_ERROR */

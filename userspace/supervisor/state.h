@@ -1,7 +1,7 @@
 /* What the parts of a supervisor share. supervisor/supervisor.h is the way in. */
 #pragma once
 
-#include "sandbox/oom.h"
+#include "enforce/oom.h"
 #include "sandbox/sandbox.h"
 #include "supervisor/event_log.h"
 

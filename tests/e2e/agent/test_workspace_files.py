@@ -107,6 +107,7 @@ def test_a_repository_that_is_copied_in_is_clean(workspace, user, kind):
 
 
 @pytest.mark.host
+@pytest.mark.differs("Machine memory")
 def test_a_full_workspace_can_be_emptied_under_a_small_memory_limit(workspace, root):
     box = workspace("create", root, "--memory", "128M")
     box.call("file write", "kept", input="kept")
@@ -130,6 +131,7 @@ def test_running_out_of_memory_keeps_the_files(workspace, root, kind):
 
 @pytest.mark.host
 @pytest.mark.extra
+@pytest.mark.differs("Machine memory")
 def test_memory_that_is_full_of_empty_files_can_be_freed(workspace, root):
     box = workspace("create", root, "--memory", "64M")
     box.sh("echo >kept; mkdir many")
@@ -141,6 +143,7 @@ def test_memory_that_is_full_of_empty_files_can_be_freed(workspace, root):
 
 @pytest.mark.host
 @pytest.mark.parametrize("kind", ["create", "mcp"])
+@pytest.mark.differs("Machine memory")
 def test_a_command_that_is_smaller_than_the_init_is_killed_first(workspace, root, kind):
     writer = root.folder("bin") / "writer"
     root.host("cc", "-static", "-nostartfiles", "-O", "-xc", "-", "-o", writer, input=TINY_WRITER,

@@ -6,7 +6,7 @@ import subprocess
 import textwrap
 from pathlib import Path
 
-from harness import PATIENCE
+from harness import PATIENCE, without_emulation
 from services import TOKEN
 
 # Python for the inside: what a server answers, or how the attempt failed.
@@ -24,6 +24,7 @@ def attempt(host, port, send=b"ping\\n"):
 
 class Done:
     def __init__(self, folder, stdout, stderr):
+        stderr = without_emulation(stderr)
         self.stdout, self.stderr, self.lines = stdout, stderr, stdout.splitlines()
         audit, report = (
             path.read_text() if path.exists() else ""

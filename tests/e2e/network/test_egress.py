@@ -7,7 +7,7 @@ import pytest
 
 import services
 from box import CONNECT
-from harness import GVISOR, wait_until
+from harness import differs, wait_until
 
 pytestmark = pytest.mark.host
 
@@ -230,7 +230,8 @@ def test_address_rules_hold_for_tcp_and_udp_in_both_families(box, seen):
 
 def test_with_root_the_kernel_refuses_an_address_before_the_gateway_sees_it(box):
     done = box.python("print(attempt('10.9.0.1', 7000))", "--allow", "192.0.2.11", prelude=CONNECT)
-    assert done.lines == ["PermissionError" if box.is_root and not GVISOR else "reset"]
+    assert done.lines == ["PermissionError" if box.is_root and not differs("Refused addresses")
+                          else "reset"]
     assert [event["target"] for event in done.denials()] == ["10.9.0.1:7000"]
 
 

@@ -232,17 +232,20 @@ static int add_kernel_folders(struct resolver *resolver)
     return resolver_add_links(resolver, &links, BLY_RULE_PASSAGE);
 }
 
-/* A kernel of its own has its own /sys. The default limit is more than any runtime would choose. */
+/*
+ * gVisor has no cgroups to show, and a guest always shows its own. The default limit is more than
+ * any runtime would choose.
+ */
 static int add_cgroup_folder(struct resolver *resolver)
 {
     const struct policy *policy = resolver->policy;
+    const struct substrate_traits *traits = policy_traits(policy);
 
-    resolver->out.shows_limits =
-        (policy_value(policy, SETTING_MEMORY) || policy_value(policy, SETTING_CPUS)) &&
-        !policy_traits(policy)->own_kernel;
-    if (!resolver->out.shows_limits)
+    if (traits->own_kernel
+            ? !traits->has_guest
+            : !policy_value(policy, SETTING_MEMORY) && !policy_value(policy, SETTING_CPUS))
         return 0;
-    resolver->out.shows_limits = !resolved_shows(&resolver->out, CGROUP_ROOT);
+    resolver->out.shows_limits = !traits->has_guest && !resolved_shows(&resolver->out, CGROUP_ROOT);
     return add_private(
         resolver, "baseline:limits",
         (struct path_rule){

@@ -171,13 +171,13 @@ static int send_terms(const struct sandbox *sandbox)
 {
     const struct plan *plan = sandbox->plan;
     const struct mount *shared_memory = plan_mount_over(plan, "/dev/shm");
-    struct guest_terms terms = {.memory = plan->limits.memory,
-                                .pids = plan->limits.pids,
-                                .shared_memory =
-                                    plan_has_private(plan, "/dev/shm") ? shared_memory->size : 0,
-                                .layout = plan->table.layout,
-                                .binding_flags = sandbox_binding_flags(sandbox) | BLY_BIND_FILES,
-                                .first_baseline_rule = policy_first_baseline_rule(plan->policy)};
+    struct guest_terms terms = {
+        .memory = plan->limits.memory,
+        .pids = plan->limits.pids,
+        .shared_memory = plan_has_private(plan, "/dev/shm") ? shared_memory->size : 0,
+        .layout = plan->table.layout,
+        .binding_flags = sandbox_binding_flags(sandbox) | BLY_BIND_FILES | BLY_BIND_GUEST,
+        .first_baseline_rule = policy_first_baseline_rule(plan->policy)};
     size_t table_size = plan->table.page_count * sizeof(union bly_page);
     struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(terms) + table_size};
 

@@ -23,7 +23,7 @@ static int give_handle(struct file_server *server, struct file_node *node, int o
     return 0;
 }
 
-int serve_open(struct file_request *request)
+int serve_open(struct fuse_request *request)
 {
     const struct fuse_open_in *in = request->in;
 
@@ -39,7 +39,7 @@ int serve_open(struct file_request *request)
  * With no name it makes a file that has none. If the host has made that name meanwhile, the guest
  * is told to look again, so that what is opened here is always a new regular file.
  */
-int serve_create(struct file_request *request)
+int serve_create(struct fuse_request *request)
 {
     const struct fuse_create_in *in = request->in;
     struct file_server *server = request->server;
@@ -62,7 +62,7 @@ int serve_create(struct file_request *request)
     return sizeof(*entry) + sizeof(struct fuse_open_out);
 }
 
-int serve_release(struct file_request *request)
+int serve_release(struct fuse_request *request)
 {
     struct file_node *node = TAKE(request->server->opened.at[request->handle]);
 
@@ -72,16 +72,16 @@ int serve_release(struct file_request *request)
     return 0;
 }
 
-int serve_read(struct file_request *request)
+int serve_read(struct fuse_request *request)
 {
     const struct fuse_read_in *in = request->in;
 
     return or_errno(
-        pread(request->handle, request->out, MIN(in->size, WIRE_PAYLOAD_MAX), (off_t)in->offset));
+        pread(request->handle, request->out, MIN(in->size, MUX_PAYLOAD_MAX), (off_t)in->offset));
 }
 
 /* The host may append too, so the end is not where the guest thinks. A mapping never appends. */
-int serve_write(struct file_request *request)
+int serve_write(struct fuse_request *request)
 {
     const struct fuse_write_in *in = request->in;
     bool appends = in->flags & O_APPEND && !(in->write_flags & FUSE_WRITE_CACHE);
@@ -93,7 +93,7 @@ int serve_write(struct file_request *request)
     return sizeof(struct fuse_write_out);
 }
 
-int serve_readdir(struct file_request *request)
+int serve_readdir(struct fuse_request *request)
 {
     const struct fuse_read_in *in = request->in;
     const struct file_node *folder = request->server->opened.at[request->handle];
@@ -120,14 +120,14 @@ int serve_readdir(struct file_request *request)
     return (int)used;
 }
 
-int serve_fsync(struct file_request *request)
+int serve_fsync(struct fuse_request *request)
 {
     const struct fuse_fsync_in *in = request->in;
 
     return or_errno((in->fsync_flags & FUSE_FSYNC_FDATASYNC ? fdatasync : fsync)(request->handle));
 }
 
-int serve_fallocate(struct file_request *request)
+int serve_fallocate(struct fuse_request *request)
 {
     const struct fuse_fallocate_in *in = request->in;
 
@@ -135,7 +135,7 @@ int serve_fallocate(struct file_request *request)
         fallocate(request->handle, (int)in->mode, (off_t)in->offset, (off_t)in->length));
 }
 
-int serve_lseek(struct file_request *request)
+int serve_lseek(struct fuse_request *request)
 {
     const struct fuse_lseek_in *in = request->in;
     off_t offset = lseek(request->handle, (off_t)in->offset, (int)in->whence);
@@ -146,7 +146,7 @@ int serve_lseek(struct file_request *request)
     return sizeof(struct fuse_lseek_out);
 }
 
-int serve_copy_file_range(struct file_request *request)
+int serve_copy_file_range(struct fuse_request *request)
 {
     const struct fuse_copy_file_range_in *in = request->in;
     int target = file_handle(request->server, in->fh_out);

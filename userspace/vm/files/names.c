@@ -7,7 +7,7 @@
 
 #define ABSENT_SECONDS 60
 
-static int enter(struct file_request *request)
+static int enter(struct fuse_request *request)
 {
     int fd = openat(request->node->fd, request->texts[0], O_PATH | O_NOFOLLOW | O_CLOEXEC);
 
@@ -18,7 +18,7 @@ static int enter(struct file_request *request)
 }
 
 /* In a masked folder the guest gets no further than this, so its own programs report nothing. */
-static void report_unreachable(const struct file_request *request)
+static void report_unreachable(const struct fuse_request *request)
 {
     char path[PATH_MAX], *start = path + sizeof(path);
     const char *name = request->texts[0];
@@ -35,7 +35,7 @@ static void report_unreachable(const struct file_request *request)
     send(request->server->notices, start, path + sizeof(path) - start, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-int serve_lookup(struct file_request *request)
+int serve_lookup(struct fuse_request *request)
 {
     int result = enter(request);
 
@@ -47,7 +47,7 @@ int serve_lookup(struct file_request *request)
     return sizeof(struct fuse_entry_out);
 }
 
-int serve_mknod(struct file_request *request)
+int serve_mknod(struct fuse_request *request)
 {
     const struct fuse_mknod_in *in = request->in;
 
@@ -55,7 +55,7 @@ int serve_mknod(struct file_request *request)
     return enter(request);
 }
 
-int serve_mkdir(struct file_request *request)
+int serve_mkdir(struct fuse_request *request)
 {
     const struct fuse_mkdir_in *in = request->in;
 
@@ -63,13 +63,13 @@ int serve_mkdir(struct file_request *request)
     return enter(request);
 }
 
-int serve_symlink(struct file_request *request)
+int serve_symlink(struct fuse_request *request)
 {
     TRY(or_errno(symlinkat(request->texts[1], request->node->fd, request->texts[0])));
     return enter(request);
 }
 
-int serve_link(struct file_request *request)
+int serve_link(struct fuse_request *request)
 {
     const struct fuse_link_in *in = request->in;
     struct file_node *old;
@@ -81,17 +81,17 @@ int serve_link(struct file_request *request)
     return enter(request);
 }
 
-int serve_unlink(struct file_request *request)
+int serve_unlink(struct fuse_request *request)
 {
     return or_errno(unlinkat(request->node->fd, request->texts[0], 0));
 }
 
-int serve_rmdir(struct file_request *request)
+int serve_rmdir(struct fuse_request *request)
 {
     return or_errno(unlinkat(request->node->fd, request->texts[0], AT_REMOVEDIR));
 }
 
-static int move(struct file_request *request, uint64_t folder, unsigned flags)
+static int move(struct fuse_request *request, uint64_t folder, unsigned flags)
 {
     struct file_nodes *nodes = &request->server->nodes;
     struct file_node *from = request->node, *to;
@@ -107,19 +107,19 @@ static int move(struct file_request *request, uint64_t folder, unsigned flags)
     return 0;
 }
 
-int serve_rename(struct file_request *request)
+int serve_rename(struct fuse_request *request)
 {
     return move(request, ((const struct fuse_rename_in *)request->in)->newdir, 0);
 }
 
-int serve_rename2(struct file_request *request)
+int serve_rename2(struct fuse_request *request)
 {
     const struct fuse_rename2_in *in = request->in;
 
     return move(request, in->newdir, in->flags);
 }
 
-int serve_readlink(struct file_request *request)
+int serve_readlink(struct fuse_request *request)
 {
     return or_errno(readlinkat(request->node->fd, "", request->out, PATH_MAX - 1));
 }

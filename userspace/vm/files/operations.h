@@ -5,7 +5,7 @@
 
 #include "vm/files/server.h"
 
-struct file_request {
+struct fuse_request {
     struct file_server *server;
     struct file_node *node; /* with its descriptor */
     char path[16];          /* of that descriptor */
@@ -13,11 +13,11 @@ struct file_request {
     const void *in;         /* the operation's own struct */
     const char *texts[2];
     struct blob data; /* what follows those */
-    void *out;        /* has room for WIRE_PAYLOAD_MAX, and is zeroed as far as any struct goes */
+    void *out;        /* has room for MUX_PAYLOAD_MAX, and is zeroed as far as any struct goes */
 };
 
 /* Each returns the size of its answer, or a negative errno. */
-typedef int file_operation(struct file_request *request);
+typedef int file_operation(struct fuse_request *request);
 
 /* names.c */
 file_operation serve_lookup, serve_mknod, serve_mkdir, serve_symlink, serve_link, serve_unlink,

@@ -61,7 +61,7 @@ static bool is_name(const char *text)
 }
 
 static int take_apart(const struct fuse_in_header *head, struct blob body,
-                      struct file_request *request)
+                      struct fuse_request *request)
 {
     size_t size = operations[head->opcode].size;
     const char *kinds = operations[head->opcode].texts;
@@ -83,7 +83,7 @@ static int take_apart(const struct fuse_in_header *head, struct blob body,
 
 /* The guest's word is taken for who asks, since its root could become any of those users. */
 static int dispatch(const struct fuse_in_header *head, struct blob body,
-                    struct file_request *request)
+                    struct fuse_request *request)
 {
     if (head->opcode >= COUNT(operations) || !operations[head->opcode].serve)
         return -ENOSYS;
@@ -129,7 +129,7 @@ size_t file_server_answer(struct file_server *server, struct blob request, void 
     }
     file_nodes_trim(&server->nodes);
     int result = dispatch(
-        head, body, &(struct file_request){.server = server, .out = memset(out + 1, 0, ZEROED)});
+        head, body, &(struct fuse_request){.server = server, .out = memset(out + 1, 0, ZEROED)});
     *out = (struct fuse_out_header){sizeof(*out) + MAX(result, 0), MIN(result, 0), head->unique};
     return out->len;
 }
@@ -150,7 +150,7 @@ void file_server_close(struct file_server *server)
 
 int file_server_run(int requests, int notices, int proc, char *const *settled)
 {
-    static uint64_t request[WIRE_MESSAGE_MAX / 8], answer[WIRE_MESSAGE_MAX / 8];
+    static uint64_t request[MUX_MESSAGE_MAX / 8], answer[MUX_MESSAGE_MAX / 8];
     SCOPED(file_server_close) struct file_server server = {0};
 
     umask(0);

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "vm/files/nodes.h"
-#include "vm/wire.h"
+#include "vm/mux.h"
 
 struct file_server {
     struct file_nodes nodes;
@@ -23,7 +23,7 @@ int file_server_open(struct file_server *server, int root, int notices, char *co
 void file_server_close(struct file_server *server);
 
 /*
- * Both buffers are aligned, and `answer` has room for WIRE_MESSAGE_MAX. Returns the answer's size,
+ * Both buffers are aligned, and `answer` has room for MUX_MESSAGE_MAX. Returns the answer's size,
  * which is 0 if there is none.
  */
 size_t file_server_answer(struct file_server *server, struct blob request, void *answer);

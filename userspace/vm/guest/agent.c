@@ -8,10 +8,13 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/exit_codes.h"
 #include "base/fd.h"
 #include "enforce/bind.h"
+#include "enforce/oom.h"
 #include "events.h"
 #include "vm/guest/endings.h"
 #include "vm/terms.h"
@@ -19,13 +22,14 @@
 #define AHEAD_NANOSECONDS_MAX 1000000000
 
 struct guest_agent {
-    struct wire wire;
+    struct mux mux;
     struct guest *guest;
     int shared_memory;
     struct binding binding;
     struct ring_buffer *ring;
-    struct frame next; /* only its descriptors, which WIRE_OPEN gathers */
-    struct stream *outputs[CHANNEL_FDS_MAX];
+    struct oom_watch oom;
+    struct frame next; /* only its descriptors, which MUX_OPEN gathers */
+    struct mux_stream *outputs[CHANNEL_FDS_MAX];
 };
 
 /* Every copy of a saved guest would give the same random bytes. */
@@ -59,19 +63,19 @@ static int set_clock(const struct frame *frame)
 static int on_record(void *context, void *data, size_t size)
 {
     struct guest_agent *agent = context;
-    struct wire *wire = &agent->wire;
+    struct mux *mux = &agent->mux;
 
     /* The proof that the programs run has left one in this slot. */
     if (((const struct bly_event *)data)->cgroup != agent->binding.entry.cgroup)
         return 0;
-    TRY(wire_send(wire, (struct frame){FRAME_EVENT, .size = size, .bytes = data}));
-    return wire_has_credit(wire) ? 0 : -EAGAIN;
+    TRY(mux_send(mux, (struct frame){FRAME_EVENT, .size = size, .bytes = data}));
+    return mux_has_credit(mux) ? 0 : -EAGAIN;
 }
 
 /* While the supervisor is behind, the kernel counts what does not fit as lost. */
 static int send_events(struct guest_agent *agent)
 {
-    int result = wire_has_credit(&agent->wire) ? ring_buffer__consume(agent->ring) : 0;
+    int result = mux_has_credit(&agent->mux) ? ring_buffer__consume(agent->ring) : 0;
 
     return result == -EAGAIN || result > 0 ? 0 : result;
 }
@@ -104,9 +108,10 @@ static int take_terms(struct guest_agent *agent, const struct frame *frame)
     agent->binding.entry.first_baseline_rule = terms.first_baseline_rule;
     TRY(binding_set_table(&agent->binding, &table));
     TRY(binding_arm(&agent->binding));
-    return wire_deliver(&agent->wire,
-                        &(struct frame){FRAME_CONFINE, .size = sizeof(terms.confinement),
-                                        .bytes = (char *)&terms.confinement});
+    mux_acknowledge(&agent->mux, frame->size - sizeof(terms.confinement));
+    return mux_deliver(&agent->mux,
+                       &(struct frame){FRAME_CONFINE, .size = sizeof(terms.confinement),
+                                       .bytes = (char *)&terms.confinement});
 }
 
 /* A command may open its pipes again, through /dev/stdout. */
@@ -127,24 +132,24 @@ static int open_stream(struct guest_agent *agent, uint32_t id, enum stream_use u
     next->fds[next->fd_count++] = ends[!reads];
     if (!use)
         return 0;
-    return wire_add(&agent->wire, id, ends[reads], use == STREAM_BOTH ? use : STREAM_BOTH & ~use,
-                    reads ? NULL : &agent->outputs[at]);
+    return mux_add(&agent->mux, id, ends[reads], use == STREAM_BOTH ? use : STREAM_BOTH & ~use,
+                   reads ? NULL : &agent->outputs[at]);
 }
 
-static int on_frame(struct wire *wire, const struct frame *frame)
+static int on_frame(struct mux *mux, const struct frame *frame)
 {
-    struct guest_agent *agent = (struct guest_agent *)wire;
+    struct guest_agent *agent = (struct guest_agent *)mux;
 
-    if (frame->type == WIRE_CLOCK)
+    if (frame->type == MUX_CLOCK)
         return set_clock(frame);
-    if (frame->type == WIRE_OPEN)
+    if (frame->type == MUX_OPEN)
         return open_stream(agent, frame->id, frame->value);
     if (frame->type == FRAME_CONFINE)
         return take_terms(agent, frame);
     if (frame->type == FRAME_SPAWN)
-        TRY(endings_expect(frame->id));
-    if (frame->type == FRAME_SIGNAL && frame->value == SIGKILL)
-        endings_note_kill(frame->id);
+        TRY(endings_expect(frame->id, agent->oom.seen));
+    if (frame->type == FRAME_SIGNAL && frame->value == SIGKILL && endings_find(frame->id))
+        ending_note_kill(endings_find(frame->id));
 
     struct frame whole = *frame;
     for (; whole.fd_count < agent->next.fd_count; whole.fd_count++) {
@@ -153,51 +158,67 @@ static int on_frame(struct wire *wire, const struct frame *frame)
             agent->outputs[whole.fd_count]->process = frame->id;
     }
     agent->next.fd_count = 0;
-    return wire_deliver(wire, &whole);
+    return mux_deliver(mux, &whole);
 }
 
-static int on_channel(struct wire *wire)
+static void note_end(const struct guest_agent *agent, struct ending *ending, int status)
 {
-    struct guest_agent *agent = (struct guest_agent *)wire;
+    bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+
+    ending->has_ended = true;
+    ending->status = status;
+    ending->starved =
+        (killed || status == W_EXITCODE(EXIT_SIGNAL + SIGKILL, 0)) &&
+        oom_watch_explains(&agent->oom, ending->earlier_oom_kills, killed ? ending->pid : 0);
+}
+
+static int on_channel(struct mux *mux)
+{
+    struct guest_agent *agent = (struct guest_agent *)mux;
     SCOPED(frame_release) struct frame frame = {0};
 
-    if (channel_receive(TAILQ_FIRST(&wire->streams)->fd, &frame) < 0)
+    if (channel_receive(TAILQ_FIRST(&mux->streams)->fd, &frame) < 0)
         return fail(EPIPE, "the sandbox's init ended unexpectedly");
-    if (frame.type == FRAME_ENDED) {
-        endings_note(frame.id, frame.value);
+    struct ending *ending = endings_find(frame.id);
+    if (ending && frame.type == FRAME_ENDED) {
+        note_end(agent, ending, frame.value);
         return 0;
     }
-    if (frame.type == FRAME_NOT_STARTED || frame.type == FRAME_FAILED) {
-        endings_drop(wire, frame.id);
+    if (ending && frame.type == FRAME_STARTED)
+        ending->pid = frame.value;
+    if (ending && (frame.type == FRAME_NOT_STARTED || frame.type == FRAME_FAILED)) {
+        ending_free(mux, ending);
         TRY(send_events(agent));
     }
-    return wire_send(wire, frame);
+    return mux_send(mux, frame);
 }
 
-static int send_ending(struct guest_agent *agent, struct frame ended)
+static int send_ending(struct guest_agent *agent, const struct ending *ending)
 {
     struct usage usage = cgroup_usage(&agent->guest->cgroup);
     struct guest_counts counts = {usage.oom_kills, usage.forks_refused, usage.peak_pids,
                                   (int64_t)binding_lost_events(&agent->binding)};
 
     TRY(send_events(agent));
-    TRY(wire_send(&agent->wire,
-                  (struct frame){FRAME_COUNTS, .size = sizeof(counts), .bytes = (char *)&counts}));
-    return wire_send(&agent->wire, ended);
+    TRY(mux_send(&agent->mux, (struct frame){FRAME_COUNTS, ending->id, ending->starved,
+                                             sizeof(counts), .bytes = (char *)&counts}));
+    return mux_send(&agent->mux, (struct frame){FRAME_ENDED, ending->id, .value = ending->status});
 }
 
 static int step(struct guest_agent *agent)
 {
-    struct pollfd ring = {-1, POLLIN, 0};
-    struct frame ended;
+    struct mux *mux = &agent->mux;
     int patience = -1;
 
-    while (wire_has_credit(&agent->wire) && endings_next(&agent->wire, &ended, &patience))
-        TRY(send_ending(agent, ended));
-    if (wire_has_credit(&agent->wire))
-        ring.fd = agent->binding.ring;
-    TRY(wire_step(&agent->wire, &ring, 1, patience));
-    return ring.revents ? send_events(agent) : 0;
+    for (struct ending *due; mux_has_credit(mux) && (due = endings_due(mux, &patience));) {
+        TRY(send_ending(agent, due));
+        ending_free(mux, due);
+    }
+    struct pollfd own[] = {{mux_has_credit(mux) ? agent->binding.ring : -1, POLLIN, 0},
+                           {agent->oom.notice, POLLIN, 0}};
+    TRY(mux_step(mux, own, COUNT(own), oom_watch_patience(&agent->oom, patience)));
+    oom_watch_look(&agent->oom, own[1].revents);
+    return own[0].revents ? send_events(agent) : 0;
 }
 
 static int prepare_binding(struct guest_agent *agent)
@@ -220,20 +241,21 @@ int agent_run(struct guest *guest, const struct guest_sandbox *sandbox)
     const struct frame_head ready = {.type = FRAME_READY};
     int result = 0;
 
-    agent = (struct guest_agent){.wire = {guest->port, CHANNEL_BYTES_MAX, on_channel, on_frame},
+    agent = (struct guest_agent){.mux = {guest->port, CHANNEL_BYTES_MAX, on_channel, on_frame},
                                  .guest = guest,
                                  .shared_memory = sandbox->shared_memory};
     signal(SIGPIPE, SIG_IGN);
+    oom_watch_open(&agent.oom, &guest->cgroup, true);
     TRY(prepare_binding(&agent));
-    TRY(wire_open(&agent.wire, sandbox->channel, sandbox->fuse, sandbox->tap));
+    TRY(mux_open(&agent.mux, sandbox->channel, sandbox->fuse, sandbox->tap));
     /* This waits until the host is there. */
     while (write(guest->port, &ready, sizeof(ready)) < 0)
         usleep(1000);
     while (result == 0)
         result = step(&agent);
     /* Told why, the supervisor ends the sandbox. */
-    if (wire_send(&agent.wire, frame_of_result(result)) == 0)
-        wire_step(&agent.wire, NULL, 0, 0);
+    if (mux_send(&agent.mux, frame_of_result(result)) == 0)
+        mux_step(&agent.mux, NULL, 0, 0);
     sleep(1);
     return result;
 }

@@ -74,7 +74,8 @@ static int supply_folders(void)
                                            {"dev/stderr", "/proc/self/fd/2"},
                                            {"dev/ptmx", "pts/ptmx"}};
     static const char *const folders[] = {
-        "proc", "dev/pts", "dev/shm", "sys/devices", "sys/devices/system", &CPUS[1]};
+        "proc",   "dev/pts", "dev/shm",      "sys/devices", "sys/devices/system",
+        &CPUS[1], "sys/fs",  &CGROUP_ROOT[1]};
     bool failed = chdir(GUEST_SUPPLIED) < 0;
 
     ARRAY_EACH (device, devices)

@@ -6,22 +6,14 @@
 #define KILLED_MILLISECONDS 1000
 #define LOOK_MILLISECONDS 100
 
-struct ending {
-    struct ending *next;
-    uint32_t id;
-    bool has_ended;
-    int status;
-    uint64_t give_up_at; /* or 0 */
-};
-
 static struct ending *endings;
 
-int endings_expect(uint32_t id)
+int endings_expect(uint32_t id, int64_t oom_kills)
 {
     struct ending *ending = malloc(sizeof(*ending));
 
     NEED(ending);
-    *ending = (struct ending){.next = endings, .id = id};
+    *ending = (struct ending){.next = endings, .id = id, .earlier_oom_kills = oom_kills};
     endings = ending;
     return 0;
 }
@@ -35,61 +27,48 @@ static struct ending **find(uint32_t id)
     return place;
 }
 
-void endings_note(uint32_t id, int status)
+struct ending *endings_find(uint32_t id)
 {
-    struct ending *ending = *find(id);
-
-    if (ending) {
-        ending->has_ended = true;
-        ending->status = status;
-    }
+    return *find(id);
 }
 
-void endings_note_kill(uint32_t id)
+void ending_note_kill(struct ending *ending)
 {
-    struct ending *ending = *find(id);
-
-    if (ending && !ending->give_up_at)
+    if (!ending->give_up_at)
         ending->give_up_at = clock_milliseconds() + KILLED_MILLISECONDS;
 }
 
-void endings_drop(struct wire *wire, uint32_t id)
+void ending_free(struct mux *mux, struct ending *ending)
 {
-    struct ending **place = find(id), *ending = *place;
-    struct stream *stream;
+    struct mux_stream *stream;
 
-    if (!ending)
-        return;
-    *place = ending->next;
-    free(ending);
-    TAILQ_FOREACH(stream, &wire->streams, siblings)
-    if (stream->process == id)
+    *find(ending->id) = ending->next;
+    TAILQ_FOREACH(stream, &mux->streams, siblings)
+    if (stream->process == ending->id)
         stream->process = 0;
+    free(ending);
 }
 
-static bool is_due(const struct wire *wire, const struct ending *ending)
+static bool is_due(const struct mux *mux, const struct ending *ending)
 {
-    const struct stream *stream;
+    const struct mux_stream *stream;
 
     if (ending->give_up_at && clock_milliseconds() >= ending->give_up_at)
         return true;
-    TAILQ_FOREACH(stream, &wire->streams, siblings)
+    TAILQ_FOREACH(stream, &mux->streams, siblings)
     if (stream->process == ending->id && !stream_is_drained(stream))
         return false;
     return true;
 }
 
-bool endings_next(struct wire *wire, struct frame *out, int *patience)
+struct ending *endings_due(const struct mux *mux, int *patience)
 {
     *patience = -1;
-    for (const struct ending *ending = endings; ending; ending = ending->next) {
-        if (ending->has_ended && is_due(wire, ending)) {
-            *out = (struct frame){.type = FRAME_ENDED, .id = ending->id, .value = ending->status};
-            endings_drop(wire, out->id);
-            return true;
-        }
+    for (struct ending *ending = endings; ending; ending = ending->next) {
+        if (ending->has_ended && is_due(mux, ending))
+            return ending;
         if (ending->has_ended && ending->give_up_at)
             *patience = LOOK_MILLISECONDS;
     }
-    return false;
+    return NULL;
 }

@@ -4,13 +4,26 @@
  */
 #pragma once
 
-#include "vm/wire.h"
+#include "vm/mux.h"
 
-/* Each is for the command with that id. */
-int endings_expect(uint32_t id);
-void endings_note(uint32_t id, int status);
-void endings_note_kill(uint32_t id); /* a reader that has stalled must not keep it alive */
-void endings_drop(struct wire *wire, uint32_t id);
+struct ending {
+    struct ending *next;
+    uint32_t id;
+    pid_t pid;
+    int64_t earlier_oom_kills;
+    bool has_ended, starved;
+    int status;
+    uint64_t give_up_at; /* or 0 */
+};
 
-/* Takes one FRAME_ENDED that may be sent now, or else sets how many milliseconds to wait, or -1. */
-bool endings_next(struct wire *wire, struct frame *out, int *patience);
+int endings_expect(uint32_t id, int64_t oom_kills);
+
+/* Null if that command is not expected to end. */
+struct ending *endings_find(uint32_t id);
+
+/* A reader that has stalled must not keep a killed command alive. */
+void ending_note_kill(struct ending *ending);
+
+/* One that may be told now. If there is none, it sets how many milliseconds to wait, or -1. */
+struct ending *endings_due(const struct mux *mux, int *patience);
+void ending_free(struct mux *mux, struct ending *ending);

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/fd.h"
-#include "vm/wire.h"
+#include "vm/mux.h"
 
 #define MINOR_LEAST 33
 #define MINOR_SPOKEN 37
@@ -32,13 +32,13 @@ static struct fuse_init_out agree(const struct fuse_init_in *offer)
                                   .minor = MIN(offer->minor, MINOR_SPOKEN),
                                   .max_readahead = READ_AHEAD,
                                   .flags = offer->flags & wanted,
-                                  .max_write = WIRE_PAYLOAD_MAX,
+                                  .max_write = MUX_PAYLOAD_MAX,
                                   .time_gran = 1};
 }
 
 int root_stand_in(int fuse)
 {
-    static uint64_t request[WIRE_MESSAGE_MAX / 8], last_node = UINT32_MAX;
+    static uint64_t request[MUX_MESSAGE_MAX / 8], last_node = UINT32_MAX;
     const struct fuse_attr folder = {.mode = S_IFDIR | 0755, .nlink = 2};
     const struct fuse_in_header *head = (const void *)request;
     struct stand_in_answer answer = {.head.len = sizeof(answer.head)};

@@ -11,7 +11,7 @@
 #include "enforce/spawn.h"
 #include "enforce/veth.h"
 #include "vm/guest/root.h"
-#include "vm/wire.h"
+#include "vm/mux.h"
 
 #define NAMESPACES                                                                                 \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS |     \
@@ -34,7 +34,7 @@ static int mount_root(int fuse)
     char number[16], payload[16];
 
     snprintf(number, sizeof(number), "%d", fuse);
-    snprintf(payload, sizeof(payload), "%d", WIRE_PAYLOAD_MAX);
+    snprintf(payload, sizeof(payload), "%d", MUX_PAYLOAD_MAX);
     int root = rootfs_new_filesystem("fuse",
                                      (const char *[]){"fd", number, "rootmode", "40000", "user_id",
                                                       "0", "group_id", "0", "max_read", payload,
@@ -56,6 +56,8 @@ static int enter_root(int root, int shared_memory)
     }
     TRY(attach(rootfs_new_kernel_folder(&(struct mount){MOUNT_PROC, .write = true}), root, "proc"));
     TRY(attach(rootfs_new_kernel_folder(&(struct mount){.kind = MOUNT_DEVPTS}), root, "dev/pts"));
+    TRY(attach(rootfs_new_filesystem("cgroup2", (const char *[]){NULL}, MOUNT_ATTR_RDONLY), root,
+               &CGROUP_ROOT[1]));
     TRY(attach(shared_memory, root, "dev/shm"));
     return fchdir(root) < 0 || chroot(".") < 0 ? fail_errno("cannot enter the guest's root") : 0;
 }

@@ -74,11 +74,11 @@ static int serve(char *const *words)
     if (prctl(PR_SET_DUMPABLE, 0) < 0)
         return fail_errno("the relay cannot set itself up");
     TRY(start_file_server(&ends, log, number(words[3]), words + 4));
-    TRY(relay_open(&relay, ends));
+    TRY(vm_relay_open(&relay, ends));
     while (result == 0)
-        result = relay_step(&relay, -1);
+        result = vm_relay_step(&relay, -1);
     /* The guest's own last words may say more. A frame that has gone in part cannot be followed. */
-    if (TAILQ_FIRST(&relay.wire.streams)->queued)
+    if (TAILQ_FIRST(&relay.mux.streams)->queued)
         _exit(1);
     if (result == -EPIPE && poll(&(struct pollfd){.fd = CHANNEL_FD}, 1, 0) == 0)
         return explain_monitor(log);

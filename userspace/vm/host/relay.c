@@ -26,70 +26,69 @@ static int open_streams(struct vm_relay *relay, struct frame *frame)
 
     for (size_t i = 0; i < frame->fd_count; i++) {
         int use = find_use(frame->fds[i], &before);
-        struct stream *stream;
+        struct mux_stream *stream;
 
         TRY(use);
         if (++relay->last_stream < STREAM_FIRST_OPENED)
             return fail(EOVERFLOW, "the sandbox has had too many streams; start a new one");
-        TRY(wire_send(&relay->wire,
-                      (struct frame){.type = WIRE_OPEN, .id = relay->last_stream, .value = use}));
+        TRY(mux_send(&relay->mux,
+                     (struct frame){.type = MUX_OPEN, .id = relay->last_stream, .value = use}));
         if (!use)
             continue;
-        TRY(wire_add(&relay->wire, relay->last_stream, fd_take(&frame->fds[i]), use, &stream));
+        TRY(mux_add(&relay->mux, relay->last_stream, fd_take(&frame->fds[i]), use, &stream));
         stream->prompt = frame->type == FRAME_SPAWN;
     }
     return 0;
 }
 
-static int on_channel(struct wire *wire)
+static int on_channel(struct mux *mux)
 {
     SCOPED(frame_release) struct frame frame = {0};
-    int result = channel_receive(TAILQ_FIRST(&wire->streams)->fd, &frame);
+    int result = channel_receive(TAILQ_FIRST(&mux->streams)->fd, &frame);
     struct timespec now;
 
     if (result < 0)
         return fail(-result, "cannot hear the supervisor");
     /* A guest may have waited in a pool, or through a sleep of the host's. */
     if (frame.type == FRAME_SPAWN && clock_gettime(CLOCK_REALTIME, &now) == 0)
-        TRY(wire_send(wire,
-                      (struct frame){WIRE_CLOCK, .size = sizeof(now), .bytes = (char *)&now}));
-    TRY(open_streams((struct vm_relay *)wire, &frame));
-    return wire_send(wire, frame);
+        TRY(mux_send(mux, (struct frame){MUX_CLOCK, .size = sizeof(now), .bytes = (char *)&now}));
+    TRY(open_streams((struct vm_relay *)mux, &frame));
+    return mux_send(mux, frame);
 }
 
-static int on_frame(struct wire *wire, const struct frame *frame)
+static int on_frame(struct mux *mux, const struct frame *frame)
 {
-    if (frame->type >= WIRE_DATA)
+    if (frame->type >= MUX_DATA)
         return fail(EPROTO, "the guest broke the rules of its link: a message is unknown");
-    return wire_deliver(wire, frame);
+    return mux_deliver(mux, frame);
 }
 
-int relay_open(struct vm_relay *relay, struct relay_ends ends)
+int vm_relay_open(struct vm_relay *relay, struct relay_ends ends)
 {
-    *relay = (struct vm_relay){.wire = {ends.wire, WIRE_MESSAGE_MAX, on_channel, on_frame},
+    *relay = (struct vm_relay){.mux = {ends.wire, MUX_MESSAGE_MAX, on_channel, on_frame},
                                .notices = ends.notices,
                                .last_stream = STREAM_FIRST_OPENED - 1};
-    return wire_open(&relay->wire, ends.channel, ends.files, ends.packets);
+    return mux_open(&relay->mux, ends.channel, ends.files, ends.packets);
 }
 
-void relay_close(struct vm_relay *relay)
+void vm_relay_close(struct vm_relay *relay)
 {
-    wire_close(&relay->wire);
+    mux_close(&relay->mux);
     fd_close(&relay->notices);
 }
 
-int relay_step(struct vm_relay *relay, int patience)
+int vm_relay_step(struct vm_relay *relay, int patience)
 {
     struct pollfd notices = {relay->notices, POLLIN, 0};
     char path[PATH_MAX];
 
-    TRY(wire_step(&relay->wire, &notices, 1, patience));
+    TRY(mux_step(&relay->mux, &notices, 1, patience));
     if (!notices.revents)
         return 0;
     ssize_t size = read(relay->notices, path, sizeof(path));
     if (size <= 0)
         return fail(ECHILD, "the sandbox's file server ended");
-    if (!wire_has_room(&relay->wire))
+    if (!mux_has_room(&relay->mux))
         return 0;
-    return wire_deliver(&relay->wire, &(struct frame){FRAME_MAY_READ, .size = size, .bytes = path});
+    return mux_deliver(&relay->mux, &(struct frame){FRAME_MAY_READ, .size = size, .bytes = path});
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vm/wire.h"
+#include "vm/mux.h"
 
 struct relay_ends {
     int channel, wire, files, packets;
@@ -12,14 +12,14 @@ struct relay_ends {
 };
 
 struct vm_relay {
-    struct wire wire;
+    struct mux mux;
     int notices;
     uint32_t last_stream;
 };
 
 /* Takes over the descriptors. Close it in any case. */
-int relay_open(struct vm_relay *relay, struct relay_ends ends);
-void relay_close(struct vm_relay *relay);
+int vm_relay_open(struct vm_relay *relay, struct relay_ends ends);
+void vm_relay_close(struct vm_relay *relay);
 
-/* As wire_step(). The end of the file server is -ECHILD. */
-int relay_step(struct vm_relay *relay, int patience);
+/* As mux_step(). The end of the file server is -ECHILD. */
+int vm_relay_step(struct vm_relay *relay, int patience);

@@ -9,7 +9,7 @@
 struct oom_watch {
     const struct cgroup *cgroup; /* null until it is opened */
     int notice, source;          /* wait for the first to be readable, with oom_watch_patience() */
-    bool sees_commands;          /* they are processes of the host's kernel */
+    bool sees_commands;          /* they are processes of this kernel */
     int64_t seen;                /* kills so far */
     int64_t settled;             /* kills that a shell has had time to report */
     struct arena arena;

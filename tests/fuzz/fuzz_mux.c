@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     int ours[PAIRS], theirs[PAIRS], ends[2], result = 0;
     struct vm_relay relay;
-    struct stream *stream;
+    struct mux_stream *stream;
     struct frame frame;
 
     signal(SIGPIPE, SIG_IGN);
@@ -32,24 +32,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ours[i] = ends[0];
         theirs[i] = ends[1];
     }
-    REQUIRE(relay_open(&relay, (struct relay_ends){theirs[CHANNEL], theirs[WIRE], theirs[FILES],
-                                                   theirs[PACKETS], theirs[NOTICES]}) == 0);
+    REQUIRE(vm_relay_open(&relay, (struct relay_ends){theirs[CHANNEL], theirs[WIRE], theirs[FILES],
+                                                      theirs[PACKETS], theirs[NOTICES]}) == 0);
     REQUIRE(channel_send(ours[CHANNEL], &(struct frame){FRAME_CONNECT, .fds = {theirs[OPENED]},
                                                         .fd_count = 1}) == 0);
     close(theirs[OPENED]);
-    REQUIRE(relay_step(&relay, 0) == 0);
+    REQUIRE(vm_relay_step(&relay, 0) == 0);
     send(ours[WIRE], data, size, MSG_DONTWAIT);
     shutdown(ours[WIRE], SHUT_WR);
     for (int step = 0; result == 0; step++) {
         REQUIRE(step < STEPS_MAX);
-        result = relay_step(&relay, 0);
-        TAILQ_FOREACH(stream, &relay.wire.streams, siblings)
-        REQUIRE(stream->credit <= WIRE_WINDOW && stream->queued <= (size_t)3 * WIRE_WINDOW);
+        result = vm_relay_step(&relay, 0);
+        TAILQ_FOREACH(stream, &relay.mux.streams, siblings)
+        REQUIRE(stream->credit <= MUX_WINDOW && stream->queued <= (size_t)3 * MUX_WINDOW);
     }
     REQUIRE(result == -EPIPE || result == -EPROTO);
-    relay_close(&relay);
+    vm_relay_close(&relay);
     for (; channel_receive(ours[CHANNEL], &frame) == 0; frame_release(&frame))
-        REQUIRE(frame.type < WIRE_DATA && frame.size <= WIRE_MESSAGE_MAX && !frame.fd_count);
+        REQUIRE(frame.type < MUX_DATA && frame.size <= MUX_MESSAGE_MAX && !frame.fd_count);
     ARRAY_EACH (fd, ours)
         close(*fd);
     return 0;

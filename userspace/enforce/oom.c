@@ -1,4 +1,4 @@
-#include "sandbox/oom.h"
+#include "enforce/oom.h"
 
 #include <signal.h>
 #include <sys/epoll.h>
