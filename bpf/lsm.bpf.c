@@ -98,18 +98,25 @@ BLY_INLINE bool is_setuid(__u64 mode)
            ((mode & S_ISUID) || (mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP));
 }
 
-/* The empty file or folder that is mounted over a hidden one. No task can make such a mount. A
- * guest sees only its mode, which no task can set on a denied path. */
+/* 0 for what is not a guest's file from its host. */
+BLY_INLINE __u32 generation_of(const struct attempt *attempt, __u64 dentry)
+{
+    if (!(attempt->flags & BLY_BIND_GUEST) ||
+        READ(super_block, READ(dentry, dentry, d_sb), s_magic) != FUSE_SUPER_MAGIC)
+        return 0;
+    return READ(inode, READ(dentry, dentry, d_inode), i_generation);
+}
+
+/* The empty file or folder that is mounted over a hidden one. No task can make such a mount. */
 BLY_INLINE bool is_stand_in(const struct attempt *attempt, __u64 file)
 {
     __u64 mount = READ(file, file, f_path.mnt);
     __u32 mode = READ(inode, READ(file, file, f_inode), i_mode);
 
-    if (mode != (S_IFREG | BLY_STAND_IN_FILE) && mode != (S_IFDIR | BLY_STAND_IN_FOLDER))
-        return false;
-    if (attempt->flags & BLY_BIND_GUEST)
+    if (generation_of(attempt, READ(file, file, f_path.dentry)) & BLY_GENERATION_STAND_IN)
         return true;
-    return READ(vfsmount, mount, mnt_root) == READ(file, file, f_path.dentry) &&
+    return (mode == (S_IFREG | BLY_STAND_IN_FILE) || mode == (S_IFDIR | BLY_STAND_IN_FOLDER)) &&
+           READ(vfsmount, mount, mnt_root) == READ(file, file, f_path.dentry) &&
            READ(super_block, READ(vfsmount, mount, mnt_sb), s_magic) == TMPFS_MAGIC &&
            (READ(vfsmount, mount, mnt_flags) & MNT_READONLY);
 }
@@ -185,9 +192,12 @@ HOOK(path_symlink, BLY_OP_CREATE)
 PATH_HOOK(path_chmod, BLY_OP_CHMOD)
 PATH_HOOK(path_chown, BLY_OP_CHOWN)
 
-/* The kernel has checked that both names are on one mount. */
+/* The kernel has checked that both names are on one mount, which in a guest says too little. */
 BLY_INLINE int judge_move(struct attempt *attempt, __u64 old, struct place new)
 {
+    if (generation_of(attempt, READ(dentry, old, d_parent)) !=
+        generation_of(attempt, READ(dentry, new.dentry, d_parent)))
+        return -EXDEV;
     /* If audit mode excuses the old name, the new one is still judged and reported. */
     int refusal = judge_change(attempt, (struct place){new.mount, old});
     if (refusal)

@@ -139,3 +139,9 @@ BLY_INLINE __u32 bly_hash(__u32 seed, __u64 low, __u64 high, __u32 scope)
 /* The modes by which the programs know what stands in for a hidden file or folder. */
 #define BLY_STAND_IN_FILE 01444
 #define BLY_STAND_IN_FOLDER 01555
+
+/*
+ * A guest has all of the host's mounts in one. Its file server gives each file a generation that
+ * tells them apart, and that has this bit for a stand-in.
+ */
+#define BLY_GENERATION_STAND_IN 0x80000000U

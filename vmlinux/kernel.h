@@ -31,6 +31,7 @@
 #define MNT_NS_INTERNAL ((__u64)-22)
 #define PROC_SUPER_MAGIC 0x9fa0
 #define TMPFS_MAGIC 0x01021994
+#define FUSE_SUPER_MAGIC 0x65735546
 #define PF_IO_WORKER 0x10
 #define CAP_SYS_ADMIN 21
 
@@ -54,6 +55,7 @@ struct qstr {
 struct inode {
     unsigned short i_mode;
     unsigned int i_flags;
+    unsigned int i_generation;
 };
 
 struct super_block {

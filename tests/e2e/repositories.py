@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 
+from harness import without_emulation
+
 CURRENT_GIT = "/usr/local/lib/bailey-tests/git/bin"  # see scripts/install-deps
 SETTINGS = """[user]
 name = Test \\"Quoted\\" User
@@ -41,7 +43,7 @@ def running(caller, script, *flags):
         assert process.stdout.readline() == "\n", process.stderr.read()
 
         def finish():
-            _, process.errors = process.communicate("\n")
+            process.errors = without_emulation(process.communicate("\n")[1])
             assert process.returncode == 0, process.errors
         process.finish = finish
         yield process

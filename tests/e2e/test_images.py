@@ -166,6 +166,7 @@ def test_what_is_no_image_is_refused_with_the_cause(caller):
 
 
 def test_a_task_cannot_write_an_image_or_the_cache(user):
+    user.environment.pop("XDG_CACHE_HOME", None)
     tree = root_folder(user)
     assert user.run("--image", layout_of().write(user, "image"), "true").returncode == 0
     script = f"for d in {tree}/bin {cache_of(user)} ~/.cache; do touch $d/new && echo $d; done"

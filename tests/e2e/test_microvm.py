@@ -260,7 +260,7 @@ def test_a_rogue_guest_gets_no_file_that_is_not_granted(caller):
 
 def test_a_rogue_guest_keeps_to_its_memory_and_its_deadline(root):
     done, _ = rogue(root, "x = b'x' * (280 << 20); print('past', flush=True); x += x")
-    assert done.stdout == "past\n" and "MemoryError" in done.stderr
+    assert done.stdout == "past\n" and done.returncode == 137, done.stderr
     stops = "open('/proc/sys/kernel/panic', 'w').write('0'); open('/proc/sysrq-trigger', 'w').write('c')"
     done, _ = rogue(root, f"print('ran', flush=True); {stops}", "--timeout", "10s")
     assert (done.returncode, done.stdout) == (124, "ran\n"), done.stderr

@@ -77,7 +77,7 @@ int guest_kernel_find(const struct plan *plan, struct guest_kernel *out)
     SCOPED_FD readable = open(image.path, O_RDONLY | O_CLOEXEC);
     if (readable < 0)
         return fail(EACCES,
-                    "you cannot read the kernel %s; run bailey as root, or name a copy with "
+                    "you cannot read the kernel %s; run bailey with sudo, or name a copy with "
                     "BAILEY_KERNEL",
                     image.path);
     *out = (struct guest_kernel){.image = image.path};

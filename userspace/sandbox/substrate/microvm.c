@@ -162,7 +162,7 @@ static int plan_stage(const struct plan *plan, struct microvm *vm)
     TRY(tool_mounts(plan->arena, vm->machine[0], &vm->stage, &inside));
     NEED(vm->trees = rootfs_trees_new(plan->arena, vm->stage.count));
     /* The sandbox's user cannot reach root's cache. */
-    if (caller_is_root(plan->caller))
+    if (plan->caller->privileged)
         TRY(*vm->trees = rootfs_open_tree(&saved, -1));
     return 0;
 }

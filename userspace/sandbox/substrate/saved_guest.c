@@ -27,6 +27,7 @@
 
 struct guest_recipe {
     const struct plan *plan;
+    const struct caller *keeper;
     const char *const *machine;
     int kvm;
     struct guest_kernel kernel;
@@ -112,7 +113,7 @@ static int boot(const struct guest_recipe *recipe, int saved)
         {MOUNT_HOST, VM_KERNEL, recipe->kernel.image, .type = S_IFREG},
         {MOUNT_HOST, VM_MODULES, recipe->kernel.modules, .type = S_IFDIR}};
     struct tool tool = {.arena = plan->arena,
-                        .caller = plan->caller,
+                        .caller = recipe->keeper,
                         .program = recipe->program,
                         .command = (const char *[]){GUEST_PROGRAM, "save", machine[0], machine[1],
                                                     machine[2], machine[3], number, NULL},
@@ -152,15 +153,16 @@ static int save(const struct guest_recipe *recipe, int folder)
 int saved_guest_find(const struct plan *plan, const char *const machine[MACHINE_WORDS], int kvm,
                      const char **out)
 {
-    struct guest_recipe recipe = {.plan = plan, .machine = machine, .kvm = kvm};
+    /* Under sudo too they are root's, who can read any kernel. */
+    const struct caller *keeper =
+        plan->caller->privileged ? &(struct caller){.privileged = true} : plan->caller;
+    struct guest_recipe recipe = {.plan = plan, .keeper = keeper, .machine = machine, .kvm = kvm};
     SCOPED(layer_store_close) struct layer_store cache = {0};
 
-    ACCESS_FILES_AS(plan->caller->uid, plan->caller->gid);
     TRY(guest_kernel_find(plan, &recipe.kernel));
     TRY(helper_locate(GUEST_PROGRAM, plan->arena, &recipe.program));
     TRY(choose_name(&recipe));
-    TRY(layer_store_open(plan->arena, plan->caller, image_cache_path(plan->arena, plan->caller),
-                         true, &cache));
+    TRY(layer_store_open(plan->arena, keeper, image_cache_path(plan->arena, keeper), true, &cache));
     NEED(*out = arena_printf(plan->arena, "%s/" GUESTS "/%s", cache.path, recipe.name));
     if (mkdirat(cache.fd, GUESTS, 0700) < 0 && errno != EEXIST)
         return fail_errno("cannot make %s/" GUESTS, cache.path);

@@ -8,6 +8,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "tables.h"
 
 #define NODES_MAX (1 << 21)
 #define DEVICES_MAX 4096
@@ -76,6 +77,18 @@ static int grow_buckets(struct file_nodes *nodes)
     return 0;
 }
 
+/* The guest gives its root the generation 0. */
+static uint32_t generation_of(const struct file_nodes *nodes, const struct statx *status)
+{
+    const struct file_node *root = nodes->by_id.at[0];
+    bool stands_in = status->stx_attributes & STATX_ATTR_MOUNT_ROOT &&
+                     (status->stx_mode == (S_IFREG | BLY_STAND_IN_FILE) ||
+                      status->stx_mode == (S_IFDIR | BLY_STAND_IN_FOLDER));
+
+    return root ? (status->stx_mnt_id ^ root->mount) | (stands_in ? BLY_GENERATION_STAND_IN : 0)
+                : 0;
+}
+
 static int add(struct file_nodes *nodes, const struct statx *status, struct file_node **out)
 {
     if (!nodes->free_ids.count) {
@@ -88,7 +101,7 @@ static int add(struct file_nodes *nodes, const struct statx *status, struct file
     struct file_node *node = *out = malloc(sizeof(*node));
     NEED(node);
     *node = (struct file_node){.id = nodes->free_ids.at[--nodes->free_ids.count],
-                               .generation = nodes->generation++,
+                               .generation = generation_of(nodes, status),
                                .mount = status->stx_mnt_id,
                                .device = device_of(status),
                                .inode = status->stx_ino,

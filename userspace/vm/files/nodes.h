@@ -13,7 +13,8 @@ struct file_node {
     struct file_node *next;   /* in its bucket */
     struct file_node *parent; /* null for the root, and for a file that has no name */
     char *name;
-    uint64_t id, generation;
+    uint64_t id;
+    uint32_t generation;           /* see BLY_GENERATION_STAND_IN */
     uint64_t mount, device, inode; /* one file has other rights on another mount */
     mode_t type;
     uint64_t lookups; /* the guest's references */
@@ -28,7 +29,6 @@ struct file_nodes {
     VEC(uint64_t) free_ids, settled_mounts, devices;
     struct file_node **buckets;
     size_t bucket_count;
-    uint64_t generation;
     size_t open_count, open_most; /* of descriptors */
 };
 

@@ -15,12 +15,14 @@
 #define CONSOLE_BYTES_MAX (1 << 20)
 #define CALIBRATION_MICROSECONDS 100000
 
-/* A fault ends QEMU. Nothing is gained by the self-tests, or by stalls that are the host's doing.
+/* A fault ends QEMU. Nothing is gained by the self-tests, or by stalls that are the host's doing. A
+ * program may reserve more than the small machine has, as it could on the host.
  */
 #define KERNEL_ARGUMENTS                                                                           \
     "console=ttyS0 quiet panic=-1 oops=panic reboot=t lsm=landlock,bpf audit=0 nowatchdog "        \
     "cryptomgr.notests no_timer_check rcupdate.rcu_cpu_stall_suppress=1 "                          \
-    "transparent_hugepage=never psi=0 noautogroup cgroup_disable=cpu,cpuset,io,hugetlb,rdma,misc"
+    "transparent_hugepage=never psi=0 noautogroup cgroup_disable=io,hugetlb,rdma,misc "            \
+    "sysctl.vm.overcommit_memory=1"
 
 static uint64_t read_tsc(void)
 {
