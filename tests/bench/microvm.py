@@ -62,7 +62,8 @@ class Bare:
         words += ["-incoming", "defer"] if restores else [
             "-kernel", str(KERNEL), "-initrd", "initramfs", "-append",
             "quiet panic=-1 no_timer_check cryptomgr.notests" + self.emulated * (
-                " mitigations=off norandmaps init_on_alloc=0 tsc=reliable tsc_early_khz=2500000")]
+                " mitigations=off norandmaps init_on_alloc=0 hardened_usercopy=off tsc=reliable"
+                " randomize_kstack_offset=off tsc_early_khz=2500000")]
         if not restores:
             (self.folder / "memory").unlink(missing_ok=True)
         start = time.monotonic()

@@ -145,6 +145,13 @@ static int attach_gateway(struct sandbox *sandbox)
     return network_attach(&sandbox->network, inside);
 }
 
+static int attach_network(struct sandbox *sandbox, bool has_gateway)
+{
+    if (sandbox->plan->host->bpf_net)
+        TRY(guard_link(sandbox, binding_guard_link));
+    return has_gateway ? attach_gateway(sandbox) : 0;
+}
+
 int sandbox_start_gateway(struct sandbox *sandbox)
 {
     int result = launch_gateway(sandbox) ?: attach_gateway(sandbox);
@@ -193,16 +200,16 @@ static int create(struct sandbox *sandbox)
     if (sandbox->meanwhile)
         TRY(sandbox->meanwhile(sandbox->link.context));
     /* If the init fails meanwhile, its own message says more than the missing namespace does. */
-    int attached = has_gateway && substrate->attaches_early ? attach_gateway(sandbox) : 0;
+    int attached = substrate->attaches_early ? attach_network(sandbox, has_gateway) : 0;
     TRY(substrate->await(sandbox));
     TRY(attached);
     TRY(saver_note_start(sandbox));
     if (plan->host->bpf_net)
-        TRY(guard_link(sandbox, binding_guard_link) ?: binding_arm(&sandbox->binding));
+        TRY(binding_arm(&sandbox->binding));
     else if (plan->host->bpf_lsm)
         TRY(binder_link_bind(sandbox, plan));
-    if (has_gateway && !substrate->attaches_early)
-        TRY(attach_gateway(sandbox));
+    if (!substrate->attaches_early)
+        TRY(attach_network(sandbox, has_gateway));
     if (sandbox->spec.shared)
         TRY(offer_to_oom_killer(sandbox));
     TRY(git_link_arm(sandbox));

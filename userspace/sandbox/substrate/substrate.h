@@ -18,7 +18,7 @@ struct substrate {
     int (*restart)(struct sandbox *sandbox);
     /* The link by which the sandbox's own network stack reaches that namespace, or null. */
     const char *link;
-    /* The gateway can be given its sockets before `await`. */
+    /* The link can be guarded, and the gateway given its sockets, before `await`. */
     bool attaches_early;
 };
 

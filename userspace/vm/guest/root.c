@@ -10,7 +10,7 @@
 #define MINOR_LEAST 33
 #define MINOR_SPOKEN 37
 #define FOR_EVER UINT32_MAX
-#define READ_AHEAD (64 << 10)
+#define READ_AHEAD (128 << 10)
 
 struct stand_in_answer {
     struct fuse_out_header head;

@@ -24,6 +24,14 @@
     "transparent_hugepage=never psi=0 noautogroup cgroup_disable=io,hugetlb,rdma,misc "            \
     "sysctl.vm.overcommit_memory=1"
 
+/*
+ * An emulator is no boundary to harden a kernel behind, and each of these costs much there. It
+ * translates code anew at each new address, which would take most of a short program's time.
+ */
+#define EMULATED_ARGUMENTS                                                                         \
+    " tsc=reliable mitigations=off norandmaps init_on_alloc=0 hardened_usercopy=off "              \
+    "randomize_kstack_offset=off cgroup.memory=nokmem,nosocket"
+
 static uint64_t read_tsc(void)
 {
 #ifdef __x86_64__
@@ -47,16 +55,9 @@ static const char *kernel_arguments(struct arena *arena, const struct qemu *qemu
 {
     if (qemu->kvm >= 0)
         return KERNEL_ARGUMENTS " -- guest";
-    /*
-     * An emulated processor does not speculate. It translates code anew at each new address, which
-     * would take most of a short program's time.
-     */
-    return arena_printf(
-        arena,
-        KERNEL_ARGUMENTS
-        " mitigations=off norandmaps init_on_alloc=0 tsc=reliable tsc_early_khz=%" PRIu64
-        " -- guest",
-        tsc_kilohertz());
+    return arena_printf(arena,
+                        KERNEL_ARGUMENTS EMULATED_ARGUMENTS " tsc_early_khz=%" PRIu64 " -- guest",
+                        tsc_kilohertz());
 }
 
 static int explain(struct arena *arena, int console, const char *what)
