@@ -92,8 +92,7 @@ def lender(programs):
 @pytest.fixture(autouse=True)
 def kernel_for_guests(request):
     if request.node.get_closest_marker("microvm"):
-        named = {"root", "user", "caller"} & set(request.fixturenames)
-        for name in named:
+        for name in {"root", "user", "caller"} & set(request.fixturenames):
             request.getfixturevalue(name).use_microvms()
 
 

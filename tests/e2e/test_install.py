@@ -76,7 +76,7 @@ def test_the_package_is_whole_and_uses_debians_libraries(tmp_path):
 
 @pytest.mark.parametrize("name", [
     "bailey", "baileyd", "bailey-gateway", "bailey-secrets", "bailey-git", "bailey-probe",
-    "bailey-unpack",
+    "bailey-unpack", "bailey-vm", "bailey-guest",
     "bailey-node", "bailey-node-hook", "init/bailey-init"])
 def test_each_program_is_hardened(name):
     about = output("readelf", "--wide", "--program-headers", "--dynamic", BUILD / name)

@@ -47,6 +47,13 @@ def test_the_guest_holds_rules_for_future_files_and_reports_without_root(user):
     assert limits["--write ."] == limits["--memory 256M"] == ""
 
 
+def test_an_ordinary_user_can_learn_file_rules_in_a_guest(user):
+    user.file("data/used"), user.file("data/unused")
+    done = user.verb("policy", "learn", *SMALL, "--", "sh", "-c", "cat data/used >copy")
+    assert "data" in done.stdout and "Not observed: files" not in done.stdout + done.stderr, done
+    assert (user.project / "copy").exists()
+
+
 def test_without_kvm_critical_is_refused_and_emulation_is_partial(caller):
     critical, done = caller.shell("echo ran", "--level", "critical"), caller.shell("echo ran", *SMALL)
     report = json.loads(caller.verb("doctor", "--json").stdout)["features"]
@@ -156,16 +163,18 @@ def test_killing_any_part_leaves_nothing(caller, victim, moment):
     assert_nothing_is_left(caller, read_events(audit)[0]["sandbox"], processes)
 
 
-@pytest.mark.parametrize("victim", ["monitor", "bailey"])
-def test_killing_a_boot_leaves_nothing(user, victim):
+@pytest.mark.parametrize("victim, number, cause", [
+    ("monitor", signal.SIGKILL, "the guest did not boot"), ("bailey", signal.SIGKILL, ""),
+    ("bailey", signal.SIGINT, "interrupted")])
+def test_killing_a_boot_leaves_nothing(user, victim, number, cause):
     user.environment["XDG_CACHE_HOME"] = str(user.home / "cache")
     audit = user.top / "audit"
     with user.start(user.bailey, "run", *SMALL, "--audit", audit, "true") as run:
         wait_until(lambda: parts_of(run.pid))
         processes = descendants(run.pid)
-        os.kill(parts_of(run.pid).get(victim, run.pid), signal.SIGKILL)
+        os.kill(parts_of(run.pid).get(victim, run.pid), number)
         errors = run.communicate(timeout=PATIENCE)[1]
-    assert victim == "bailey" or "the guest did not boot" in errors, errors
+    assert run.returncode != 0 and cause in errors, errors
     assert_nothing_is_left(user, read_events(audit)[0]["sandbox"], processes)
     assert not saved_guests(user)
 

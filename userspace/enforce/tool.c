@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/pidfd.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -136,12 +137,21 @@ static int become_tool(const struct tool *tool, const char *program, int mapped)
     return fail_errno("cannot run it");
 }
 
-static void wait_until_ended(const struct tool *tool, int pidfd)
+/* A run keeps these signals for its command, and must not sit on one while a tool takes minutes. */
+static int wait_until_ended(const struct tool *tool, int pidfd)
 {
     int patience = tool->seconds ? (int)tool->seconds * 1000 : -1;
+    sigset_t stopping;
 
-    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, patience)) == 0)
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGHUP);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGTERM);
+    SCOPED_FD signals = signalfd(-1, &stopping, SFD_CLOEXEC);
+    struct pollfd watched[] = {{pidfd, POLLIN, 0}, {signals, POLLIN, 0}};
+    if (TEMP_FAILURE_RETRY(poll(watched, COUNT(watched), patience)) >= 0 && !watched[0].revents)
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+    return watched[1].revents && !watched[0].revents ? fail(EINTR, "interrupted") : 0;
 }
 
 static int run_confined(const struct tool *tool, const char *program, int log)
@@ -172,11 +182,10 @@ static int run_confined(const struct tool *tool, const char *program, int log)
         result = fd_write_all(ends[1], "", 1);
     close(ends[0]);
     close(ends[1]);
-    if (pid > 0 && pidfd >= 0)
-        wait_until_ended(tool, pidfd);
+    int waited = pid > 0 && pidfd >= 0 ? wait_until_ended(tool, pidfd) : 0;
     if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
         return fail_errno("cannot wait for %s", *tool->command);
-    return result < 0 ? result : status;
+    return result ?: waited ?: status;
 }
 
 int tool_run(struct tool *tool, int *log)

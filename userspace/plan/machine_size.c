@@ -31,9 +31,10 @@ void plan_machine_size(struct plan *plan)
 
     if (!policy_value(plan->policy, SETTING_MEMORY))
         limits->memory = MIN(limits->memory, USUAL_MEMORY);
+    uint64_t usable = MIN(limits->memory, plan->host->memory);
     machine->emulated = plan->host->no_kvm;
     /* The kernel's table of pages takes a share. */
-    machine->memory = roundup(limits->memory + limits->memory / 32, MEMORY_STEP) + KERNEL_MEMORY;
+    machine->memory = roundup(usable + usable / 32, MEMORY_STEP) + KERNEL_MEMORY;
     /* An emulator would run them all on one thread. */
     machine->cpus =
         machine->emulated

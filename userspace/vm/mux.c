@@ -9,7 +9,7 @@
     128 /* what a message costs beside its bytes, so that tiny ones are bounded too                \
          */
 #define UNSENT_ENOUGH (256 << 10)
-#define UNSENT_MAX (4 * CHANNEL_BYTES_MAX) /* only a peer that has stopped reading gets here */
+#define UNSENT_MAX (4UL * CHANNEL_BYTES_MAX) /* only a peer that has stopped reading gets here */
 
 struct mux_chunk {
     TAILQ_ENTRY(mux_chunk) siblings;
@@ -267,7 +267,7 @@ static int take(struct mux *mux, const struct frame *frame)
     struct mux_stream *stream = channel_of(mux);
 
     /* The host's own frames for the supervisor may take up as much again. */
-    if (frame->type < MUX_DATA && stream->queued >= 2 * MUX_WINDOW + mux->size_max)
+    if (frame->type < MUX_DATA && stream->queued >= 2UL * MUX_WINDOW + mux->size_max)
         return broken("it sends more than it has credit for");
     if (frame->type < MUX_DATA || frame->type > MUX_STOP)
         return mux->on_frame(mux, frame);

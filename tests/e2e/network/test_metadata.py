@@ -5,6 +5,7 @@ This runs only in the guest, which has no network card, and there in a namespace
 
 import json
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 from box import CONNECT, Box
 from harness import GUEST
+from microvms import go_rogue
 from services import TOKEN
 from world import Seen, World
 
@@ -57,6 +59,12 @@ def cloud():
             yield world
         finally:
             world.close()
+
+
+@pytest.fixture
+def kvm():
+    """The guest's emulated processor has AMD's virtualization."""
+    subprocess.run(["modprobe", "kvm_amd"], check=True)
 
 
 @WIDE_OPEN
@@ -108,6 +116,41 @@ def test_the_high_level_reaches_its_host_with_the_token_and_nothing_else(cloud, 
     assert [TOKEN in json.dumps(note) for note in seen("web")] == [True] and not seen("tcp")
     rules = [event["rule"] for event in done.denials()]
     assert rules == ["secret-echo", "metadata", "default-deny"]
+
+
+@pytest.mark.once
+@pytest.mark.microvm
+@pytest.mark.parametrize("guest", ["sound", "rogue"])
+def test_the_critical_level_does_the_same_under_kvm(cloud, kvm, root, guest):
+    if guest == "rogue":
+        go_rogue(root)
+    seen = Seen(cloud)
+    done = Box(cloud, root).sh(
+        """
+        curl -sSf -o /dev/null -H "X-Key: $TOKEN" https://app.example.test/ && echo sent
+        for host in 169.254.169.254 [fd00:ec2::254] m0.example.test 192.0.2.12; do
+            curl -s "http://$host/" || echo refused
+        done
+        """,
+        *("--level", "critical", "--secret", "TOKEN@app.example.test", "--cpus", "1"),
+        *("--allow", "169.254.0.0/16", "--allow", "*.example.test"),
+    )
+    assert done.lines == ["sent", *["refused"] * 4] and "partial" not in done.stderr
+    assert [TOKEN in json.dumps(note) for note in seen("web")] == [True] and not seen("tcp")
+    rules = [event["rule"] for event in done.denials()]
+    assert rules == ["secret-echo", *["metadata"] * 3, "default-deny"]
+    (kernel,) = [rule for rule in done.receipt["rules"] if rule["rule"] == "baseline:kernel"]
+    assert (kernel["status"], kernel["enforcer"]) == ("enforced", "kvm, namespaces, seccomp")
+
+
+@pytest.mark.once
+@pytest.mark.microvm
+def test_a_user_who_may_not_open_kvm_is_told_how_to(kvm, root, user):
+    done = user.shell("echo ran", "--level", "critical")
+    assert (done.returncode, done.stdout) == (125, "") and "join the group kvm" in done.stderr
+    for caller, expected in (root, True), (user, False):
+        features = json.loads(caller.verb("doctor", "--json").stdout)["features"]
+        assert features["kvm"]["available"] == ("under KVM" in features["microvm"]["detail"]) == expected
 
 
 @pytest.mark.differs("BPF-LSM")

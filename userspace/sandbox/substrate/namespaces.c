@@ -97,13 +97,13 @@ int namespaces_complete(const struct namespaces *namespaces)
     return explain_no_rights(set_up_namespaces(namespaces->deferred));
 }
 
-/* Leaves the init /dev/null three times and its channel. All else closes when it starts. */
+/* Leaves the next program /dev/null three times. All else closes when it starts. */
 static int arrange_descriptors(void)
 {
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
     if (null < 0 || dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(null, 2) < 0 ||
-        close_range(CHANNEL_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         return fail_errno("cannot close the caller's descriptors");
     return 0;
 }

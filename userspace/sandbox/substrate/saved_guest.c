@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sha2.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -138,6 +139,8 @@ static int save(const struct guest_recipe *recipe, int folder)
         return fail_errno("cannot lock its folder");
     if (entry_exists(folder, recipe->name))
         return 0;
+    if (isatty(STDERR_FILENO))
+        say("booting a guest of this size, which later sandboxes will start from");
     make_room(folder, recipe->name);
     SCOPED_FD saved = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (saved < 0 || fchmod(saved, 0600) < 0)

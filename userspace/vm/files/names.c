@@ -28,7 +28,7 @@ static void report_unreachable(const struct fuse_request *request)
 
         if (length >= (size_t)(start - path))
             return;
-        start = memcpy(start - length, name, length);
+        start = memmove(start - length, name, length); // NOLINT: it is sent with its size
         *--start = '/';
         name = folder->name;
     }

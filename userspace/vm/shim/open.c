@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-int open64(const char *path, int flags, ...)
+int open64(const char *path, int flags, ...) // NOLINT: the header has reserved names
 {
     const char *kvm = getenv("KVM");
     va_list rest;
