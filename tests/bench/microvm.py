@@ -131,8 +131,8 @@ def idle_under_kvm() -> None:
             "default", ["--substrate", "microvm"]):
         runs = []
         for _ in range(2):
-            runs.append(subprocess.Popen([BUILD / "bailey", "run", *flags, "sh", "-c", "echo; read x"],
-                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            words = [str(BUILD / "bailey"), "run", *flags, "sh", "-c", "echo; read x"]
+            runs.append(subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             assert runs[-1].stdout and runs[-1].stdout.readline()
         time.sleep(IDLE_SECONDS)
         used = [sum(map(private_kib, [run.pid, *descendants(run.pid)])) / 1024 for run in runs]

@@ -16,7 +16,7 @@ import errno, os, struct
 def send(kind, data=b"", id=0, value=0):
     os.write(100, struct.pack("IIiI", kind, id, value, len(data)) + data)
 def ask(operation, node, body):
-    send(0x100, struct.pack("IIQQ4I", 40 + len(body), operation, 1 << 63, node, 0, 0, 0, 0) + body, 1)
+    send(0x100, struct.pack("IIQQ16x", 40 + len(body), operation, 1 << 63, node) + body, 1)
     size, error, _ = struct.unpack("IiQ", os.read(101, 16))
     if error:
         raise OSError(-error, "")

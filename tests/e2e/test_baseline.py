@@ -45,6 +45,7 @@ def test_chromium_renders_a_page(caller):
 
 
 @pytest.mark.differs("/proc")
+@pytest.mark.differs("Processors")
 def test_the_cpus_are_described_and_nothing_else_of_sys(caller):
     done = caller.shell("lscpu -p=CPU,CORE; ls /sys /sys/devices/system")
     assert done.stdout.split() == [*caller.host("lscpu", "-p=CPU,CORE").stdout.split(),

@@ -74,7 +74,8 @@ def test_a_fork_bomb_stops_at_the_limit(caller):
         assert bomb.stdout.readline() == "15\n"
         assert caller.shell("true | true", "--pids", "16").returncode == 0
         _, errors = bomb.communicate("\n")
-    assert ("limit of 16 processes" in errors) == (MICROVM or caller.has("cgroup-pids") and not GVISOR)
+    assert ("limit of 16 processes" in errors) == (
+        MICROVM or caller.has("cgroup-pids") and not GVISOR)
 
 
 def test_a_full_workspace_is_only_an_error_inside(caller):

@@ -43,7 +43,7 @@ def test_the_guest_holds_rules_for_future_files_and_reports_without_root(user):
                            ("read", f"{user.project}/vault/file", "--deny vault"),
                            ("exec", f"{user.project}/tool", "default-deny")]
     limits = {rule["rule"]: rule.get("limit", "") for rule in box.report["rules"]}
-    assert "only the guest" in limits["--deny **/*.key"] and "only the guest" in limits["baseline:files"]
+    assert all("only the guest" in limits[rule] for rule in ("--deny **/*.key", "baseline:files"))
     assert limits["--write ."] == limits["--memory 256M"] == ""
 
 
@@ -55,10 +55,12 @@ def test_an_ordinary_user_can_learn_file_rules_in_a_guest(user):
 
 
 def test_without_kvm_critical_is_refused_and_emulation_is_partial(caller):
-    critical, done = caller.shell("echo ran", "--level", "critical"), caller.shell("echo ran", *SMALL)
+    critical = caller.shell("echo ran", "--level", "critical")
+    done = caller.shell("echo ran", *SMALL)
     report = json.loads(caller.verb("doctor", "--json").stdout)["features"]
     assert done.stdout == "ran\n" and report["microvm"]["available"]
-    assert ("emulated" in done.stderr) == ("emulates" in report["microvm"]["detail"]) != caller.has("kvm")
+    emulated = "emulated" in done.stderr
+    assert emulated == ("emulates" in report["microvm"]["detail"]) != caller.has("kvm")
     if caller.has("kvm"):
         assert critical.stdout == "ran\n"
         return
@@ -70,7 +72,8 @@ def test_without_kvm_critical_is_refused_and_emulation_is_partial(caller):
 
 def test_critical_takes_no_weaker_substrate(root):
     done = root.shell("echo ran", "--level", "critical", "--substrate", "gvisor")
-    assert (done.returncode, done.stdout) == (125, "") and "needs the substrate microvm" in done.stderr
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "needs the substrate microvm" in done.stderr
 
 
 def test_a_kernel_that_cannot_be_used_is_named_and_leaves_no_guest(root):
@@ -89,7 +92,8 @@ def test_a_kernel_that_cannot_be_used_is_named_and_leaves_no_guest(root):
 
 def test_the_guest_is_saved_again_when_the_kernel_qemu_or_bailey_changes(user):
     qemu = shutil.which("qemu-system-x86_64")
-    own = shutil.copytree(user.programs, user.top / "programs", ignore=shutil.ignore_patterns("cache", "rogue"))
+    own = shutil.copytree(user.programs, user.top / "programs",
+                          ignore=shutil.ignore_patterns("cache", "rogue"))
     user.environment["XDG_CACHE_HOME"] = str(user.home / "cache")
     as_user = ["setpriv", f"--reuid={user.uid}", f"--regid={user.uid}", "--clear-groups"]
 
@@ -150,7 +154,8 @@ def assert_nothing_is_left(caller, sandbox, processes):
     (victim, moment) for victim in (*PARTS, "bailey") for moment in ("starting", "running")])
 def test_killing_any_part_leaves_nothing(caller, victim, moment):
     caller.run(*SMALL, "true")
-    audit, script = caller.top / "audit", "echo; while echo x >/tmp/x; do cat /tmp/x >/dev/null; done"
+    audit = caller.top / "audit"
+    script = "echo; while echo x >/tmp/x; do cat /tmp/x >/dev/null; done"
     with caller.start(caller.bailey, "run", *SMALL, "--audit", audit, "sh", "-c", script) as run:
         wait_until(lambda: len(parts_of(run.pid)) == len(PARTS))
         assert moment == "starting" or run.stdout.readline()
@@ -192,11 +197,11 @@ def test_streams_arrive_whole_and_in_order(root):
 
 
 FILES = """
-import mmap, os, sqlite3, tempfile
+import mmap, os, pathlib, sqlite3, tempfile
 with tempfile.TemporaryFile(dir=".") as nameless, open("gone", "w+") as gone:
     os.unlink("gone")
     os.rename("tree", "moved")
-    print(sum(os.stat(f"{top}/{name}").st_size for top, _, names in os.walk("moved") for name in names))
+    print(sum(path.stat().st_size for path in pathlib.Path("moved").glob("*/*")))
     for file in nameless, gone:
         os.ftruncate(file.fileno(), 9)
         print(os.fstat(file.fileno()).st_size)
@@ -236,18 +241,21 @@ def rogue(caller, code, *flags):
 
 
 TAKES_FILES = """
-print(os.getuid(), int(open("/proc/self/status").read().split("CapEff:")[1].split()[0], 16) >> 21 & 1)
+held = int(open("/proc/self/status").read().split("CapEff:")[1].split()[0], 16)
+print(os.getuid(), held >> 21 & 1)
 here = os.getcwd().split("/")[1:]
 os.symlink(os.path.dirname(os.getcwd()), "up")
 open("late.key", "w").write("late")
 print(fetch(*here, "granted"), fetch(*here, "late.key"))
-print(fetch(*here[:-1], "outside"), fetch(*here, "..", "outside"), fetch("/".join(here) + "/granted"))
+print(fetch(*here[:-1], "outside"), fetch(*here, "..", "outside"),
+      fetch("/".join(here) + "/granted"))
 print(fetch(*here, "link"), fetch(*here, "up", "outside"), fetch(*here, "pipe"))
 print(fetch(*here, "old.key"), fetch(*here, "fixed", flags=os.O_RDWR), fetch(*here, "fixed"))
 print(fetch("proc", "self"), fetch("dev", "null"), fetch("etc", "shadow"), fetch("saved"))
 for change in (lambda: os.rename("old.key", "free"), lambda: os.link("fixed", "free"),
                lambda: os.chmod("old.key", 0o644), lambda: os.chmod("granted", 0o4755),
-               lambda: os.mknod("disk", 0o60600, os.makedev(8, 0)), lambda: os.chown("granted", 0, 0)):
+               lambda: os.mknod("disk", 0o60600, os.makedev(8, 0)),
+               lambda: os.chown("granted", 0, 0)):
     try:
         change()
     except OSError:
@@ -270,7 +278,7 @@ def test_a_rogue_guest_gets_no_file_that_is_not_granted(caller):
 def test_a_rogue_guest_keeps_to_its_memory_and_its_deadline(root):
     done, _ = rogue(root, "x = b'x' * (280 << 20); print('past', flush=True); x += x")
     assert done.stdout == "past\n" and done.returncode == 137, done.stderr
-    stops = "open('/proc/sys/kernel/panic', 'w').write('0'); open('/proc/sysrq-trigger', 'w').write('c')"
+    stops = "os.system('echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger')"
     done, _ = rogue(root, f"print('ran', flush=True); {stops}", "--timeout", "10s")
     assert (done.returncode, done.stdout) == (124, "ran\n"), done.stderr
 

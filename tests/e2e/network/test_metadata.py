@@ -150,7 +150,8 @@ def test_a_user_who_may_not_open_kvm_is_told_how_to(kvm, root, user):
     assert (done.returncode, done.stdout) == (125, "") and "join the group kvm" in done.stderr
     for caller, expected in (root, True), (user, False):
         features = json.loads(caller.verb("doctor", "--json").stdout)["features"]
-        assert features["kvm"]["available"] == ("under KVM" in features["microvm"]["detail"]) == expected
+        assert features["kvm"]["available"] == expected
+        assert ("under KVM" in features["microvm"]["detail"]) == expected
 
 
 @pytest.mark.differs("BPF-LSM")

@@ -27,7 +27,7 @@ for source in "198.18.0.0", "192.0.2.10", "127.0.0.1":
         datagram(source, target)
 datagram("198.18.0.0", "192.0.2.11")
 print(attempt("192.0.2.10", 7000), attempt("10.9.0.1", 7000), attempt("192.0.2.11", 7000))
-request = urllib.request.Request("https://app.example.test/", headers={"X-Key": os.environ["TOKEN"]})
+request = urllib.request.Request("https://app.example.test/", None, {"X-Key": os.environ["TOKEN"]})
 print(json.load(urllib.request.urlopen(request))["headers"]["x-key"] == os.environ["TOKEN"])
 print(os.environ["TOKEN"], flush=True)
 input()
