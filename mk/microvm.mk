@@ -13,7 +13,7 @@ $(BUILD)/vm/shim.so: userspace/vm/shim/open.c
 
 # It runs in the sandbox's root, which need not have a C library.
 $(BUILD)/bailey-vm: $(BUILD)/obj/userspace/vm/host/main.o $(BUILD)/obj/libbailey.a
-	$(CC) $(CFLAGS) -s -static-pie -Wl,-z,relro,-z,now $(LDFLAGS) -o $@ $^
+	$(CC) $(CFLAGS) -static-pie -Wl,-z,relro,-z,now $(LDFLAGS) -o $@ $^
 
 $(BUILD)/bailey-guest: $(BUILD)/obj/userspace/vm/guest/main.o $(BUILD)/obj/libbailey.a
 	$(LINK) -o $@ $^ $(LIBRARIES)

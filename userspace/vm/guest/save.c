@@ -19,7 +19,7 @@
  * program may reserve more than the small machine has, as it could on the host.
  */
 #define KERNEL_ARGUMENTS                                                                           \
-    "console=ttyS0 quiet panic=-1 oops=panic reboot=t lsm=landlock,bpf audit=0 nowatchdog "        \
+    "console=ttyS0 panic=-1 oops=panic reboot=t lsm=landlock,bpf audit=0 nowatchdog "              \
     "cryptomgr.notests no_timer_check rcupdate.rcu_cpu_stall_suppress=1 "                          \
     "transparent_hugepage=never psi=0 noautogroup cgroup_disable=io,hugetlb,rdma,misc "            \
     "sysctl.vm.overcommit_memory=1"
@@ -72,7 +72,11 @@ static int explain(struct arena *arena, int console, const char *what)
         if (line && (line += strlen(*sign)))
             return fail(EIO, "%s: %.*s", what, (int)strcspn(line, "\r\n"), line);
     }
-    return fail(EIO, "%s", what);
+    const char *last = "";
+    for (const char *at = text.data; *(at += strspn(at, "\r\n")); at += strcspn(at, "\r\n"))
+        last = at;
+    return fail(EIO, "%s%s%.*s", what, *last ? "; its last words were: " : "",
+                (int)strcspn(last, "\r\n"), last);
 }
 
 static int await_guest(struct arena *arena, int wire, int console)
