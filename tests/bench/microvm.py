@@ -14,7 +14,7 @@ sys.path += [str(Path(__file__).resolve().parents[1] / name) for name in ("e2e",
 from agent import agent  # noqa: E402
 from figures import Target, columns, report, rounds, take_turns  # noqa: E402
 from harness import KERNELS, descendants  # noqa: E402
-from microvms import private_kib  # noqa: E402
+from microvms import boot_under_nested_kvm, private_kib  # noqa: E402
 from stage import BUILD, ROOT, Stage  # noqa: E402
 
 KERNEL = Path(KERNELS["6.12"]).resolve()
@@ -26,6 +26,18 @@ INIT = """#!/bin/busybox sh
 /bin/busybox insmod /virtio_mmio.ko
 until command exec 3<>/dev/vport0p1; do /bin/busybox usleep 1000; done
 while read -r command <&3; do $command; echo >&3; done
+"""
+FILES = """
+import os, time
+for _ in range(5):
+    start = time.monotonic()
+    for _ in range(1000):
+        os.stat("large")
+    middle = time.monotonic()
+    with open("large", "rb", buffering=0) as file:
+        while file.read(1 << 20):
+            pass
+    print(0, (middle - start) * 1000, (time.monotonic() - middle) * 1000)
 """
 
 
@@ -119,6 +131,14 @@ def measure(stage: Stage) -> None:
             BUILD / "tests/claim_time", str(rounds(20)), stage.bailey, "microvm", env=stage.env,
             stderr=subprocess.DEVNULL))
     report(f"microVM, {how}: warm claim to exit", "ms", warm, "its cold start", colds, Target(0.2))
+    (bare.folder / "large").write_bytes(os.urandom(100 << 20))
+    inside, native = (
+        stage.world.call(*stage.run("--substrate", name, "--read", "."), "python3", "-c", FILES,
+                         env=stage.env, cwd=bare.folder, stderr=subprocess.DEVNULL)
+        for name in ("microvm", "native"))
+    for column, work, unit in (1, "stat in a grant", "us"), (2, "reading 100 MiB", "ms"):
+        report(f"microVM, {how}: {work}", unit, columns(inside, column)[0], "native",
+               columns(native, column)[0])
     subprocess.run([ROOT / "tests/vm/run", "--memory", "4096", "--", sys.executable,
                     "tests/bench/microvm.py"], stdin=subprocess.DEVNULL, cwd=ROOT, check=True)
 
@@ -129,10 +149,12 @@ def idle_under_kvm() -> None:
     os.environ["BAILEY_KERNEL"] = str(KERNEL)
     for size, flags in ("critical", ["--level", "critical", "--timeout", "1h"]), (
             "default", ["--substrate", "microvm"]):
-        runs = []
+        words, runs = [str(BUILD / "bailey"), "run", *flags, "sh", "-c"], []
+        boot_under_nested_kvm(
+            lambda: subprocess.run([*words, "true"], capture_output=True, text=True))
         for _ in range(2):
-            words = [str(BUILD / "bailey"), "run", *flags, "sh", "-c", "echo; read x"]
-            runs.append(subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            runs.append(subprocess.Popen([*words, "echo; read x"],
+                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             assert runs[-1].stdout and runs[-1].stdout.readline()
         time.sleep(IDLE_SECONDS)
         used = [sum(map(private_kib, [run.pid, *descendants(run.pid)])) / 1024 for run in runs]

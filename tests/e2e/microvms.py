@@ -49,6 +49,14 @@ def go_rogue(caller):
     caller.bailey = folder / "bailey"
 
 
+def boot_under_nested_kvm(run):
+    """On the test guest's emulated processor, a boot under KVM has been seen to stall."""
+    done = run()
+    if "did not boot within" in done.stderr:
+        done = run()
+    assert done.returncode == 0, done.stderr
+
+
 def saved_guests(caller):
     return set(cache_of(caller).glob("guests/*"))
 

@@ -97,7 +97,8 @@ def test_renaming_a_folder_above_gains_no_access(caller, pattern):
     caller.file("free/b2/file")
     refusal = "EXDEV" if "*" in pattern else "EACCES"
     with caller.probe("--write", ".", "--deny", pattern) as box:
-        assert box("rename", "a/b", "moved") in caller.either([refusal], ["EXDEV", "EBUSY"])
+        by_mounts = [] if caller.host_lsm else ["EXDEV", "EBUSY"]
+        assert box("rename", "a/b", "moved") in caller.either([refusal], []) + by_mounts
         if not pattern.startswith("**"):
             assert box("rename", "a", "moved") in caller.either(["EACCES", refusal], ["EBUSY"])
         assert box("rename", "free", "freed") == "ok"

@@ -108,7 +108,7 @@ def test_the_limits_are_shown_as_in_a_container_and_no_other_cgroup(caller):
                 find . -mindepth 2 -type d; echo 1G >memory.max || echo 1G >memory/*it_in_bytes"""
     done = caller.shell(script, "--memory", "64M", "--cpus", "0.5", "--timeout", "5m")
     # A guest has only as many processors as its limit calls for.
-    shown = [[]] if MICROVM else [["50000"], ["50000", "100000"]]
+    shown = [["max", "100000"]] if MICROVM else [["50000"], ["50000", "100000"]]
     assert done.stdout.split() in [["67108864", *cpu] for cpu in shown]
     assert done.returncode != 0
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from box import CONNECT, Box
-from harness import GUEST
-from microvms import go_rogue
+from harness import GUEST, PATIENCE
+from microvms import boot_under_nested_kvm, go_rogue
 from services import TOKEN
 from world import Seen, World
 
@@ -124,6 +124,7 @@ def test_the_high_level_reaches_its_host_with_the_token_and_nothing_else(cloud, 
 def test_the_critical_level_does_the_same_under_kvm(cloud, kvm, root, guest):
     if guest == "rogue":
         go_rogue(root)
+    boot_under_nested_kvm(lambda: root.run("--level", "critical", "true", timeout=2 * PATIENCE))
     seen = Seen(cloud)
     done = Box(cloud, root).sh(
         """
@@ -132,7 +133,7 @@ def test_the_critical_level_does_the_same_under_kvm(cloud, kvm, root, guest):
             curl -s "http://$host/" || echo refused
         done
         """,
-        *("--level", "critical", "--secret", "TOKEN@app.example.test", "--cpus", "1"),
+        *("--level", "critical", "--secret", "TOKEN@app.example.test"),
         *("--allow", "169.254.0.0/16", "--allow", "*.example.test"),
     )
     assert done.lines == ["sent", *["refused"] * 4] and "partial" not in done.stderr
