@@ -1,4 +1,5 @@
 /* A record that a guest says its kernel programs made, and a kernel's list of modules. */
+#include "base/text.h"
 #include "enforce/kernel_events.h"
 #include "events.h"
 #include "fuzz.h"
@@ -10,7 +11,7 @@ static void check(void *context, const struct audit_event *event)
     REQUIRE(event->kind == EVENT_FILE || event->kind == EVENT_EXEC);
     REQUIRE(event->verdict == VERDICT_DENY && !event->cgroup && event->pid >= 0);
     REQUIRE(strlen(event->target) < 2UL * BLY_NAMES_BYTES && *event->rule);
-    REQUIRE(!event->remedy || !strstr(event->remedy, "add (null)"));
+    REQUIRE(!event->remedy || !text_after(event->remedy, "add (null)"));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -12,13 +12,12 @@
 
 /*
  * After its struct a request has `texts`: an "n" for the name of an entry, and a "t" for any other.
- * With `by_handle` the struct starts with one, and the node is not needed.
+ * With null it has none, and names no node: its struct starts with a handle.
  */
 static const struct {
     file_operation *serve;
     size_t size;
     const char *texts;
-    bool by_handle;
 } operations[] = {
     [FUSE_LOOKUP] = {serve_lookup, 0, "n"},
     [FUSE_MKNOD] = {serve_mknod, sizeof(struct fuse_mknod_in), "n"},
@@ -42,17 +41,16 @@ static const struct {
     [FUSE_OPENDIR] = {serve_open, sizeof(struct fuse_open_in), ""},
     [FUSE_CREATE] = {serve_create, sizeof(struct fuse_create_in), "n"},
     [FUSE_TMPFILE] = {serve_create, sizeof(struct fuse_create_in), ""},
-    [FUSE_RELEASE] = {serve_release, sizeof(struct fuse_release_in), "", true},
-    [FUSE_RELEASEDIR] = {serve_release, sizeof(struct fuse_release_in), "", true},
-    [FUSE_READ] = {serve_read, sizeof(struct fuse_read_in), "", true},
-    [FUSE_WRITE] = {serve_write, sizeof(struct fuse_write_in), "", true},
-    [FUSE_READDIR] = {serve_readdir, sizeof(struct fuse_read_in), "", true},
-    [FUSE_FSYNC] = {serve_fsync, sizeof(struct fuse_fsync_in), "", true},
-    [FUSE_FSYNCDIR] = {serve_fsync, sizeof(struct fuse_fsync_in), "", true},
-    [FUSE_FALLOCATE] = {serve_fallocate, sizeof(struct fuse_fallocate_in), "", true},
-    [FUSE_LSEEK] = {serve_lseek, sizeof(struct fuse_lseek_in), "", true},
-    [FUSE_COPY_FILE_RANGE] = {serve_copy_file_range, sizeof(struct fuse_copy_file_range_in), "",
-                              true},
+    [FUSE_RELEASE] = {serve_release, sizeof(struct fuse_release_in), NULL},
+    [FUSE_RELEASEDIR] = {serve_release, sizeof(struct fuse_release_in), NULL},
+    [FUSE_READ] = {serve_read, sizeof(struct fuse_read_in), NULL},
+    [FUSE_WRITE] = {serve_write, sizeof(struct fuse_write_in), NULL},
+    [FUSE_READDIR] = {serve_readdir, sizeof(struct fuse_read_in), NULL},
+    [FUSE_FSYNC] = {serve_fsync, sizeof(struct fuse_fsync_in), NULL},
+    [FUSE_FSYNCDIR] = {serve_fsync, sizeof(struct fuse_fsync_in), NULL},
+    [FUSE_FALLOCATE] = {serve_fallocate, sizeof(struct fuse_fallocate_in), NULL},
+    [FUSE_LSEEK] = {serve_lseek, sizeof(struct fuse_lseek_in), NULL},
+    [FUSE_COPY_FILE_RANGE] = {serve_copy_file_range, sizeof(struct fuse_copy_file_range_in), NULL},
 };
 
 static bool is_name(const char *text)
@@ -70,12 +68,12 @@ static int take_apart(const struct fuse_in_header *head, struct blob body,
         return -EINVAL;
     request->in = body.data;
     request->data = (struct blob){body.data + size, body.size - size};
+    if (!kinds)
+        return request->handle = file_handle(request->server, *(const uint64_t *)request->in);
     for (size_t i = 0; kinds[i]; i++)
         if (!(request->texts[i] = blob_next_string(&request->data)) ||
             (kinds[i] == 'n' && !is_name(request->texts[i])))
             return -EINVAL;
-    if (operations[head->opcode].by_handle)
-        return request->handle = file_handle(request->server, *(const uint64_t *)request->in);
     TRY(file_node_get(&request->server->nodes, head->nodeid, &request->node));
     snprintf(request->path, sizeof(request->path), "%d", request->node->fd);
     return 0;

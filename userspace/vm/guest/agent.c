@@ -241,9 +241,10 @@ int agent_run(struct guest *guest, const struct guest_sandbox *sandbox)
     const struct frame_head ready = {.type = FRAME_READY};
     int result = 0;
 
-    agent = (struct guest_agent){.mux = {guest->port, CHANNEL_BYTES_MAX, on_channel, on_frame},
-                                 .guest = guest,
-                                 .shared_memory = sandbox->shared_memory};
+    agent = (struct guest_agent){
+        .mux = {guest->port, CHANNEL_BYTES_MAX, on_channel, .on_frame = on_frame},
+        .guest = guest,
+        .shared_memory = sandbox->shared_memory};
     signal(SIGPIPE, SIG_IGN);
     oom_watch_open(&agent.oom, &guest->cgroup, true);
     TRY(prepare_binding(&agent));

@@ -65,9 +65,10 @@ static int on_frame(struct mux *mux, const struct frame *frame)
 
 int vm_relay_open(struct vm_relay *relay, struct relay_ends ends)
 {
-    *relay = (struct vm_relay){.mux = {ends.wire, MUX_MESSAGE_MAX, on_channel, on_frame},
-                               .notices = ends.notices,
-                               .last_stream = STREAM_FIRST_OPENED - 1};
+    *relay =
+        (struct vm_relay){.mux = {ends.wire, MUX_MESSAGE_MAX, on_channel, .on_frame = on_frame},
+                          .notices = ends.notices,
+                          .last_stream = STREAM_FIRST_OPENED - 1};
     return mux_open(&relay->mux, ends.channel, ends.files, ends.packets);
 }
 
