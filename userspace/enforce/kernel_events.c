@@ -66,7 +66,7 @@ static const char *join_names(struct arena *arena, const struct bly_event *recor
         *--start = '/';
     }
     if (record->verdict.rule == BLY_RULE_MEMORY_FILE)
-        return start + 1;
+        return *start ? start + 1 : start;
     return record->rooted ? start : memset(start - 3, '.', 3);
 }
 

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.once, pytest.mark.host, pytest.mark.microvm]
 TRIES = """
 import urllib.request
 def datagram(source, target):
-    udp = struct.pack("!4H", 9, 7000, 12, 0) + b"ping"
+    udp = struct.pack("!4H", 9, 7001, 12, 0) + b"ping"
     ip = struct.pack("!BBHIBBH", 0x45, 0, 32, 0, 64, 17, 0) + socket.inet_aton(source)
     ip += socket.inet_aton(target)
     total = sum(struct.unpack("!10H", ip))
@@ -47,7 +47,7 @@ def memory_holds(pid, text):
 
 def test_no_unlisted_host_and_no_key_can_be_had(box, seen):
     go_rogue(box.caller)
-    flags = ("--allow", "192.0.2.11:7000", "--allow", "udp://192.0.2.11:7000", "--secret",
+    flags = ("--allow", "192.0.2.11:7000", "--allow", "udp://192.0.2.11:7001", "--secret",
              "TOKEN@app.example.test")
     with box.live(TRIES, *SMALL, *flags, prelude=f"import json\n{CONNECT}{ON_THE_WIRE}") as live:
         assert [live.read(), live.read()] == ["reset reset ping", "True"]
