@@ -77,9 +77,8 @@ static int keep_roots_capabilities(void)
 unsigned confine_filter_flags(const struct plan *plan)
 {
     return (plan->resolved.other_users ? FILTER_ANY_ID : 0) |
-           (policy_is_root(plan->policy) && plan->traits->own_kernel && !plan->traits->has_guest
-                ? FILTER_ANY_MODE
-                : 0);
+           (policy_is_root(plan->policy) && has_user_space_kernel(plan->traits) ? FILTER_ANY_MODE
+                                                                                : 0);
 }
 
 int confine_describe(const struct plan *plan, struct confinement *out)

@@ -56,7 +56,7 @@ static int fit_host(struct plan *plan, const struct host *host)
     if (plan->traits->own_kernel)
         fitted->bpf_lsm = false;
     /* A guest's file server is a process like any other. */
-    if (plan->traits->own_kernel && !plan->traits->has_guest)
+    if (has_user_space_kernel(plan->traits))
         fitted->landlock = 0;
     plan->host = fitted;
     return 0;

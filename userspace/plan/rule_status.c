@@ -444,7 +444,7 @@ static int list_unobserved(struct plan *plan)
                           "grant, a program in a private folder"
                         : "file and exec denials, which mounts and Landlock make without an event",
         policy_needs_gateway(plan->policy) ? NULL : without_gateway,
-        plan->traits->own_kernel && !plan->traits->has_guest
+        has_user_space_kernel(plan->traits)
             ? "system calls that seccomp refuses"
             : "system calls that need privilege, or that seccomp presents as missing",
     };

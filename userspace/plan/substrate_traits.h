@@ -34,6 +34,12 @@ static inline const struct substrate_traits *policy_traits(const struct policy *
     return substrate_traits(policy_substrate(policy));
 }
 
+/* gVisor's is a program that answers system calls. A guest's is Linux. */
+static inline bool has_user_space_kernel(const struct substrate_traits *traits)
+{
+    return traits->own_kernel && !traits->has_guest;
+}
+
 #define PRESENT_FILES "it covers only the files present at the start, until the host replaces one"
 #define ONLY_GUEST(what)                                                                           \
     "only the guest holds " what ", so that is lost if its kernel is taken over"

@@ -222,7 +222,7 @@ static int bring_settings(struct git_user *user)
     TRY(make_up(user, content.data, &path));
     TRY(resolver_make_up_file(resolver, "/etc/gitconfig", content.data));
     /* Under gVisor each grant is a filesystem, and git would not look above one. */
-    if (policy_traits(resolver->policy)->own_kernel && !policy_traits(resolver->policy)->has_guest)
+    if (has_user_space_kernel(policy_traits(resolver->policy)))
         TRY(resolver_set(resolver, &resolver->variables, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"));
     /* A git that was built for another prefix would not look in /etc. */
     return resolver_set(resolver, &resolver->variables, "GIT_CONFIG_SYSTEM", path);

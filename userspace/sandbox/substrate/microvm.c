@@ -63,7 +63,7 @@ static int become_monitor(const struct plan *plan, const struct microvm *vm, int
                                          machine[3], number, NULL});
 }
 
-/* Adds the host's end of the wire to `words`. The log is a pipe, so it cannot grow. */
+/* The words name the host's ends of the wire and the log. The log is a pipe, so it cannot grow. */
 static int start_monitor(const struct plan *plan, const struct microvm *vm, int program,
                          const char **wire_word, const char **log_word)
 {

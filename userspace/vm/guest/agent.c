@@ -124,9 +124,14 @@ static int open_stream(struct guest_agent *agent, uint32_t id, enum stream_use u
     if (at == CHANNEL_FDS_MAX || (!use && !at))
         return fail(EBADMSG, "a frame is malformed");
     agent->outputs[at] = NULL;
-    if ((!use          ? ends[1] = fcntl(next->fds[at - 1], F_DUPFD_CLOEXEC, 0)
-         : use == STREAM_BOTH ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)
-                       : pipe2(ends, O_CLOEXEC) ?: fchmod(*ends, 0666)) < 0)
+    int result;
+    if (!use)
+        result = ends[1] = fcntl(next->fds[at - 1], F_DUPFD_CLOEXEC, 0);
+    else if (use == STREAM_BOTH)
+        result = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    else
+        result = pipe2(ends, O_CLOEXEC) ?: fchmod(*ends, 0666);
+    if (result < 0)
         return fail_errno("cannot make a stream in the guest");
     bool reads = use == STREAM_READS;
     next->fds[next->fd_count++] = ends[!reads];

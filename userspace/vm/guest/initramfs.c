@@ -6,6 +6,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/replace.h"
 #include "base/text.h"
 #include "vm/terms.h"
 
@@ -25,20 +26,12 @@ static int add_entry(int archive, const char *path, mode_t mode, struct blob con
     return fd_write_all(archive, "\0\0", -content.size % 4);
 }
 
-static int read_file(struct arena *arena, const char *path, struct blob *out)
-{
-    SCOPED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
-
-    return fd < 0 ? fail_errno("cannot read %s", path)
-                  : fd_read_all(arena, fd, FILE_BYTES_MAX, out);
-}
-
 static int add_file(int archive, const char *source, const char *path)
 {
     SCOPED_ARENA arena = {0};
     struct blob content;
 
-    TRY(read_file(&arena, source, &content));
+    TRY(file_load(&arena, AT_FDCWD, source, FILE_BYTES_MAX, &content));
     for (const char *end = path; (end = strchr(end + 1, '/'));) {
         const char *folder = arena_strndup(&arena, path, end - path);
 
@@ -83,7 +76,7 @@ static int add_modules(int archive)
     strings files = {0};
 
     if (entry_exists(AT_FDCWD, VM_MODULES))
-        TRY(read_file(&arena, VM_MODULES "/modules.dep", &dependencies));
+        TRY(file_load(&arena, AT_FDCWD, VM_MODULES "/modules.dep", FILE_BYTES_MAX, &dependencies));
     ARRAY_EACH (name, needed)
         TRY(modules_list(&arena, dependencies.data, *name, &files));
     VEC_EACH (file, &files) {

@@ -5,7 +5,6 @@
  */
 #include <signal.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "base/fd.h"
 #include "base/limit.h"
@@ -95,8 +94,8 @@ int main(int argc, char **argv)
         fputs(error_message(), stderr);
     } else if (argc >= 6 && text_is(argv[1], "serve")) {
         serve(argv + 2);
-        channel_send(CHANNEL_FD, &(struct frame){FRAME_FAILED, 0, EPIPE, strlen(error_message()),
-                                                 .bytes = (char *)error_message()});
+        struct frame failure = frame_of_text(FRAME_FAILED, EPIPE, error_message());
+        channel_send(CHANNEL_FD, &failure);
     } else {
         say(VM_PROGRAM " is run by bailey");
     }
