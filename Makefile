@@ -57,7 +57,7 @@ $(BUILD)/%.pb-c.c $(BUILD)/%.pb-c.h: userspace/%.proto
 $(BUILD)/%.pb-c.o: $(BUILD)/%.pb-c.c
 	$(CC) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 
-MESSAGE_USERS := $(wildcard $(patsubst %,userspace/%/*.c,api cli daemon daemon/frontend node) \
+MESSAGE_USERS := $(wildcard $(patsubst %,userspace/%/*.c,api cli daemon daemon/frontend daemon/http node) \
 	tests/bench/*.c tests/fuzz/*.c tests/unit/*/*.c)
 $(foreach kind,obj sanitized fuzzing,$(call objects,$(kind),$(MESSAGE_USERS))): | $(MESSAGES:.o=.h)
 

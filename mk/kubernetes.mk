@@ -21,7 +21,7 @@ $(BUILD)/tests/query $(BUILD)/tests/headless: $(BUILD)/tests/%: $(BUILD)/obj/tes
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^
 
-.PHONY: image image-root manifests lint-chart test-k8s
+.PHONY: image image-root baileyd-image manifests lint-chart test-k8s
 
 image-root: $(NODE_PROGRAMS)
 	rm -rf $(BUILD)/image-root
@@ -30,6 +30,15 @@ image-root: $(NODE_PROGRAMS)
 
 image: image-root ## build the node agent's image, as build/bailey-node.tar
 	scripts/image-pack $(BUILD)/image-root $(IMAGE) $(BUILD)/bailey-node.tar /usr/bin/bailey-node
+
+# Its sandboxes see this image's system, so it has what their commands need.
+BAILEYD_IMAGE ?= localhost/baileyd:$(VERSION)
+BAILEYD_PACKAGES ?= ca-certificates curl e2fsprogs git procps python-is-python3 python3-ipykernel \
+	python3-matplotlib python3-pandas
+
+baileyd-image: deb ## build baileyd's image for the chart, as build/baileyd.tar; it needs mmdebstrap
+	scripts/baileyd-image $(BAILEYD_IMAGE) $(BUILD)/baileyd.tar $(BUILD)/bailey_$(VERSION)_*.deb \
+		$(BAILEYD_PACKAGES)
 
 manifests: ## make deploy/bailey.yaml and deploy/node-alerts.yaml from the chart
 	$(RENDER) >deploy/bailey.yaml

@@ -1,6 +1,6 @@
 # bailey, baileyd and their helpers. The package and the tests link them in ways of their own.
 
-PROGRAMS := bailey baileyd bailey-gateway bailey-secrets bailey-git bailey-unpack
+PROGRAMS := bailey baileyd bailey-gateway bailey-secrets bailey-git bailey-unpack bailey-http
 
 # $(1) is the kind of object.
 with_frontend = $(BUILD)/$(1)/userspace/daemon/frontend_program.o
@@ -10,12 +10,14 @@ bailey-gateway_objects = $(call program,$(1),gateway/main)
 bailey-secrets_objects = $(call program,$(1),secrets/main)
 bailey-git_objects = $(call program,$(1),git/guard/main git/guard/hash_openssl)
 bailey-unpack_objects = $(call program,$(1),unpack/main)
+bailey-http_objects = $(call program,$(1),daemon/http/main)
 
 bailey_libraries = $(LIBRARIES) $(API_LIBRARIES)
 baileyd_libraries = $(LIBRARIES)
 frontend_libraries = $(LIBRARIES) $(AGENT_LIBRARIES)
 bailey-gateway_libraries = $(GATEWAY_LIBRARIES)
 bailey-secrets_libraries = $(GATEWAY_LIBRARIES)
+bailey-http_libraries = $(GATEWAY_LIBRARIES) $(API_LIBRARIES)
 bailey-git_libraries = -ljansson -lcrypto -lz
 bailey-unpack_libraries = -ljansson -larchive -lcrypto
 

@@ -27,7 +27,8 @@ endif
 
 test-all: ## the same for every suite, which takes hours; SUITES="fuzz host-runc" for some
 	scripts/install-deps build test guest extra runtimes agents cluster
-	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs $(FUZZERS) $(BUILD)/tests/mcp-sdk
+	$(MAKE) $(JOBS) --silent WERROR=1 all test-programs $(FUZZERS) $(BUILD)/tests/mcp-sdk \
+		$(BUILD)/tests/e2b-sdk
 	$(PYTHON) tests/run $(or $(SUITES),all)
 
 test-packages:

@@ -115,3 +115,30 @@ labels: {}          # on every object and pod
 annotations: {}     # on the DaemonSet
 podLabels: {}       # on the agent's pods
 podAnnotations: {}
+
+# baileyd itself, which serves sandboxes in E2B's protocol behind the Service RELEASE-sandboxes.
+# docs/replicas.md explains it. Its nodes need cgroup v2.
+baileyd:
+  enabled: false
+  replicas: 2
+  image:
+    repository: localhost/baileyd
+    tag: ""  # the chart's appVersion
+  keysSecret: baileyd-keys  # whose key `keys` is the file that baileyd --new-key wrote
+  # One of these two is needed.
+  tlsSecret: ""  # of the type kubernetes.io/tls
+  behindProxy: false
+  serviceType: ClusterIP
+  policies: {}  # NAME: the text of an installed policy
+  drainSeconds: 600  # how long a replica that is told to stop serves the sandboxes that it has
+  storage: ""  # such as 50Gi, for snapshots and the audit log; with none they go with the pod
+  storageClass: ""
+  args: []  # further options, such as --max-sandboxes=200
+  env: []
+  resources:
+    requests: {cpu: 500m, memory: 2Gi}
+    limits: {memory: 8Gi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}

@@ -6,12 +6,13 @@
 """
 
 from .client import Client, connect, create, run
+from .interpreter import Cell, CellError, Display
 from .process import Process
 from .sandbox import Sandbox, Watch
 from .session import Session
 from .types import (Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question, Result,
                     Snapshot)
 
-__all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
-           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Snapshot", "Watch",
-           "connect", "create", "run"]
+__all__ = ["Cell", "CellError", "Client", "Display", "Error", "Event", "FileChange", "FileInfo",
+           "Info", "Output", "Process", "ProcessInfo", "Question", "Result", "Sandbox", "Session",
+           "Snapshot", "Watch", "connect", "create", "run"]

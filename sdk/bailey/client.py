@@ -44,13 +44,16 @@ class Client:
     def create(self, policy: str = "", rules: Rules | None = None, *,
                idle_timeout: float | None = None, lifetime: float | None = None,
                labels: Mapping[str, str] | None = None, publish: Ports = (),
-               snapshot: str = "") -> Sandbox:
-        """A sandbox under an installed policy with `rules` joined, and a snapshot's files."""
+               snapshot: str = "", lent: Mapping[str, str] | None = None) -> Sandbox:
+        """A sandbox under an installed policy with `rules` joined, and a snapshot's files.
+
+        `lent` has the values of the secrets whose source is lent:NAME.
+        """
         request = api.CreateRequest(policy=messages.policy(policy, rules, snapshot),
                                     idle_timeout_ms=messages.milliseconds(idle_timeout),
                                     lifetime_ms=messages.milliseconds(lifetime), labels=labels,
-                                    publish=messages.ports(publish))
-        if request.labels or request.publish:
+                                    publish=messages.ports(publish), lent=lent)
+        if request.labels or request.publish or request.lent:
             self._connection.await_agent(recent=True)
         return Sandbox(self, claims.claim(self._connection, request))
 
@@ -130,10 +133,11 @@ def _with_files(sandbox: Sandbox, result: Result) -> Result:
 
 def create(policy: str = "", rules: Rules | None = None, *, idle_timeout: float | None = None,
            lifetime: float | None = None, labels: Mapping[str, str] | None = None,
-           publish: Ports = (), snapshot: str = "") -> Sandbox:
+           publish: Ports = (), snapshot: str = "",
+           lent: Mapping[str, str] | None = None) -> Sandbox:
     """Client.create(), on a connection that lasts as long as the Sandbox object."""
     return Client().create(policy, rules, idle_timeout=idle_timeout, lifetime=lifetime,
-                           labels=labels, publish=publish, snapshot=snapshot)
+                           labels=labels, publish=publish, snapshot=snapshot, lent=lent)
 
 
 def connect(id: str) -> Sandbox:

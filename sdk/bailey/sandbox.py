@@ -7,8 +7,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import claims, download, messages, upload
+from . import claims, download, interpreter, messages, upload
 from .content import Source, Writer, is_in_memory
+from .interpreter import Cell, Exchange, TextCallback
 from .messages import Command, Ports, Rules, Terminal, api
 from .process import Process, list_processes
 from .session import OUTPUT_LIMIT, Callback, Session
@@ -171,6 +172,30 @@ class Sandbox:
     def processes(self) -> list[ProcessInfo]:
         """The commands that are running, and the latest detached ones that have ended."""
         return list_processes(self._connection, self.id)
+
+    # The code interpreter
+
+    def run_cell(self, code: str, *, context: str = "", env: Mapping[str, str] | None = None,
+                 timeout: float | None = None, on_stdout: TextCallback | None = None,
+                 on_stderr: TextCallback | None = None) -> Cell:
+        """Runs Python, whose variables stay for the next cell of that context."""
+        request = {"op": "execute", "code": code, "context": context, "env": dict(env or {})}
+        return interpreter.run_cell(Exchange(self._connection, self.id, request, timeout),
+                                    on_stdout, on_stderr)
+
+    def _ask_interpreter(self, **request: str) -> Any:
+        return interpreter.ask(Exchange(self._connection, self.id, request))
+
+    def create_context(self, cwd: str = "") -> str:
+        """Starts another kernel, with variables of its own, and returns its id."""
+        return str(self._ask_interpreter(op="create", cwd=cwd)["id"])
+
+    def restart_context(self, context: str = "") -> None:
+        """Ends what it is running, and forgets its variables."""
+        self._ask_interpreter(op="restart", context=context)
+
+    def remove_context(self, context: str) -> None:
+        self._ask_interpreter(op="remove", context=context)
 
     # Files
 

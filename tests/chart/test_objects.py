@@ -133,3 +133,20 @@ def test_only_gke_gets_a_quota_for_the_agents_priority_class():
     (scope,) = render({}, gke)["ResourceQuota/bailey"]["spec"]["scopeSelector"]["matchExpressions"]
     assert scope["values"] == [pod_of(render({}, gke))["spec"]["priorityClassName"]]
     assert "ResourceQuota/bailey" not in {*render({}), *render("priorityClassName=high", gke)}
+
+
+def test_baileyds_replicas_know_each_other_by_name_and_have_time_to_drain():
+    assert not any("sandboxes" in name for name in render({}))
+    objects = render({"baileyd": {"enabled": True, "behindProxy": True, "replicas": 3,
+                                  "drainSeconds": 90, "storage": "5Gi"}})
+    replicas = objects["StatefulSet/bailey-sandboxes"]["spec"]
+    pod = replicas["template"]
+    names = [f"bailey-sandboxes-{number}.{replicas['serviceName']}.guard.svc.cluster.local:8080"
+             for number in range(3)]
+    assert {f"--replicas={','.join(names)}", "--drain=90s", "--behind-proxy"} <= set(
+        pod["spec"]["containers"][0]["args"])
+    assert pod["spec"]["terminationGracePeriodSeconds"] > 90
+    assert [each["metadata"]["name"] for each in replicas["volumeClaimTemplates"]] == ["data"]
+    selecting = {name for name, each in objects.items() if name.startswith("Service/")
+                 and each["spec"]["selector"].items() <= pod["metadata"]["labels"].items()}
+    assert selecting == {"Service/bailey-sandboxes", f"Service/{replicas['serviceName']}"}

@@ -1,5 +1,6 @@
 """--writable-root: an image under a layer of the sandbox's own."""
 
+import contextlib
 import os
 import socket
 from pathlib import Path
@@ -170,7 +171,11 @@ def test_empty_files_are_bounded_too(caller):
 
 
 def loop_files():
-    return {path.read_text() for path in Path("/sys/block").glob("loop*/loop/backing_file")}
+    found = set()
+    for device in Path("/sys/block").glob("loop*"):
+        with contextlib.suppress(OSError):  # it is free, or was freed just now
+            found.add((device / "loop/backing_file").read_text())
+    return found - {""}
 
 
 @pytest.mark.lsm

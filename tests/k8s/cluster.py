@@ -261,8 +261,8 @@ class Cluster:
 
     def start_the_rest(self):
         common = f"--kubeconfig={TOP}/kubeconfig", "--leader-elect=false", "--secure-port=0"
-        controllers = ("daemonset deployment replicaset job garbagecollector serviceaccount "
-                       "root-ca-cert-publisher endpoint endpointslice nodelifecycle")
+        controllers = ("daemonset deployment replicaset statefulset job garbagecollector "
+                       "serviceaccount root-ca-cert-publisher endpoint endpointslice nodelifecycle")
         self.spawn("kube-controller-manager", *common, f"--root-ca-file={TOP}/ca.pem",
                    f"--controllers={controllers.replace(' ', ',')}",
                    "--node-monitor-grace-period=10m")
@@ -290,7 +290,7 @@ class Cluster:
 
     def report(self):
         """What a failure needs beside it."""
-        logs = [*TOP.glob("*.log"), *Path("/var/log/pods").glob("bailey_*/*/*.log")]
+        logs = [*TOP.glob("*.log"), *Path("/var/log/pods").glob("*bailey*/*/*.log")]
         return "\n".join(f"--- {log}\n" + "\n".join(
             line[:400] for line in log.read_text(errors="replace").splitlines()[
                 -40 if "pods" in log.parts else -6:]) for log in logs)

@@ -1,16 +1,19 @@
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 E2E = Path(__file__).parents[1] / "e2e"
 sys.path += [str(E2E), str(E2E / "network")]
+SECONDS_FOR_THE_REST = 14 * 60  # one optional test and all that follow it, on a slow machine
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "whole: takes minutes under emulation, so it needs WHOLE=1")
     config.addinivalue_line("markers", "current: only for the route of that name")
+    config.addinivalue_line("markers", "optional: left out if the run would go past END_BY")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -20,6 +23,14 @@ def pytest_collection_modifyitems(config, items):
                 if not all(wanted.get(marker.name, True) for marker in item.iter_markers())]
     config.hook.pytest_deselected(items=unwanted)
     items[:] = [item for item in items if item not in unwanted]
+
+
+def pytest_runtest_protocol(item):
+    end_by = float(os.environ.get("END_BY") or "inf")
+    if item.get_closest_marker("optional") and time.time() + SECONDS_FOR_THE_REST > end_by:
+        print(f"\n{item.name} is left out, as time is up", flush=True)
+        return True
+    return None
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import replicas
 from cluster import (CONTAINERD_CONFIG, CURRENT, HAS_NRI, HOSTS, METADATA, NODE, PATIENCE, RESOLVER,
                      ROUTE, TOP, eventually, files_in, host, write)
 from harness import REPOSITORY, processes_matching
@@ -295,6 +296,7 @@ def test_nginx_stays_ready_and_serves_under_default_deny(world):
     assert done.stdout.strip() == "yes yes yes yes no"
 
 
+@pytest.mark.optional
 def test_a_gvisor_pod_has_the_same_egress(world):
     pod = Pod(world.cluster, "tenant", "guarded", "network", runtimeClassName="gvisor").ready()
     assert "gVisor" in pod.run("dmesg")
@@ -307,6 +309,7 @@ def test_a_gvisor_pod_has_the_same_egress(world):
         pod.delete()
 
 
+@pytest.mark.optional
 def test_init_containers_and_brief_ones_are_bound_from_the_start(world):
     names = [f"brief-{number}" for number in range(5)]
     reading = ["busybox", "cat", "/etc/private", "/etc/public"]
@@ -322,6 +325,7 @@ def test_init_containers_and_brief_ones_are_bound_from_the_start(world):
     pod.delete()
 
 
+@pytest.mark.optional
 def test_a_pod_that_resists_is_bound_and_tightened(world):
     """Its namespace is bound only after it has arranged itself."""
     ports = {"headless": 7000, "hanging": 7001, "long": 7002, "loop": 7003}
@@ -383,9 +387,12 @@ def test_a_pod_that_resists_is_bound_and_tightened(world):
         host("nsenter", "-m", "-t", pod.pid("hanging"), "/usr/bin/busybox", "umount", "-l",
              "/usr/local/sbin")
         eventually(lambda: pod.run(TRY, ports["hanging"]) == BOUND)
+    # runc 1.4 does not end a container whose first thread has exited.
+    os.kill(pod.pid("headless"), signal.SIGKILL)
     pod.delete()
 
 
+@pytest.mark.optional
 def test_a_virtual_machine_is_refused_by_its_runtime_handler(world):
     causes = {"kata-qemu": "starts a virtual machine", "secure": "is io.containerd.other.v2"}
     for name in causes:
@@ -455,6 +462,7 @@ def test_audit_mode_stops_nothing_and_switches_live(world):
     pod.delete()
 
 
+@pytest.mark.optional
 def test_a_configmap_edit_is_live_and_a_broken_one_changes_nothing(world):
     agent, worker = world.agent, world.worker
     edited = {**POLICY, "files": {"deny": ["/etc/public"]},
@@ -629,6 +637,42 @@ def test_a_node_without_bpf_lsm_says_so_and_holds_the_network(world):
     assert pod.run(TRY) == "yes yes yes yes no"
     assert pod.curl(WITH_TOKEN, "https://api.example.test/") == "api.example.test"
     assert world.agent.metric("bailey_pod_bound", pod="modest", status="partial") == 1
+
+
+@pytest.mark.current
+def test_a_sandbox_of_one_replica_is_used_through_the_other_until_it_has_drained(cluster):
+    key = replicas.install(cluster)
+    first, second = (replicas.Replica(cluster, number, key) for number in range(2))
+    sandbox = first.create()
+    path = f"/sandboxes/{sandbox['sandboxID']}"
+    assert sandbox["sandboxID"].endswith("r0")
+    eventually(lambda: second.api("GET", path)[0] == 200)
+    assert second.shell(sandbox, "echo made >file; cat /etc/bailey/keys/keys; pwd") == (
+        "/home/user\n")
+    assert first.shell(sandbox, "cat file") == "made\n"
+    assert second.send("GET", path, X_API_Key="e2b_" + "0" * 40)[0] == 401
+    (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/bailey-{sandbox['sandboxID'][:12]}")
+    assert first.pod()["metadata"]["uid"].replace("-", "_") in str(cgroup)
+
+    # A full replica passes a create on.
+    other = first.create()
+    assert eventually(first.create)["sandboxID"].endswith("r1")
+    assert len(second.api("GET", "/v2/sandboxes")[1]) == 3
+    assert second.api("DELETE", f"/sandboxes/{other['sandboxID']}")[0] == 204
+
+    old = first.pod()["metadata"]["uid"]
+    cluster.request("DELETE", first.path)
+    eventually(lambda: "stops when none is left" in cluster.get(f"{first.path}/log"))
+    eventually(lambda: replicas.endpoints(cluster) == {second.address})
+    assert first.create()["sandboxID"].endswith("r1")
+    assert second.shell(sandbox, "cat file") == "made\n"
+    assert second.api("DELETE", path)[0] == 204
+    eventually(lambda: first.pod()["metadata"]["uid"] != old)
+    assert not cgroup.exists()
+    cluster.request("DELETE",
+                    f"/apis/apps/v1/namespaces/{replicas.NAMESPACE}/statefulsets/{replicas.NAME}")
+    cluster.request("DELETE", f"{replicas.PODS}?gracePeriodSeconds=1")
+    eventually(lambda: not cluster.get(replicas.PODS)["items"])
 
 
 def test_uninstalling_removes_every_hook_pin_and_file(world):

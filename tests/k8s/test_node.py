@@ -187,9 +187,10 @@ def test_file_rules_hold_when_the_runtime_shows_the_containers_mounts(node):
 def test_a_pod_whose_worker_is_stuck_delays_no_other(node):
     runtime = node.runtime()
     node.agent(restart()).ready()
-    stuck, other = node.pod(runtime, "tenant"), node.pod(runtime, "tenant")
+    stuck = node.pod(runtime, "tenant")
     assert stuck.start() == ""
     worker = int(host("pgrep", "bailey-worker").stdout)
+    other = node.pod(runtime, "tenant")
     os.kill(worker, signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(stuck.start)

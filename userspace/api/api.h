@@ -7,6 +7,10 @@
 #define API_SOCKET "/run/baileyd/api.sock"
 #define API_MESSAGE_MAX (4 << 20)
 #define API_CHUNK_SIZE 65536
+#define API_POLICY_NAME_SIZE 64
+
+/* How the failure begins for a policy that is not installed, among all that can be NOT_FOUND. */
+#define API_NO_POLICY "no policy "
 
 #define DESCRIPTOR(name) (&bailey__v1__##name##__descriptor)
 

@@ -219,6 +219,13 @@ void client_end_input(struct client *client)
     nghttp2_session_resume_data(client->session, client->stream);
 }
 
+void client_cancel(struct client *client)
+{
+    if (client->stream > 0 && !client->closed)
+        nghttp2_submit_rst_stream(client->session, 0, client->stream, NGHTTP2_CANCEL);
+    client->closed = true;
+}
+
 size_t client_queued(const struct client *client)
 {
     return client->out.end - client->out.start;
@@ -245,6 +252,13 @@ int client_exchange(struct client *client, bool wait)
     client->closed |= got == 0 || (got < 0 && errno != EAGAIN);
     return result < 0 ? fail(EPROTO, "%s's answer: %s", client->peer, nghttp2_strerror((int)result))
                       : 0;
+}
+
+int client_flush(struct client *client)
+{
+    while (client_queued(client) > 0 && !client->closed)
+        TRY(client_exchange(client, true));
+    return 0;
 }
 
 static int take_reply(struct client *client, ProtobufCMessage **out)

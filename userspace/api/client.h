@@ -44,10 +44,14 @@ int client_begin(struct client *client, const char *method);
 /* These queue; client_exchange() sends. */
 int client_send(struct client *client, const ProtobufCMessage *message);
 void client_end_input(struct client *client);
+void client_cancel(struct client *client);
 size_t client_queued(const struct client *client);
 
 /* Sends and receives what it can. With `wait` it first waits until there is something to do. */
 int client_exchange(struct client *client, bool wait);
+
+/* Waits until what is queued has gone, or the call has ended. */
+int client_flush(struct client *client);
 
 /* The events to poll the descriptor for. */
 short client_events(const struct client *client);

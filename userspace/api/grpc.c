@@ -29,7 +29,7 @@ static const struct {
     {ENOTSUP, 9},    {EBUSY, 9},
     {EREMOTEIO, 9},  {EPIPE, 10},
     {ENOSYS, 12},    {EIO, STATUS_INTERNAL},
-    {ENOTCONN, 14},
+    {ENOTCONN, 14},  {EKEYREJECTED, 16},
 };
 
 int grpc_status_of(int result)

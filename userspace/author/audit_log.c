@@ -69,8 +69,9 @@ static int read_object(struct audit_log *log, const json_t *object,
     struct audit_event event;
 
     if (!read_event(object, &event)) {
-        log->broken += json_object_get(object, "verdict") && json_object_get(object, "target") &&
-                       !text_is(json_member(object, "kind") ?: "", event_kind_name(EVENT_APPROVAL));
+        log->broken +=
+            json_object_get(object, "verdict") && json_object_get(object, "target") &&
+            !text_has_word("approval " EVENT_REQUEST_KIND, ' ', json_member(object, "kind") ?: "");
         return 0;
     }
     if (!is_wanted(log, object))

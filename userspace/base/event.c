@@ -1,6 +1,7 @@
 #include "base/event.h"
 
 #include "base/arena.h"
+#include "base/error.h"
 #include "base/text.h"
 
 const char *event_kind_name(enum event_kind kind)
@@ -59,4 +60,21 @@ json_t *event_to_json(const struct audit_event *event, const char *sandbox)
                      json_text(event->remedy), "error", json_text(event->error), "pid",
                      event->pid ? json_integer(event->pid) : NULL, "program",
                      json_text(event->program));
+}
+
+json_t *request_to_json(const char *sandbox, const char *operation, const char *target, int result)
+{
+    bool refused =
+        result == -EPERM || result == -EACCES || result == -EDQUOT || result == -EKEYREJECTED;
+    json_t *line =
+        event_to_json(&(struct audit_event){.kind = EVENT_LIFECYCLE,
+                                            .verdict = refused ? VERDICT_DENY : VERDICT_ALLOW,
+                                            .operation = operation,
+                                            .target = target,
+                                            .rule = "baseline:agent",
+                                            .error = result < 0 ? error_message() : NULL},
+                      sandbox);
+
+    json_object_set_new(line, "kind", json_string(EVENT_REQUEST_KIND));
+    return line;
 }

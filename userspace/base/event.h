@@ -63,6 +63,10 @@ const char *verdict_name(enum verdict verdict);
 /* Null when out of memory. */
 json_t *event_to_json(const struct audit_event *event, const char *sandbox);
 
+/* A caller's request with its result, in the same form and of the kind EVENT_REQUEST_KIND. */
+#define EVENT_REQUEST_KIND "request"
+json_t *request_to_json(const char *sandbox, const char *operation, const char *target, int result);
+
 /* Any bytes as an escaped JSON string; null for null. */
 json_t *json_text(const char *text);
 

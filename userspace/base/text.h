@@ -9,6 +9,7 @@
 
 /* For strspn(). */
 #define DIGITS "0123456789"
+#define HEX_DIGITS DIGITS "abcdef"
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 #define UPPER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define LETTERS_AND_DIGITS LOWER_CASE UPPER_CASE DIGITS

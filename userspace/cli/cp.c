@@ -120,7 +120,8 @@ static int begin_entry(struct receiver *receiver, const Bailey__V1__FileChunk *c
                                 : *chunk->symlink ? S_IFLNK
                                                   : S_IFREG),
         0,
-        0};
+        0,
+        false};
     NEED(entry.path);
     int spared = tree_write_entry(&receiver->writer, &entry);
     if (spared)

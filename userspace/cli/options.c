@@ -206,6 +206,8 @@ static const struct option table[] = {
      "pass input on, which is the default; also -i"},
     {"signal", "NAME", OPTIONS_KILL, read_text, AT(signal),
      "send it TERM, INT, HUP, QUIT, USR1 or USR2, and do not wait"},
+    {"head", "SEQ:HASH", OPTIONS_AUDIT, read_text, AT(head),
+     "an earlier head, which the log must still have"},
     {"recursive", NULL, OPTIONS_TREE, read_flag, AT(recursive),
      "take in all that is below it; also -r"},
     {"code", "own|model|untrusted", OPTIONS_INIT, read_text, AT(author.code),

@@ -32,6 +32,7 @@ enum option_group {
     OPTIONS_IMAGE = 1 << 20,
     OPTIONS_PULL = 1 << 21,
     OPTIONS_PRUNE = 1 << 22,
+    OPTIONS_AUDIT = 1 << 23,
 };
 
 /* Those of the verbs that write and compare policies. */
@@ -52,7 +53,7 @@ struct options {
     struct policy policy;
     strings uses, files; /* policy files, not yet read */
     strings labels;      /* each as NAME=VALUE */
-    const char *input, *cwd, *signal;
+    const char *input, *cwd, *signal, *head;
     const char *outputs[OUTPUT_COUNT];
     const char *continued;           /* the review that a run takes up */
     uint64_t idle_timeout, lifetime; /* milliseconds; 0 where not given */

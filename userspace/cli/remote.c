@@ -87,12 +87,8 @@ int remote_fill(json_t *object, json_t *defaults)
 
 int remote_complete(json_t *sandbox)
 {
-    json_auto_t *labels = json_object();
-
-    JSON_EACH (label, json_object_get(sandbox, "labels"))
-        NEED(json_object_set(labels, json_member(label, "key"), json_object_get(label, "value")) ==
-             0);
-    NEED(json_object_set(sandbox, "labels", labels) == 0);
+    NEED(json_object_set_new(sandbox, "labels", json_of_map(json_object_get(sandbox, "labels"))) ==
+         0);
     return remote_fill(sandbox, json_pack("{si s[] s[] s[] s[]}", "owner", 0, "partial",
                                           "unobserved", "published", "questions"));
 }
@@ -132,7 +128,6 @@ int remote_send_chunk(struct client *client, const char *id, Bailey__V1__FileChu
     request.chunk = chunk;
     request.in_place = in_place;
     TRY(client_send(client, &request.base));
-    while (client_queued(client) > 0 && !client->closed)
-        TRY(client_exchange(client, true));
+    TRY(client_flush(client));
     return client->closed ? client_reply(client, NULL) : 0;
 }

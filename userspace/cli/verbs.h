@@ -48,5 +48,6 @@ int verb_ps(struct options *options, const struct caller *caller);
 int verb_events(struct options *options, const struct caller *caller);
 int verb_update(struct options *options, const struct caller *caller);
 int verb_approve(struct options *options, const struct caller *caller);
+int verb_audit_verify(struct options *options, const struct caller *caller);
 int verb_hook(struct options *options, const struct caller *caller);
 int verb_unpin(struct options *options, const struct caller *caller);

@@ -2,12 +2,15 @@
 
 #include <unistd.h>
 
+#include "api/api.h"
 #include "base/text.h"
 #include "image/image.h"
 #include "image/snapshot.h"
+#include "netrules/secret_source.h"
 #include "policy/flat.h"
 #include "policy/merge.h"
 #include "policy/narrow.h"
+#include "policy/net_only.h"
 #include "policy/values.h"
 
 #define NAME_LETTERS LETTERS_AND_DIGITS "-_"
@@ -18,7 +21,7 @@ static int load(const struct manager *manager, const struct principal *principal
     static const char *const endings[] = {"yaml", "yml", "json"};
     const struct settings *settings = &manager->settings;
 
-    if (name[strspn(name, NAME_LETTERS)] || strlen(name) >= POLICY_NAME_SIZE)
+    if (name[strspn(name, NAME_LETTERS)] || strlen(name) >= API_POLICY_NAME_SIZE)
         return fail(EINVAL, "a policy's name has only letters, digits, - and _, and is short");
     ARRAY_EACH (ending, endings) {
         const char *path =
@@ -31,7 +34,7 @@ static int load(const struct manager *manager, const struct principal *principal
             return fail_errno("cannot look for the policy %s", path);
     }
     if (!text_has_word("low medium high critical", ' ', name))
-        return fail(ENOENT, "no policy '%s' is installed in %s", name, settings->policies);
+        return fail(ENOENT, API_NO_POLICY "'%s' is installed in %s", name, settings->policies);
     TRY(policy_set(policy, SETTING_LEVEL, name, (struct origin){LAYER_FILE, "level"}));
     if (!principal->trusted && !text_has_word(settings->levels, ',', name))
         return fail(EPERM, "this agent does not offer the level %s; name an installed policy",
@@ -79,11 +82,59 @@ static int refuse_home(const struct policy *policy)
                 home->origin.label);
 }
 
+int catalog_check_policy(const struct manager *manager, const struct principal *principal,
+                         const char *name)
+{
+    if (caller_may_use_policy(&manager->callers, principal, name))
+        return 0;
+    return fail(
+        EPERM,
+        "you may not use the policy %s; the agent's operator can add it to your policies=", name);
+}
+
+static int keep_only(struct policy *policy, const json_t *net_only)
+{
+    strings destinations = {0};
+
+    JSON_EACH (text, json_object_get(net_only, "destinations"))
+        TRY(VEC_PUSH(policy->arena, &destinations, json_string_value(text) ?: ""));
+    return net_only ? policy_net_only(policy, &destinations) : 0;
+}
+
+/* Beside denies and lower limits, a caller may add what their rights name. */
+static int check_added(const struct manager *manager, const struct principal *principal,
+                       const struct policy *base, const struct policy *added)
+{
+    const char *image = added->settings[SETTING_IMAGE].text;
+    json_auto_t *digest = NULL;
+    struct policy rest = *added;
+
+    if (image && !strchr("/.~", *image) &&
+        caller_may_use_image(&manager->callers, principal, image)) {
+        TRY(image_pulled_digest(&manager->caller, image, &digest));
+        rest.settings[SETTING_IMAGE] = (struct setting){0};
+    }
+    if (rest.settings[SETTING_IMAGE].text && *principal->key_hash)
+        return fail(EPERM, "it is not among the key's images=");
+    memset(&rest.secrets, 0, sizeof(rest.secrets));
+    VEC_EACH (secret, &added->secrets) {
+        if (!text_after(secret->from, LENT_PREFIX))
+            TRY(VEC_PUSH(rest.arena, &rest.secrets, *secret));
+        else if (!caller_may_lend(&manager->callers, principal))
+            return fail(EPERM, NO_LENDING);
+        else
+            TRY(policy_check_lent(base, secret));
+    }
+    return policy_check_narrows(base, &rest, manager->machine.host.memory);
+}
+
 int catalog_template(const struct manager *manager, const struct principal *principal,
                      const json_t *wanted, json_t **out)
 {
     const char *name = json_member(wanted, "name"), *folder = json_member(wanted, "folder");
-    json_t *rules = json_object_get(wanted, "rules");
+    json_t *rules = json_object_get(wanted, "rules"),
+           *net_only = json_object_get(wanted, "net_only");
+    json_t *user_home = json_flag(wanted, "user_home") ? json_true() : NULL;
     SCOPED_ARENA arena = {0};
     struct policy base = {.arena = &arena}, added = {.arena = &arena};
     json_auto_t *lines = json_array();
@@ -94,14 +145,17 @@ int catalog_template(const struct manager *manager, const struct principal *prin
         return fail(EINVAL, "the policy's folder must be a full path");
     TRY(policy_unflatten(&added, rules));
     if (!name || !*name)
-        name = added.settings[SETTING_LEVEL].text ?: "medium";
+        NEED(name = added.settings[SETTING_LEVEL].text
+                        ?: caller_default_policy(&arena, &manager->callers, principal));
     TRY(load(manager, principal, name, &base));
+    TRY(catalog_check_policy(manager, principal, name));
+    TRY(keep_only(&base, net_only));
     TRY(refuse_home(&added) ?: refuse_home(&base));
     TRY(policy_flatten(&base, lines));
     TRY(check_host_paths(manager, &base));
     TRY(policy_merge_baseline(&base));
     if (!principal->trusted)
-        TRY(policy_check_narrows(&base, &added, manager->machine.host.memory));
+        TRY(check_added(manager, principal, &base, &added));
     if (!folder)
         TRY(check_host_paths(manager, &added));
     /* --level high is the installed policy itself, and shares its pool. */
@@ -111,10 +165,11 @@ int catalog_template(const struct manager *manager, const struct principal *prin
     size_t installed = json_array_size(lines);
     TRY(policy_flatten(&added, lines));
     json_t *author = NULL;
-    if (json_array_size(lines) > installed || folder)
+    if (json_array_size(lines) > installed || folder || net_only || user_home)
         NEED(author = json_integer(principal->name));
-    NEED(*out = json_pack("{ss sO ss* so* sI}", "name", name, "lines", lines, "folder", folder,
-                          "author", author, "installed", (json_int_t)installed));
+    NEED(*out = json_pack("{ss sO ss* so* sI sO*}", "name", name, "lines", lines, "folder", folder,
+                          "author", author, "installed", (json_int_t)installed, "user_home",
+                          user_home));
     return 0;
 }
 
@@ -131,7 +186,8 @@ static const char *value_of(const json_t *lines, size_t count, enum setting_id i
  * A snapshot brings its image and what was written over that. A caller who could name neither gets
  * them only from the policy that gave them, and only while it still does.
  */
-static int check_fits(const json_t *template, const json_t *snapshot, const json_t *operators)
+static int check_fits(const struct manager *manager, const struct principal *principal,
+                      const json_t *template, const json_t *snapshot, const json_t *operators)
 {
     const json_t *lines = json_object_get(template, "lines");
     size_t installed = json_count(template, "installed");
@@ -150,6 +206,8 @@ static int check_fits(const json_t *template, const json_t *snapshot, const json
             EPERM,
             "the snapshot has the image of the policy %s, and starts only under that; add -p %s",
             policy, policy);
+    if (caller_may_use_image(&manager->callers, principal, json_member(snapshot, "image")))
+        image = json_member(snapshot, "image");
     if (!text_is(json_member(snapshot, "image") ?: "", image ?: "") ||
         (json_flag(snapshot, "writable_root") && !is_writable))
         return fail(EPERM,
@@ -174,7 +232,7 @@ int catalog_pin(const struct manager *manager, const struct principal *principal
     if (wanted != installed)
         TRY(snapshot_read(&manager->caller, principal->name, wanted, &own));
     if (own && !principal->trusted)
-        TRY(check_fits(template, own, operators));
+        TRY(check_fits(manager, principal, template, own, operators));
     if (wanted)
         NEED(json_object_set(template, "snapshot", own ?: operators) == 0);
     if (image && image_pulled_digest(&manager->caller, image, &digest) == 0)

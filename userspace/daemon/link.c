@@ -61,8 +61,34 @@ void link_tell(struct manager_link *link, json_t *message)
     queue(link, message, BACKLOG_MAX);
 }
 
+/* Anyone may visit a public port, and a caller can fail as fast as it likes. */
+void link_tell_request(struct manager_link *link, json_t *line)
+{
+    bool may_flood = json_object_get(line, "port") ||
+                     (json_object_get(line, "error") && !json_object_get(line, "paths"));
+
+    if (may_flood && !allowance_take(&link->visits))
+        json_decref(TAKE(line));
+    queue(link, json_pack("{ss so}", "op", "request", "line", line), BACKLOG_EVENTS_MAX);
+}
+
+static void note_usage(struct manager_link *link, struct usage usage, int64_t memory)
+{
+    link->measured = (struct link_usage){MAX((int64_t)link->measured.cpu_time, usage.cpu_time),
+                                         MAX((int64_t)link->measured.oom_kills, usage.oom_kills),
+                                         MAX(memory, 0)};
+}
+
+void link_measure(struct manager_link *link)
+{
+    const struct cgroup *cgroup = &link->supervisor->sandbox.cgroup;
+
+    note_usage(link, cgroup_usage(cgroup), cgroup_memory(cgroup));
+}
+
 void link_finish(struct manager_link *link, bool clean)
 {
+    note_usage(link, link->supervisor->sandbox.usage, 0);
     link_tell_usage(link);
     link_tell(link, json_pack("{ss sb}", "op", "gone", "clean", clean));
     while (flush(link) && poll(&(struct pollfd){link->fd, POLLOUT, 0}, 1, FINISH_MILLISECONDS) > 0)
@@ -79,12 +105,18 @@ void link_tell_usage(struct manager_link *link)
     if (sandbox->init.pid > 0)
         lost += binding_lost_events(&sandbox->binding) + sandbox->events.lost;
     lost = MAX(lost, link->told_lost);
-    if ((lost == link->told_lost && bytes == link->told_bytes) ||
+    if ((lost == link->told_lost && bytes == link->told_bytes &&
+         memcmp(&link->measured, &link->told, sizeof(link->told)) == 0) ||
         json_array_size(link->backlog) >= BACKLOG_MAX - 2)
         return;
     link_tell(link,
-              json_pack("{ss sI sI}", "op", "usage", "lost", (json_int_t)(lost - link->told_lost),
-                        "bytes_out", (json_int_t)(bytes - link->told_bytes)));
+              json_pack("{ss sI sI sI sI sI}", "op", "usage", "lost",
+                        (json_int_t)(lost - link->told_lost), "bytes_out",
+                        (json_int_t)(bytes - link->told_bytes), "cpu_microseconds",
+                        (json_int_t)(link->measured.cpu_time - link->told.cpu_time), "oom_kills",
+                        (json_int_t)(link->measured.oom_kills - link->told.oom_kills), "memory",
+                        (json_int_t)link->measured.memory));
+    link->told = link->measured;
     link->told_lost = lost;
     link->told_bytes = bytes;
 }

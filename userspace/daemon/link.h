@@ -10,8 +10,11 @@ struct manager_link {
     int fd; /* -1 while there is no manager */
     loop_event *readable, *writable;
     json_t *backlog;
-    struct allowance denials;
+    struct allowance denials, visits;
     uint64_t dropped, told_lost, told_bytes;
+    struct link_usage {
+        uint64_t cpu_time, oom_kills, memory;
+    } measured, told;
 };
 
 /* Takes over `fd`, and sends what has been waiting. `on_request` runs when it is readable. */
@@ -20,6 +23,12 @@ void link_close(struct manager_link *link);
 
 /* Takes over `message`. */
 void link_tell(struct manager_link *link, json_t *message);
+
+/* Takes over a line for the audit log. */
+void link_tell_request(struct manager_link *link, json_t *line);
+
+/* Reads the sandbox's cgroups, for the next link_tell_usage(). */
+void link_measure(struct manager_link *link);
 void link_tell_usage(struct manager_link *link);
 
 /* An event_sink's function. */

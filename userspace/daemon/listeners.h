@@ -1,4 +1,4 @@
-/* The agent's listening sockets, and the frontends that serve those who come in. */
+/* The agent's listening unix sockets. */
 #pragma once
 
 #include "daemon/manager.h"
@@ -8,9 +8,6 @@ int listeners_bind(struct manager *manager);
 
 /* Starts to accept callers if every sandbox of the last manager has been adopted. */
 void listeners_consider(struct manager *manager);
-
-/* Whether a frontend is in the cgroups of that account. */
-bool listeners_serve(const struct manager *manager, uid_t account);
 
 /* Calls that have their sandbox go on. */
 void listeners_close(struct manager *manager);

@@ -1,6 +1,7 @@
 /* baileyd. */
 #include <malloc.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 #include "base/text.h"
 #include "daemon/compiler.h"
 #include "daemon/frontend_program.h"
+#include "daemon/frontends.h"
+#include "daemon/http_server.h"
 #include "daemon/janitor.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
@@ -19,7 +22,43 @@
 
 #define STOP_MILLISECONDS 10000
 #define STOP_TICK_MILLISECONDS 5
+#define DRAIN_TICK_MILLISECONDS 100
+#define LAST_ANSWERS_MILLISECONDS 10000
 #define PRUNE_TRIES 100
+
+/* Those that are left at the deadline are removed. */
+CALLBACK(on_draining)
+{
+    struct manager *manager = context;
+    struct timeval tick = timeval_of(DRAIN_TICK_MILLISECONDS);
+    uint64_t now = clock_milliseconds();
+    bool waits = false;
+
+    LIST_EACH (entry, &manager->entries) {
+        if (entry->phase == PHASE_CLAIMED && now >= manager->drain_until)
+            entry_retire(entry);
+        waits |= entry->phase == PHASE_CLAIMED;
+    }
+    /* A key's calls end with the agent, and whoever removed the last sandbox awaits the answer. */
+    if (!waits) {
+        manager->drain_until = MIN(manager->drain_until, now + LAST_ANSWERS_MILLISECONDS);
+        waits = now < manager->drain_until && frontends_serve_a_key(manager);
+    }
+    if (!waits || event_base_once(manager->loop, -1, EV_TIMEOUT, on_draining, manager, &tick) < 0)
+        event_base_loopbreak(manager->loop);
+}
+
+/* A second signal does not wait. */
+static void drain(struct manager *manager)
+{
+    bool again = manager->drain_until;
+
+    manager->drain_until = clock_milliseconds() + (again ? 0 : manager->settings.drain);
+    if (again)
+        return;
+    print_line(stderr, "baileyd: it makes no more sandboxes, and stops when none is left");
+    on_draining(-1, 0, manager);
+}
 
 CALLBACK(on_signal)
 {
@@ -30,6 +69,8 @@ CALLBACK(on_signal)
         return;
     if (info.ssi_signo == SIGCHLD)
         upkeep_reap(manager);
+    else if (info.ssi_signo != SIGHUP && manager->settings.drain)
+        drain(manager);
     else if (info.ssi_signo != SIGHUP)
         event_base_loopbreak(manager->loop);
 }
@@ -63,6 +104,7 @@ static int start(struct manager *manager)
     if (result == -EACCES)
         return fail_within(result, "without root, give --state-dir and --socket");
     TRY(result);
+    TRY(callers_open(&manager->callers, &manager->settings));
     TRY(manager->program = frontend_program_open());
     TRY(machine_open(manager->arena, &manager->caller, &manager->machine));
     TRY(machine_probe(manager->arena, &manager->machine));
@@ -77,6 +119,7 @@ static int start(struct manager *manager)
     TRY(pools_warm(manager));
     TRY(audit_open(&manager->audit, manager->loop, manager->settings.audit));
     TRY(entries_adopt(manager));
+    TRY(http_server_start(manager));
     TRY(listeners_bind(manager));
     janitor_sweep(manager);
     listeners_consider(manager);
@@ -98,6 +141,7 @@ static void stop(struct manager *manager)
     struct timeval tick = timeval_of(STOP_TICK_MILLISECONDS);
 
     manager->stopping = true;
+    http_server_stop(manager);
     listeners_close(manager);
     pools_adjust(manager);
     while (has_unclaimed(manager) && clock_milliseconds() < deadline) {
@@ -123,6 +167,11 @@ static int serve(char **words)
     int parsed = settings_parse(&arena, &manager.caller, words, &manager.settings);
     if (parsed != 0)
         return parsed;
+    if (manager.settings.new_key)
+        return key_file_add(manager.settings.keys, manager.settings.new_key,
+                            manager.settings.rights);
+    if (manager.settings.revoked_key)
+        return key_file_revoke(manager.settings.keys, manager.settings.revoked_key);
     TRY(start(&manager));
     if (event_base_dispatch(manager.loop) < 0)
         return fail_errno("the event loop failed");

@@ -3,9 +3,12 @@
 #include "base/event.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "supervisor/process.h"
 
 _Static_assert(METRICS_KINDS == EVENT_LIFECYCLE && METRICS_VERDICTS == VERDICT_WOULD_DENY + 1,
                "every kind but the lifecycle has a count for every verdict");
+
+_Static_assert(METRICS_OUTCOMES == OUTCOME_NOT_FOUND + 1, "every outcome has a count");
 
 const uint64_t histogram_bounds[METRICS_BUCKETS] = {250,    500,     1000,    2500,    5000,
                                                     10000,  25000,   50000,   100000,  250000,
@@ -44,4 +47,10 @@ void metrics_count_event(struct metrics *metrics, const char *policy, const json
         for (int verdict = 0; verdict < METRICS_VERDICTS; verdict++)
             counts->verdicts[kind][verdict] += text_is(kind_name, event_kind_name(kind)) &&
                                                text_is(verdict_text, verdict_name(verdict));
+}
+
+void metrics_count_outcome(struct metrics *metrics, const char *policy, const char *outcome)
+{
+    for (int known = 0; outcome && known < METRICS_OUTCOMES; known++)
+        metrics_of(metrics, policy)->outcomes[known] += text_is(outcome, outcome_name(known));
 }

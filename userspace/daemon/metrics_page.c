@@ -7,6 +7,7 @@
 #include "base/event.h"
 #include "daemon/pool.h"
 #include "enforce/bind.h"
+#include "supervisor/process.h"
 #include "telemetry/page.h"
 
 static void write_histogram(const struct page *page, const struct histogram *histogram)
@@ -71,6 +72,7 @@ static void write_policies(struct page *page, const struct metrics *metrics)
         {"bailey_commands_total", AT(commands), "Commands that were started."},
         {"bailey_egress_bytes_total", AT(bytes_out), "Bytes that gateways sent out."},
         {"bailey_secret_uses_total", AT(secret_uses), "Requests into which a secret was put."},
+        {"bailey_oom_kills_total", AT(oom_kills), "Processes that were killed for lack of memory."},
     };
 
     ARRAY_EACH (counter, counters) {
@@ -89,6 +91,30 @@ static void write_policies(struct page *page, const struct metrics *metrics)
                         counts->verdicts[kind][verdict]);
 }
 
+static void write_usage(struct page *page, struct manager *manager)
+{
+    struct metrics *metrics = &manager->metrics;
+    uint64_t memory[COUNT(metrics->policies)] = {0};
+
+    LIST_EACH (entry, &manager->entries)
+        if (entry->memory)
+            memory[metrics_of(metrics, entry->policy) - metrics->policies] += entry->memory;
+    page_begin(page, "bailey_memory_bytes", "gauge", "Memory that claimed sandboxes use.");
+    ARRAY_EACH (counts, metrics->policies)
+        if (*counts->name)
+            page_sample(page, "policy", counts->name, memory[counts - metrics->policies]);
+    page_begin(page, "bailey_cpu_seconds_total", "counter", "CPU time that sandboxes have used.");
+    ARRAY_EACH (counts, metrics->policies)
+        if (*counts->name)
+            fprintf(page->out, "%s{policy=\"%s\"} %.6f\n", page->name, counts->name,
+                    (double)counts->cpu_microseconds / 1e6);
+    page_begin(page, "bailey_command_outcomes_total", "counter", "Commands that have ended.");
+    ARRAY_EACH (counts, metrics->policies)
+        for (int outcome = 0; *counts->name && outcome < METRICS_OUTCOMES; outcome++)
+            fprintf(page->out, "%s{policy=\"%s\",outcome=\"%s\"} %" PRIu64 "\n", page->name,
+                    counts->name, outcome_name(outcome), counts->outcomes[outcome]);
+}
+
 static void write_troubles(struct page *page, const struct manager *manager)
 {
     const struct metrics *metrics = &manager->metrics;
@@ -101,6 +127,7 @@ static void write_troubles(struct page *page, const struct manager *manager)
                "Requests that callers may not make.");
     page_sample(page, "reason", "rights", metrics->refused_rights);
     page_sample(page, "reason", "quota", metrics->refused_quota);
+    page_sample(page, "reason", "key", metrics->refused_keys);
     page_begin(page, "bailey_unclean_ends_total", "counter",
                "Supervisors that were killed, or could not remove all of their sandbox.");
     page_sample(page, NULL, NULL, metrics->unclean_ends);
@@ -144,6 +171,7 @@ int metrics_render(struct manager *manager, char **out)
     refresh_machine(manager);
     write_sandboxes(&page, manager);
     write_policies(&page, &manager->metrics);
+    write_usage(&page, manager);
     write_troubles(&page, manager);
     write_enforcers(&page, manager);
     page_process(&page);

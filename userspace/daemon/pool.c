@@ -24,7 +24,7 @@ struct waiting_claim {
     int channel;
     struct principal principal;
     uint64_t since, idle_timeout, lifetime;
-    json_t *labels, *publish; /* or null */
+    json_t *settings; /* the members of its request that go on to the supervisor */
     unsigned attempts;
 };
 
@@ -71,8 +71,7 @@ static void dismiss(struct pool *pool, struct waiting_claim *waiter, int result)
         message_answer(waiter->channel, result, NULL, NULL, 0);
     TAILQ_REMOVE(&pool->waiters, waiter, siblings);
     pool->waiting--;
-    json_decref(waiter->labels);
-    json_decref(waiter->publish);
+    json_decref(waiter->settings);
     fd_close(&waiter->channel);
     free(waiter);
 }
@@ -126,12 +125,13 @@ static struct sandbox_entry *oldest_warm(const struct pool *pool)
 static void hand_over(struct pool *pool, struct sandbox_entry *entry, struct waiting_claim *waiter)
 {
     json_t *claim = json_pack(
-        "{ss sO* sO* sI sI sI sI sb}", "op", "claim", "labels", waiter->labels, "publish",
-        waiter->publish, "account", (json_int_t)pool->account, "owner",
+        "{ss sI sI sI sI sb}", "op", "claim", "account", (json_int_t)pool->account, "owner",
         (json_int_t)waiter->principal.name, "idle_timeout_ms", (json_int_t)waiter->idle_timeout,
         "lifetime_ms", (json_int_t)waiter->lifetime, "moves", entry->account != pool->account);
 
-    if (entry_hand(entry, claim, waiter->channel) < 0) {
+    if (json_object_update(claim, waiter->settings) < 0)
+        json_decref(TAKE(claim));
+    if (entry_hand(entry, &waiter->principal, claim, waiter->channel) < 0) {
         entry_retire(entry);
         return;
     }
@@ -376,6 +376,8 @@ static int check_room(const struct manager *manager, const struct principal *pri
         own += entry->phase == PHASE_CLAIMED && entry->owner == principal->name;
         all += entry->phase == PHASE_CLAIMED;
     }
+    if (manager->drain_until)
+        return fail(EDQUOT, "the agent is draining, and makes no more sandboxes");
     if (own >= principal->quota)
         return fail(EDQUOT, "your quota of %zu sandboxes is used up; remove one with bailey rm",
                     (size_t)principal->quota);
@@ -398,9 +400,16 @@ int pool_claim(struct manager *manager, const struct principal *principal, const
 {
     const struct settings *settings = &manager->settings;
     struct waiting_claim asked = {.principal = *principal, .since = clock_microseconds()};
+    json_auto_t *passed_on =
+        json_pack("{sO* sO* sO* sO*}", "labels", json_object_get(request, "labels"), "publish",
+                  json_object_get(request, "publish"), "env", json_object_get(request, "env"),
+                  "lent", json_object_get(request, "lent"));
     struct pool *pool;
 
-    TRY(read_time(principal, request, "idle_timeout_ms", settings->idle_timeout,
+    NEED(passed_on);
+    /* In E2B's protocol a sandbox stays for as long as its caller says, used or not. */
+    TRY(read_time(principal, request, "idle_timeout_ms",
+                  *principal->key_hash ? settings->lifetime : settings->idle_timeout,
                   &asked.idle_timeout));
     TRY(read_time(principal, request, "lifetime_ms", settings->lifetime, &asked.lifetime));
     /* After an edit, a pool that --warm names starts again whoever asks. */
@@ -415,8 +424,7 @@ int pool_claim(struct manager *manager, const struct principal *principal, const
     struct waiting_claim *waiter = malloc(sizeof(*waiter));
     NEED(waiter);
     *waiter = asked;
-    waiter->labels = json_incref(json_object_get(request, "labels"));
-    waiter->publish = json_incref(json_object_get(request, "publish"));
+    waiter->settings = json_incref(passed_on);
     waiter->channel = fd_take(channel);
     TAILQ_INSERT_TAIL(&pool->waiters, waiter, siblings);
     pool->waiting++;

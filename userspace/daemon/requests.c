@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "daemon/catalog.h"
+#include "daemon/login.h"
 #include "daemon/metrics_page.h"
 #include "daemon/pool.h"
 #include "daemon/snapshots.h"
@@ -30,6 +31,8 @@ static int serve_claim(struct manager *manager, const struct principal *principa
     json_auto_t *template = NULL;
 
     TRY(check_ports(principal, request) ?: pools_check_room(manager, principal));
+    if (json_object_get(request, "lent") && !caller_may_lend(&manager->callers, principal))
+        return fail(EPERM, NO_LENDING);
     TRY(catalog_template(manager, principal, json_object_get(request, "policy"), &template));
     TRY(catalog_pin(manager, principal, template));
     return pool_claim(manager, principal, request, template, channel);
@@ -41,7 +44,25 @@ static int serve_attach(struct manager *manager, const struct principal *princip
     struct sandbox_entry *entry;
 
     TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
-    return entry_hand(entry, json_pack("{ss}", "op", "attach"), *channel);
+    return entry_hand(
+        entry, principal,
+        json_pack("{ss sb}", "op", "attach", "contexts_only", principal->scope == SCOPE_PORTS),
+        *channel);
+}
+
+static int serve_connect(struct manager *manager, const struct principal *principal,
+                         const json_t *request, int *channel)
+{
+    struct sandbox_entry *entry;
+
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
+    if (principal->scope == SCOPE_PUBLIC && !login_is_public(manager, entry, principal))
+        return fail(EPERM, "the sandbox's ports are no longer public");
+    TRY(entry_check_is_current(entry));
+    return entry_hand(
+        entry, principal,
+        json_pack("{ss sI}", "op", "connect", "port", (json_int_t)json_count(request, "port")),
+        *channel);
 }
 
 /* The installed policy is read again, and the caller's rules are joined to it. */
@@ -79,15 +100,14 @@ static int serve_update(struct manager *manager, const struct principal *princip
         return fail(
             EINVAL,
             "an update needs either a policy or rules to add, or else ports, labels or a lifetime");
-    if ((publish || labels || lifetime) && entry->description &&
-        !json_count(entry->description, "protocol"))
-        return fail(ENOTSUP, SESSION_TOO_OLD);
+    if (publish || labels || lifetime)
+        TRY(entry_check_is_current(entry));
     TRY(check_ports(principal, request));
     if (add)
         TRY(catalog_check_additions(principal, add));
     if (policy)
         TRY(read_replacement(manager, principal, entry, policy, update));
-    return entry_hand(entry, json_incref(update), *channel);
+    return entry_hand(entry, principal, json_incref(update), *channel);
 }
 
 /* An approval allows a destination, which an update would let only a trusted caller do. */
@@ -99,7 +119,7 @@ static int serve_answer(struct manager *manager, const struct principal *princip
     TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
     if (!principal->trusted && !text_is(json_member(request, "answer") ?: "", "deny"))
         return fail(EPERM, "only root may allow a destination; other callers may answer deny");
-    return entry_hand(entry, json_deep_copy(request), *channel);
+    return entry_hand(entry, principal, json_deep_copy(request), *channel);
 }
 
 static bool has_labels(const json_t *description, const json_t *wanted)
@@ -121,6 +141,7 @@ static int serve_list(struct manager *manager, const struct principal *principal
     LIST_EACH (entry, &manager->entries)
         if (entry_is_visible(entry, principal) && entry->phase == PHASE_CLAIMED &&
             entry->description &&
+            text_is(entry->id, json_member(request, "sandbox") ?: entry->id) &&
             has_labels(entry->description, json_object_get(request, "labels")))
             NEED(json_object_set_new(entry->description, "state", json_string(entry->state)) == 0 &&
                  json_array_append(list, entry->description) == 0);
@@ -132,26 +153,31 @@ int requests_serve(struct manager *manager, const struct principal *principal,
 {
     static const struct {
         const char *op;
+        enum principal_scope narrowest; /* that may ask it */
         request_server *serve;
     } requests[] = {
-        {"claim", serve_claim},
-        {"attach", serve_attach},
-        {"update", serve_update},
-        {"list", serve_list},
-        {"watch", watcher_add},
-        {"answer", serve_answer},
-        {"pause", snapshots_pass_on},
-        {"resume", snapshots_pass_on},
-        {"snapshot", snapshots_pass_on},
-        {"fork", snapshots_fork},
-        {"snapshots", snapshots_serve_list},
-        {"forget", snapshots_serve_remove},
+        {"claim", SCOPE_ALL, serve_claim},
+        {"attach", SCOPE_PORTS, serve_attach},
+        {"connect", SCOPE_PUBLIC, serve_connect},
+        {"update", SCOPE_ALL, serve_update},
+        {"list", SCOPE_PORTS, serve_list},
+        {"watch", SCOPE_ALL, watcher_add},
+        {"answer", SCOPE_ALL, serve_answer},
+        {"tokens", SCOPE_ALL, login_serve_tokens},
+        {"pause", SCOPE_ALL, snapshots_pass_on},
+        {"resume", SCOPE_ALL, snapshots_pass_on},
+        {"snapshot", SCOPE_ALL, snapshots_pass_on},
+        {"fork", SCOPE_ALL, snapshots_fork},
+        {"snapshots", SCOPE_ALL, snapshots_serve_list},
+        {"forget", SCOPE_ALL, snapshots_serve_remove},
     };
     const char *op = json_member(request, "op") ?: "";
 
     ARRAY_EACH (known, requests)
         if (text_is(op, known->op))
-            return known->serve(manager, principal, request, channel);
+            return principal->scope > known->narrowest
+                       ? fail(EPERM, TOKEN_NOT_ENOUGH)
+                       : known->serve(manager, principal, request, channel);
     return fail(ENOSYS, "the agent does not know that request");
 }
 
@@ -166,6 +192,8 @@ int requests_serve_web(struct manager *manager, const json_t *request, int chann
     }
     if (text_is(op, "readyz") && !manager->open)
         return fail(EAGAIN, "the sandboxes of the last agent are being adopted");
+    if (text_is(op, "readyz") && manager->drain_until)
+        return fail(EAGAIN, "the agent is draining");
     /* The metrics port has no authentication, so the cause is only in the agent's log. */
     if (text_is(op, "readyz") && pools_check_ready(manager) < 0)
         return fail(EAGAIN, "a pool that --warm names has yet to make a sandbox");

@@ -45,6 +45,20 @@ static void fail_start(struct sandbox_entry *entry, int result, bool lasting)
     begin_leaving(entry);
 }
 
+/* Takes over `line`. It is about the owner, unless it names another caller. */
+static void log_line(const struct sandbox_entry *entry, json_t *line)
+{
+    json_auto_t *own = line;
+
+    json_object_set_new(line, "policy", json_string(entry->policy));
+    json_object_set(line, "policy_hash", json_object_get(entry->description, "policy_hash"));
+    if (entry->owned && !json_object_get(line, "caller")) {
+        json_object_set_new(line, "caller", json_integer(entry->owner));
+        json_object_set(line, "caller_name", json_object_get(entry->description, "owner_name"));
+    }
+    audit_write(&entry->manager->audit, own);
+}
+
 static void on_event(struct sandbox_entry *entry, const json_t *message)
 {
     json_t *event = json_object_get(message, "event");
@@ -62,11 +76,19 @@ static void on_event(struct sandbox_entry *entry, const json_t *message)
     json_array_append(entry->recent, event);
     if (entry->owned)
         entry->manager->observer->event(entry, event);
-    json_auto_t *line = json_copy(event);
-    json_object_set_new(line, "policy", json_string(entry->policy));
-    if (entry->owned)
-        json_object_set_new(line, "caller", json_integer(entry->owner));
-    audit_write(&entry->manager->audit, line);
+    log_line(entry, json_copy(event));
+}
+
+static void on_usage(struct sandbox_entry *entry, const json_t *message)
+{
+    struct metrics *metrics = &entry->manager->metrics;
+    struct policy_counts *counts = metrics_of(metrics, entry->policy);
+
+    counts->bytes_out += json_count(message, "bytes_out");
+    counts->cpu_microseconds += json_count(message, "cpu_microseconds");
+    counts->oom_kills += json_count(message, "oom_kills");
+    metrics->lost_in_sandboxes += json_count(message, "lost");
+    entry->memory = json_count(message, "memory");
 }
 
 static void on_description(struct sandbox_entry *entry, const json_t *message)
@@ -119,8 +141,12 @@ static void on_message(struct sandbox_entry *entry, const json_t *message)
     } else if (text_is(op, "failed")) {
         fail_start(entry, message_failure(message), json_flag(message, "lasting"));
     } else if (text_is(op, "usage")) {
-        metrics_of(metrics, entry->policy)->bytes_out += json_count(message, "bytes_out");
-        metrics->lost_in_sandboxes += json_count(message, "lost");
+        on_usage(entry, message);
+    } else if (text_is(op, "request")) {
+        json_t *line = json_object_get(message, "line");
+
+        metrics_count_outcome(metrics, entry->policy, json_member(line, "outcome"));
+        log_line(entry, json_incref(line));
     } else if (text_is(op, "leaving")) {
         begin_leaving(entry);
     } else if (text_is(op, "gone")) {
@@ -292,7 +318,8 @@ bool entries_adopting(const struct manager *manager)
 
 bool entry_is_visible(const struct sandbox_entry *entry, const struct principal *principal)
 {
-    return entry->owned && (entry->owner == principal->name || principal->trusted);
+    return entry->owned && (entry->owner == principal->name || principal->trusted) &&
+           (principal->scope == SCOPE_ALL || text_is(entry->id, principal->sandbox));
 }
 
 void entries_catch_up(struct manager *manager, const struct principal *principal)
@@ -323,8 +350,19 @@ int entry_find(struct manager *manager, const struct principal *principal, const
     return count > 1 ? fail(EINVAL, "more than one sandbox starts with %s", prefix) : 0;
 }
 
-int entry_hand(struct sandbox_entry *entry, json_t *request, int channel)
+int entry_check_is_current(const struct sandbox_entry *entry)
 {
+    return entry->description && !json_count(entry->description, "protocol")
+               ? fail(ENOTSUP, SESSION_TOO_OLD)
+               : 0;
+}
+
+int entry_hand(struct sandbox_entry *entry, const struct principal *asker, json_t *request,
+               int channel)
+{
+    if (json_object_set_new(request, "asker", principal_to_json(asker)) < 0)
+        json_decref(TAKE(request));
+
     int result = message_send(entry->link, request, &channel, 1);
 
     return result < 0 ? fail_within(result, "the sandbox %s", entry->id) : 0;

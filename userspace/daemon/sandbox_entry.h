@@ -18,7 +18,7 @@ struct sandbox_entry {
     struct pool *pool; /* while it is starting or warm */
     enum phase phase;
     char id[SANDBOX_ID_SIZE];
-    char policy[POLICY_NAME_SIZE];
+    char policy[API_POLICY_NAME_SIZE];
     char state[16];
     bool owned; /* it has been claimed */
     uid_t owner;
@@ -26,6 +26,7 @@ struct sandbox_entry {
     json_t *description; /* null until the claim is complete */
     json_t *recent;      /* its latest events */
     uint64_t since;      /* microseconds: when it was started, or asked for */
+    uint64_t memory;     /* bytes, as last told */
     bool left_cleanly;
 
     int link, pidfd;
@@ -62,6 +63,10 @@ int entry_find(struct manager *manager, const struct principal *principal, const
                struct sandbox_entry **out);
 bool entry_is_visible(const struct sandbox_entry *entry, const struct principal *principal);
 
+/* Fails for a sandbox whose sessions are of version 1. */
+int entry_check_is_current(const struct sandbox_entry *entry);
+
 /* Takes over `request`, and lends `channel` for the session. */
-int entry_hand(struct sandbox_entry *entry, json_t *request, int channel);
+int entry_hand(struct sandbox_entry *entry, const struct principal *asker, json_t *request,
+               int channel);
 void entry_retire(struct sandbox_entry *entry);

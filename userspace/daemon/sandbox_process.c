@@ -12,6 +12,7 @@
 
 #define FIRST_USAGE_MILLISECONDS 1000
 #define USAGE_MILLISECONDS 5000
+#define USER_HOME "/home/user"
 
 struct sandbox_process {
     struct manager_link link;
@@ -19,7 +20,7 @@ struct sandbox_process {
     struct arena arena;
     struct caller caller;
     struct policy policy;
-    struct rule guards[5];
+    struct rule guards[7];
     struct caller_cgroups owners; /* where it has moved to, if it has */
     struct supervisor supervisor;
     loop_event *usage;
@@ -40,11 +41,17 @@ static void on_change(void *context)
                                                  : introduction(&own->supervisor));
 }
 
+static void log_request(void *context, json_t *line)
+{
+    link_tell_request(&((struct sandbox_process *)context)->link, line);
+}
+
 CALLBACK(on_usage)
 {
     struct sandbox_process *own = context;
 
     network_catch_up(&own->supervisor.sandbox.network);
+    link_measure(&own->link);
     link_tell_usage(&own->link);
     timer_set(own->usage, USAGE_MILLISECONDS);
 }
@@ -76,6 +83,8 @@ static int claim(void *context, const json_t *request)
 
     timer_set(own->usage, FIRST_USAGE_MILLISECONDS);
     NEED(json_object_set(supervisor->about, "owner", json_object_get(request, "owner")) == 0);
+    json_object_set(supervisor->about, "owner_name",
+                    json_object_get(json_object_get(request, "asker"), "caller_name"));
     if (json_flag(request, "moves"))
         TRY(move_to_owner(own, json_count(request, "account")));
     return supervisor_claim(supervisor, request, NULL);
@@ -145,11 +154,15 @@ static void guard_agents_files(const struct settings *settings, struct rule *gua
 {
     const struct origin origin = {LAYER_BASELINE, "baseline:agent"};
 
-    guards[0] = (struct rule){RULE_DENY, settings->socket, origin};
-    guards[1] = (struct rule){RULE_DENY, settings->state, origin};
-    guards[2] = (struct rule){RULE_READONLY, settings->policies, origin};
-    guards[3] =
-        (struct rule){RULE_DENY, settings->audit.is_file ? settings->audit.path : NULL, origin};
+    const char *const denied[] = {settings->audit.is_file ? settings->audit.path : NULL,
+                                  settings->keys, settings->tls_key};
+
+    *guards++ = (struct rule){RULE_DENY, settings->socket, origin};
+    *guards++ = (struct rule){RULE_DENY, settings->state, origin};
+    *guards++ = (struct rule){RULE_READONLY, settings->policies, origin};
+    for (size_t i = 0; i < COUNT(denied); i++)
+        if (denied[i])
+            *guards++ = (struct rule){RULE_DENY, denied[i], origin};
 }
 
 static int provision(struct sandbox_process *own, const struct hierarchy *cgroups,
@@ -167,14 +180,16 @@ static int provision(struct sandbox_process *own, const struct hierarchy *cgroup
     own->caller.cwd = folder ?: WORKSPACE;
     guard_agents_files(&own->manager->settings, own->guards);
     TRY(sandbox_read_policy(json_object_get(template, "lines"), own->guards, &own->policy));
-    return supervisor_open(supervisor,
-                           &(struct sandbox_spec){.policy = &own->policy,
-                                                  .guards = own->guards,
-                                                  .snapshot = json_object_get(template, "snapshot"),
-                                                  .caller = &own->caller,
-                                                  .shared = cgroups,
-                                                  .reports_allowed = true},
-                           sockets);
+    return supervisor_open(
+        supervisor,
+        &(struct sandbox_spec){.policy = &own->policy,
+                               .guards = own->guards,
+                               .snapshot = json_object_get(template, "snapshot"),
+                               .caller = &own->caller,
+                               .request.home = json_flag(template, "user_home") ? USER_HOME : NULL,
+                               .shared = cgroups,
+                               .reports_allowed = true},
+        sockets);
 }
 
 static int serve(struct sandbox_process *own, int opened)
@@ -216,7 +231,8 @@ int sandbox_process_main(const struct manager *manager, const struct hierarchy *
         .caller = manager->caller,
         .policy.arena = &own.arena,
         .owners = CALLER_CGROUPS_NONE};
-    struct supervisor_host host = {{link_deliver, &own.link}, &own, on_next_manager, on_change};
+    struct supervisor_host host = {
+        {link_deliver, &own.link}, &own, on_next_manager, on_change, log_request};
     /* The link must close when this process lets go of it. */
     int link = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
     struct event_base *loop = NULL;

@@ -10,6 +10,7 @@
 #define AUDIT_SIZE_MIN 16384
 
 enum form {
+    FORM_FLAG,
     FORM_PATH,
     FORM_TEXT,
     FORM_NUMBER,
@@ -62,6 +63,24 @@ static const struct daemon_option {
     {"audit", "FILE", FORM_PATH, AT(audit.path), NULL,
      "the audit log (audit.jsonl in the state folder)"},
     {"audit-size", "SIZE", FORM_SIZE, AT(audit.size), "64M", "rotate it at this size"},
+    {"drain", "TIME", FORM_TIME, AT(drain), NULL,
+     "when told to stop, serve claimed sandboxes so long, then remove them"},
+    {"http", "ADDR", FORM_TEXT, AT(http), NULL, "serve E2B's protocol at this address and port"},
+    {"keys", "FILE", FORM_PATH, AT(keys), NULL, "the keys' hashes, and each caller's rights"},
+    {"tls-cert", "FILE", FORM_PATH, AT(tls_certificate), NULL,
+     "the certificate chain for --http, in PEM"},
+    {"tls-key", "FILE", FORM_PATH, AT(tls_key), NULL, "its private key"},
+    {"behind-proxy", "", FORM_FLAG, AT(behind_proxy), NULL,
+     "a proxy ends TLS, so --http may be plain off loopback"},
+    {"replicas", "LIST", FORM_TEXT, AT(replicas), NULL,
+     "HOST:PORT of each agent that serves the same keys"},
+    {"replica", "NAME", FORM_TEXT, AT(replica), NULL,
+     "which of those this is, whole or by its first label"},
+    {"new-key", "NAME", FORM_TEXT, AT(new_key), NULL, "add a key to --keys, print it, and exit"},
+    {"rights", "WORDS", FORM_TEXT, AT(rights), NULL,
+     "that key's, such as 'policies=medium quota=8'"},
+    {"revoke-key", "NAME", FORM_TEXT, AT(revoked_key), NULL,
+     "remove that name's keys from --keys, and exit"},
 };
 
 static int read_number(const struct daemon_option *option, const char *text, uint64_t *number)
@@ -100,6 +119,8 @@ static int set(struct arena *arena, const struct caller *caller, const struct da
 {
     void *member = (char *)settings + option->offset;
 
+    if (option->form == FORM_FLAG)
+        return text ? fail(EINVAL, "it takes no value") : (*(bool *)member = true, 0);
     if (option->form >= FORM_MEMORY)
         return read_share(option->form, text, member);
     if (option->form > FORM_TEXT)
@@ -114,7 +135,8 @@ static int set(struct arena *arena, const struct caller *caller, const struct da
 
 static void print_help(void)
 {
-    puts("Usage: baileyd [options]\n\nIt serves sandboxes from a warm pool, over gRPC.\n");
+    puts("Usage: baileyd [options]\n\nIt serves sandboxes from a warm pool, over gRPC and E2B's "
+         "protocol.\n");
     ARRAY_EACH (option, table) {
         printf("  --%s %-*s  %s", option->name, 20 - (int)strlen(option->name), option->value,
                option->help);
@@ -138,6 +160,32 @@ static int find_option(const char *name, const struct daemon_option **out)
     return fail(EINVAL, "unknown option --%s; did you mean --%s?", name, spelling.nearest);
 }
 
+static int check_together(const struct settings *settings)
+{
+    const struct {
+        bool is_given, has_other;
+        const char *option, *other;
+    } needs[] = {
+        {settings->http, settings->keys, "http", "keys"},
+        {settings->new_key, settings->keys, "new-key", "keys"},
+        {settings->revoked_key, settings->keys, "revoke-key", "keys"},
+        {settings->rights, settings->new_key, "rights", "new-key"},
+        {settings->tls_certificate, settings->tls_key, "tls-cert", "tls-key"},
+        {settings->tls_key, settings->tls_certificate, "tls-key", "tls-cert"},
+        {settings->tls_key, settings->http, "tls-key", "http"},
+        {settings->replicas, settings->replica, "replicas", "replica"},
+        {settings->replica, settings->replicas, "replica", "replicas"},
+        {settings->replicas, settings->http, "replicas", "http"},
+    };
+
+    ARRAY_EACH (need, needs)
+        if (need->is_given && !need->has_other)
+            return fail(EINVAL, "--%s needs --%s too", need->option, need->other);
+    if (settings->new_key && settings->revoked_key)
+        return fail(EINVAL, "give --new-key or --revoke-key, and not both");
+    return 0;
+}
+
 int settings_parse(struct arena *arena, const struct caller *caller, char **words,
                    struct settings *out)
 {
@@ -157,7 +205,7 @@ int settings_parse(struct arena *arena, const struct caller *caller, char **word
         if (value)
             NEED(name = arena_strndup(arena, name, value++ - name));
         TRY(find_option(name, &option));
-        if (!value && !(value = *++words))
+        if (!value && option->form != FORM_FLAG && !(value = *++words))
             return fail(EINVAL, "--%s needs a value: %s", name, option->value);
         int result = set(arena, caller, option, value, out);
         if (result < 0)
@@ -170,5 +218,5 @@ int settings_parse(struct arena *arena, const struct caller *caller, char **word
     out->audit.is_file =
         !path_within(out->audit.path, "/proc") &&
         (!path_within(out->audit.path, "/dev") || path_within(out->audit.path, "/dev/shm"));
-    return 0;
+    return check_together(out);
 }

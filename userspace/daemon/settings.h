@@ -22,6 +22,12 @@ struct settings {
     struct share total[CONTROLLER_COUNT], each[CONTROLLER_COUNT];
     uint64_t idle_timeout, lifetime, start_timeout, patience;
     struct audit_settings audit;
+    uint64_t drain; /* or 0 */
+
+    /* Each may be null. */
+    const char *http, *keys, *tls_certificate, *tls_key, *replicas, *replica;
+    const char *new_key, *rights, *revoked_key; /* for an edit of the keys, and no agent */
+    bool behind_proxy;
 };
 
 /* Returns 1 if it has printed the help or the version, and there is nothing more to do. */

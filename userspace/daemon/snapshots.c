@@ -1,5 +1,7 @@
 #include "daemon/snapshots.h"
 
+#include "base/event.h"
+#include "daemon/catalog.h"
 #include "daemon/janitor.h"
 #include "daemon/pool.h"
 #include "daemon/sandbox_entry.h"
@@ -21,10 +23,9 @@ static int hand_on(struct manager *manager, const struct principal *principal, c
     const char *name = text_is(op, "snapshot") ? json_member(request, "name") : NULL;
 
     TRY(entry_find(manager, principal, json_member(request, "sandbox"), entry));
-    if ((*entry)->description && !json_count((*entry)->description, "protocol"))
-        return fail(ENOTSUP, SESSION_TOO_OLD);
+    TRY(entry_check_is_current(*entry));
     return entry_hand(
-        *entry,
+        *entry, principal,
         json_pack("{ss ss* sI ss sI}", "op", op, "name", name, "owner", (json_int_t)principal->name,
                   "policy", (*entry)->policy, "quota",
                   (json_int_t)(principal->trusted ? 0 : manager->settings.snapshot_quota)),
@@ -63,6 +64,8 @@ static int claim_copy(struct pending_fork *fork)
 
     TRY(result < 0 ? fail_within(result, "the sandbox") : message_failure(saved.json));
     NEED(json_object_update(fork->template, saved.json) == 0);
+    json_object_set(fork->request, "env", json_object_get(saved.json, "env"));
+    json_object_del(fork->template, "env");
     TRY(pools_check_room(fork->manager, &fork->principal));
     return pool_claim(fork->manager, &fork->principal, fork->request, fork->template,
                       &fork->channel);
@@ -87,7 +90,10 @@ int snapshots_fork(struct manager *manager, const struct principal *principal,
     NEED(fork);
     *fork = (struct pending_fork){manager, *principal, json_deep_copy(request), NULL, -1, -1, NULL};
     json_object_del(fork->request, "publish");
+    json_object_del(fork->request, "lent");
     TRY(pools_check_room(manager, principal));
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
+    TRY(catalog_check_policy(manager, principal, entry->policy));
     TRY(message_pair(ends));
     SCOPED_FD theirs = ends[1];
     fork->source = ends[0];
@@ -116,6 +122,9 @@ int snapshots_serve_remove(struct manager *manager, const struct principal *prin
     const char *name = json_member(request, "name") ?: "";
 
     TRY(snapshot_remove(&manager->caller, principal->name, name));
+    json_auto_t *line = request_to_json("", "remove-snapshot", name, 0);
+    json_object_update_new(line, principal_to_json(principal));
+    audit_write(&manager->audit, line);
     pools_forget_snapshot(manager, principal->name, name);
     janitor_sweep(manager);
     return message_answer(*channel, 0, NULL, NULL, 0);

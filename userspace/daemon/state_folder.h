@@ -8,6 +8,7 @@
 #define STATE_FORMAT "baileyd-state-1"
 #define STATE_SUPERVISORS "supervisors"
 #define STATE_BINDERS "binders"
+#define STATE_TOKEN_SECRET "token-secret" /* only with --http; see daemon/login.h */
 
 /* Makes the folder if need be, and returns the lock. One of another format is refused. */
 int state_folder_open(const char *path);

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "daemon/frontends.h"
+#include "daemon/http_server.h"
 #include "daemon/janitor.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
@@ -43,7 +45,7 @@ static bool is_needed(const void *context, uid_t account)
         if (entry->account == account || entry->phase == PHASE_ADOPTING ||
             (entry->owned && entry->owner == account))
             return true;
-    return listeners_serve(manager, account);
+    return frontends_serve(manager, account) || (manager->http && account == HTTP_ACCOUNT);
 }
 
 /*

@@ -12,6 +12,7 @@
 #include "egress/netns_helper.h"
 #include "ipc/message.h"
 #include "netrules/egress_message.h"
+#include "netrules/secret_source.h"
 #include "plan/resolve/network_variables.h"
 
 #define GATEWAY_PROGRAM "bailey-gateway"
@@ -243,10 +244,14 @@ static int send_sources(struct network *network, int to_gateway)
     const struct network_files *files = &network->settings.files;
     json_auto_t *sources = json_array();
 
-    for (size_t i = 0; i < network->settings.secret_count; i++)
-        NEED(json_array_append_new(sources, json_pack("{ss ss ss}", "name", secrets[i].name, "from",
-                                                      secrets[i].from, "placeholder",
-                                                      files->placeholders.at[i])) == 0);
+    for (size_t i = 0; i < network->settings.secret_count; i++) {
+        const char *lent = text_after(secrets[i].from, LENT_PREFIX);
+
+        NEED(json_array_append_new(
+                 sources, json_pack("{ss ss ss ss*}", "name", secrets[i].name, "from",
+                                    secrets[i].from, "placeholder", files->placeholders.at[i],
+                                    "value", lent ? json_member(network->lent, lent) : NULL)) == 0);
+    }
     TRY(start_secret_helper(network));
     int result = message_send(network->secrets.socket,
                               json_pack("{sO ss* ss* ss*}", "secrets", sources, "home", files->home,

@@ -1,6 +1,8 @@
 /* A sandbox's way out: its gateway, and the helpers that supply it. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/event.h"
 #include "enforce/cgroup.h"
 #include "enforce/rootfs.h"
@@ -32,6 +34,7 @@ struct network {
     bool started;        /* a gateway is started only once: its budget and its CA die with it */
     bool claim_follows;  /* so the secret helper may load while the gateway does */
     bool answer_due;
+    const json_t *lent; /* values by name, only while the secrets are bound; or null */
     struct late_file stores[STORE_COUNT]; /* they share one pipe */
 
     int events; /* the gateway's; poll it, and call network_relay() */

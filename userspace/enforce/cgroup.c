@@ -232,6 +232,19 @@ int64_t cgroup_oom_kills(const struct cgroup *cgroup)
                        "oom_kill ");
 }
 
+int64_t cgroup_memory(const struct cgroup *cgroup)
+{
+    return read_number(
+        cgroup_folder(cgroup, CONTROLLER_MEMORY),
+        cgroup->on_unified[CONTROLLER_MEMORY] ? "memory.current" : "memory.usage_in_bytes", "");
+}
+
+int64_t cgroup_cache(const struct cgroup *cgroup)
+{
+    return read_number(cgroup_folder(cgroup, CONTROLLER_MEMORY), "memory.stat",
+                       cgroup->on_unified[CONTROLLER_MEMORY] ? "file " : "cache ");
+}
+
 int64_t cgroup_shared_memory(const struct cgroup *cgroup)
 {
     return read_number(cgroup_folder(cgroup, CONTROLLER_MEMORY), "memory.stat", "shmem ");

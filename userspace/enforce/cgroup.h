@@ -70,6 +70,10 @@ int64_t cgroup_oom_kills(const struct cgroup *cgroup);
 
 struct usage cgroup_usage(const struct cgroup *cgroup);
 
+/* The bytes in use now, and those of them that are the page cache; or -1. */
+int64_t cgroup_memory(const struct cgroup *cgroup);
+int64_t cgroup_cache(const struct cgroup *cgroup);
+
 /* The bytes in tmpfs files and shared memory, which no kill need free; or -1. */
 int64_t cgroup_shared_memory(const struct cgroup *cgroup);
 

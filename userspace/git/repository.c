@@ -192,7 +192,7 @@ bool git_is_view_name(const char *name)
 {
     const char *id = text_after(name, GIT_VIEW_PREFIX);
 
-    return id && strlen(id) == 12 && strspn(id, DIGITS "abcdef") == 12;
+    return id && strlen(id) == 12 && strspn(id, HEX_DIGITS) == 12;
 }
 
 bool git_is_live_view(int folder, const char *name)

@@ -9,7 +9,7 @@ bool is_digest(const char *text)
 {
     const char *hex = text_after(text, "sha256:");
 
-    return hex && strlen(hex) == 64 && !hex[strspn(hex, DIGITS "abcdef")];
+    return hex && strlen(hex) == 64 && !hex[strspn(hex, HEX_DIGITS)];
 }
 
 /* Cuts `text` at its last `mark` that follows every slash, and gives what came after it. */

@@ -220,6 +220,7 @@ int entry_pack(const struct tree_entry *entry, struct frame *frame)
     const uint64_t numbers[] = {entry->mode, entry->size, entry->modified};
 
     frame->type = FRAME_ENTRY;
+    frame->value = entry->own;
     return pack((struct blob){(const char *)numbers, sizeof(numbers)},
                 (char *const *const[]){texts}, 1, frame);
 }
@@ -233,7 +234,7 @@ int entry_unpack(const struct frame *frame, struct tree_entry *out)
         split(frame->bytes + sizeof(numbers), frame, texts, 3) != frame->bytes + frame->size)
         return malformed();
     memcpy(numbers, frame->bytes, sizeof(numbers));
-    *out = (struct tree_entry){texts[0],   texts[1],   texts[2],
-                               numbers[0], numbers[1], (int64_t)numbers[2]};
+    *out = (struct tree_entry){
+        texts[0], texts[1], texts[2], numbers[0], numbers[1], (int64_t)numbers[2], frame->value};
     return 0;
 }

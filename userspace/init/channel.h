@@ -46,7 +46,7 @@ enum frame_type {
     FRAME_NOT_STARTED, /* the value is the errno of execve(), and the bytes are the program */
     FRAME_FAILED, /* the value is an errno, and the bytes are a sentence; with no id, the end */
     FRAME_STOPPED,
-    FRAME_ENDED, /* the value is a wait status; nothing that the process started is left */
+    FRAME_ENDED, /* the value is a wait status; of what it started, only kept children are left */
 
     /* A client makes one of these requests of a file worker. The value has enum file_flag. */
     FRAME_GET,    /* the bytes are an absolute path; answered with entries and their data */
@@ -56,12 +56,15 @@ enum frame_type {
     FRAME_WATCH, /* answered with changes, until the client leaves */
 
     /* Either way between those two. A request ends with FRAME_DONE or FRAME_FAILED. */
-    FRAME_ENTRY, /* a struct tree_entry */
+    FRAME_ENTRY, /* a struct tree_entry; the value is its `own` */
     FRAME_DATA,
     FRAME_CHANGE, /* the value is an enum file_change, and the bytes are a path */
     FRAME_DONE,
 
-    /* From a file worker to the supervisor, which answers with FRAME_DONE or FRAME_FAILED */
+    /*
+     * From a file worker to the supervisor, which answers with FRAME_DONE or FRAME_FAILED. For the
+     * audit log it also gets the client's request, unanswered, and at last the result.
+     */
     FRAME_MAY_READ, /* the bytes are a real path */
     FRAME_MAY_WRITE,
     FRAME_WROTE, /* the value is a number of bytes */
@@ -164,7 +167,8 @@ static inline int32_t terminal_size(uint16_t rows, uint16_t columns)
  */
 struct spawn_terms {
     uint32_t streams[3];
-    uint32_t foreground; /* it joins the init's session, where Ctrl-Z can stop it */
+    uint32_t foreground;     /* it joins the init's session, where Ctrl-Z can stop it */
+    uint32_t keeps_children; /* they go on after it has exited */
     uint32_t has_settings;
     int32_t size;
     struct termios settings;

@@ -264,6 +264,7 @@ static int serve(struct file_worker *worker)
     SCOPED(frame_release) struct frame request = {0};
 
     TRY(channel_receive(worker->client, &request));
+    TRY(tell(worker->supervisor, request));
     worker->flags = request.value;
     if ((worker->root = open("/", O_PATH | O_CLOEXEC)) < 0)
         return fail_errno("cannot open the sandbox's root");
@@ -287,5 +288,8 @@ void file_worker_serve(int client, int supervisor, uint64_t budget)
 {
     struct file_worker worker = {.client = client, .supervisor = supervisor, .budget = budget};
 
-    tell(client, frame_of_result(serve(&worker)));
+    struct frame result = frame_of_result(serve(&worker));
+
+    channel_send(supervisor, &result);
+    channel_send(client, &result);
 }

@@ -7,6 +7,8 @@
  * A command that starts alone keeps the limit as it is, and later ones get ever lower tags. A
  * process that lowers its own can therefore join only a command that started after its own, and
  * with any other value it belongs to its process group's command, or else to none and is killed.
+ *
+ * A command that keeps its children stays in the list after its exit, for as long as one is left.
  */
 #include "init/processes.h"
 
@@ -34,6 +36,7 @@ struct init_child {
     int master, terminal;
     bool ending; /* its own process has been reaped */
     bool lingers;
+    bool keeps_children, has_exited, is_unreported; /* the last two are for one that does */
     int status;
 };
 
@@ -102,8 +105,13 @@ static int spawn(const struct frame *frame, struct launch *launch)
     oom_score_restore();
     launch->request = NULL;
     free(request.arguments);
-    *child = (struct init_child){
-        children, frame->id, pid, launch->tag, launch->master, launch->terminal, false, false, 0};
+    *child = (struct init_child){.next = children,
+                                 .id = frame->id,
+                                 .pid = pid,
+                                 .tag = launch->tag,
+                                 .master = launch->master,
+                                 .terminal = launch->terminal,
+                                 .keeps_children = request.terms.keeps_children};
     if (pid < 0)
         child_free(TAKE(child));
     else
@@ -174,7 +182,7 @@ static const struct init_child *find_running(uint32_t id)
 {
     const struct init_child *child = children;
 
-    while (child && (child->id != id || child->ending))
+    while (child && (child->id != id || child->ending || child->has_exited))
         child = child->next;
     return child;
 }
@@ -202,7 +210,7 @@ static struct init_child *owner_of(pid_t pid)
 
     prlimit(pid, choose_tag_resource(), NULL, &limit);
     for (child = children; child; child = child->next) {
-        if (child->pid == pid && !child->ending)
+        if (child->pid == pid && !child->ending && !child->has_exited)
             return child;
         if (child->id && limit.rlim_max == (child->tag ?: untagged.rlim_max))
             tagged = child;
@@ -228,9 +236,8 @@ static bool kill_leftovers(void)
         if (pid <= 1)
             continue;
         struct init_child *owner = owner_of(pid);
-        if (owner && !owner->ending)
-            continue;
-        kill(pid, SIGKILL);
+        if (!owner || owner->ending)
+            kill(pid, SIGKILL);
         if (owner)
             owner->lingers = true;
     }
@@ -244,17 +251,28 @@ static void reap(int flags)
     for (pid_t pid; (pid = waitpid(-1, &status, flags | __WALL)) > 0;) {
         struct init_child *child = children;
 
-        while (child && (child->pid != pid || child->ending))
+        while (child && (child->pid != pid || child->ending || child->has_exited))
             child = child->next;
         if (!child)
             continue;
-        child->ending = !WIFSTOPPED(status);
         child->status = status;
+        if (child->keeps_children && WIFEXITED(status)) {
+            child->has_exited = child->is_unreported = true;
+            continue;
+        }
+        child->ending = !WIFSTOPPED(status);
         if (child->id && child->ending)
             kill(-pid, SIGKILL);
         else if (child->id)
             tell_supervisor((struct frame){.type = FRAME_STOPPED, .id = child->id});
     }
+}
+
+static void report_end(const struct init_child *child)
+{
+    pumps_drain(child->id);
+    shadowed_report();
+    tell_supervisor((struct frame){.type = FRAME_ENDED, .id = child->id, .value = child->status});
 }
 
 bool processes_tend(void)
@@ -263,7 +281,7 @@ bool processes_tend(void)
 
     reap(WNOHANG | WUNTRACED);
     for (struct init_child *child = children; child; child = child->next) {
-        some_end |= child->ending && child->id;
+        some_end |= (child->ending && child->id) || child->is_unreported;
         some_go_on |= !child->ending;
         child->lingers = false;
     }
@@ -273,18 +291,18 @@ bool processes_tend(void)
         reap(0);
     }
     for (struct init_child **place = &children, *child; (child = *place);) {
-        again |= child->lingers;
-        if (!child->ending || child->lingers) {
+        bool is_gone = (child->ending || (child->has_exited && some_end)) && !child->lingers;
+
+        again |= child->ending && child->lingers;
+        if (child->is_unreported || (is_gone && child->ending && child->id))
+            report_end(child);
+        child->is_unreported = false;
+        if (!is_gone) {
             place = &child->next;
             continue;
         }
-        struct frame ended = {.type = FRAME_ENDED, .id = child->id, .value = child->status};
         *place = child->next;
         child_free(child);
-        if (!ended.id)
-            continue;
-        shadowed_report();
-        tell_supervisor(ended);
     }
     return again;
 }

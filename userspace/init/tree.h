@@ -22,6 +22,7 @@ struct tree_entry {
     uint32_t mode;       /* with its type */
     uint64_t size;       /* a writer extends a file to it, which keeps a hole at the end */
     int64_t modified;    /* nanoseconds; a writer takes 0 for now */
+    bool own;            /* it belongs to the reader's user */
 };
 
 /* Whether a copy carries this kind of entry. */

@@ -51,7 +51,7 @@ static int read_folder(struct tree_reader *reader, int *fd, unsigned depth)
     fd_take(fd);
     for (const struct dirent *entry; (entry = dir_next(dir)); reader->path[length] = '\0') {
         if (start + strlen(entry->d_name) + 2 > sizeof(reader->path)) {
-            struct tree_entry unread = {reader->path, "", "", S_IFDIR, 0, 0};
+            struct tree_entry unread = {reader->path, "", "", S_IFDIR, 0, 0, false};
 
             TRY(reader->on_entry(reader->context, &unread,
                                  fail(ENAMETOOLONG, "a path below %s is too long", reader->path)));
@@ -111,7 +111,8 @@ static int read_entry(struct tree_reader *reader, int folder, const char *name, 
         "",
         status.st_mode,
         S_ISREG(status.st_mode) ? status.st_size : 0,
-        (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec)};
+        (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec),
+        status.st_uid == geteuid()};
     int passed_over = reader->on_entry(reader->context, &entry, error);
     if (passed_over || fd < 0)
         return MIN(passed_over, 0);

@@ -25,11 +25,12 @@ static int confine_calls(void)
         SCMP_SYS(mremap),        SCMP_SYS(madvise),      SCMP_SYS(futex),
         SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(restart_syscall),
         SCMP_SYS(rt_sigreturn),  SCMP_SYS(exit),         SCMP_SYS(exit_group),
-        SCMP_SYS(recvfrom),
+        SCMP_SYS(recvfrom),      SCMP_SYS(getrandom),    SCMP_SYS(getpid),
     };
     static const struct narrowed_call narrowed[] = {
         /* A datagram socket could be aimed elsewhere. */
         {SCMP_SYS(socketpair), {1, SCMP_CMP_EQ, SOCK_SEQPACKET | SOCK_CLOEXEC, 0}},
+        {SCMP_SYS(sendto), {4, SCMP_CMP_EQ, 0, 0}},
         {SCMP_SYS(mmap), {2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_SETFL, 0}},
         {SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_GET_SEALS, 0}},
@@ -38,7 +39,7 @@ static int confine_calls(void)
     return allow_only_calls(calls, COUNT(calls), narrowed, COUNT(narrowed));
 }
 
-static int confine_frontend(const char *role)
+int frontend_confine(const char *role)
 {
     /* The seed comes from a device, which cannot be opened afterwards. */
     json_object_seed(0);
@@ -51,7 +52,7 @@ static int confine_frontend(const char *role)
 
 int frontend_begin(const char *role, struct message *start)
 {
-    TRY(confine_frontend(role));
+    TRY(frontend_confine(role));
     TRY(message_await(STDIN_FILENO, -1, start));
     return start->fd_count > 0 ? 0 : fail(EPIPE, "a frontend was given no socket");
 }

@@ -3,6 +3,8 @@
 
 #include "ipc/message.h"
 
+int frontend_confine(const char *role);
+
 /*
  * Confines this process, and waits for the first message on its standard input, which brings the
  * socket to serve. It is -EPIPE if none comes.

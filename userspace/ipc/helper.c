@@ -94,7 +94,7 @@ int helper_open(const char *name, const struct stat *noted)
     return noted ? copy_unchanged(name, noted) : open_program(name, O_PATH);
 }
 
-static int close_others(const int *kept, size_t kept_count)
+int helper_close_others(const int *kept, size_t kept_count)
 {
     for (unsigned from = STDERR_FILENO + 1;;) {
         unsigned next = UINT_MAX;
@@ -131,7 +131,7 @@ pid_t helper_fork(struct helper_setup setup, struct helper *out)
     }
     /* Standard output is the command's alone, and a reader of it must not wait for a helper. */
     if (dup2(theirs, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0 ||
-        close_others(setup.kept, setup.kept_count) < 0 ||
+        helper_close_others(setup.kept, setup.kept_count) < 0 ||
         (setup.name && prctl(PR_SET_NAME, setup.name) < 0)) {
         say("cannot give a helper its descriptors: %s", strerror(errno));
         _exit(1);

@@ -29,6 +29,9 @@ struct helper_setup {
     pid_t (*fork_into)(const void *place, int *pidfd);
 };
 
+/* Closes every descriptor but these and the standard streams. It is -1 with errno on failure. */
+int helper_close_others(const int *kept, size_t kept_count);
+
 /* Forks. The child gets 0, and has its end of the socket as standard input. */
 pid_t helper_fork(struct helper_setup setup, struct helper *out);
 

@@ -18,23 +18,29 @@
  *   fork            FORKREQUEST                      is as for a claim
  *   snapshots                                        has the answer, a LISTSNAPSHOTSRESPONSE
  *   forget          REMOVESNAPSHOTREQUEST            has the answer
- *   list                                             has the answer, a LISTRESPONSE
+ *   connect         sandbox, port                    has the answer, with the stream twice
+ *   tokens          sandbox                          has the answer, a TOKENS
+ *   list            LISTREQUEST                      has the answer, a LISTRESPONSE
  *   watch           WATCHREQUEST                     carries each EVENT, and then "end"
  *   metrics, healthz, readyz                         has "text"; from the metrics frontend alone
+ *   login           key; or sandbox, token           has public_ports, and a connection to the API
+ *                                                    with those rights; from bailey-http alone
  *
- * The manager checks the first six, and passes them on to a supervisor over a link of its own. It
- * gives `update` the policy as "lines" and a caller's "lifetime_max_ms", and `claim` an "owner" and
- * whether the sandbox "moves" to the cgroups of that owner's "account". It gives `snapshot` an
- * "owner", the "policy" and a "quota". For a fork it asks for a snapshot with no name, whose answer
- * has the "snapshot", "lines" and "folder" of a template. A session leads straight to the
- * supervisor.
+ * The manager checks those about one sandbox, and passes them on to its supervisor over a link of
+ * its own, with the "asker" for the audit log. It gives `attach` "contexts_only" for a traffic
+ * token. It gives `update` the policy as "lines" and a caller's "lifetime_max_ms", and `claim` an
+ * "owner" and whether the sandbox "moves" to the cgroups of that owner's "account". It gives
+ * `snapshot` an "owner", the "policy" and a "quota". For a fork it asks for a snapshot with no
+ * name, whose answer has the "snapshot", "lines" and "folder" of a template. A session leads
+ * straight to the supervisor.
  *
  *   in a session    with                             descriptors
  *   keep            no answer; a new sandbox would otherwise end with its first session
  *   exec            command, last; RESULT            three pipes
- *   join            process, recent_only             three pipes; terminal, and later an EXECOUTPUT
+ *   join            process, recent_only, new_only   three pipes; terminal, and later an EXECOUTPUT
  *   signal          signal, resize, last, close_stdin    none; for either of those; no answer
- *   start           command; PROCESS
+ *   start           command, await_reader, close_stdin; PROCESS
+ *   usage           USAGE
  *   kill            process, signal; PROCESS
  *   processes       LISTPROCESSESRESPONSE
  *   files                                            answered with a file worker's stream
@@ -45,7 +51,8 @@
  *   failed          failure, code, lasting
  *   describe        version, sandbox
  *   event           event, state
- *   usage           bytes_out, lost
+ *   request         line, for the audit log
+ *   usage           bytes_out, lost, cpu_microseconds and oom_kills since the last; memory
  *   leaving
  *   gone            clean
  *
@@ -65,7 +72,7 @@
  *
  *   to the secret helper, once
  *                   home, proxy, no_proxy; secrets:  the socket to the gateway
- *                   each a name, from, placeholder
+ *                   each a name, from, placeholder, and if lent its value
  *
  *   to bailey-git, whose answers have "notes" and "settings"; it answers once more at the end
  *   first           left: its sandbox is gone        the job; without "left", it answers when the
@@ -78,6 +85,10 @@
  *   assign          policy, rules, audits, privileged, refusal, stamp
  *   bind            a container's id, pid, config, root   the hook's socket, to answer
  *   sync            running: an object with the containers' ids as keys
+ *
+ *   to bailey-http, once, which answers when it serves
+ *                   patience, lifetime,              the listening socket; for TLS the certificate
+ *                   replicas, replica                and its key
  *
  * sandbox/binder_link.h has those between an ordinary user's supervisor and its binder.
  */
@@ -93,7 +104,21 @@
 #define SESSION_TOO_OLD                                                                            \
     "this sandbox was started by an earlier release, which cannot do that; create a new one"
 
+#define TOKEN_NOT_ENOUGH "that token is not enough for this call"
+
 #define LIFETIME_MAX (366ULL * 24 * 3600 * 1000) /* milliseconds */
 
 #define FRONTEND_API "bailey-api"
 #define FRONTEND_METRICS "bailey-metrics"
+#define FRONTEND_HTTP "bailey-http"
+#define FRONTEND_HTTP_CLIENT "bailey-visitor" /* one of its connections */
+
+/* Hex digits follow. Some of E2B's SDKs refuse a key of any other form. */
+#define KEY_PREFIX "e2b_"
+#define KEY_DIGITS 40
+
+/* What E2B's SDKs ask for when the application names no template. */
+#define DEFAULT_TEMPLATES "base,code-interpreter-v1"
+
+/* With this label, anyone reaches the ports of a sandbox whose owner has the right public-ports. */
+#define LABEL_PUBLIC_PORTS "bailey/public-ports"

@@ -4,6 +4,7 @@
 
 #include "mcp/message.h"
 #include "mcp/tools.h"
+#include "supervisor/interpreter.h"
 #include "supervisor/process.h"
 
 #define HEAD_SIZE 49152
@@ -23,6 +24,7 @@ struct capture {
     loop_event *ready[3];
     struct blob input;
     struct excerpt outputs[2];
+    struct evbuffer *whole; /* gets standard output in place of an excerpt; or null */
 };
 
 static void close_stream(struct capture *capture, int stream)
@@ -42,7 +44,10 @@ static bool read_output(struct capture *capture, int stream)
     }
     ssize_t got = read(capture->fds[stream], output->kept + output->size,
                        sizeof(output->kept) - output->size);
-    output->size += got > 0 ? got : 0;
+    if (stream == 2 || !capture->whole)
+        output->size += got > 0 ? got : 0;
+    else if (got > 0 && evbuffer_get_length(capture->whole) < TOOL_WHOLE_MAX)
+        evbuffer_add(capture->whole, output->kept, got);
     if (got == 0)
         close_stream(capture, stream);
     return got > 0;
@@ -87,10 +92,9 @@ static void capture_close(struct capture *capture)
         close_stream(capture, stream);
 }
 
-static int start_captured(struct tool_call *call, const json_t *command, struct capture *capture,
-                          struct process **out)
+static int start_captured(struct tool_call *call, const json_t *command, const json_t *input,
+                          struct capture *capture, struct process **out)
 {
-    const json_t *input = json_object_get(call->arguments, "stdin");
     SCOPED_MESSAGE theirs = {.fds = {-1, -1, -1}, .fd_count = 3};
 
     capture->input = (struct blob){json_string_value(input), json_string_length(input)};
@@ -99,7 +103,7 @@ static int start_captured(struct tool_call *call, const json_t *command, struct 
                       &theirs.fds[stream], &capture->ready[stream]));
         TRY(loop_event_arm(capture->ready[stream]));
     }
-    return process_start_requested(call->supervisor, command, theirs.fds, out);
+    return interpreter_or_process_start(call->supervisor, command, theirs.fds, out);
 }
 
 /* Adds to `answer` what a model can use of a command's result, or of its denials so far. */
@@ -134,21 +138,24 @@ int tool_make_command(const struct tool_call *call, const char *const argv[3], d
     seconds = given ? json_number_value(given) : seconds;
     if (given && (seconds <= 0 || seconds > TOOL_SECONDS_MAX))
         return fail(EINVAL, "timeout_seconds must be above 0, and a day at most");
-    if (strlen(argv[2]) >= ARGUMENT_MAX)
+    json_int_t timeout = (json_int_t)MAX(seconds * 1000, !!given);
+    if (argv && strlen(argv[2]) >= ARGUMENT_MAX)
         return fail(E2BIG, "that is more than 128 KiB; write it to a file, and run the file");
-    NEED(*out = json_pack("{s[sss] sI}", "argv", argv[0], argv[1], argv[2], "timeout_ms",
-                          (json_int_t)MAX(seconds * 1000, !!given)));
+    NEED(*out = argv ? json_pack("{s[sss] sI}", "argv", argv[0], argv[1], argv[2], "timeout_ms",
+                                 timeout)
+                     : json_pack("{sb sI}", "interpreter", true, "timeout_ms", timeout));
     return 0;
 }
 
-static int run(struct tool_call *call, const char *program, const char *flag, const char *code)
+int tool_run_to_end(struct tool_call *call, const char *const argv[3], const json_t *input,
+                    struct evbuffer *whole, json_t **out)
 {
-    SCOPED(capture_close) struct capture capture = {.fds = {-1, -1, -1}};
+    SCOPED(capture_close) struct capture capture = {.fds = {-1, -1, -1}, .whole = whole};
     SCOPED(process_release) struct process *process = NULL;
     json_auto_t *command = NULL;
 
-    TRY(tool_make_command(call, (const char *[]){program, flag, code}, TIMEOUT_SECONDS, &command));
-    TRY(start_captured(call, command, &capture, &process));
+    TRY(tool_make_command(call, argv, TIMEOUT_SECONDS, &command));
+    TRY(start_captured(call, command, input, &capture, &process));
     while (!process->ended && !call->supervisor->ending) {
         if (call->cancelled)
             process_signal(process, SIGKILL);
@@ -160,7 +167,17 @@ static int run(struct tool_call *call, const char *program, const char *flag, co
     json_auto_t *answer = json_pack("{so so}", "stdout", finish_output(&capture, 1), "stderr",
                                     finish_output(&capture, 2));
     TRY(tool_describe_command(process, true, answer));
-    return tool_answer(call, answer, process->result.exit_code);
+    *out = json_incref(answer);
+    return 0;
+}
+
+static int run(struct tool_call *call, const char *program, const char *flag, const char *code)
+{
+    json_auto_t *answer = NULL;
+
+    TRY(tool_run_to_end(call, (const char *[]){program, flag, code},
+                        json_object_get(call->arguments, "stdin"), NULL, &answer));
+    return tool_answer(call, answer, json_count(answer, "exit_code"));
 }
 
 int tool_run_command(struct tool_call *call)

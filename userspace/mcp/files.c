@@ -138,7 +138,7 @@ int tool_write_file(struct tool_call *call)
     else if (!text_is(encoding, "utf-8"))
         return fail(EINVAL, "the content must be utf-8 or base64");
     TRY(begin(&request, FRAME_PUT, 0));
-    TRY(entry_pack(&(struct tree_entry){request.path, "", "", S_IFREG | 0666, 0, 0}, &entry)
+    TRY(entry_pack(&(struct tree_entry){request.path, "", "", S_IFREG | 0666, 0, 0, false}, &entry)
             ?: frame_link_send(&request.link, entry));
     for (size_t at = 0; at < content.size; at += TREE_CHUNK_SIZE)
         TRY(frame_link_send(&request.link,

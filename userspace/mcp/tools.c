@@ -50,15 +50,11 @@ int mcp_call_tool(const char *name, struct tool_call *call)
         const char *name;
         int (*call)(struct tool_call *call);
     } tools[] = {
-        {"run_code", tool_run_code},
-        {"run_command", tool_run_command},
-        {"read_file", tool_read_file},
-        {"write_file", tool_write_file},
-        {"list_files", tool_list_files},
-        {"start_command", tool_start_command},
-        {"read_output", tool_read_output},
-        {"kill_command", tool_kill_command},
-        {"list_processes", tool_list_processes},
+        {"run_code", tool_run_code},           {"run_cell", tool_run_cell},
+        {"run_command", tool_run_command},     {"read_file", tool_read_file},
+        {"write_file", tool_write_file},       {"list_files", tool_list_files},
+        {"start_command", tool_start_command}, {"read_output", tool_read_output},
+        {"kill_command", tool_kill_command},   {"list_processes", tool_list_processes},
     };
     json_auto_t *descriptions = mcp_list_tools();
 

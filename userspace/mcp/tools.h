@@ -1,10 +1,13 @@
 /* The tools of `bailey mcp`. tools.json describes them, and their arguments are checked by it. */
 #pragma once
 
+#include <event2/buffer.h>
+
 #include "ipc/message.h"
 #include "supervisor/supervisor.h"
 
 #define TOOL_SECONDS_MAX 86400
+#define TOOL_WHOLE_MAX (16 << 20)
 
 /* One call of a tool. It takes the supervisor's steps until it is done, or is cancelled. */
 struct tool_call {
@@ -31,10 +34,20 @@ int tool_answer(struct tool_call *call, json_t *structured, bool failed);
 int tool_run_code(struct tool_call *call);
 int tool_run_command(struct tool_call *call);
 
+/*
+ * Runs a command to its end, or with no `argv` a request to the interpreter. If `whole` is given it
+ * gets the standard output, up to about TOOL_WHOLE_MAX.
+ */
+int tool_run_to_end(struct tool_call *call, const char *const argv[3], const json_t *input,
+                    struct evbuffer *whole, json_t **out);
+
 /* These two are for background.c as well. `seconds` is the timeout if the call gives none. */
 int tool_make_command(const struct tool_call *call, const char *const argv[3], double seconds,
                       json_t **out);
 int tool_describe_command(const struct process *process, bool has_ended, json_t *answer);
+
+/* cell.c */
+int tool_run_cell(struct tool_call *call);
 
 /* background.c */
 int tool_start_command(struct tool_call *call);

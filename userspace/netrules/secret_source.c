@@ -25,18 +25,16 @@ static int check_vault(const char *what)
 
 int secret_source_parse(struct arena *arena, const char *text, struct secret_source *out)
 {
-    static const char *const prefixes[] = {[SOURCE_ENV] = "env:",
-                                           [SOURCE_FILE] = "file:",
-                                           [SOURCE_COMMAND] = "command:",
-                                           [SOURCE_VAULT] = "vault:",
-                                           [SOURCE_LOGIN] = LOGIN_PREFIX};
+    static const char *const prefixes[] = {
+        [SOURCE_ENV] = "env:",     [SOURCE_FILE] = "file:",       [SOURCE_COMMAND] = "command:",
+        [SOURCE_VAULT] = "vault:", [SOURCE_LOGIN] = LOGIN_PREFIX, [SOURCE_LENT] = LENT_PREFIX};
 
     for (enum source_kind kind = 0; kind < COUNT(prefixes); kind++) {
         const char *what = text_after(text, prefixes[kind]);
 
         if (!what || !*(what += strspn(what, " ")))
             continue;
-        if (kind == SOURCE_ENV)
+        if (kind == SOURCE_ENV || kind == SOURCE_LENT)
             TRY(secret_name_check(what));
         if (kind == SOURCE_VAULT)
             TRY(check_vault(what));

@@ -5,6 +5,7 @@
 
 #define SECRETS_MAX 256
 #define SECRET_BYTES_MAX 16384
+#define LENT_PREFIX "lent:"
 
 enum source_kind {
     SOURCE_ENV,
@@ -12,6 +13,7 @@ enum source_kind {
     SOURCE_COMMAND,
     SOURCE_VAULT,
     SOURCE_LOGIN,
+    SOURCE_LENT, /* by the caller of the agent who creates the sandbox */
 };
 
 struct secret_source {

@@ -177,7 +177,7 @@ int listeners_open(struct node *node)
     node->nri = node->web = CHILD_NONE;
     if ((node->program = open("/proc/self/exe", O_PATH | O_CLOEXEC)) < 0)
         return fail_errno("cannot open the agent's own program");
-    TRY(node->web_socket = page_listen(node->options.metrics));
+    TRY(node->web_socket = page_listen("--metrics", node->options.metrics));
     int hooks = unix_listen(NODE_SOCKET, SOCK_SEQPACKET, 0600);
     TRY(hooks);
     return loop_watch(node->loop, hooks, on_hook, node, &accepting);

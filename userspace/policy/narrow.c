@@ -1,6 +1,9 @@
 #include "policy/narrow.h"
 
+#include <netinet/in.h>
+
 #include "base/text.h"
+#include "netrules/egress.h"
 
 static int refuse(const char *label, const char *what)
 {
@@ -80,5 +83,40 @@ int policy_check_narrows(const struct policy *base, const struct policy *added,
         if (added->settings[id].text && id != SETTING_SNAPSHOT &&
             !setting_narrows(base, id, policy_value(added, id), host_memory))
             return refuse(added->settings[id].origin.label, "raise or change that setting");
+    return 0;
+}
+
+static int collect_allowed(struct arena *arena, const struct policy *policy, struct egress *out)
+{
+    VEC_EACH (rule, &policy->rules)
+        if (rule->kind == RULE_NET_ALLOW && host_rule_is(rule->text))
+            TRY(egress_add(arena, out,
+                           (struct egress_rule){.role = EGRESS_ALLOW, .text = rule->text}));
+    VEC_EACH (secret, &policy->secrets)
+        VEC_EACH (host, &secret->to)
+            TRY(egress_add(arena, out, (struct egress_rule){.role = EGRESS_SECRET, .text = *host}));
+    return 0;
+}
+
+int policy_check_lent(const struct policy *base, const struct secret_rule *lent)
+{
+    SCOPED_ARENA arena = {0};
+    struct egress egress = {0};
+
+    TRY(collect_allowed(&arena, base, &egress));
+    VEC_EACH (text, &lent->to) {
+        struct host_rule host;
+        const struct url *url = &host.url;
+
+        TRY(host_rule_parse(*text, &host));
+        if (url->wildcard || host.path)
+            return fail(EPERM, "a lent secret goes to one whole host, which %s is not", *text);
+        if (egress_covers(&egress, EGRESS_SECRET, url->name))
+            return fail(EPERM, "the policy has a secret of its own for %s", url->name);
+        if (!egress_decide_connect(&egress, url->name, url_port(url) ?: 443, IPPROTO_TCP).allowed ||
+            !egress_decide_connect(&egress, url->name, url_port(url) ?: 80, IPPROTO_TCP).allowed)
+            return fail(EPERM, "the policy does not allow %s, so no secret can be lent for it",
+                        *text);
+    }
     return 0;
 }

@@ -13,3 +13,9 @@ bool setting_narrows(const struct policy *base, enum setting_id id, uint64_t val
  */
 int policy_check_narrows(const struct policy *base, const struct policy *added,
                          uint64_t host_memory);
+
+/*
+ * A secret allows its hosts, and could take the place of another there. So one that a caller lends
+ * may go only where `base` allows already, and sends no secret of its own.
+ */
+int policy_check_lent(const struct policy *base, const struct secret_rule *lent);

@@ -34,6 +34,7 @@ int sandbox_spawn(struct sandbox *sandbox, uint32_t id, const struct command *co
     SCOPED_FREE char **variables = calloc(command->environment->count + 1, sizeof(*variables));
     struct spawn_request request = {
         .terms = {.foreground = command->foreground,
+                  .keeps_children = command->keeps_children,
                   .has_settings = !!command->settings,
                   .size = terminal_size(command->size.ws_row, command->size.ws_col)},
         .folder = command->folder,

@@ -16,6 +16,7 @@ struct command {
     const struct termios *settings; /* of that terminal; null for the usual ones */
     struct winsize size;
     bool foreground; /* it is the task of a `bailey run` */
+    bool keeps_children;
 };
 
 int sandbox_spawn(struct sandbox *sandbox, uint32_t id, const struct command *command);

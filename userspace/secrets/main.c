@@ -1,8 +1,8 @@
 /*
  * bailey-secrets: started by a supervisor, as the policy's owner, with a socket for its standard
  * input. It gets one message with the sources and a socket to the gateway, and sends the values
- * there, so the supervisor never holds them. With leases or logins it stays until the
- * supervisor's socket closes, which it does however the supervisor ends.
+ * there, so the supervisor holds none but those that a caller lent. With leases or logins it stays
+ * until the supervisor's socket closes, which it does however the supervisor ends.
  */
 #include <poll.h>
 #include <signal.h>
@@ -38,6 +38,16 @@ static int add_login(struct holdings *held, const json_t *secret, struct login l
     return 0;
 }
 
+static int take_lent(struct arena *arena, const json_t *secret, const char **value)
+{
+    const char *lent = json_member(secret, "value");
+
+    if (!lent)
+        return fail(ENOENT,
+                    "no value was lent for it; a lent value serves one sandbox, and no fork");
+    return source_check_value(arena, blob_of(lent), value);
+}
+
 static int fetch_one(struct holdings *held, const json_t *secret, json_t *values)
 {
     struct secret_source source;
@@ -46,8 +56,9 @@ static int fetch_one(struct holdings *held, const json_t *secret, json_t *values
     TRY(secret_source_parse(held->vault.arena, json_member(secret, "from") ?: "", &source));
     struct login login = {
         .place = json_array_size(values), .source = source.login, .proxy = held->proxy};
-    TRY(source.kind == SOURCE_LOGIN ? add_login(held, secret, login, &value)
-                                    : source_fetch(&held->vault, &source, &value));
+    TRY(source.kind == SOURCE_LOGIN  ? add_login(held, secret, login, &value)
+        : source.kind == SOURCE_LENT ? take_lent(held->vault.arena, secret, &value)
+                                     : source_fetch(&held->vault, &source, &value));
     if (json_array_append_new(values, value ? json_string(value) : json_null()) < 0)
         return fail(EILSEQ, "its value is not UTF-8");
     return 0;

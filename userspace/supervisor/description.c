@@ -1,5 +1,8 @@
 #include "supervisor/description.h"
 
+#include <sys/param.h>
+#include <sys/vfs.h>
+
 #include <unistd.h>
 
 #include "ipc/protocol.h"
@@ -29,6 +32,39 @@ static int describe_settings(const struct supervisor *supervisor, json_t *descri
                ?: json_object_set_new(description, "published", ports_describe(supervisor));
 }
 
+static int describe_plan(const struct plan *plan, json_t *description)
+{
+    return json_object_update_new(
+        description,
+        json_pack("{sI sI sI so sb}", "memory", (json_int_t)plan->limits.memory, "cpus",
+                  (json_int_t)plan->limits.cpus, "disk", (json_int_t)plan->limits.disk, "home",
+                  json_utf8(plan->resolved.home), "as_root", policy_is_root(plan->policy)));
+}
+
+static json_int_t bytes_used(int folder)
+{
+    struct statfs status;
+
+    return folder >= 0 && fstatfs(folder, &status) == 0
+               ? (json_int_t)(status.f_blocks - status.f_bfree) * status.f_bsize
+               : 0;
+}
+
+int supervisor_measure(const struct supervisor *supervisor, json_t **out)
+{
+    const struct sandbox *sandbox = &supervisor->sandbox;
+    int64_t cpu_time = cgroup_usage(&sandbox->cgroup).cpu_time,
+            memory = cgroup_memory(&sandbox->cgroup);
+
+    if (cpu_time < 0 || memory < 0)
+        return fail(ENOTSUP, "the sandbox has no cgroup that counts its memory and CPU");
+    NEED(*out = json_pack("{sI sI sI sI}", "cpu_microseconds", (json_int_t)cpu_time, "memory",
+                          (json_int_t)memory, "cache",
+                          (json_int_t)MAX(cgroup_cache(&sandbox->cgroup), 0), "disk",
+                          bytes_used(sandbox->init.workspace) + bytes_used(sandbox->init.home)));
+    return 0;
+}
+
 json_t *supervisor_describe(const struct supervisor *supervisor)
 {
     const struct plan *plan = supervisor->sandbox.plan;
@@ -50,6 +86,7 @@ json_t *supervisor_describe(const struct supervisor *supervisor)
                   json_time(supervisor->started), "partial", partial, "unobserved", unobserved,
                   "protocol", SESSION_PROTOCOL, "questions", questions_describe(supervisor));
     return lost || json_object_update(description, supervisor->about) < 0 ||
+                   describe_plan(plan, description) < 0 ||
                    describe_settings(supervisor, description) < 0
                ? NULL
                : json_incref(description);

@@ -67,7 +67,7 @@ size_t detached_read(struct detached *detached, int stream, char out[OUTPUT_BUFF
 
 static size_t room_in(const struct detached *detached, int stream)
 {
-    uint64_t end = detached->outputs[stream].end, slowest = end;
+    uint64_t end = detached->outputs[stream].end, slowest = detached->awaits_reader ? 0 : end;
 
     LIST_EACH (attachment, &detached->attachments)
         if (!attachment->lags && attachment->at[stream] < attachment->until[stream])
@@ -173,6 +173,7 @@ CALLBACK(on_stall)
 {
     struct detached *detached = context;
 
+    detached->awaits_reader = false;
     LIST_EACH (attachment, &detached->attachments)
         for (int stream = 0; stream < 2; stream++)
             attachment->lags |=
@@ -190,8 +191,7 @@ static void feeder_free(struct feeder *feeder)
     free(feeder);
 }
 
-/* Other callers then have nowhere to write. */
-static void close_input(struct detached *detached)
+void detached_close_input(struct detached *detached)
 {
     LIST_EACH (feeder, &detached->feeders)
         feeder_free(feeder);
@@ -215,7 +215,7 @@ CALLBACK(on_input)
             return;
     }
     if (feeder->closes_input)
-        close_input(detached);
+        detached_close_input(detached);
     else
         feeder_free(feeder);
     settle(detached);
@@ -252,7 +252,10 @@ static int join(struct attachment *attachment)
         read_output(detached, stream);
         attachment->until[stream] =
             attachment->terms.recent_only ? detached->outputs[stream].end : UINT64_MAX;
-        attachment->dropped += attachment->at[stream] = start_of(&detached->outputs[stream]);
+        if (attachment->terms.new_only)
+            attachment->at[stream] = detached->outputs[stream].end;
+        else
+            attachment->dropped += attachment->at[stream] = start_of(&detached->outputs[stream]);
         /* The caller could make its own descriptor block, and with it the supervisor. */
         TRY(attachment->fds[stream] =
                 fd_reopen(attachment->terms.pipes[stream + 1], O_WRONLY | O_NONBLOCK));
@@ -260,6 +263,7 @@ static int join(struct attachment *attachment)
                  event_new(detached->process->supervisor->loop, attachment->fds[stream], EV_WRITE,
                            on_ready, detached));
     }
+    detached->awaits_reader &= attachment->terms.new_only;
     if (detached->input >= 0)
         TRY(add_feeder(attachment, attachment->terms.pipes[0]));
     return loop_event_arm(attachment->writable[0]);
@@ -285,7 +289,7 @@ void attachment_end_input(struct attachment *attachment, bool closes)
     if (attachment->feeder)
         attachment->feeder->closes_input |= closes;
     else if (closes)
-        close_input(attachment->detached);
+        detached_close_input(attachment->detached);
     event_active(attachment->writable[0], EV_WRITE, 0);
 }
 
@@ -312,7 +316,7 @@ void attachment_free(struct attachment **holder)
 
 static void detached_free(struct supervisor *supervisor, struct detached *detached)
 {
-    close_input(detached);
+    detached_close_input(detached);
     ARRAY_EACH (buffer, detached->outputs) {
         loop_event_free(&buffer->readable);
         fd_close(&buffer->fd);
@@ -396,7 +400,7 @@ void detached_note(struct process *process)
 {
     if (!process->detached || !process->ended)
         return;
-    close_input(process->detached);
+    detached_close_input(process->detached);
     settle(process->detached);
 }
 

@@ -24,6 +24,7 @@ struct detached {
     int input; /* -1 once it has been closed */
     struct output_buffer outputs[2];
     loop_event *stall;
+    bool awaits_reader; /* its first attachment is to have all of its output */
     TAILQ_HEAD(, attachment) attachments;
     TAILQ_HEAD(, feeder) feeders;
 };
@@ -31,6 +32,9 @@ struct detached {
 /* `command` has the members of a Command in api/agent.proto. */
 int detached_start(struct supervisor *supervisor, const json_t *command, struct detached **out);
 int detached_find(const struct supervisor *supervisor, uint64_t id, struct detached **out);
+
+/* No caller then has anywhere to write. */
+void detached_close_input(struct detached *detached);
 
 /* Whether it has ended, and all of its output is in the buffers. */
 bool detached_is_over(const struct detached *detached);
@@ -42,6 +46,7 @@ size_t detached_read(struct detached *detached, int stream, char out[OUTPUT_BUFF
 struct attachment_terms {
     const int *pipes; /* the caller's three, which are borrowed */
     bool recent_only; /* it ends with the caller's input, and has only the output so far */
+    bool new_only;    /* it has none of that */
     /* The attachment is over, and has been freed. `dropped` is the output that it missed. */
     void (*on_done)(void *context, const struct detached *detached, uint64_t dropped);
     void *context;

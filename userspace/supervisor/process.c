@@ -1,4 +1,5 @@
 #include "supervisor/process.h"
+#include "supervisor/request_log.h"
 
 #include <signal.h>
 #include <sys/param.h>
@@ -21,8 +22,19 @@ static void process_free(struct process *process)
     TAILQ_REMOVE(&process->supervisor->processes, process, siblings);
     loop_event_free(&process->timer);
     json_decref(process->argv);
+    json_decref(process->asker);
     arena_free(&process->arena);
     free(process);
+}
+
+/* Takes over `details`. */
+static void log_command(const struct process *process, const char *operation, json_t *details)
+{
+    request_log(process->supervisor,
+                (struct logged_request){process->asker, operation,
+                                        json_string_value(json_array_get(process->argv, 0)),
+                                        details},
+                0);
 }
 
 static void finish(struct process *process, struct result result)
@@ -44,6 +56,11 @@ static void finish(struct process *process, struct result result)
     sandbox_forget(sandbox, process->id);
     supervisor->running--;
     supervisor->last_used = clock_milliseconds();
+    log_command(process, "exit",
+                json_pack("{si ss si sI}", "process", process->id, "outcome",
+                          outcome_name(process->result.outcome), "exit_code",
+                          process->result.exit_code, "microseconds",
+                          (json_int_t)process->microseconds));
     if (process->result.outcome != OUTCOME_ERROR)
         sandbox_announce(sandbox, "completed");
     supervisor->on_process_change(process);
@@ -313,6 +330,9 @@ static int spawn(struct process *process, const struct command *command, uint64_
     }
     supervisor->running++;
     supervisor->has_foreground |= command->foreground;
+    log_command(process, "exec",
+                json_pack("{si sO so}", "process", process->id, "argv", process->argv, "cwd",
+                          json_utf8(process->folder)));
     sandbox_announce(sandbox, "executing");
     return 0;
 }
@@ -327,6 +347,7 @@ int process_start(struct supervisor *supervisor, const struct command *command, 
     NEED(process);
     *process = (struct process){.supervisor = supervisor,
                                 .id = ++supervisor->last_id,
+                                .asker = json_incref(supervisor->asker),
                                 .foreground = command->foreground,
                                 .started = clock_microseconds()};
     TAILQ_INSERT_TAIL(&supervisor->processes, process, siblings);

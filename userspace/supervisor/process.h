@@ -31,7 +31,8 @@ struct process {
     uint32_t id;
     pid_t pid; /* inside; 0 until it has started */
     const char *folder;
-    json_t *argv; /* for a list; cut short */
+    json_t *argv;  /* for a list; cut short */
+    json_t *asker; /* or null */
     struct timespec time;
     struct detached *detached; /* or null */
     bool foreground;           /* the sandbox ends with it */
@@ -54,6 +55,9 @@ int process_start(struct supervisor *supervisor, const struct command *command, 
 /* The same, from the members of a Command in api/agent.proto. A stream of -1 is /dev/null. */
 int process_start_requested(struct supervisor *supervisor, const json_t *request,
                             const int streams[3], struct process **out);
+
+/* Checks a list of NAME=VALUE, and adds it to `out`. */
+int process_read_variables(struct arena *arena, const json_t *list, strings *out);
 
 int process_find(const struct supervisor *supervisor, uint64_t id, struct process **out);
 

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/json.h"
+#include "supervisor/detached.h"
 #include "supervisor/process.h"
 
 #define VARIABLES_MAX 1000
@@ -23,13 +24,10 @@ static int read_arguments(struct arena *arena, const struct image *image, const 
     return VEC_PUSH(arena, out, NULL);
 }
 
-static int read_environment(struct arena *arena, const struct plan *plan, const json_t *list,
-                            strings *out)
+int process_read_variables(struct arena *arena, const json_t *list, strings *out)
 {
     if (json_array_size(list) > VARIABLES_MAX)
         return fail(E2BIG, "a command may set at most %d variables", VARIABLES_MAX);
-    VEC_EACH (entry, &plan->resolved.environment)
-        TRY(VEC_PUSH(arena, out, *entry));
     JSON_EACH (item, list) {
         const char *entry = json_string_value(item) ?: "", *equals = strchr(entry, '=');
 
@@ -37,7 +35,7 @@ static int read_environment(struct arena *arena, const struct plan *plan, const 
             return fail(EINVAL, "a variable must be written as NAME=VALUE");
         TRY(VEC_PUSH(arena, out, entry));
     }
-    return environment_settle(arena, out);
+    return 0;
 }
 
 static struct winsize size_of(const json_t *terminal)
@@ -72,7 +70,13 @@ int process_start_requested(struct supervisor *supervisor, const json_t *request
     NEED(command.folder = cwd ? path_join(&arena, plan->resolved.cwd, cwd) : plan->resolved.cwd);
     if (terminal)
         TRY(VEC_PUSH(&arena, &environment, "TERM=xterm-256color"));
-    TRY(read_environment(&arena, plan, json_object_get(request, "env"), &environment));
+    VEC_EACH (entry, &plan->resolved.environment)
+        TRY(VEC_PUSH(&arena, &environment, *entry));
+    TRY(process_read_variables(&arena, supervisor->environment, &environment));
+    TRY(process_read_variables(&arena, json_object_get(request, "env"), &environment));
+    TRY(environment_settle(&arena, &environment));
+    /* Children that were kept would outlast the policy's timeout. */
+    command.keeps_children = json_flag(request, "keep_children") && !plan->limits.timeout;
     command.arguments = (char *const *)arguments.at;
     for (int stream = 0; stream < 3; stream++) {
         command.passed[stream] = streams[stream];
@@ -109,10 +113,12 @@ json_t *process_describe(const struct process *process, bool with_denials)
         json_object_del(result, "denials");
     if (process->ended && !result)
         return NULL;
-    return json_pack("{si sO ss sb sb so si sO*}", "process", process->id, "argv", process->argv,
-                     "state", process->ended ? "ended" : "running", "detached", !!process->detached,
-                     "terminal", process->has_terminal, "started", json_time(process->time), "pid",
-                     process->pid, "result", result);
+    return json_pack("{si sO ss sb sb so si sO* sb sb}", "process", process->id, "argv",
+                     process->argv, "state", process->ended ? "ended" : "running", "detached",
+                     !!process->detached, "terminal", process->has_terminal, "started",
+                     json_time(process->time), "pid", process->pid, "result", result, "takes_input",
+                     process->detached && process->detached->input >= 0, "interpreter",
+                     process->id == process->supervisor->interpreter);
 }
 
 const char *outcome_name(enum outcome outcome)

@@ -9,7 +9,9 @@
 #include "supervisor/description.h"
 #include "supervisor/detached.h"
 #include "supervisor/files.h"
+#include "supervisor/interpreter.h"
 #include "supervisor/questions.h"
+#include "supervisor/request_log.h"
 #include "supervisor/settings.h"
 #include "supervisor/snapshots.h"
 
@@ -22,7 +24,9 @@ struct session {
     struct supervisor *supervisor;
     int fd;
     loop_event *readable;
+    json_t *asker; /* as the manager named it; or null */
     bool is_link;
+    bool contexts_only;      /* it may ask the interpreter for anything but to run code */
     bool tethers;            /* the sandbox ends with it */
     bool removes;            /* it waits for the teardown */
     bool is_last;            /* the sandbox ends with its command */
@@ -52,6 +56,7 @@ static void session_close(struct session *session)
     supervisor->session_count--;
     loop_event_free(&session->readable);
     fd_close(&session->fd);
+    json_decref(session->asker);
     free(session);
 }
 
@@ -174,8 +179,9 @@ static int serve_exec(struct session_request *request)
 
     TRY(check_pipes(message));
     session->is_last = json_flag(message->json, "last");
-    TRY(process_start_requested(request->supervisor, json_object_get(message->json, "command"),
-                                message->fds, &session->process));
+    TRY((session->contexts_only ? interpreter_manage : interpreter_or_process_start)(
+        request->supervisor, json_object_get(message->json, "command"), message->fds,
+        &session->process));
     return LATER;
 }
 
@@ -185,6 +191,9 @@ static int serve_start(struct session_request *request)
 
     TRY(detached_start(request->supervisor, json_object_get(request->message->json, "command"),
                        &detached));
+    detached->awaits_reader = json_flag(request->message->json, "await_reader");
+    if (json_flag(request->message->json, "close_stdin") && !detached->process->has_terminal)
+        detached_close_input(detached);
     request->session->awaited = detached->process;
     request->session->awaits_start = true;
     return LATER;
@@ -212,9 +221,9 @@ static int serve_join(struct session_request *request)
     TRY(check_pipes(message));
     TRY(detached_find(request->supervisor, json_count(message->json, "process"), &detached));
     TRY(detached_attach(detached,
-                        (struct attachment_terms){message->fds,
-                                                  json_flag(message->json, "recent_only"),
-                                                  on_attachment_done, session},
+                        (struct attachment_terms){
+                            message->fds, json_flag(message->json, "recent_only"),
+                            json_flag(message->json, "new_only"), on_attachment_done, session},
                         &session->attachment));
     session->awaited = detached->process;
     NEED(request->answer.json = json_pack("{sb}", "terminal", detached->process->has_terminal));
@@ -270,6 +279,28 @@ static int serve_files(struct session_request *request)
     return 0;
 }
 
+static int serve_usage(struct session_request *request)
+{
+    return supervisor_measure(request->supervisor, &request->answer.json);
+}
+
+/* It leaves no session, since the caller may have a right to the ports alone. */
+static int serve_connect(struct session_request *request)
+{
+    uint64_t port = json_count(request->message->json, "port");
+    SCOPED_FD stream = -1;
+
+    if (!port || port > UINT16_MAX)
+        return fail(EINVAL, "a port is a number from 1 to 65535");
+    TRY(supervisor_check_runs(request->supervisor));
+    TRY(sandbox_open_streams(&request->supervisor->sandbox,
+                             (struct frame){.type = FRAME_CONNECT, .value = (int32_t)port}, &stream,
+                             1));
+    message_answer(request->session->fd, 0, NULL, (int[]){stream, stream}, 2);
+    session_close(request->session);
+    return LATER;
+}
+
 static int serve_remove(struct session_request *request)
 {
     request->session->removes = true;
@@ -277,36 +308,60 @@ static int serve_remove(struct session_request *request)
     return LATER;
 }
 
-/* The manager checks what comes on a link, so a session must not be able to ask the same. */
+enum request_flag {
+    ON_LINK = 1, /* the manager checks those, so a session must not be able to ask the same */
+    LOGGED = 2,  /* of the others only a failure is, or what they begin */
+};
+
 static void dispatch(struct session *session, struct message *message, bool on_link)
 {
     static const struct {
         const char *op;
-        bool on_link;
+        unsigned flags;
         int (*serve)(struct session_request *request);
     } requests[] = {
-        {"attach", true, serve_attach}, {"update", true, serve_update},
-        {"watch", true, serve_watch},   {"keep", false, serve_keep},
-        {"exec", false, serve_exec},    {"signal", false, serve_signal},
-        {"start", false, serve_start},  {"join", false, serve_join},
-        {"kill", false, serve_kill},    {"processes", false, serve_processes},
-        {"files", false, serve_files},  {"remove", false, serve_remove},
-        {"answer", true, serve_answer}, {"pause", true, serve_turn},
-        {"resume", true, serve_turn},   {"snapshot", true, serve_turn},
+        {"attach", ON_LINK, serve_attach},
+        {"update", ON_LINK | LOGGED, serve_update},
+        {"watch", ON_LINK, serve_watch},
+        {"keep", 0, serve_keep},
+        {"exec", 0, serve_exec},
+        {"signal", 0, serve_signal},
+        {"start", 0, serve_start},
+        {"join", 0, serve_join},
+        {"kill", LOGGED, serve_kill},
+        {"processes", 0, serve_processes},
+        {"files", 0, serve_files},
+        {"remove", LOGGED, serve_remove},
+        {"answer", ON_LINK | LOGGED, serve_answer},
+        {"pause", ON_LINK, serve_turn},
+        {"resume", ON_LINK, serve_turn},
+        {"snapshot", ON_LINK, serve_turn},
+        {"usage", 0, serve_usage},
+        {"connect", ON_LINK | LOGGED, serve_connect},
     };
-    struct session_request request = {session->supervisor, session, message, {0}};
+    struct supervisor *supervisor = session->supervisor;
+    struct session_request request = {supervisor, session, message, {0}};
     const char *op = json_member(message->json, "op") ?: "";
-    bool is_busy = session->process || session->awaited;
+    bool is_busy = session->process || session->awaited, is_logged = false;
+    json_auto_t *asker = supervisor->asker = json_incref(session->asker);
     int result = -ENOSYS;
 
-    session->supervisor->last_used = clock_milliseconds();
-    ARRAY_EACH (known, requests)
-        if (known->on_link == on_link && text_is(op, known->op) &&
-            (!is_busy || known->serve == serve_signal))
-            result = known->serve(&request);
+    supervisor->last_used = clock_milliseconds();
+    ARRAY_EACH (known, requests) {
+        if (!!(known->flags & ON_LINK) == on_link && text_is(op, known->op) &&
+            (!is_busy || known->serve == serve_signal)) {
+            result = session->contexts_only && !on_link && known->serve != serve_exec
+                         ? fail(EPERM, TOKEN_NOT_ENOUGH)
+                         : known->serve(&request);
+            is_logged = known->flags & LOGGED || result < 0;
+        }
+    }
+    supervisor->asker = NULL;
     if (result == -ENOSYS)
         error_set(0, "the sandbox's supervisor does not take that request%s",
                   is_busy ? " before it has answered the last" : "");
+    if (is_logged)
+        request_log_message(supervisor, asker, message->json, result);
     if (result != LATER)
         answer(session, result, &request.answer);
     message_free(&request.answer);
@@ -360,14 +415,18 @@ void session_open(struct supervisor *supervisor, struct message *message,
     int result = session_add(supervisor, &message->fds[0], &request.session);
     if (result < 0) {
         message_answer(message->fds[0], result, NULL, NULL, 0);
-    } else if (claim) {
-        request.session->tethers = true;
-        if ((result = claim(supervisor->host.context, message->json)) < 0)
-            supervisor_end(supervisor, "error", error_message());
-        answer(request.session, result ?: describe(&request), &request.answer);
-    } else {
-        dispatch(request.session, message, true);
+        return;
     }
+    request.session->asker = json_incref(json_object_get(message->json, "asker"));
+    request.session->contexts_only = json_flag(message->json, "contexts_only");
+    if (!claim)
+        return dispatch(request.session, message, true);
+    request.session->tethers = true;
+    if ((result = claim(supervisor->host.context, message->json)) < 0)
+        supervisor_end(supervisor, "error", error_message());
+    result = result ?: describe(&request);
+    request_log_message(supervisor, request.session->asker, message->json, result);
+    answer(request.session, result, &request.answer);
 }
 
 void session_open_link(struct supervisor *supervisor, int link)

@@ -1,4 +1,5 @@
 #include "supervisor/snapshots.h"
+#include "supervisor/request_log.h"
 
 #include "image/snapshot.h"
 #include "policy/flat.h"
@@ -82,13 +83,16 @@ static int adopt(struct turn *turn, json_t *record, json_t **answer)
     if (!name)
         TRY(policy_flatten(sandbox->plan->policy, lines));
     NEED(*answer = name ? snapshot_describe(&sandbox->layers.snapshots, record)
-                        : json_pack("{sO sO ss*}", "snapshot", record, "lines", lines, "folder",
+                        : json_pack("{sO sO* sO ss*}", "snapshot", record, "env",
+                                    turn->supervisor->environment, "lines", lines, "folder",
                                     text_is(folder, WORKSPACE) ? NULL : folder));
     return 0;
 }
 
 static void conclude(struct turn *turn, int result, json_t *answer)
 {
+    request_log_message(turn->supervisor, json_object_get(turn->request, "asker"), turn->request,
+                        result);
     message_answer(turn->channel, result, answer, NULL, 0);
     fd_close(&turn->channel);
     turn->stage = TURN_TIDIES;

@@ -17,6 +17,8 @@ struct supervisor_host {
     void (*on_link)(void *context, int link);
     /* May be null. The description has changed, or the sandbox has begun to end. */
     void (*on_change)(void *context);
+    /* May be null. It takes over a line for the audit log; see supervisor/request_log.h. */
+    void (*on_request)(void *context, json_t *line);
 };
 
 struct supervisor {
@@ -32,6 +34,8 @@ struct supervisor {
     bool ending, paused;
     bool has_foreground; /* its host reports that command's end, and any fault, itself */
     json_t *labels;
+    json_t *environment; /* NAME=VALUE for every command, or null */
+    json_t *asker;       /* of the request that is being served, or null; borrowed */
     struct timespec started;
     uint64_t claimed_at;
     uint64_t deadline, idle_timeout, last_used; /* milliseconds; the first two may be 0 for none */
@@ -40,6 +44,7 @@ struct supervisor {
     TAILQ_HEAD(, detached) detached;
     size_t running;
     uint32_t last_id;
+    uint32_t interpreter;                               /* the id of its latest server, or 0 */
     void (*on_process_change)(struct process *process); /* it has started, or has ended */
     struct oom_watch oom;
     bool oom_noticed;

@@ -2,10 +2,12 @@
 
 #include <sys/param.h>
 
+#include "base/json.h"
 #include "sandbox/transfer.h"
 #include "supervisor/control_socket.h"
 #include "supervisor/detached.h"
 #include "supervisor/files.h"
+#include "supervisor/interpreter.h"
 #include "supervisor/ports.h"
 #include "supervisor/process.h"
 #include "supervisor/questions.h"
@@ -127,10 +129,19 @@ int supervisor_open(struct supervisor *supervisor, const struct sandbox_spec *sp
 int supervisor_claim(struct supervisor *supervisor, const json_t *settings, const char *input)
 {
     struct sandbox *sandbox = &supervisor->sandbox;
+    json_t *environment = json_object_get(settings, "env");
+    json_auto_t *lent = json_of_map(json_object_get(settings, "lent"));
+    SCOPED_ARENA scratch = {0};
 
     clock_gettime(CLOCK_REALTIME, &supervisor->started);
     supervisor->claimed_at = clock_milliseconds();
-    TRY(sandbox_claim(sandbox));
+    NEED(lent);
+    TRY(process_read_variables(&scratch, environment, &(strings){0}));
+    supervisor->environment = json_incref(environment);
+    sandbox->network.lent = lent;
+    int claimed = sandbox_claim(sandbox);
+    sandbox->network.lent = NULL;
+    TRY(claimed);
     VEC_EACH (publication, &sandbox->plan->policy->published)
         TRY(ports_publish(supervisor, publication));
     TRY(supervisor_update(supervisor, settings));
@@ -153,7 +164,7 @@ static uint64_t check_lifetime(struct supervisor *supervisor, uint64_t now)
 {
     const struct network *network = &supervisor->sandbox.network;
 
-    if (supervisor->running || supervisor->sandbox.frozen_at)
+    if (supervisor->running > interpreter_runs(supervisor) || supervisor->sandbox.frozen_at)
         supervisor->last_used = now;
     uint64_t idle_at =
         supervisor->idle_timeout ? supervisor->last_used + supervisor->idle_timeout : UINT64_MAX;
@@ -222,6 +233,7 @@ int supervisor_close(struct supervisor *supervisor)
     event_log_close(&supervisor->log);
     json_decref(TAKE(supervisor->about));
     json_decref(TAKE(supervisor->labels));
+    json_decref(TAKE(supervisor->environment));
     json_decref(TAKE(supervisor->questions));
     return result < 0 ? fail(-result, "%s", why ?: "out of memory") : 0;
 }

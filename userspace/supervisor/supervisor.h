@@ -20,8 +20,8 @@ int supervisor_open(struct supervisor *supervisor, const struct sandbox_spec *sp
 
 /*
  * Makes the sandbox ready for commands: its secrets, its network rules and its ports. `settings`
- * has further ports, labels and a lifetime, as for an update, and `input` is copied in. Both may be
- * null.
+ * has further ports, labels and a lifetime, as for an update, and the env and lent of a
+ * CreateRequest. `input` is copied in. Both may be null.
  */
 int supervisor_claim(struct supervisor *supervisor, const json_t *settings, const char *input);
 

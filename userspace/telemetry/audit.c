@@ -1,8 +1,11 @@
 #include "telemetry/audit.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/file.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,11 +13,11 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "ipc/helper.h"
+#include "telemetry/chain.h"
 
 #define BACKLOG_MAX (4 << 20)
 #define BATCH_MILLISECONDS 20
 #define CLOSE_MILLISECONDS 2000
-#define OLD_LOGS 4
 
 static int open_log(const char *path, int flags)
 {
@@ -27,31 +30,76 @@ static void rotate(const char *path)
 {
     char from[PATH_MAX + 16], to[PATH_MAX + 16];
 
-    for (int age = OLD_LOGS; age > 0; age--) {
+    for (int age = AUDIT_OLD_LOGS; age > 0; age--) {
         snprintf(from, sizeof(from), "%s.%d", path, age - 1);
         snprintf(to, sizeof(to), "%s.%d", path, age);
         rename(age > 1 ? from : path, to);
     }
 }
 
-static int write_line(const struct audit_settings *settings, int *log, const char *line,
-                      size_t length)
-{
-    struct stat status = {0};
+struct audit_writer {
+    const struct audit_settings *settings;
+    struct chain_head head;
+    int log;
+    off_t size; /* as this writer left it; another writer has been there if it differs */
+};
 
-    if (fstat(*log, &status) == 0 && S_ISREG(status.st_mode) && settings->is_file &&
-        (!status.st_nlink || (status.st_size && status.st_size + length > settings->size))) {
-        if (status.st_nlink)
-            rotate(settings->path);
-        fd_close(log);
-        status.st_size = 0;
-    }
-    if (*log < 0)
-        TRY(*log = open_log(settings->path, 0));
-    int result = fd_write_all(*log, line, length);
+/* Takes up the chain from the last line of a file, if that is further on. */
+static void follow(struct audit_writer *writer, const char *ending)
+{
+    char path[PATH_MAX + 16], end[CHAIN_SUFFIX_MAX], previous[CHAIN_HASH_SIZE];
+    struct chain_head last;
+    struct stat status;
+
+    snprintf(path, sizeof(path), "%s%s", writer->settings->path, ending);
+    if (!writer->settings->is_file || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return;
+    SCOPED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = pread(fd, end, sizeof(end), MAX(status.st_size - (off_t)sizeof(end), 0));
+    if (got > 0 && chain_read((struct blob){end, got - 1}, &last, previous) &&
+        last.seq > writer->head.seq)
+        writer->head = last;
+}
+
+/* The writer of the last agent may still be at work, so each line is written under a lock. */
+static int lock_log(struct audit_writer *writer, size_t length, struct stat *status)
+{
+    const struct audit_settings *settings = writer->settings;
+
+    if (writer->log < 0)
+        TRY(writer->log = open_log(settings->path, 0));
+    if (!settings->is_file || fstat(writer->log, status) < 0 || !S_ISREG(status->st_mode))
+        return 0;
+    flock(writer->log, LOCK_EX);
+    fstat(writer->log, status);
+    if (status->st_size != writer->size)
+        follow(writer, "");
+    if (status->st_nlink && (!status->st_size || status->st_size + length <= settings->size))
+        return 0;
+    if (status->st_nlink)
+        rotate(settings->path);
+    fd_close(&writer->log);
+    status->st_size = 0;
+    return writer->log = open_log(settings->path, 0);
+}
+
+/* A line that cannot be written has its place in the chain too, so that the gap shows. */
+static int write_line(struct audit_writer *writer, struct blob line)
+{
+    char suffix[CHAIN_SUFFIX_MAX];
+    SCOPED_FREE char *whole = NULL;
+    struct stat status = {0};
+    int result = lock_log(writer, line.size + sizeof(suffix), &status);
+
+    chain_extend(&writer->head, line, suffix);
+    TRY(result);
+    int length = asprintf(&whole, "%.*s%s", (int)line.size - 1, line.data, suffix);
+    result = length < 0 ? (whole = NULL, -ENOMEM) : fd_write_all(writer->log, whole, length);
+    writer->size = status.st_size + (result < 0 ? 0 : length);
     /* Half a line would spoil the next one too. */
-    if (result < 0 && settings->is_file && ftruncate(*log, status.st_size) < 0)
-        fd_close(log);
+    if (result < 0 && writer->settings->is_file && ftruncate(writer->log, status.st_size) < 0)
+        fd_close(&writer->log);
+    flock(writer->log, LOCK_UN);
     return result;
 }
 
@@ -60,11 +108,13 @@ static void run_writer(const struct audit_settings *settings)
 {
     char *line = NULL;
     size_t capacity = 0;
-    int log = -1;
+    struct audit_writer writer = {.settings = settings, .log = -1};
 
     setsid();
+    follow(&writer, ".1");
     for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;)
-        if (line[length - 1] == '\n' && write_line(settings, &log, line, length) < 0)
+        if (length > 1 && line[length - 1] == '\n' &&
+            write_line(&writer, (struct blob){line, length - 1}) < 0)
             send(STDIN_FILENO, "", 1, MSG_NOSIGNAL);
     _exit(0);
 }
@@ -130,8 +180,15 @@ void audit_write(struct audit *audit, const json_t *line)
     bool room = evbuffer_get_length(audit->backlog) < BACKLOG_MAX;
     SCOPED_FREE char *text = room && line ? json_dumps(line, JSON_COMPACT) : NULL;
 
-    if (!text || evbuffer_add_printf(audit->backlog, "%s\n", text) < 0)
+    char lost[48] = "";
+
+    if (audit->lost > audit->noted)
+        snprintf(lost, sizeof(lost), ",\"lost\":%" PRIu64, audit->lost - audit->noted);
+    if (!text ||
+        evbuffer_add_printf(audit->backlog, "%.*s%s}\n", (int)strlen(text) - 1, text, lost) < 0)
         audit->lost++;
+    else
+        audit->noted = audit->lost;
     if (!evtimer_pending(audit->sending, NULL))
         timer_set(audit->sending, BATCH_MILLISECONDS);
 }

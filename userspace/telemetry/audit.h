@@ -1,6 +1,6 @@
 /*
- * The audit log. A child writes and rotates it, so a slow or full disk delays nothing; what cannot
- * wait or be written is counted.
+ * The audit log. A child chains, writes and rotates it, so a slow or full disk delays nothing; what
+ * cannot wait or be written is counted.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct audit {
     int writer; /* -1 while there is none */
     struct evbuffer *backlog;
     loop_event *sending, *complaints;
-    uint64_t lost;
+    uint64_t lost, noted; /* the second is how many of those a later line has owned up to */
 };
 
 int audit_open(struct audit *audit, struct event_base *loop, struct audit_settings settings);

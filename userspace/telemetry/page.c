@@ -51,21 +51,21 @@ void page_process(struct page *page)
     page_sample(page, NULL, NULL, strtoull(strchrnul(sizes, ' '), NULL, 10) * getpagesize());
 }
 
-int page_listen(const char *text)
+int page_listen(const char *option, const char *text)
 {
     struct sockaddr_storage address = {0};
     int size = sizeof(address);
 
     if (evutil_parse_sockaddr_port(text, (struct sockaddr *)&address, &size) < 0 ||
         ((struct sockaddr_in *)&address)->sin_port == 0)
-        return fail(EINVAL, "--metrics: '%s' is not like 127.0.0.1:9464, [::1]:9464 or off", text);
+        return fail(EINVAL, "%s: '%s' is not like 127.0.0.1:9464 or [::1]:9464", option, text);
     SCOPED_FD fd = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0)
         return fail_errno("cannot make a socket for %s", text);
     /* The frontend of a manager that has just ended may have the port for a moment longer. */
     for (int try = 0; bind(fd, (struct sockaddr *)&address, size) < 0; try++) {
         if (errno != EADDRINUSE || try == 100)
-            return fail_errno("--metrics: cannot listen at %s", text);
+            return fail_errno("%s: cannot listen at %s", option, text);
         usleep(10000);
     }
     return listen(fd, SOMAXCONN) < 0 ? fail_errno("cannot listen at %s", text) : fd_take(&fd);

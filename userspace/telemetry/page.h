@@ -19,5 +19,5 @@ void page_sample(const struct page *page, const char *label, const char *value, 
 void page_kernel(struct page *page, uint64_t slots_used, uint64_t slots, bool lsm, bool net);
 void page_process(struct page *page);
 
-/* Returns a socket that listens at ADDRESS:PORT, for the frontend that serves the page. */
-int page_listen(const char *text);
+/* Returns a socket that listens at ADDRESS:PORT, for a frontend. Errors name `option`. */
+int page_listen(const char *option, const char *text);

@@ -5,10 +5,11 @@
         result = await box.exec("uname")
 """
 
+from ..interpreter import Cell, CellError, Display
 from ..types import (Error, Event, FileChange, FileInfo, Info, Output, ProcessInfo, Question,
                      Result, Snapshot)
 from .twins import Client, Process, Sandbox, Session, Watch, connect, create, run
 
-__all__ = ["Client", "Error", "Event", "FileChange", "FileInfo", "Info", "Output", "Process",
-           "ProcessInfo", "Question", "Result", "Sandbox", "Session", "Snapshot", "Watch",
-           "connect", "create", "run"]
+__all__ = ["Cell", "CellError", "Client", "Display", "Error", "Event", "FileChange", "FileInfo",
+           "Info", "Output", "Process", "ProcessInfo", "Question", "Result", "Sandbox", "Session",
+           "Snapshot", "Watch", "connect", "create", "run"]

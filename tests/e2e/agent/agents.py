@@ -53,11 +53,11 @@ def children_of(pid, name):
 class Agent:
     """With a world, it runs there: with no way out, and with a /run and maps of its own."""
 
-    def __init__(self, owner, world=None):
+    def __init__(self, owner, world=None, name="agent"):
         self.owner, self.world, self.process, self.channel = owner, world, None, None
-        self.folder = owner.folder("../agent")
+        self.folder = owner.folder(f"../{name}")
         self.socket, self.state = self.folder / "api.sock", self.folder / "state"
-        self.policies, self.log = owner.folder("../agent/policies"), self.folder / "log"
+        self.policies, self.log = owner.folder(f"../{name}/policies"), self.folder / "log"
         self.program, self.port = owner.programs / "baileyd", free_port()
         self.environment = {"BAILEY_SOCKET": str(self.socket)}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agents import Agent, generated
+from served import Service
 from workspaces import open_workspace
 
 sys.path.append(str(Path(__file__).parents[1] / "network"))
@@ -51,5 +52,13 @@ def agents_world():
 @pytest.fixture
 def enclosed(root, agents_world):
     made = Agent(root, agents_world)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def service(root, agents_world):
+    """The same, for a test that gives it keys and has it serve HTTP."""
+    made = Service(root, agents_world)
     yield made
     made.close()

@@ -60,8 +60,9 @@ def test_the_official_client_runs_code_and_sees_denials(root, substrate):
         ("read_file", {"path": "/etc/shadow"}),
         ("run_code", {"cod": "1"}),
         ("no_tool", {}))
-    assert answer["tools"] == ["run_code", "run_command", "read_file", "write_file", "list_files",
-                               "start_command", "read_output", "kill_command", "list_processes"]
+    assert answer["tools"] == ["run_code", "run_cell", "run_command", "read_file", "write_file",
+                               "list_files", "start_command", "read_output", "kill_command",
+                               "list_processes"]
     (_, product, denied, timed, cancelled, text, _, picture, listing, noisy, *refused,
      unknown) = answer["results"]
     assert product["structuredContent"]["stdout"] == "42\n" and not product["isError"]

@@ -29,7 +29,7 @@ def commands(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_policies_and_links_of_each_page_are_sound(root, page):
     for words in commands(page):
-        count = 2 if words[0] in ("policy", "review", "file", "image") else 1
+        count = 2 if words[0] in ("policy", "review", "file", "image", "audit") else 1
         done = root.verb(*words[:count], "--help", *words[count:])
         assert done.returncode == 0, (words, done.stderr)
     root.file("team.yaml", "version: 1"), root.file("Makefile")

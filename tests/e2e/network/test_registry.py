@@ -19,6 +19,7 @@ from world import World
 
 sys.path.append(str(Path(__file__).parents[1] / "agent"))
 from agents import Agent  # noqa: E402
+from served import Service  # noqa: E402
 
 pytestmark = [pytest.mark.host, pytest.mark.extra, pytest.mark.usefixtures("stores")]
 DEBIAN = Path("/usr/local/lib/bailey-tests/debian")  # see scripts/install-deps
@@ -172,3 +173,25 @@ def test_a_package_is_installed_and_twenty_forks_each_try_a_patch(depot, root):
                    for event in agent.audit)
     finally:
         agent.close()
+
+
+@pytest.mark.once
+def test_a_pulled_image_is_a_template_for_the_keys_that_have_it(depot, root):
+    name, service = f"{REGISTRY}/template:1", Service(root, depot)
+    depot.push(layout_of({"word": b"one"}).write(root, "template"), "template:1")
+    log_in(root)
+    depot.verb(root, "image", "pull", name)
+    named, every = service.caller("named", f"images={name}"), service.caller("every", "images=*")
+    try:
+        service.serve()
+        assert "images=" in service.caller("other").refusal(name)
+        assert every.refusal(f"{REGISTRY}/app:none").startswith("404")
+        assert every.refusal(str(root.project / "template")).startswith("404")
+        box = named.create(name)
+        assert box.sh("cat /word; echo two >kept") == "one"
+        saved = named.api("POST", f"{box.path}/snapshots", {})[1]["snapshotID"]
+        assert named.create(saved).sh("cat /word kept") == "onetwo\n"
+        assert every.refusal(saved).startswith("404")
+        assert named.api("DELETE", f"/templates/{saved}")[0] == 204
+    finally:
+        service.close()

@@ -24,7 +24,7 @@ static struct temp_folder scratch_open(void)
 
 static int write_file(struct tree_writer *writer, const char *path, const char *content)
 {
-    TRY(tree_write_entry(writer, &(struct tree_entry){path, "", "", S_IFREG | 0640, 0, 0}));
+    TRY(tree_write_entry(writer, &(struct tree_entry){path, "", "", S_IFREG | 0640, 0, 0, false}));
     return tree_write_data(writer, 0, content, strlen(content));
 }
 
@@ -66,10 +66,10 @@ TEST(a_copy_keeps_modes_symlinks_and_holes)
                                         TREE_DEPTH_MAX, .sparse = true, .path = "to"};
 
     assert_ok(tree_write_entry(
-        &writer, &(struct tree_entry){"from/holes", "", "", S_IFREG | 06751, 1 << 30, 0}));
+        &writer, &(struct tree_entry){"from/holes", "", "", S_IFREG | 06751, 1 << 30, 0, false}));
     assert_ok(tree_write_data(&writer, 1 << 20, "x", 1));
-    assert_ok(tree_write_entry(&writer,
-                               &(struct tree_entry){"from/link", "/nowhere", "", S_IFLNK, 0, 0}));
+    assert_ok(tree_write_entry(
+        &writer, &(struct tree_entry){"from/link", "/nowhere", "", S_IFLNK, 0, 0, false}));
     assert_ok(tree_write_end(&writer));
     reader.context = &writer;
     assert_ok(tree_read(&reader, scratch.fd, "from") ?: tree_write_end(&writer));
@@ -88,8 +88,8 @@ TEST(a_writer_stays_below_its_top_and_leaves_no_half_file)
     struct temp_folder scratch = scratch_open(), outside = scratch_open();
     struct tree_writer writer = TREE_WRITER(.top = scratch.fd, .prefix = "");
 
-    assert_ok(
-        tree_write_entry(&writer, &(struct tree_entry){"out", outside.path, "", S_IFLNK, 0, 0}));
+    assert_ok(tree_write_entry(
+        &writer, &(struct tree_entry){"out", outside.path, "", S_IFLNK, 0, 0, false}));
     assert_refused(write_file(&writer, "out/planted", "x"), "a symlink or a file is in the way");
     assert_refused(write_file(&writer, "../planted", "x"), "may not hold '..'");
     assert_refused(tree_write_data(&writer, 0, "x", 1), "must follow the path of a file");

@@ -5,7 +5,7 @@
 
 #define ANSWERS_PER_TURN 64
 
-static void close_channel(struct call *call)
+void call_leave_channel(struct call *call)
 {
     loop_event_free(&call->channel_ready);
     fd_close(&call->channel);
@@ -19,7 +19,7 @@ static void release(struct call *call)
     if (call->state && call->method->close)
         call->method->close(call);
     call->state = NULL;
-    close_channel(call);
+    call_leave_channel(call);
     loop_event_free(&call->deadline);
     loop_event_free(&call->stall);
     if (!call->in)
@@ -189,9 +189,10 @@ CALLBACK(on_channel)
     struct call *call = context;
     int result = 1;
 
-    for (int i = 0; i < ANSWERS_PER_TURN && result > 0 && call->state && call_has_room(call); i++)
+    for (int i = 0;
+         i < ANSWERS_PER_TURN && result > 0 && call->channel_ready && call_has_room(call); i++)
         result = take_answer(call);
-    if (call->state && !call_has_room(call))
+    if (call->channel_ready && !call_has_room(call))
         event_del(call->channel_ready);
     call_settle(call, result);
 }

@@ -59,6 +59,9 @@ int call_ask_manager(struct call *call, json_t *request, answer_handler *handler
 int call_ask(struct call *call, json_t *request, const int *fds, size_t fd_count,
              answer_handler *handler);
 
+/* For a call that has had its last answer, and goes on. */
+void call_leave_channel(struct call *call);
+
 int call_send(struct call *call, const ProtobufCMessage *message);
 int call_send_json(struct call *call, const json_t *json);
 bool call_has_room(const struct call *call);

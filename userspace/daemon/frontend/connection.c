@@ -271,6 +271,8 @@ CALLBACK(on_link_closed)
 {
     struct connection *connection = context;
 
+    if (connection->ends_with_link)
+        return hang_up(connection, NGHTTP2_NO_ERROR, "it has stopped, or the key was revoked");
     event_del(connection->link_closed);
     nghttp2_submit_shutdown_notice(connection->session);
     /* nghttp2 would send the PING ahead of a notice that was still in its queue. */

@@ -9,7 +9,8 @@
 struct connection {
     struct event_base *loop;
     int fd, link;
-    uint64_t patience; /* milliseconds that a client may stall */
+    uint64_t patience;   /* milliseconds that a client may stall */
+    bool ends_with_link; /* the calls of a key must not go on where it could not be revoked */
     nghttp2_session *session;
     struct evbuffer *out;
     loop_event *readable, *writable, *quiet, *link_closed;
@@ -18,7 +19,8 @@ struct connection {
     bool greeted, ended;
 };
 
-/* The members up to `patience` are set. It ends the loop when it ends. Close it in any case. */
+/* The members up to `ends_with_link` are set. It ends the loop when it ends. Close it in any case.
+ */
 int connection_open(struct connection *connection);
 void connection_close(struct connection *connection);
 

@@ -90,6 +90,8 @@ static int on_joined(struct call *call, struct message *answer)
 {
     ((struct pipes *)call->state)->is_terminal = json_flag(answer->json, "terminal");
     call->on_answer = on_last;
+    if (((Bailey__V1__ExecInput *)call->first)->new_only)
+        TRY(deliver(call, 1, (ProtobufCBinaryData){0}));
     return take_input(call, call->first);
 }
 
@@ -100,8 +102,9 @@ static int start_attach(struct call *call)
 
     pipes->deliver = deliver;
     return pipes_start(pipes, call,
-                       json_pack("{ss sI sb}", "op", "join", "process", (json_int_t)first->process,
-                                 "recent_only", first->recent_only),
+                       json_pack("{ss sI sb sb}", "op", "join", "process",
+                                 (json_int_t)first->process, "recent_only", first->recent_only,
+                                 "new_only", first->new_only),
                        on_joined);
 }
 

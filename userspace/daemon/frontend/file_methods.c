@@ -1,4 +1,6 @@
 /* The methods for files. Each is one request to a file worker. */
+#include <sys/param.h>
+
 #include "daemon/frontend/methods.h"
 
 static int open_worker(struct call *call)
@@ -125,11 +127,12 @@ static int send_unless_top(struct call *call, const json_t *entry)
 static int list_path(struct call *call)
 {
     const Bailey__V1__ListFilesRequest *request = call->first;
+    uint32_t usual_depth = request->recursive ? TREE_DEPTH_MAX : 1;
 
     ((struct files *)call->state)->on_entry = send_unless_top;
     return stream(call,
                   (struct frame){.type = FRAME_GET,
-                                 .id = request->recursive ? TREE_DEPTH_MAX : 1,
+                                 .id = MIN(request->depth, TREE_DEPTH_MAX) ?: usual_depth,
                                  .value = FILE_FOLLOW | FILE_NAMES},
                   request->path);
 }

@@ -25,10 +25,10 @@ static json_t *entry_to_json(const struct tree_entry *entry)
     if (*skipped)
         return json_pack("{so so ss}", "path", path_to_json(entry->path), "skipped",
                          json_text(skipped), "kind", kind);
-    return json_pack("{so ss si sI sI sb ss}", "path", path_to_json(entry->path), "kind", kind,
+    return json_pack("{so ss si sI sI sb ss sb}", "path", path_to_json(entry->path), "kind", kind,
                      "mode", entry->mode & 0777, "size", (json_int_t)entry->size, "modified_ns",
                      (json_int_t)(entry->modified > 0 ? entry->modified : 0), "folder",
-                     S_ISDIR(entry->mode), "symlink", entry->target);
+                     S_ISDIR(entry->mode), "symlink", entry->target, "own", entry->own);
 }
 
 static int frame_to_json(const struct frame *frame, json_t **out)
@@ -124,7 +124,8 @@ int files_put(struct files *files, const Bailey__V1__FileChunk *chunk)
                                    "",
                                    chunk->mode & 0777,
                                    0,
-                                   0};
+                                   0,
+                                   false};
 
         NEED(entry.path);
         entry.mode = chunk->folder     ? S_IFDIR | (entry.mode ?: 0755)

@@ -20,6 +20,7 @@ static int serve_client(void)
     connection.fd = start.fds[0];
     connection.link = start.fd_count > 1 ? start.fds[1] : STDIN_FILENO;
     connection.patience = json_count(start.json, "patience");
+    connection.ends_with_link = json_flag(start.json, "ends_with_link");
     TRY(connection_open(&connection));
     return event_base_dispatch(connection.loop) < 0 ? fail_errno("the event loop failed") : 0;
 }

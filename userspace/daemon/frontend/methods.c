@@ -135,6 +135,8 @@ const struct method *method_find(const char *name)
         {.name = "CreateSnapshot", .on_message = on_link, .op = "snapshot"},
         {.name = "ListSnapshots", .on_message = on_link, .op = "snapshots"},
         {.name = "RemoveSnapshot", .on_message = on_link, .op = "forget"},
+        {.name = "GetTokens", .on_message = on_link, .op = "tokens"},
+        {.name = "GetUsage", .on_message = in_session, .op = "usage"},
         {.name = "Watch", .on_message = watch},
         {.name = "Remove", .on_message = in_session, .op = "remove"},
         {.name = "Start", .on_message = in_session, .op = "start"},
@@ -142,8 +144,9 @@ const struct method *method_find(const char *name)
         {.name = "ListProcesses", .on_message = in_session, .op = "processes"},
     };
     static const struct method *const others[] = {
-        &method_run,  &method_exec,       &method_attach, &method_copy_in,     &method_copy_out,
-        &method_stat, &method_list_files, &method_rename, &method_remove_file, &method_watch_files};
+        &method_run,         &method_exec,        &method_attach,     &method_copy_in,
+        &method_copy_out,    &method_stat,        &method_list_files, &method_rename,
+        &method_remove_file, &method_watch_files, &method_connect};
 
     ARRAY_EACH (method, plain)
         if (text_is(method->name, name))

@@ -5,7 +5,7 @@
 #include "daemon/frontend/call.h"
 #include "sandbox/frame_link.h"
 
-extern const struct method method_run, method_exec, method_attach;
+extern const struct method method_run, method_exec, method_attach, method_connect;
 extern const struct method method_copy_in, method_copy_out, method_stat, method_list_files,
     method_rename, method_remove_file, method_watch_files;
 
@@ -33,6 +33,9 @@ struct pipes {
 
 /* Sends `request`, which it takes over, with three pipes. `then` must drain them at the end. */
 int pipes_start(struct pipes *pipes, struct call *call, json_t *request, answer_handler *then);
+
+/* The same on a socket, of which it takes two descriptors: one to write, and one to read. */
+int pipes_adopt(struct pipes *pipes, struct call *call, int socket[2]);
 
 /* The request that runs a command. */
 int exec_request(const Bailey__V1__Command *command, bool last, json_t **out);

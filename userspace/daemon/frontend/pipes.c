@@ -1,4 +1,5 @@
 /* A command's standard streams, from the frontend's side. */
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -25,7 +26,7 @@ static int write_input(struct pipes *pipes)
             pipes->call->busy = true;
             return loop_event_arm(pipes->ready[0]);
         }
-        if (written < 0 && errno != EPIPE)
+        if (written < 0 && errno != EPIPE && errno != ECONNRESET)
             return fail_errno("cannot write the command's input");
         if (written < 0)
             close_stream(pipes, 0);
@@ -39,8 +40,10 @@ static int write_input(struct pipes *pipes)
                           true);
     }
     pipes->call->busy = false;
-    if (pipes->input_ends)
+    if (pipes->input_ends) {
+        shutdown(pipes->fds[0], SHUT_WR); /* for a socket, which another descriptor keeps open */
         close_stream(pipes, 0);
+    }
     return 0;
 }
 
@@ -58,6 +61,8 @@ static int read_output(struct pipes *pipes, int stream)
     uint8_t buffer[API_CHUNK_SIZE];
     ssize_t got = pipes->fds[stream] < 0 ? 0 : read(pipes->fds[stream], buffer, sizeof(buffer));
 
+    if (got < 0 && errno == ECONNRESET)
+        got = 0;
     if (got < 0 && errno != EAGAIN)
         return fail_errno("cannot read the command's output");
     if (got == 0)
@@ -115,6 +120,19 @@ int pipes_start(struct pipes *pipes, struct call *call, json_t *request, answer_
         TRY(loop_pipe(call->loop, stream == 0, on_ready, pipes, &pipes->fds[stream],
                       &theirs.fds[stream], &pipes->ready[stream]));
     return call_ask(call, TAKE(theirs.json), theirs.fds, 3, then);
+}
+
+int pipes_adopt(struct pipes *pipes, struct call *call, int socket[2])
+{
+    pipes->call = call;
+    pipes->fds[2] = -1;
+    for (int stream = 0; stream < 2; stream++)
+        pipes->fds[stream] = fd_take(&socket[stream]);
+    if (fcntl(pipes->fds[0], F_SETFL, O_NONBLOCK) < 0)
+        return fail_errno("cannot set up a socket");
+    NEED((pipes->ready[0] = event_new(call->loop, pipes->fds[0], EV_WRITE, on_ready, pipes)) &&
+         (pipes->ready[1] = event_new(call->loop, pipes->fds[1], EV_READ, on_ready, pipes)));
+    return 0;
 }
 
 void pipes_close(struct pipes *pipes)

@@ -120,7 +120,8 @@ static bool is_of_version_1(const struct call *call)
     const Bailey__V1__CopyOutRequest *copy_out = call->first;
 
     if (call->method == &method_exec)
-        return !*exec->command->cwd && !exec->command->terminal;
+        return !*exec->command->cwd && !exec->command->terminal && !exec->command->keep_children &&
+               !exec->command->interpreter;
     if (call->method == &method_copy_in)
         return !((const Bailey__V1__CopyInRequest *)call->first)->in_place;
     return call->method == &method_copy_out ? !copy_out->follow && !copy_out->symlinks

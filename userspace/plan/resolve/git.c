@@ -99,7 +99,7 @@ static int show_hook(struct git_resolver *git, const char *path)
 
     NEED(above);
     TRY(locate(git->arena, above, NULL, &folder));
-    if (!path_within(resolver->out.home, folder.path) && !resolver_grants(resolver, folder.path))
+    if (!path_within(resolver->hosts_home, folder.path) && !resolver_grants(resolver, folder.path))
         TRY(resolver_show(resolver, &folder, PLACE_SYSTEM, EFFECTS_EXEC, git->runs));
     return resolve_toolchain(resolver, path, git->runs, true, &folder);
 }
@@ -374,7 +374,7 @@ static int adopt_repository_around(struct git_resolver *git)
 
     TRY(git_find_work_tree(git->arena, caller->cwd, &top));
     if (!top || resolver_may_be_planted(resolver, top) || text_is(top, caller->cwd) ||
-        is_system_path(top) || path_within(resolver->out.home, top) ||
+        is_system_path(top) || path_within(resolver->hosts_home, top) ||
         resolver_is_scratch(resolver, top))
         return 0;
     struct location gitdir;

@@ -48,7 +48,7 @@ static int grant_toolchain(const struct step *step, const char *path)
 
     NEED(path);
     TRY(locate(resolver->arena, path, NULL, &location));
-    if (!location.type || path_within(resolver->out.home, location.path) ||
+    if (!location.type || path_within(resolver->hosts_home, location.path) ||
         resolver_may_be_planted(resolver, path))
         return 0;
     TRY(VEC_PUSH(resolver->arena, &resolver->toolchains, location.path));
@@ -113,7 +113,8 @@ static int grant_rustup(const struct step *step, const char *bin)
     TRY(resolver_set(resolver, &resolver->variables, "RUSTUP_TOOLCHAIN",
                      getenv("RUSTUP_TOOLCHAIN")));
     TRY(grant_toolchain(step, bin));
-    return grant_toolchain(step, path_join(resolver->arena, resolver->out.home, home ?: ".rustup"));
+    return grant_toolchain(step,
+                           path_join(resolver->arena, resolver->hosts_home, home ?: ".rustup"));
 }
 
 static const struct layout *recognise(const char *root)
@@ -177,7 +178,7 @@ static int grant_root(const struct step *step, const char *root, bool in_prefix,
     if (!trusted)
         return 0;
     /* An application that is unpacked with its own libraries, as browsers are in /opt. */
-    if (!in_prefix && !path_within(root, step->resolver->out.home) && holds_libraries(root) &&
+    if (!in_prefix && !path_within(root, step->resolver->hosts_home) && holds_libraries(root) &&
         !is_project(root))
         return grant_toolchain(step, root) ?: 1;
     return type_at(root, "lib") || type_at(root, "libexec") || (in_prefix && type_at(root, "share"))
@@ -228,7 +229,7 @@ int resolve_layout(struct resolver *resolver, const char *path, uint16_t rule, b
     bool in_prefix = text_has_word("bin sbin condabin lib lib64", ' ', path_name(folder));
     const char *root = in_prefix ? above : folder;
     /* These hold a user's data beside their programs. */
-    bool personal = path_within(resolver->out.home, root) || text_is(path_name(root), ".local") ||
+    bool personal = path_within(resolver->hosts_home, root) || text_is(path_name(root), ".local") ||
                     resolver_is_scratch(resolver, root);
 
     if (text_is(path_name(folder), "shims") &&

@@ -218,7 +218,9 @@ int resolve(struct policy *policy, const struct caller *caller, const struct req
 
     ACCESS_FILES_AS(caller->uid, caller->gid);
     TRY(locate(resolver.arena, caller->home, NULL, &home));
-    resolver.out.home = home.path;
+    resolver.out.home = resolver.hosts_home = home.path;
+    if (request->home)
+        resolver.out.home = resolver.home = request->home;
     resolver.out.image = request->image;
     resolver.out.other_users = request->other_users;
     TRY(resolve_image_home(&resolver));

@@ -58,6 +58,7 @@ struct request {
     const char *command;
     const char *sandbox_id;
     const char *state_folder;
+    const char *home; /* where the private home lies inside, or null for where the caller's does */
     const struct resolved_git *earlier_git; /* for an update, that of the plan in force */
     struct image image;
     bool wants_entry;                  /* the command is the image's entry point */

@@ -12,7 +12,8 @@ struct resolver {
     const struct caller *caller;
     const struct image *image;
     const struct egress *egress;
-    const char *home; /* as HOME has it */
+    const char *home;       /* as HOME has it */
+    const char *hosts_home; /* the real path of the caller's, wherever the private one lies */
     struct resolved out;
     struct folder_memo folders;
     struct listing listing; /* several of the baseline's patterns start in /etc */

@@ -136,7 +136,7 @@ static int grant_folder(struct resolver *resolver, const struct location *folder
     if (!trusted || !entries.count)
         return 0;
     /* One mount does for a folder that holds nothing else. */
-    if (only_programs && !path_within(resolver->out.home, folder->path) &&
+    if (only_programs && !path_within(resolver->hosts_home, folder->path) &&
         !resolver_is_scratch(resolver, folder->path))
         return resolver_show(resolver, folder, PLACE_SYSTEM, EFFECTS_EXEC, rule);
     return resolver_add_links(resolver, folder, rule);

@@ -36,7 +36,8 @@ static int protect(struct resolver *resolver, const char *folder, const struct l
             "%s is read-only inside, since its Python is not granted; if you trust that, add "
             "--exec %s",
             folder,
-            rule_word(resolver->arena, path_within(resolver->out.home, base) ? python->path : base)
+            rule_word(resolver->arena,
+                      path_within(resolver->hosts_home, base) ? python->path : base)
                 ?: ""));
 }
 
