@@ -156,9 +156,9 @@ int client_exchange(struct client *client, bool wait)
     return 0;
 }
 
-int client_flush(struct client *client)
+int client_push(struct client *client, const ProtobufCMessage *message)
 {
-    return client_exchange(client, true);
+    return client_send(client, message) ?: client->closed ? client_reply(client, NULL) : 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -254,13 +254,6 @@ int client_exchange(struct client *client, bool wait)
                       : 0;
 }
 
-int client_flush(struct client *client)
-{
-    while (client_queued(client) > 0 && !client->closed)
-        TRY(client_exchange(client, true));
-    return 0;
-}
-
 static int take_reply(struct client *client, ProtobufCMessage **out)
 {
     struct bytes *in = &client->in;
@@ -324,4 +317,12 @@ int client_reply(struct client *client, json_t **out)
     if (out)
         *out = json_incref(json);
     return 0;
+}
+
+int client_push(struct client *client, const ProtobufCMessage *message)
+{
+    TRY(client_send(client, message));
+    while (client_queued(client) > 0 && !client->closed)
+        TRY(client_exchange(client, true));
+    return client->closed ? client_reply(client, NULL) : 0;
 }

@@ -50,8 +50,8 @@ size_t client_queued(const struct client *client);
 /* Sends and receives what it can. With `wait` it first waits until there is something to do. */
 int client_exchange(struct client *client, bool wait);
 
-/* Waits until what is queued has gone, or the call has ended. */
-int client_flush(struct client *client);
+/* Sends a message and waits until it has gone. If the call ends first, it gives that result. */
+int client_push(struct client *client, const ProtobufCMessage *message);
 
 /* The events to poll the descriptor for. */
 short client_events(const struct client *client);

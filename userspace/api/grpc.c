@@ -1,10 +1,11 @@
 #include "api/grpc.h"
 
-#include <ctype.h>
 #include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
 
 #define STATUS_INTERNAL 13
 
@@ -89,15 +90,11 @@ void grpc_encode_text(const char *text, char out[GRPC_TEXT_SIZE])
 
 void grpc_decode_text(const char *text, char out[GRPC_TEXT_SIZE])
 {
+    struct blob escaped = blob_of(text);
     size_t used = 0;
 
-    for (; *text && used + 1 < GRPC_TEXT_SIZE; text++) {
-        out[used++] = *text;
-        if (*text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2])) {
-            out[used - 1] = (char)strtoul((char[]){text[1], text[2], '\0'}, NULL, 16);
-            text += 2;
-        }
-    }
+    for (size_t at = 0; at < escaped.size && used + 1 < GRPC_TEXT_SIZE;)
+        out[used++] = (char)percent_decode_next(escaped, &at);
     out[used] = '\0';
 }
 

@@ -33,6 +33,22 @@ bool text_has_word(const char *list, char separator, const char *word)
     }
 }
 
+unsigned char percent_decode_next(struct blob text, size_t *at)
+{
+    const char *start = text.data + (*at)++;
+
+    if (*start != '%' || *at + 2 > text.size || !isxdigit((unsigned char)start[1]) ||
+        !isxdigit((unsigned char)start[2]))
+        return *start;
+    *at += 2;
+    return strtol((char[]){start[1], start[2], '\0'}, NULL, 16);
+}
+
+size_t byte_order_mark_size(struct blob text)
+{
+    return text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 bool name_looks_like_key(const char *name)
 {
     static const char *const words[] = {"KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL"};

@@ -29,6 +29,12 @@ bool text_has_word(const char *list, char separator, const char *word);
 /* Takes the next NUL-terminated string from `rest`. Null if no whole one is left. */
 const char *blob_next_string(struct blob *rest);
 
+/* The byte at *at, or the one for which a %XX there stands. It moves *at past that. */
+unsigned char percent_decode_next(struct blob text, size_t *at);
+
+/* The size of the UTF-8 byte order mark with which `text` starts, or 0. */
+size_t byte_order_mark_size(struct blob text);
+
 /* Whether a variable's name suggests that it holds a key. */
 bool name_looks_like_key(const char *name);
 

@@ -230,7 +230,7 @@ static int copy_in(struct arena *arena, struct client *client, const char *sandb
 /* The path after "ID:", which is cut off from it; or null for a path of the host. */
 static char *split(char *word)
 {
-    char *end = word + strspn(word, "0123456789abcdef");
+    char *end = word + strspn(word, HEX_DIGITS);
 
     if (end == word || *end != ':')
         return NULL;

@@ -127,7 +127,5 @@ int remote_send_chunk(struct client *client, const char *id, Bailey__V1__FileChu
     request.sandbox = (char *)id;
     request.chunk = chunk;
     request.in_place = in_place;
-    TRY(client_send(client, &request.base));
-    TRY(client_flush(client));
-    return client->closed ? client_reply(client, NULL) : 0;
+    return client_push(client, &request.base);
 }

@@ -174,7 +174,7 @@ static int print_change(const char *folder, const struct review *review,
 /* A new loose object of git's, or the folder of one. They are compressed, and named by content. */
 static bool is_git_object(const struct change *change)
 {
-    const char *name = strstr(change->path, "/.git/objects/"), *hex = "0123456789abcdef";
+    const char *name = strstr(change->path, "/.git/objects/"), *hex = HEX_DIGITS;
 
     if (!name || change->before.mode || change->renamed || change->withheld || change->conflict)
         return false;

@@ -20,7 +20,6 @@
 #define NAME_LETTERS LETTERS_AND_DIGITS "._-@"
 #define LINES_MAX 4096
 #define NUMBER_MAX 1000000
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static int check_name(const char *name)
 {
@@ -110,6 +109,11 @@ static int read_line(struct arena *arena, char *line, unsigned number, key_lines
     return check_distinct(out, &rights) ?: VEC_PUSH(arena, out, rights);
 }
 
+static const char *line_end_of(const char *text)
+{
+    return strchr(text, '\r') && !strchr(text, '\n') ? "\r" : "\n";
+}
+
 int key_file_parse(struct arena *arena, const char *name, struct blob text, key_lines *out)
 {
     char *cursor = arena_strndup(arena, text.data, text.size);
@@ -118,8 +122,8 @@ int key_file_parse(struct arena *arena, const char *name, struct blob text, key_
     NEED(cursor);
     if (memchr(text.data, '\0', text.size))
         return fail(EILSEQ, "%s: it holds a NUL; save it as UTF-8", name);
-    cursor += text_after(cursor, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-    const char *ends = strchr(cursor, '\n') ? "\n" : "\r";
+    cursor += byte_order_mark_size(text);
+    const char *ends = line_end_of(cursor);
     for (unsigned number = 1; cursor; number++) {
         int result = read_line(arena, strsep(&cursor, ends), number, &lines);
 
@@ -184,7 +188,7 @@ int key_file_add(const char *path, const char *name, const char *rights)
         return fail_errno("cannot get random bytes");
     snprintf(key, sizeof(key), KEY_PREFIX "%.*s", KEY_DIGITS,
              SHA256Data(random, sizeof(random), digest));
-    const char *old = edit.text.data, *end = strchr(old, '\r') && !strchr(old, '\n') ? "\r" : "\n";
+    const char *old = edit.text.data, *end = line_end_of(old);
     TRY(edit_commit(&edit, arena_printf(&edit.arena, "%s%skey %s sha256:%s%s%s%s", old,
                                         *old && !text_ends_with(old, end) ? end : "", name,
                                         SHA256Data((const uint8_t *)key, strlen(key), digest),
@@ -205,7 +209,7 @@ int key_file_revoke(const char *path, const char *name)
     SCOPED(edit_close) struct key_edit edit = {.folder = -1};
 
     TRY(check_name(name) ?: edit_open(&edit, path));
-    const char *line = edit.text.data, *ends = strchr(line, '\n') ? "\n" : "\r";
+    const char *line = edit.text.data, *ends = line_end_of(line);
     char *kept = arena_alloc(&edit.arena, edit.text.size + 1, 1), *end = kept;
     NEED(kept);
     for (unsigned number = 1; *line; number++) {

@@ -1,9 +1,9 @@
 /* The agent's counts. */
 #pragma once
 
-#include "api/api.h"
 #include <jansson.h>
 
+#include "api/api.h"
 #include "base/error.h"
 
 #define METRICS_POLICIES_MAX 64 /* further names share the label "(other)" */

@@ -17,17 +17,14 @@ struct pending_fork {
 };
 
 /* The request is made anew, since the owner and the quota are not the caller's to choose. */
-static int hand_on(struct manager *manager, const struct principal *principal, const char *op,
-                   const json_t *request, int channel, struct sandbox_entry **entry)
+static int hand_on(const struct manager *manager, const struct principal *principal,
+                   struct sandbox_entry *entry, const char *op, const char *name, int channel)
 {
-    const char *name = text_is(op, "snapshot") ? json_member(request, "name") : NULL;
-
-    TRY(entry_find(manager, principal, json_member(request, "sandbox"), entry));
-    TRY(entry_check_is_current(*entry));
+    TRY(entry_check_is_current(entry));
     return entry_hand(
-        *entry, principal,
+        entry, principal,
         json_pack("{ss ss* sI ss sI}", "op", op, "name", name, "owner", (json_int_t)principal->name,
-                  "policy", (*entry)->policy, "quota",
+                  "policy", entry->policy, "quota",
                   (json_int_t)(principal->trusted ? 0 : manager->settings.snapshot_quota)),
         channel);
 }
@@ -35,12 +32,13 @@ static int hand_on(struct manager *manager, const struct principal *principal, c
 int snapshots_pass_on(struct manager *manager, const struct principal *principal,
                       const json_t *request, int *channel)
 {
-    const char *op = json_member(request, "op");
+    const char *op = json_member(request, "op"), *name = NULL;
     struct sandbox_entry *entry;
 
-    if (text_is(op, "snapshot") && !json_member(request, "name"))
+    if (text_is(op, "snapshot") && !(name = json_member(request, "name")))
         return fail(EINVAL, "a snapshot needs a name");
-    return hand_on(manager, principal, op, request, *channel, &entry);
+    TRY(entry_find(manager, principal, json_member(request, "sandbox"), &entry));
+    return hand_on(manager, principal, entry, op, name, *channel);
 }
 
 static void fork_free(struct pending_fork **holder)
@@ -97,8 +95,7 @@ int snapshots_fork(struct manager *manager, const struct principal *principal,
     TRY(message_pair(ends));
     SCOPED_FD theirs = ends[1];
     fork->source = ends[0];
-    json_auto_t *nameless = json_pack("{sO*}", "sandbox", json_object_get(request, "sandbox"));
-    TRY(hand_on(manager, principal, "snapshot", nameless, theirs, &entry));
+    TRY(hand_on(manager, principal, entry, "snapshot", NULL, theirs));
     NEED(fork->request && (fork->template = json_pack("{ss sI sb}", "name", entry->policy, "author",
                                                       (json_int_t)principal->name, "cold", true)));
     TRY(loop_watch(manager->loop, fork->source, on_saved, fork, &fork->saved));

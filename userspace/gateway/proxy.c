@@ -1,7 +1,6 @@
 #include "gateway/proxy.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 
 #include "base/base64.h"
 #include "base/text.h"
@@ -15,15 +14,8 @@ static int read_credentials(struct arena *arena, const char *text, size_t length
     char *plain = arena_alloc(arena, length + 2, 1), *out = plain;
 
     NEED(plain);
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] == '%' && i + 2 < length && isxdigit((unsigned char)text[i + 1]) &&
-            isxdigit((unsigned char)text[i + 2])) {
-            *out++ = (char)strtol((char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        } else {
-            *out++ = text[i];
-        }
-    }
+    for (size_t at = 0; at < length;)
+        *out++ = (char)percent_decode_next((struct blob){text, length}, &at);
     if (!memchr(text, ':', length))
         *out++ = ':';
     NEED(proxy->credentials = base64_encode(arena, (struct blob){plain, out - plain}));

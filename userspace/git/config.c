@@ -166,8 +166,7 @@ int git_config_parse(struct arena *arena, struct blob text, git_settings *out)
     if (text.size > GIT_CONFIG_BYTES_MAX || memchr(text.data, '\0', text.size))
         return fail(EINVAL, "it is not text, or is larger than %d MiB", GIT_CONFIG_BYTES_MAX >> 20);
     NEED(reader.word = arena_alloc(arena, text.size, 1));
-    if (text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
-        reader.at = 3;
+    reader.at = byte_order_mark_size(text);
     while (reader.at < text.size) {
         char character = next(&reader);
 

@@ -32,17 +32,6 @@ static bool ends_with_any(const char *text, const char *const *endings, size_t c
     return false;
 }
 
-static int take_character(struct blob text, size_t *at)
-{
-    const char *start = text.data + (*at)++;
-
-    if (*start != '%' || *at + 2 > text.size || !isxdigit((unsigned char)start[1]) ||
-        !isxdigit((unsigned char)start[2]))
-        return (unsigned char)*start;
-    *at += 2;
-    return (int)strtol((char[]){start[1], start[2], '\0'}, NULL, 16);
-}
-
 bool credential_is_named(struct blob name)
 {
     char letters[NAME_LETTERS_MAX + 1] = "";
@@ -50,7 +39,7 @@ bool credential_is_named(struct blob name)
     bool named = false;
 
     for (size_t at = 0; at < name.size;) {
-        int character = take_character(name, &at);
+        int character = percent_decode_next(name, &at);
 
         /* Servers differ in where such a name ends. */
         if (iscntrl(character) || count == NAME_LETTERS_MAX)
@@ -77,7 +66,7 @@ bool credential_is_own(struct blob value, const strings *placeholders)
 static int take_alphanumeric(struct blob text, size_t *at)
 {
     while (*at < text.size) {
-        int character = take_character(text, at);
+        int character = percent_decode_next(text, at);
 
         if (isalnum(character))
             return tolower(character);

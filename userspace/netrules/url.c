@@ -13,7 +13,7 @@ static bool is_number(const char *label)
 {
     const char *hex = text_after(label, "0x");
 
-    return hex ? !hex[strspn(hex, "0123456789abcdef")] : !label[strspn(label, "0123456789")];
+    return hex ? !hex[strspn(hex, HEX_DIGITS)] : !label[strspn(label, "0123456789")];
 }
 
 bool host_name_read(const char *text, size_t length, char name[HOST_NAME_SIZE])

@@ -24,7 +24,7 @@ static const char *squeeze(struct arena *arena, const char *line)
 {
     char *bare = arena_alloc(arena, strlen(line) + 1, 1), *at = bare;
 
-    line = text_after(line, "\xef\xbb\xbf") ?: line;
+    line += byte_order_mark_size(blob_of(line));
     for (char quote = 0; bare && *line && (quote || *line != '#'); line++) {
         if (quote ? *line == quote : *line == '"' || *line == '\'')
             quote = (char)(quote ? 0 : *line);

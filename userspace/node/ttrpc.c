@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/buffer.h"
+
 #define HEAD_SIZE 10
 #define TYPE_AT 8
 #define TYPE_CALL 1
@@ -25,8 +27,7 @@ void ttrpc_close(struct ttrpc *ttrpc)
     struct evbuffer *all[] = {ttrpc->in, ttrpc->out, ttrpc->pieces[0], ttrpc->pieces[1]};
 
     ARRAY_EACH (buffer, all)
-        if (*buffer)
-            evbuffer_free(*buffer);
+        buffer_free(*buffer);
 }
 
 static int take_frames(struct ttrpc *ttrpc)

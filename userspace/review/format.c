@@ -76,7 +76,7 @@ static const char *take_path(struct line *line)
 
 static bool is_digest(const char *text)
 {
-    return strspn(text, "0123456789abcdef") == DIGEST_LENGTH && !text[DIGEST_LENGTH];
+    return strspn(text, HEX_DIGITS) == DIGEST_LENGTH && !text[DIGEST_LENGTH];
 }
 
 static struct version take_version(struct line *line, bool may_be_unknown)

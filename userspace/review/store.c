@@ -56,7 +56,7 @@ int store_create(struct review *review, const struct caller *caller, const char 
 
 static bool is_id(const char *name)
 {
-    return !name[strspn(name, "0123456789abcdef")];
+    return !name[strspn(name, HEX_DIGITS)];
 }
 
 int store_list(struct arena *arena, const struct caller *caller, strings *out)

@@ -5,7 +5,7 @@
 
 int fields_parse(struct blob text, json_t **out)
 {
-    size_t mark = text_after(text.data, "\xef\xbb\xbf") ? 3 : 0;
+    size_t mark = byte_order_mark_size(text);
     json_error_t error;
     json_auto_t *top = json_loadb(text.data + mark, text.size - mark, JSON_ALLOW_NUL, &error);
 

@@ -115,8 +115,8 @@ int source_check_value(struct arena *arena, struct blob raw, const char **value)
     if (raw.size > SECRET_BYTES_MAX)
         return fail(EFBIG, "its value is longer than %d KiB", SECRET_BYTES_MAX / 1024);
     /* Editors add a byte order mark and a final newline, and a header keeps no outer spaces. */
-    if (text_after(raw.data, "\xef\xbb\xbf"))
-        raw = (struct blob){raw.data + 3, raw.size - 3};
+    size_t mark = byte_order_mark_size(raw);
+    raw = (struct blob){raw.data + mark, raw.size - mark};
     while (raw.size > 0 && isspace((unsigned char)*raw.data))
         raw = (struct blob){raw.data + 1, raw.size - 1};
     while (raw.size > 0 && isspace((unsigned char)raw.data[raw.size - 1]))

@@ -2,7 +2,6 @@
 
 #include <sys/param.h>
 #include <sys/vfs.h>
-
 #include <unistd.h>
 
 #include "ipc/protocol.h"

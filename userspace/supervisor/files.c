@@ -1,11 +1,11 @@
 #include "supervisor/files.h"
-#include "supervisor/request_log.h"
 
 #include "policy/compile/decide.h"
 #include "policy/compile/explain.h"
 #include "sandbox/command.h"
 #include "sandbox/memory.h"
 #include "sandbox/transfer.h"
+#include "supervisor/request_log.h"
 
 #define WORKERS_MAX 256
 #define LOGGED_PATHS_MAX 32

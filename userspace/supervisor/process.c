@@ -1,5 +1,4 @@
 #include "supervisor/process.h"
-#include "supervisor/request_log.h"
 
 #include <signal.h>
 #include <sys/param.h>
@@ -11,6 +10,7 @@
 #include "sandbox/init_link.h"
 #include "sandbox/memory.h"
 #include "supervisor/notices.h"
+#include "supervisor/request_log.h"
 
 #define DENIALS_MAX 100
 #define LISTED_BYTES_MAX 1024

@@ -1,5 +1,4 @@
 #include "supervisor/snapshots.h"
-#include "supervisor/request_log.h"
 
 #include "image/snapshot.h"
 #include "policy/flat.h"
@@ -7,6 +6,7 @@
 #include "sandbox/saver.h"
 #include "supervisor/description.h"
 #include "supervisor/process.h"
+#include "supervisor/request_log.h"
 
 #define TURNS_MAX 256
 #define FINISH_MILLISECONDS (10 * 60 * 1000)

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "ipc/frontend.h"
@@ -36,8 +37,7 @@ static void dismiss(struct visitor *visitor)
     loop_event_free(&visitor->deadline);
     fd_close(&visitor->fd);
     fd_close(&visitor->channel);
-    if (visitor->out)
-        evbuffer_free(visitor->out);
+    buffer_free(visitor->out);
     free(visitor);
 }
 

@@ -18,6 +18,23 @@ TEST(escaping_keeps_text_and_defuses_the_rest)
     }
 }
 
+TEST(only_a_whole_percent_escape_is_decoded)
+{
+    const struct blob text = {"%fF%4g%%41%41", 12};
+    char plain[16] = "", *end = plain;
+
+    for (size_t at = 0; at < text.size;)
+        *end++ = (char)percent_decode_next(text, &at);
+    assert_string_equal(plain, "\377%4g%A%4");
+}
+
+TEST(only_a_whole_byte_order_mark_counts)
+{
+    assert_int_equal(byte_order_mark_size(blob_of("\357\273\277a")), 3);
+    assert_int_equal(byte_order_mark_size((struct blob){"\357\273\277", 2}), 0);
+    assert_int_equal(byte_order_mark_size(blob_of("a\357\273\277")), 0);
+}
+
 TEST(words_match_whole)
 {
     assert_true(text_has_word("cpuset cpu io", ' ', "cpu"));
@@ -45,6 +62,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(escaping_keeps_text_and_defuses_the_rest),
+        cmocka_unit_test(only_a_whole_percent_escape_is_decoded),
+        cmocka_unit_test(only_a_whole_byte_order_mark_counts),
         cmocka_unit_test(words_match_whole),
         cmocka_unit_test(a_folder_holds_only_whole_names),
         cmocka_unit_test(errors_gain_context_on_the_way_up),

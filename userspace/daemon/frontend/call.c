@@ -1,5 +1,6 @@
 #include "daemon/frontend/call.h"
 
+#include "base/buffer.h"
 #include "base/fd.h"
 #include "daemon/frontend/connection.h"
 
@@ -32,8 +33,7 @@ void call_free(struct call *call)
 {
     release(call);
     TAILQ_REMOVE(&call->connection->calls, call, siblings);
-    if (call->out)
-        evbuffer_free(call->out);
+    buffer_free(call->out);
     arena_free(&call->scratch);
     arena_free(&call->arena);
     free(call);

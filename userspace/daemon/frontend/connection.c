@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/text.h"
 
 #define OUTPUT_FULL (256 << 10)
@@ -336,6 +337,5 @@ void connection_close(struct connection *connection)
     loop_event_free(&connection->writable);
     loop_event_free(&connection->quiet);
     loop_event_free(&connection->link_closed);
-    if (connection->out)
-        evbuffer_free(TAKE(connection->out));
+    buffer_release(&connection->out);
 }

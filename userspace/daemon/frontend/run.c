@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/fd.h"
 #include "daemon/frontend/methods.h"
 
@@ -196,8 +197,7 @@ static void close_run(struct call *call)
     json_decref(run->result);
 
     for (int i = 0; i < 2; i++)
-        if (run->outputs[i])
-            evbuffer_free(run->outputs[i]);
+        buffer_free(run->outputs[i]);
 }
 
 const struct method method_run = {.name = "Run",

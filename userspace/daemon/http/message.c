@@ -177,15 +177,11 @@ int http_unescape(struct arena *arena, struct blob text, bool plus_is_space, con
     char *plain = arena_alloc(arena, text.size + 1, 1), *end = plain;
 
     NEED(plain);
-    for (size_t at = 0; at < text.size; at++, end++) {
-        const char *rest = text.data + at;
+    for (size_t at = 0; at < text.size;) {
+        bool is_space = plus_is_space && text.data[at] == '+';
+        int byte = percent_decode_next(text, &at);
 
-        *end = (char)(*rest == '+' && plus_is_space ? ' ' : *rest);
-        if (*rest == '%' && at + 2 < text.size && isxdigit((unsigned char)rest[1]) &&
-            isxdigit((unsigned char)rest[2])) {
-            *end = (char)strtoul((char[]){rest[1], rest[2], '\0'}, NULL, 16);
-            at += 2;
-        }
+        *end++ = (char)(is_space ? ' ' : byte);
     }
     if (strlen(plain) != (size_t)(end - plain) || !text_is_utf8(plain))
         return fail(EILSEQ, "the URL holds a NUL, or is not UTF-8");

@@ -144,6 +144,14 @@ static int read_id(struct visit *visit, const char *id, int *replica)
     return replica_of(visit, id + LOCAL_ID_LENGTH, replica);
 }
 
+/* That of a request to a port is the server's own, and is not read. */
+static int read_query(struct visit *visit)
+{
+    const char *mark = strchr(visit->request.target, '?');
+
+    return http_read_query(mark ? mark + 1 : "", 1, &visit->query);
+}
+
 static int route_to_api(struct visit *visit)
 {
     const struct http_route *route;
@@ -225,10 +233,7 @@ static int route_to_sandbox(struct visit *visit, const char *id, const char *por
         return replica_relay(visit, replica);
     if (!route)
         return relay_to_port(visit, port);
-    TRY(http_read_query(visit->request.target + strlen(visit->path) +
-                            !!strchr(visit->request.target, '?'),
-                        1, &visit->query));
-    return route_to_service(visit, route);
+    return read_query(visit) ?: route_to_service(visit, route);
 }
 
 int route_request(struct visit *visit)
@@ -236,12 +241,12 @@ int route_request(struct visit *visit)
     const char *target = visit->request.target, *host = http_field(&visit->request, "host") ?: "";
     const char *id = http_field(&visit->request, "e2b-sandbox-id"),
                *port = http_field(&visit->request, "e2b-sandbox-port");
-    size_t digits = strspn(host, DIGITS), path_size = strcspn(target, "?");
+    size_t digits = strspn(host, DIGITS);
 
     visit->method = llhttp_method_name(visit->request.parser.method);
     if (*target != '/')
         return fail(EBADMSG, "the request's target must be a path");
-    NEED(visit->path = arena_strndup(visit->arena, target, path_size));
+    NEED(visit->path = arena_strndup(visit->arena, target, strcspn(target, "?")));
     /* A host such as 3000-ID.example.com */
     if (digits && host[digits] == '-' && strspn(host + digits + 1, HEX_DIGITS) == LOCAL_ID_LENGTH)
         NEED((port = arena_strndup(visit->arena, host, digits)) &&
@@ -249,6 +254,5 @@ int route_request(struct visit *visit)
                                  strcspn(host + digits + 1, ".:"))));
     if (id)
         return route_to_sandbox(visit, id, port ?: "49983");
-    TRY(http_read_query(target + path_size + !!target[path_size], 1, &visit->query));
-    return route_to_api(visit);
+    return read_query(visit) ?: route_to_api(visit);
 }

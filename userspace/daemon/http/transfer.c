@@ -50,11 +50,9 @@ static void upload_close(struct upload *upload)
 static int send_chunk(struct upload *upload, Bailey__V1__FileChunk *chunk)
 {
     Bailey__V1__CopyInRequest request = BAILEY__V1__COPY_IN_REQUEST__INIT;
-    struct client *api = &upload->visit->api;
 
     request.chunk = chunk;
-    TRY(client_send(api, &request.base) ?: client_flush(api));
-    return api->closed ? client_reply(api, NULL) : 0;
+    return client_push(&upload->visit->api, &request.base);
 }
 
 static int begin_file(void *context, const char *field, const char *filename)

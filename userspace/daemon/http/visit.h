@@ -39,8 +39,7 @@ enum error_style {
 struct visit {
     const struct http_config *config;
     struct duplex client;
-    int probation; /* closed once it has proved anything; until then the listener may hang up on it
-                    */
+    int probation; /* the listener may hang up on it, until it proves anything and closes this */
 
     /* What the latest credential gave. See daemon/http/agent.h. */
     struct client api;
