@@ -4,8 +4,10 @@ import contextlib
 import functools
 import glob
 import importlib
+import itertools
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -30,9 +32,15 @@ def generated():
         return modules
 
 
+# Below the ephemeral ports, so that no client's socket has one, in whatever network namespace.
+PORTS = itertools.cycle(random.SystemRandom().sample(range(20000, 32768), 12768))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(PORTS, 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def is_alive(pid):
