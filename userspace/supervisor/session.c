@@ -178,7 +178,7 @@ static int serve_exec(struct session_request *request)
     struct session *session = request->session;
 
     TRY(check_pipes(message));
-    session->is_last = json_flag(message->json, "last");
+    session->is_last = json_flag(message->json, "last") && !session->contexts_only;
     TRY((session->contexts_only ? interpreter_manage : interpreter_or_process_start)(
         request->supervisor, json_object_get(message->json, "command"), message->fds,
         &session->process));
