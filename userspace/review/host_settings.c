@@ -50,7 +50,7 @@ static size_t find_setting(const struct review *review, const struct host_settin
 
     VEC_EACH (setting, &review->linked_settings)
         if (path_within(change->path, *setting) || (is_link && path_within(*setting, change->path)))
-            return strlen(*setting);
+            return strnlen(change->path, strlen(*setting));
     return host_settings_match(list, &review->roots, change->path, is_link);
 }
 
