@@ -17,16 +17,19 @@ int side_thread_start(struct side_thread *side, int (*work)(void *context), void
 {
     pthread_attr_t attributes;
     cpu_set_t all, others;
+    bool moves = other_cpus(&all, &others);
 
     side->work = work;
     side->context = context;
     pthread_attr_init(&attributes);
-    if (other_cpus(&all, &others))
+    if (moves)
         pthread_attr_setaffinity_np(&attributes, sizeof(others), &others);
     errno = pthread_create(&side->thread, &attributes, run, side);
     side->started = errno == 0;
     int result = side->started ? 0 : fail_errno("cannot start a thread");
     pthread_attr_destroy(&attributes);
+    if (side->started && moves)
+        pthread_setaffinity_np(side->thread, sizeof(all), &all);
     return result;
 }
 

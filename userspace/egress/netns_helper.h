@@ -1,9 +1,10 @@
 /*
- * A short-lived child in a sandbox's network namespace. It sets up TPROXY there and hands the
- * sockets to the gateway, which stays outside. A process cannot leave a user namespace that it has
- * entered.
+ * A short-lived child that sets up TPROXY in a sandbox's network namespace. A process cannot leave
+ * a user namespace that it has entered.
  */
 #pragma once
 
-/* `gateway` is the gateway's control socket. It returns when the child has ended. */
-int netns_helper_run(int network_namespace, int gateway);
+#include "ipc/message.h"
+
+/* It returns when the child has ended. `out` then has the sockets of each address family. */
+int netns_helper_run(int network_namespace, struct message *out);

@@ -187,6 +187,13 @@ int network_read_store(struct network *network, enum store store, struct arena *
     return fd_read_all(arena, network->stores[store].content, STORE_BYTES_MAX, out);
 }
 
+/* A failure is met again, and told, by network_start(). */
+void network_preload(struct network *network, const struct caller *caller)
+{
+    network->settings.caller = caller;
+    start_helper(network, GATEWAY_PROGRAM, HELPER_CONFINED, &network->gateway);
+}
+
 int network_start(struct network *network, const struct gateway_settings *settings)
 {
     int ends[2];
@@ -198,7 +205,8 @@ int network_start(struct network *network, const struct gateway_settings *settin
         return fail_errno("cannot make a pipe");
     network->events = ends[0];
     SCOPED_FD events = ends[1];
-    TRY(start_helper(network, GATEWAY_PROGRAM, HELPER_CONFINED, &network->gateway));
+    if (network->gateway.socket < 0)
+        TRY(start_helper(network, GATEWAY_PROGRAM, HELPER_CONFINED, &network->gateway));
     if (settings->cluster)
         TRY(ask(network,
                 json_pack("{ss ss sb}", "op", "pod", "cluster", settings->cluster, "relays",
@@ -217,11 +225,15 @@ void network_defer(struct network *network)
 
 int network_attach(struct network *network, int namespace)
 {
+    SCOPED_MESSAGE sockets = {0};
+
     close_stores(network);
+    TRY(netns_helper_run(namespace, &sockets));
     if (network->claim_follows)
         TRY(start_secret_helper(network));
-    TRY(network_await(network));
-    return netns_helper_run(namespace, network->gateway.socket);
+    for (size_t first = 0; first < sockets.fd_count; first += TPROXY_SOCKETS)
+        TRY(network_listen(network, sockets.fds + first));
+    return 0;
 }
 
 int network_join(struct network *network, const struct publication *port, int outer, int inner)

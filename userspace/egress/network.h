@@ -46,6 +46,9 @@ struct network {
 
 void network_init(struct network *network, const char *sandbox, const struct event_sink *sink);
 
+/* Has the gateway's program load its libraries before its settings are known. It gets no cgroup. */
+void network_preload(struct network *network, const struct caller *caller);
+
 /*
  * Starts the gateway, which allows nothing yet. If the host has a CA store, it fills `stores`
  * meanwhile.
@@ -62,7 +65,7 @@ void network_defer(struct network *network);
 /* Steers the traffic of that network namespace to the gateway. */
 int network_attach(struct network *network, int namespace);
 
-/* For a pod, in place of network_attach(): lends the gateway its sockets for one address family. */
+/* Lends the gateway its sockets for one address family. A pod does this, and does not attach. */
 int network_listen(struct network *network, const int sockets[TPROXY_SOCKETS]);
 
 /* Has the secrets fetched, and delivered to the gateway. */

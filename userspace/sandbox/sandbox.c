@@ -285,6 +285,8 @@ int sandbox_plan(struct sandbox *sandbox, const struct sandbox_spec *spec)
 
 int sandbox_open(struct sandbox *sandbox, const struct sandbox_spec *spec)
 {
+    if (!spec->shared && policy_needs_gateway(spec->policy))
+        network_preload(&sandbox->network, spec->caller);
     TRY(sandbox_plan(sandbox, spec));
     if (spec->prepare)
         TRY(UNLESS_SHORT(spec->prepare(spec->context, sandbox)));

@@ -16,7 +16,7 @@ struct resolver {
     const char *hosts_home; /* the real path of the caller's, wherever the private one lies */
     struct resolved out;
     struct folder_memo folders;
-    struct listing listing; /* several of the baseline's patterns start in /etc */
+    struct listings listings; /* several of the baseline's patterns start in /etc */
     strings variables;      /* NAME=VALUE that a toolchain needs */
     strings toolchains;     /* the roots of those that are granted */
     strings followed;       /* the programs and libraries whose needs are known */

@@ -237,8 +237,8 @@ static int grant_pattern(struct target *target)
 
     TRY(compile(&scratch, &(path_rules){&rule, 1, 1}, NULL, &table));
     TRY(resolver_add_links(resolver, &target->location, target->number));
-    resolver->listing.arena = resolver->arena;
-    TRY(scan(&table, "", rule.path, &resolver->listing, grant_match, target));
+    resolver->listings.arena = resolver->arena;
+    TRY(scan(&table, "", rule.path, &resolver->listings, grant_match, target));
     if (follows)
         TRY(resolver_add(resolver, rule));
     if (target->rule.origin.layer == LAYER_BASELINE)

@@ -12,7 +12,7 @@ struct scanner {
     scan_visitor *visit;
     void *context;
     char *path;
-    struct listing *listing; /* null below the first folder */
+    struct listings *listings; /* null below the first folder */
 };
 
 static int scan_folder(struct scanner *scanner, int fd, size_t length,
@@ -61,21 +61,24 @@ static int scan_entry(struct scanner *scanner, DIR *dir, const struct dirent *en
     return descend(scanner, dirfd(dir), entry->d_name, length + 1 + name_length, &walk);
 }
 
-static int list_once(struct listing *listing, DIR *dir, const char *folder)
+static int list_once(struct listings *listings, DIR *dir, const char *folder, struct listing *out)
 {
-    if (listing->folder && text_is(listing->folder, folder))
-        return 0;
-    *listing = (struct listing){.arena = listing->arena};
+    VEC_EACH (known, &listings->known) {
+        if (text_is(known->folder, folder)) {
+            *out = *known;
+            return 0;
+        }
+    }
+    NEED(out->folder = arena_strdup(listings->arena, folder));
     for (const struct dirent *entry; (entry = dir_next(dir));) {
-        void *copy = arena_alloc(listing->arena, 1, entry->d_reclen);
+        void *copy = arena_alloc(listings->arena, 1, entry->d_reclen);
 
         NEED(copy);
-        TRY(VEC_PUSH(listing->arena, &listing->entries, memcpy(copy, entry, entry->d_reclen)));
+        TRY(VEC_PUSH(listings->arena, &out->entries, memcpy(copy, entry, entry->d_reclen)));
     }
     if (errno)
         return fail_errno("cannot list %s", folder);
-    NEED(listing->folder = arena_strdup(listing->arena, folder));
-    return 0;
+    return VEC_PUSH(listings->arena, &listings->known, *out);
 }
 
 /* Takes over `fd`. */
@@ -87,11 +90,11 @@ static int scan_folder(struct scanner *scanner, int fd, size_t length, const str
         fd_close(&fd);
         return fail_errno("cannot list %s", scanner->path);
     }
-    if (scanner->listing) {
-        struct listing *listing = TAKE(scanner->listing);
+    if (scanner->listings) {
+        struct listing listing = {0};
 
-        TRY(list_once(listing, dir, scanner->path));
-        VEC_EACH (entry, &listing->entries)
+        TRY(list_once(TAKE(scanner->listings), dir, scanner->path, &listing));
+        VEC_EACH (entry, &listing.entries)
             TRY(scan_entry(scanner, dir, *entry, length, walk));
         return 0;
     }
@@ -102,7 +105,7 @@ static int scan_folder(struct scanner *scanner, int fd, size_t length, const str
 }
 
 int scan(const struct bly_table *table, const char *root, const char *folder,
-         struct listing *listing, scan_visitor *visit, void *context)
+         struct listings *listings, scan_visitor *visit, void *context)
 {
     struct path_walk walk = walk_path(table, folder);
 
@@ -114,7 +117,7 @@ int scan(const struct bly_table *table, const char *root, const char *folder,
     if (*root && top < 0)
         return fail_errno("cannot open the image");
     size_t length = stpcpy(path, folder) - path;
-    TRY(descend(&(struct scanner){visit, context, path, listing}, *root ? top : AT_FDCWD,
+    TRY(descend(&(struct scanner){visit, context, path, listings}, *root ? top : AT_FDCWD,
                 !*root      ? folder
                 : folder[1] ? folder + 1
                             : ".",

@@ -14,11 +14,15 @@ struct scan_hit {
     bool unreadable; /* a folder that could hold a match, but cannot be listed */
 };
 
-/* The entries of the folder where a scan started, for the next scan that starts there. */
 struct listing {
-    struct arena *arena;
-    const char *folder; /* null until they are complete */
+    const char *folder;
     VEC(const struct dirent *) entries;
+};
+
+/* The entries of the folders where scans started, for the next scans that start there. */
+struct listings {
+    struct arena *arena;
+    VEC(struct listing) known;
 };
 
 enum {
@@ -31,7 +35,7 @@ typedef int scan_visitor(void *context, const struct scan_hit *hit);
 
 /*
  * Visits each entry below `folder` that a further pattern matches. It follows no symlink. `root`
- * is the host's folder where paths start, or empty. `listing` may be null.
+ * is the host's folder where paths start, or empty. `listings` may be null.
  */
 int scan(const struct bly_table *table, const char *root, const char *folder,
-         struct listing *listing, scan_visitor *visit, void *context);
+         struct listings *listings, scan_visitor *visit, void *context);
