@@ -3,16 +3,17 @@
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from figures import Target, report, rounds, take_turns
 from stage import GIB, HOST, SECRET, Stage, Words
 
-AT_LEAST_EQUAL = Target(1.0, is_rate=True)
+AT_LEAST_EQUAL, A_FIFTH_MORE = Target(1.0, is_rate=True), Target(1.2, is_rate=True)
 
 PEER = """
     upstream origin {{ server 192.0.2.11:443; keepalive 64; keepalive_requests 100000000; }}
     server {{
-        listen 127.0.0.1:8443 ssl;
+        listen 127.0.0.1:8443 ssl; ssl_session_tickets off;
         location / {{
             proxy_pass https://origin; proxy_http_version 1.1; proxy_ssl_protocols TLSv1.3;
             proxy_ssl_verify on; proxy_ssl_trusted_certificate {folder}/ca.pem;
@@ -83,19 +84,52 @@ def tunnel(stage: Stage) -> None:
     report("One stream of 1 GiB through a tunnel", "GB/s", ours, "HAProxy", peer, AT_LEAST_EQUAL)
 
 
-def requests(stage: Stage) -> None:
-    def load(before: Words, host: str, options: str) -> float:
-        wrk = f'wrk -t1 -c16 {options} -H "Authorization: Bearer $TOKEN" https://{host}/small'
-        # nginx keeps its upstream connections between rounds, and a new gateway has none.
-        output = stage.call(*before, "sh", "-c", f"{wrk} -d1s >/dev/null; {wrk} -d2s")
-        assert "Non-2xx" not in output and "Socket errors" not in output, output
-        return float(re.findall(r"Requests/sec: +(\S+)", output)[0])
+def gateway_of(run: int) -> int:
+    children = Path(f"/proc/{run}/task/{run}/children").read_text().split()
+    (gateway,) = (pid for pid in children if "gateway" in Path(f"/proc/{pid}/comm").read_text())
+    return int(gateway)
 
-    stage.serve_nginx("peer", 8443, PEER)
-    for work, options in (("Requests", ""), ("New connections", "-H 'Connection: close'")):
-        ours, peer = take_turns(rounds(5), lambda: load(stage.run(*SECRET), HOST, options),
-                                lambda: load((), "127.0.0.1:8443", options))
-        report(f"{work} with a secret injected", "/s", ours, "nginx", peer, AT_LEAST_EQUAL)
+
+def cpu_seconds(pids: list[int]) -> float:
+    return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
+
+
+class Load(NamedTuple):
+    a_second: float
+    a_cpu_second: float  # of the proxy's
+
+
+def load(stage: Stage, options: str, nginx: int | None = None) -> Load:
+    """Through a gateway, or else through the nginx with that process id."""
+    # The host's settings could give the client a slow curve, which would be all that is measured.
+    wrk = (f'OPENSSL_CONF=/dev/null wrk -t1 -c16 {options} -H "Authorization: Bearer $TOKEN" '
+           f'https://{"127.0.0.1:8443" if nginx else HOST}/small')
+    # nginx keeps its upstream connections between rounds, and a new gateway has none.
+    script = f"{wrk} -d1s >/dev/null; echo; read x; {wrk} -d2s | xargs; read x"
+    run = stage.world.start(*(() if nginx else stage.run(*SECRET)), "sh", "-c", script, text=True,
+                            env=stage.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    run.stdout.readline()
+    proxy = [nginx] if nginx else [run.pid, gateway_of(run.pid)]
+    before = cpu_seconds(proxy)
+    print(file=run.stdin, flush=True)
+    output = run.stdout.readline()
+    used = cpu_seconds(proxy) - before
+    run.communicate("\n")
+    assert "Non-2xx" not in output and "Socket errors" not in output, output
+    ((count, rate),) = re.findall(r"(\d+) requests in .*Requests/sec: (\S+)", output)
+    return Load(float(rate), int(count) / used)
+
+
+def requests(stage: Stage) -> None:
+    nginx = stage.serve_nginx("peer", 8443, PEER)
+    ours, peer = take_turns(rounds(5), lambda: load(stage, "").a_second,
+                            lambda: load(stage, "", nginx).a_second)
+    report("Requests with a secret", "/s", ours, "nginx", peer, A_FIFTH_MORE)
+    # A handshake costs its client more than its server, so one client cannot keep either busy.
+    anew = "-H 'Connection: close'"
+    ours, peer = take_turns(rounds(5), lambda: load(stage, anew).a_cpu_second,
+                            lambda: load(stage, anew, nginx).a_cpu_second)
+    report("New connections with a secret", "/CPU s", ours, "nginx", peer, A_FIFTH_MORE)
 
     def connect(no_delay: str) -> float:
         return float(stage.call(*stage.run(*SECRET), "python3", "-c", CONNECT, HOST, no_delay))
@@ -110,9 +144,7 @@ def resident(stage: Stage) -> None:
         run = stage.world.start(*stage.run(*flags), "sh", "-c", script, env=stage.env,
                                 stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert int(run.stdout.readline()) == GIB
-        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
-        statuses = [Path(f"/proc/{child}/status").read_text() for child in children]
-        (status,) = (text for text in statuses if "bailey-gateway" in text)
+        status = Path(f"/proc/{gateway_of(run.pid)}/status").read_text()
         run.communicate(b"\n")
         return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1024
 

@@ -55,11 +55,12 @@ class Stage:
         world.call("mount", "--bind", self.folder / "hosts", "/etc/hosts")
         self.serve_nginx("origin", 443, ORIGIN)
 
-    def serve_nginx(self, name: str, port: int, servers: str) -> None:
+    def serve_nginx(self, name: str, port: int, servers: str) -> int:
+        """Returns its process id."""
         path = self.folder / f"{name}.conf"
         path.write_text(NGINX.format(folder=self.folder, name=name,
                                      rest=servers.format(folder=self.folder)))
-        self.world.serve(port, "nginx", "-e", "stderr", "-c", path)
+        return int(self.world.serve(port, "nginx", "-e", "stderr", "-c", path).pid)
 
     @contextlib.contextmanager
     def trusting_system_only(self) -> Iterator[None]:

@@ -215,6 +215,10 @@ static int prepare_to_serve(struct gateway *gateway)
         /* A resumed session would keep its server name and skip the check of that name. */
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
         SSL_CTX_set_num_tickets(context, 0);
+        /* These bytes never leave the host, and processors have instructions for the first suite. */
+        SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
+        SSL_CTX_set_ciphersuites(
+            context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
         SSL_CTX_set_tlsext_servername_callback(context, check_name);
         SSL_CTX_set_tlsext_servername_arg(context, gateway);
         SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
