@@ -1,14 +1,16 @@
-"""Sandboxes through the agent: claims from a warm pool, and a thousand that are idle."""
+"""Sandboxes through the agent: claims from a warm pool, and thousands that are idle."""
 
 import contextlib
 import re
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from figures import Target, columns, report, rounds
 from harness import descendants, wait_until
 from stage import BUILD, Stage
+from starts import BUBBLEWRAP, TRUE
 
 SUBSTRATES = ("native", "runc", "gvisor")
 COMPARED = 50
@@ -43,10 +45,18 @@ def claims(stage: Stage) -> None:
                 stage.call(BUILD / "tests/claim_time", str(count), stage.bailey, substrate))
             work = f"Warm claim to exit on {substrate}"
             if substrate == "native":
-                report(work, "ms", warm, "/bin/true", bare, Target(2))
+                report(work, "ms", warm, "/bin/true", bare, Target(1.7))
             else:
                 report(work, "ms", warm, "its cold start", cold,
-                       Target(0.1) if substrate == "gvisor" else None)
+                       Target(0.05) if substrate == "gvisor" else None)
+
+
+def throughput(stage: Stage) -> None:
+    with agent(stage, "--warm", "native"):
+        ours, peer = columns(stage.call(BUILD / "tests/claim_time", str(rounds(5)), "--rate",
+                                        "native", *BUBBLEWRAP, TRUE))
+    report("Tasks through the agent, sustained", "/s", ours, "bubblewrap", peer,
+           Target(1.0, is_rate=True))
 
 
 # With the argument 1 each turn is denied, and with 0 it is allowed.
@@ -83,14 +93,18 @@ def proportional_kib(pid: int) -> int:
 
 
 def idle(stage: Stage) -> None:
-    with agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0") as pid:
+    """The usual 5,000 take about 12 GiB, most of it the kernel's."""
+    count = rounds(5000)
+    with agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0", "--idle-timeout", "1h",
+               "--max-sandboxes", str(count + 1)) as pid:
         try:
-            (times,) = stage.race(rounds(1000), (stage.bailey, "create", "-p", "native"))
+            (times,) = stage.race(count, (stage.bailey, "create", "-p", "native"))
+            time.sleep(1)  # the last frontend ends
             total = sum(map(proportional_kib, [pid, *descendants(pid)]))
         finally:
             made = re.findall(r'"sandbox": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))
             stage.call(stage.bailey, "rm", *made)
-    report(f"Each of {len(made):,} idle sandboxes", "KiB", [total / len(made)], "1 MiB", [1024],
+    report(f"Each of {len(made):,} idle sandboxes", "KiB", [total / len(made)], "512 KiB", [512],
            Target(1))
     report(f"Starting the last {COMPARED} of them", "ms", times[-COMPARED:],
            f"the first {COMPARED}", times[:COMPARED], Target(1.2))

@@ -2,9 +2,13 @@
  * Times /bin/true from a warm pool, beside a bare process and a cold `bailey run`, taking turns.
  *
  *     claim_time ROUNDS BAILEY SUBSTRATE
+ *     claim_time ROUNDS --rate SUBSTRATE PEER...
  *
  * The agent at BAILEY_SOCKET has a policy of the substrate's name. A claim is timed from the
  * sending of Run, on an open connection, to its answer. A line gives the way and its milliseconds.
+ *
+ * With --rate it runs one task after another, and then the peer in the same manner. A line gives
+ * 0 for the first or 1 for the second, and the tasks a second.
  */
 #include <spawn.h>
 #include <sys/wait.h>
@@ -16,6 +20,7 @@
 #include "ipc/message.h"
 
 #define WARM_UP 3
+#define BURST_MICROSECONDS 3000000
 
 enum way {
     BARE,
@@ -29,7 +34,7 @@ static int spawn_and_wait(char *const *command)
     int status = -1;
     pid_t pid;
 
-    if (posix_spawn(&pid, *command, NULL, NULL, command, environ) == 0)
+    if (posix_spawnp(&pid, *command, NULL, NULL, command, environ) == 0)
         waitpid(pid, &status, 0);
     return status == 0 ? 0 : fail(EIO, "%s failed", *command);
 }
@@ -67,6 +72,23 @@ static int measure(struct client *client, long rounds, char *bailey, char *subst
     return 0;
 }
 
+/* The first half of a burst is left out, since it empties the pool. */
+static int measure_rate(struct client *client, long rounds, const char *policy, char *const *peer)
+{
+    for (long turn = 0; turn < 2 * rounds; turn++) {
+        uint64_t now = clock_microseconds(), from = now + BURST_MICROSECONDS / 2;
+        long count = 0;
+
+        for (uint64_t end = now + BURST_MICROSECONDS; now < end; now = clock_microseconds()) {
+            TRY(turn % 2 ? spawn_and_wait(peer) : claim(client, policy));
+            count += now >= from;
+        }
+        printf("%ld %.1f\n", turn % 2, (double)count * 1e6 / (double)(now - from));
+        sleep(1);
+    }
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     long rounds = argc > 3 ? strtol(argv[1], NULL, 10) : 0;
@@ -76,7 +98,8 @@ int main(int argc, char **argv)
         return 2;
     int result = client_open(&client);
     if (result == 0)
-        result = measure(&client, rounds, argv[2], argv[3]);
+        result = text_is(argv[2], "--rate") ? measure_rate(&client, rounds, argv[3], argv + 4)
+                                            : measure(&client, rounds, argv[2], argv[3]);
     if (result < 0)
         say("%s", error_message());
     return result < 0;

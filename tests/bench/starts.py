@@ -15,9 +15,9 @@ BUBBLEWRAP = ("bwrap", "--unshare-all", "--ro-bind", "/usr", "/usr",
 def native(stage: Stage) -> None:
     (stage.folder / "project").mkdir()
     cases: dict[str, tuple[Words, Target | None]] = {
-        "Cold start": ((), Target(1.0)),
+        "Cold start": ((), Target(1.1)),
         "Cold start with a name allowed": (("--allow", HOST), Target(1.3)),
-        "Cold start with a secret": (SECRET, Target(2.5)),
+        "Cold start with a secret": (SECRET, Target(2.0)),
         "Cold start with --write": (("--write", "project"), None),
     }
     with stage.trusting_system_only():

@@ -4,8 +4,8 @@
 
 #include "base/event.h"
 #include "base/text.h"
+#include "daemon/launcher.h"
 #include "daemon/requests.h"
-#include "ipc/helper.h"
 
 #define CONNECTIONS_PER_USER 128
 #define CONNECTIONS_PER_KEY 512
@@ -104,21 +104,6 @@ CALLBACK(on_request)
     }
 }
 
-/* `cgroup` may be null. Returns the link to the new frontend. */
-static int start_frontend(const struct manager *manager, const char *role,
-                          const struct cgroup *cgroup)
-{
-    SCOPED(helper_close) struct helper child = HELPER_NONE;
-    pid_t pid = helper_run(
-        manager->program, HELPER_CONFINED, &manager->caller,
-        (struct helper_setup){.name = role, .place = cgroup, .fork_into = cgroup_fork}, &child);
-
-    TRY(pid);
-    if (cgroup)
-        oom_kill_first(pid);
-    return fd_take(&child.socket);
-}
-
 /* Takes `link`, and lends `socket` to the frontend behind it. */
 static int add_frontend(struct manager *manager, int link, int socket, bool web,
                         const struct principal *principal)
@@ -141,21 +126,6 @@ static int add_frontend(struct manager *manager, int link, int socket, bool web,
     return 0;
 }
 
-/*
- * What a frontend holds, and the files that it copies in, count to its caller. Root's stay outside
- * the bounds, so that root can always call.
- */
-static int start_api_frontend(const struct manager *manager, uid_t account)
-{
-    SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
-    SCOPED_ARENA arena = {0};
-
-    if (account == manager->bounds.own_uid)
-        return start_frontend(manager, FRONTEND_API, NULL);
-    TRY(caller_cgroups_open(&arena, &manager->bounds, account, &cgroups));
-    return start_frontend(manager, FRONTEND_API, &cgroups.helpers);
-}
-
 /* Returns the link of a spare frontend, or -1, and has the next one started soon. */
 static int take_spare(struct manager *manager, uid_t account)
 {
@@ -174,10 +144,10 @@ static int take_spare(struct manager *manager, uid_t account)
     return fd_take(&spare->link);
 }
 
-static void renew_spare(const struct manager *manager, struct spare *spare)
+static void renew_spare(struct manager *manager, struct spare *spare)
 {
     if (spare->wanted && spare->link < 0)
-        spare->link = start_api_frontend(manager, spare->account);
+        spare->link = launch_frontend(manager, FRONTEND_API, spare->account);
 }
 
 CALLBACK(on_expiry)
@@ -225,7 +195,8 @@ int frontends_admit(struct manager *manager, int socket, const struct principal 
     int spare = take_spare(manager, account);
     if (spare >= 0 && add_frontend(manager, spare, socket, false, principal) == 0)
         return 0;
-    return add_frontend(manager, start_api_frontend(manager, account), socket, false, principal);
+    return add_frontend(manager, launch_frontend(manager, FRONTEND_API, account), socket, false,
+                        principal);
 }
 
 CALLBACK(on_upkeep)
@@ -236,8 +207,10 @@ CALLBACK(on_upkeep)
     renew_spare(manager, &supply->trusted_spare);
     renew_spare(manager, &supply->guest_spare);
     if (supply->web >= 0 && !supply->web_served)
-        supply->web_served = add_frontend(manager, start_frontend(manager, FRONTEND_METRICS, NULL),
-                                          supply->web, true, MANAGER_ITSELF(manager)) == 0;
+        supply->web_served =
+            add_frontend(manager,
+                         launch_frontend(manager, FRONTEND_METRICS, manager->bounds.own_uid),
+                         supply->web, true, MANAGER_ITSELF(manager)) == 0;
     if (supply->web >= 0 && !supply->web_served)
         timer_set(supply->upkeep, PAUSE_MILLISECONDS);
 }

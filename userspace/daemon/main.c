@@ -14,6 +14,7 @@
 #include "daemon/frontends.h"
 #include "daemon/http_server.h"
 #include "daemon/janitor.h"
+#include "daemon/launcher.h"
 #include "daemon/listeners.h"
 #include "daemon/pool.h"
 #include "daemon/state_folder.h"
@@ -113,6 +114,7 @@ static int start(struct manager *manager)
     malloc_trim(0);
     TRY(bounds_open(manager->arena, &manager->settings, &manager->machine.hierarchy,
                     manager->machine.host.memory, &manager->bounds));
+    TRY(launcher_start(manager));
     TRY(make_loop(manager));
     TRY(upkeep_start(manager));
     TRY(signals_catch(manager->loop, on_signal, manager));

@@ -1,6 +1,6 @@
 /*
  * The manager: baileyd's first process. It knows who each caller is, and keeps the pools and the
- * counts. It parses nothing of a client's but small JSON requests, and waits for nobody.
+ * counts. It parses nothing of a client's but small JSON requests, and waits for no client.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 #include "daemon/principal.h"
 #include "daemon/settings.h"
 #include "enforce/machine.h"
+#include "ipc/helper.h"
 #include "ipc/protocol.h"
 #include "telemetry/audit.h"
 
@@ -22,6 +23,7 @@ struct manager {
     loop_event *pruning;
     struct event_base *loop;
     int program; /* the frontends' */
+    struct helper launcher;
 
     TAILQ_HEAD(, sandbox_entry) entries;
     TAILQ_HEAD(, pool) pools;

@@ -6,9 +6,8 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "daemon/sandbox_process.h"
+#include "daemon/launcher.h"
 #include "daemon/state_folder.h"
-#include "ipc/helper.h"
 #include "ipc/peer.h"
 #include "supervisor/control_socket.h"
 
@@ -248,20 +247,11 @@ static int entry_add(struct manager *manager, int link, int pidfd, struct sandbo
 
 int entry_start(struct manager *manager, struct pool *pool, const json_t *template, uid_t account)
 {
-    SCOPED(caller_cgroups_close) struct caller_cgroups cgroups = CALLER_CGROUPS_NONE;
-    SCOPED_ARENA arena = {0};
     uint64_t now = clock_microseconds();
     struct sandbox_entry *entry;
     struct helper child;
 
-    TRY(caller_cgroups_open(&arena, &manager->bounds, account, &cgroups));
-    pid_t pid = helper_fork((struct helper_setup){.name = "bailey-super",
-                                                  .place = &cgroups.helpers,
-                                                  .fork_into = cgroup_fork},
-                            &child);
-    if (pid == 0)
-        _exit(sandbox_process_main(manager, &cgroups.sandboxes, template));
-    TRY(pid);
+    TRY(launch_supervisor(manager, template, account, &child));
     TRY(entry_add(manager, child.socket, child.process, &entry));
     entry->pool = pool;
     entry->account = account;

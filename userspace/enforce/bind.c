@@ -13,11 +13,38 @@
 /* Enough for most policies, so that a slot's table is seldom replaced. */
 #define TABLE_PAGES_MIN 128U
 
+/* Slots are tried one by one up to this, and then the owners are listed. */
+#define FEW_SLOTS 64
+
+/* The lowest slot from FEW_SLOTS on that seems to have no owner. */
+static uint32_t skip_owned_slots(const struct programs *programs)
+{
+    SCOPED_FREE uint32_t *slots = malloc(BLY_SLOTS * sizeof(*slots));
+    SCOPED_FREE uint64_t *owners = malloc(BLY_SLOTS * sizeof(*owners));
+    uint32_t count = BLY_SLOTS, slot = FEW_SLOTS;
+    bool owned[BLY_SLOTS] = {0};
+
+    /* ENOENT says that it has listed them all. */
+    if (!slots || !owners ||
+        (bpf_map_lookup_batch(programs->maps[MAP_OWNERS], NULL, &(uint32_t){0}, slots, owners,
+                              &count, NULL) < 0 &&
+         errno != ENOENT))
+        count = 0;
+    while (count)
+        owned[slots[--count] % BLY_SLOTS] = true;
+    while (slot < BLY_SLOTS - 1 && owned[slot])
+        slot++;
+    return slot;
+}
+
+/* The lowest is taken, since a slot that has been used keeps its maps. */
 static int claim_slot(struct binding *binding, const struct programs *programs)
 {
     uint64_t none = 0;
 
     for (uint32_t slot = 0; slot < BLY_SLOTS; slot++) {
+        if (slot == FEW_SLOTS)
+            slot = skip_owned_slots(programs);
         if (bpf_map_update_elem(programs->maps[MAP_OWNERS], &slot, &binding->entry.cgroup,
                                 BPF_NOEXIST) == 0) {
             binding->programs = programs;

@@ -149,21 +149,30 @@ int cgroup_enter(const struct cgroup *cgroup, pid_t process)
     return 0;
 }
 
+static pid_t end_unless_joined(int joined)
+{
+    if (joined < 0) {
+        say("%s", error_message());
+        _exit(1);
+    }
+    return 0;
+}
+
+pid_t cgroup_spawn(const struct cgroup *cgroup, uint64_t flags, int *pidfd)
+{
+    return spawn(flags, cgroup->fds[CGROUP_UNIFIED], pidfd)
+               ?: end_unless_joined(cgroup_join_v1(cgroup));
+}
+
 /*
  * To be born in a cgroup takes no time, and to move there takes milliseconds. But spawn() is not
  * safe beside threads, which a supervisor may have by the time that it starts a gateway.
  */
-pid_t cgroup_fork(const void *place, int *pidfd)
+pid_t cgroup_fork(const void *cgroup, int *pidfd)
 {
-    const struct cgroup *cgroup = place;
-    bool born_inside = __libc_single_threaded;
-    pid_t pid = born_inside ? spawn(0, cgroup->fds[CGROUP_UNIFIED], pidfd) : fork();
-
-    if (pid == 0 && (born_inside ? cgroup_join_v1(cgroup) : cgroup_enter(cgroup, 0)) < 0) {
-        say("%s", error_message());
-        _exit(1);
-    }
-    return pid;
+    if (__libc_single_threaded)
+        return cgroup_spawn(cgroup, 0, pidfd);
+    return fork() ?: end_unless_joined(cgroup_enter(cgroup, 0));
 }
 
 int cgroup_list_processes(struct arena *arena, const struct cgroup *cgroup, process_list *out)

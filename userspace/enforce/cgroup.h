@@ -48,8 +48,11 @@ int cgroup_share_controllers(const struct cgroup *cgroup);
 /* Moves a process, or with 0 the caller. It waits for the kernel, often for milliseconds. */
 int cgroup_enter(const struct cgroup *cgroup, pid_t process);
 
-/* fork(), with the child in the cgroup at `place`. It may set `pidfd`. */
-pid_t cgroup_fork(const void *place, int *pidfd);
+/* fork(), with the child in that cgroup. It may set `pidfd`. */
+pid_t cgroup_fork(const void *cgroup, int *pidfd);
+
+/* The same for a caller without threads, with `flags` as for spawn(). */
+pid_t cgroup_spawn(const struct cgroup *cgroup, uint64_t flags, int *pidfd);
 
 /* Gives `to` the limits and the processes of `from`. They must not be running a task. */
 int cgroup_move_all(const struct cgroup *from, const struct cgroup *to,

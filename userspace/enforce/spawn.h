@@ -8,4 +8,4 @@
  * `cgroup` is an open v2 cgroup, or -1. The C library does not learn of this child, so the caller
  * must have only one thread. On failure it is -1, with errno.
  */
-pid_t spawn(uint64_t namespaces, int cgroup, int *pidfd);
+pid_t spawn(uint64_t flags, int cgroup, int *pidfd);

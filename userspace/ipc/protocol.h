@@ -56,6 +56,9 @@
  *   leaving
  *   gone            clean
  *
+ *   to the launcher, which answers with the child's pidfd and link
+ *                   role, account; for a supervisor its template
+ *
  * The gateway confines itself at the end of "start", and ends when its socket closes. Each of its
  * answers has "bytes_out".
  *

@@ -130,23 +130,28 @@ static int deliver(struct call *call, int stream, ProtobufCBinaryData data)
     return 0;
 }
 
-static int start_command(struct call *call, int copied)
+static int send_command(struct call *call, answer_handler *then)
 {
     struct run_call *run = call->state;
     json_t *request;
 
-    TRY(copied);
     run->pipes.deliver = deliver;
     TRY(exec_request(run->request->command, !*run->request->collect, &request));
-    TRY(pipes_start(&run->pipes, call, request, on_result));
+    TRY(pipes_start(&run->pipes, call, request, then));
     return pipes_feed(&run->pipes, run->request->stdin, true);
+}
+
+static int on_copied(struct call *call, int result)
+{
+    TRY(result);
+    return send_command(call, on_result);
 }
 
 static int send_files(struct call *call)
 {
     struct run_call *run = call->state;
 
-    run->worker.on_done = start_command;
+    run->worker.on_done = on_copied;
     TRY(files_request(&run->worker, (struct frame){.type = FRAME_PUT}, "", NULL));
     for (size_t i = 0; i < run->request->n_files; i++)
         TRY(files_put(&run->worker, run->request->files[i]));
@@ -158,7 +163,8 @@ static int on_claimed(struct call *call, struct message *answer)
     struct run_call *run = call->state;
 
     run->sandbox = json_incref(answer->json);
-    return run->request->n_files ? files_open_worker(call, send_files) : start_command(call, 0);
+    call->on_answer = on_result;
+    return run->request->n_files ? files_open_worker(call, send_files) : 0;
 }
 
 static int on_message(struct call *call, void *message)
@@ -179,7 +185,9 @@ static int on_message(struct call *call, void *message)
     TRY(request_from_message("claim", request, &claim));
     json_object_del(claim, "command");
     json_object_del(claim, "files");
-    return call_ask_manager(call, claim, on_claimed);
+    TRY(call_ask_manager(call, claim, on_claimed));
+    /* With no files to send first, the command waits in the channel for the supervisor. */
+    return request->n_files ? 0 : send_command(call, on_claimed);
 }
 
 static int on_room(struct call *call)
