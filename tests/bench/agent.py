@@ -99,7 +99,7 @@ def idle(stage: Stage) -> None:
                "--max-sandboxes", str(count + 1)) as pid:
         try:
             (times,) = stage.race(count, (stage.bailey, "create", "-p", "native"))
-            time.sleep(1)  # the last frontend ends
+            time.sleep(2)  # the last frontend ends
             total = sum(map(proportional_kib, [pid, *descendants(pid)]))
         finally:
             made = re.findall(r'"sandbox": ?"(\w+)"', stage.call(stage.bailey, "ps", "--json"))

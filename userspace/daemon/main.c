@@ -108,13 +108,13 @@ static int start(struct manager *manager)
     TRY(callers_open(&manager->callers, &manager->settings));
     TRY(manager->program = frontend_program_open());
     TRY(machine_open(manager->arena, &manager->caller, &manager->machine));
-    TRY(machine_probe(manager->arena, &manager->machine));
-    pins_unlock(&manager->machine.state);
-    /* Loading the programs takes much memory, which each fork would have to map. */
-    malloc_trim(0);
     TRY(bounds_open(manager->arena, &manager->settings, &manager->machine.hierarchy,
                     manager->machine.host.memory, &manager->bounds));
+    /* Loading the kernel programs leaves holes all over the heap, which each fork would fill. */
     TRY(launcher_start(manager));
+    TRY(machine_probe(manager->arena, &manager->machine));
+    pins_unlock(&manager->machine.state);
+    malloc_trim(0);
     TRY(make_loop(manager));
     TRY(upkeep_start(manager));
     TRY(signals_catch(manager->loop, on_signal, manager));

@@ -1,6 +1,7 @@
 #include "daemon/sandbox_process.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/signalfd.h>
 
 #include "daemon/link.h"
@@ -54,6 +55,8 @@ CALLBACK(on_usage)
     link_measure(&own->link);
     link_tell_usage(&own->link);
     timer_set(own->usage, USAGE_MILLISECONDS);
+    /* Most of what making the sandbox took is free again, and there may be thousands of these. */
+    malloc_trim(0);
 }
 
 CALLBACK(on_signal)

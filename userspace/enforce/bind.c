@@ -21,15 +21,15 @@ static uint32_t skip_owned_slots(const struct programs *programs)
 {
     SCOPED_FREE uint32_t *slots = malloc(BLY_SLOTS * sizeof(*slots));
     SCOPED_FREE uint64_t *owners = malloc(BLY_SLOTS * sizeof(*owners));
+    SCOPED_FREE bool *owned = calloc(BLY_SLOTS, sizeof(*owned));
     uint32_t count = BLY_SLOTS, slot = FEW_SLOTS;
-    bool owned[BLY_SLOTS] = {0};
 
     /* ENOENT says that it has listed them all. */
-    if (!slots || !owners ||
+    if (!slots || !owners || !owned ||
         (bpf_map_lookup_batch(programs->maps[MAP_OWNERS], NULL, &(uint32_t){0}, slots, owners,
                               &count, NULL) < 0 &&
          errno != ENOENT))
-        count = 0;
+        return slot;
     while (count)
         owned[slots[--count] % BLY_SLOTS] = true;
     while (slot < BLY_SLOTS - 1 && owned[slot])

@@ -13,8 +13,13 @@
 
 int machine_open(struct arena *arena, const struct caller *caller, struct machine *machine)
 {
+    struct sysinfo system;
+
     *machine = (struct machine){.caller = caller, .state.fd = -1};
     programs_init(&machine->programs);
+    if (sysinfo(&system) < 0)
+        return fail_errno("cannot tell how much memory the host has");
+    machine->host.memory = (uint64_t)system.totalram * system.mem_unit;
     TRY(UNLESS_SHORT(state_open(arena, caller, &machine->state)));
     return UNLESS_SHORT(hierarchy_find(arena, caller, &machine->hierarchy));
 }
@@ -55,11 +60,7 @@ static bool is_linux_from(const char *release)
 int machine_probe(struct arena *arena, struct machine *machine)
 {
     struct host *host = &machine->host;
-    struct sysinfo system;
 
-    if (sysinfo(&system) < 0)
-        return fail_errno("cannot tell how much memory the host has");
-    host->memory = (uint64_t)system.totalram * system.mem_unit;
     TRY(host->landlock = UNLESS_SHORT(landlock_abi()));
     host->links_by_descriptor = is_linux_from("6.10");
     host->tmpfs_attributes = is_linux_from("6.6");

@@ -304,6 +304,7 @@ static int gather_points(struct planner *planner)
 {
     struct plan *plan = planner->plan;
 
+    TRY(VEC_RESERVE(plan->arena, &planner->points, plan->resolved.paths.count));
     VEC_EACH (rule, &plan->resolved.paths)
         if (!rule->pattern)
             TRY(VEC_PUSH(plan->arena, &planner->points, *rule));
@@ -366,6 +367,7 @@ int plan_mounts(struct plan *plan)
     if (plan_has_lsm(plan) && policy_audits(plan->policy))
         TRY(keep_baseline_restrictions(&planner));
     TRY(gather_points(&planner));
+    TRY(VEC_RESERVE(plan->arena, &plan->mounts, planner.points.count));
     for (size_t index = 0; index < planner.points.count;) {
         struct path_rule point = take_point(&planner.points, &index);
 

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "plan/resolve/resolver.h"
+#include "plan/resolve/scan.h"
 #include "policy/compile/compile.h"
 
 static int hide_match(void *context, const struct scan_hit *hit)

@@ -4,7 +4,6 @@
 #include "base/locate.h"
 #include "base/shell_word.h"
 #include "plan/resolve/resolve.h"
-#include "plan/resolve/scan.h"
 
 struct resolver {
     struct arena *arena;
@@ -16,7 +15,6 @@ struct resolver {
     const char *hosts_home; /* the real path of the caller's, wherever the private one lies */
     struct resolved out;
     struct folder_memo folders;
-    struct listings listings; /* several of the baseline's patterns start in /etc */
     strings variables;      /* NAME=VALUE that a toolchain needs */
     strings toolchains;     /* the roots of those that are granted */
     strings followed;       /* the programs and libraries whose needs are known */

@@ -16,6 +16,7 @@
 /* A written rule, split where its first wildcard starts. */
 struct target {
     struct resolver *resolver;
+    struct listings *listings; /* several of the baseline's patterns start in /etc */
     struct rule rule;
     uint16_t number;
     const char *path; /* absolute, up to the wildcard */
@@ -237,8 +238,7 @@ static int grant_pattern(struct target *target)
 
     TRY(compile(&scratch, &(path_rules){&rule, 1, 1}, NULL, &table));
     TRY(resolver_add_links(resolver, &target->location, target->number));
-    resolver->listings.arena = resolver->arena;
-    TRY(scan(&table, "", rule.path, &resolver->listings, grant_match, target));
+    TRY(scan(&table, "", rule.path, target->listings, grant_match, target));
     if (follows)
         TRY(resolver_add(resolver, rule));
     if (target->rule.origin.layer == LAYER_BASELINE)
@@ -441,13 +441,16 @@ static int blame(const struct target *target, int result)
 int resolve_rules(struct resolver *resolver)
 {
     size_t count = resolver->policy->rules.count;
+    SCOPED_ARENA scratch = {0};
+    struct listings listings = {.arena = &scratch};
     targets all = {0};
 
     TRY(folder_memo_init(resolver->arena, count, &resolver->folders));
-    TRY(VEC_RESERVE(resolver->arena, &all, count));
+    TRY(VEC_RESERVE(&scratch, &all, count));
     TRY(VEC_RESERVE(resolver->arena, &resolver->out.paths, count + OWN_PATHS));
     VEC_EACH (rule, &resolver->policy->rules) {
         struct target target = {.resolver = resolver,
+                                .listings = &listings,
                                 .rule = *rule,
                                 .number = policy_rule_number(resolver->policy, rule)};
 
@@ -457,7 +460,7 @@ int resolve_rules(struct resolver *resolver)
             continue;
         if (!is_program_name(rule))
             TRY(blame(&target, locate_target(&target)));
-        TRY(VEC_PUSH(resolver->arena, &all, target));
+        TRY(VEC_PUSH(&scratch, &all, target));
     }
     TRY(find_planted_links(resolver->arena, &all));
     for (enum pass pass = 0; pass < PASS_COUNT; pass++)
