@@ -133,8 +133,9 @@ BLY_INLINE bool is_cgroup_file(__u64 file)
 /* O_TRUNC is judged here, since kernels differ in which hook sees it. */
 HOOK(file_open, BLY_OP_READ)
 {
-    __u64 file = argument(arguments, 0), flags = READ(file, file, f_flags);
-    __u32 mode = READ(file, file, f_mode) | (flags & O_TRUNC ? FMODE_WRITE : 0);
+    /* This hook runs most often, and its argument has the same type on every kernel. */
+    const struct file *opened = (const void *)arguments[0];
+    __u32 flags = opened->f_flags, mode = opened->f_mode | (flags & O_TRUNC ? FMODE_WRITE : 0);
     bool writes = mode & FMODE_WRITE;
 
     attempt->mode = mode & (FMODE_READ | FMODE_WRITE);
@@ -142,9 +143,12 @@ HOOK(file_open, BLY_OP_READ)
         attempt->operation = flags & O_TRUNC ? BLY_OP_TRUNCATE : BLY_OP_WRITE;
     else if (flags & FMODE_EXEC)
         attempt->operation = BLY_OP_EXEC;
-    struct bly_verdict verdict = judge(attempt, place_of_file(file), writes ? BLY_WRITE : BLY_READ);
-    if (!verdict.allowed && !writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
-        is_stand_in(attempt, file))
+    struct place place = {mount_of((__u64)opened->f_path.mnt), (__u64)opened->f_path.dentry};
+    struct bly_verdict verdict = judge(attempt, place, writes ? BLY_WRITE : BLY_READ);
+    if (verdict.allowed && !writes)
+        return 0;
+    __u64 file = argument(arguments, 0);
+    if (!writes && !(attempt->flags & BLY_BIND_FROM_EXEC) && is_stand_in(attempt, file))
         return 0;
     /* Writing through a shared mapping would change such a file and keep its bits. */
     if (writes && !(attempt->flags & BLY_BIND_FROM_EXEC) &&
@@ -193,23 +197,28 @@ PATH_HOOK(path_chmod, BLY_OP_CHMOD)
 PATH_HOOK(path_chown, BLY_OP_CHOWN)
 
 /* The kernel has checked that both names are on one mount, which in a guest says too little. */
-BLY_INLINE int judge_move(struct attempt *attempt, __u64 old, struct place new)
+BLY_FUNCTION int judge_move(struct attempt *attempt, __u64 old, __u64 new_folder, __u64 new)
 {
+    __u64 mount = mount_of(READ(path, new_folder, mnt));
+
+    if (!attempt)
+        return -EACCES;
     if (generation_of(attempt, READ(dentry, old, d_parent)) !=
-        generation_of(attempt, READ(dentry, new.dentry, d_parent)))
+        generation_of(attempt, READ(dentry, new, d_parent)))
         return -EXDEV;
     /* If audit mode excuses the old name, the new one is still judged and reported. */
-    int refusal = judge_change(attempt, (struct place){new.mount, old});
+    int refusal = judge_change(attempt, (struct place){mount, old});
     if (refusal)
         return refusal;
-    struct bly_end from = bly_end_of(&attempt->walk.match);
-    struct bly_verdict verdict = judge(attempt, new, BLY_WRITE);
+    struct bly_end from = {0}, to = {0};
+    bly_end_of(&attempt->walk.match, &from);
+    struct bly_verdict verdict = judge(attempt, (struct place){mount, new}, BLY_WRITE);
     if (!verdict.allowed)
         return conclude(attempt, verdict);
 
-    struct bly_end to = bly_end_of(&attempt->walk.match);
+    bly_end_of(&attempt->walk.match, &to);
     verdict = bly_decide_move(
-        from, to, (READ(inode, READ(dentry, old, d_inode), i_mode) & S_IFMT) == S_IFDIR);
+        &from, &to, (READ(inode, READ(dentry, old, d_inode), i_mode) & S_IFMT) == S_IFDIR);
     if (verdict.rule == from.guard || verdict.rule == from.pattern_guard)
         attempt->walk.leaf.dentry = old;
     refusal = conclude(attempt, verdict);
@@ -222,16 +231,19 @@ BLY_INLINE int judge_move(struct attempt *attempt, __u64 old, struct place new)
 
 HOOK(path_rename, BLY_OP_RENAME)
 {
-    int result = judge_move(attempt, argument(arguments, 1), entry_at(arguments, 2));
+    int result =
+        judge_move(attempt, argument(arguments, 1), argument(arguments, 2), argument(arguments, 3));
 
     if (result == 0 && (argument(arguments, 4) & RENAME_EXCHANGE))
-        return judge_move(attempt, argument(arguments, 3), entry_at(arguments, 0));
+        return judge_move(attempt, argument(arguments, 3), argument(arguments, 0),
+                          argument(arguments, 1));
     return result;
 }
 
 HOOK(path_link, BLY_OP_LINK)
 {
-    return judge_move(attempt, argument(arguments, 0), entry_at(arguments, 1));
+    return judge_move(attempt, argument(arguments, 0), argument(arguments, 1),
+                      argument(arguments, 2));
 }
 
 /*

@@ -13,6 +13,7 @@ struct bly_match {
     __u32 last;            /* the deepest node reached, whose rules cover the path */
     __u16 state;           /* of the pattern automaton */
     __u16 broken;          /* too deep, or a table could not be read: nothing is allowed */
+    __u16 rests;           /* in this state, a name that passes the sieve changes nothing */
     struct bly_node found; /* the patterns matched so far; after bly_finish(), all that holds */
 };
 
@@ -24,20 +25,46 @@ union bly_chunk {
     __u8 byte[BLY_CHUNK];
 };
 
-BLY_INLINE void bly_start(struct bly_match *match)
+/* Begins a path. Returns the table's sieve, or null if no name matters to the automaton. */
+BLY_INLINE const struct bly_sieve *bly_start(struct bly_match *match)
 {
     match->at = match->last = BLY_ROOT_NODE;
-    match->state = match->table.layout.rows ? BLY_STATE_START : BLY_STATE_DEAD;
+    match->state = BLY_STATE_DEAD;
+    match->rests = BLY_STATE_RESTS;
     match->broken = 0;
     match->found = (struct bly_node){0};
+    if (!match->table.layout.rows)
+        return 0;
+    const union bly_cell *cell = bly_cell(&match->table, match->table.layout.row_nodes - 1);
+    if (!cell) {
+        match->broken = 1;
+        return 0;
+    }
+    match->state = BLY_STATE_START;
+    match->rests = cell->sieve.start_rests;
+    return &cell->sieve;
 }
 
-/* Comes before each further name. True if neither it nor any later one can change the verdict. */
-BLY_INLINE bool bly_settles(struct bly_match *match)
+BLY_INLINE bool bly_sieve_holds(const struct bly_sieve *sieve, __u64 first, __u64 last)
+{
+    return (sieve->first & bly_sieve_bit(first)) || (sieve->last & bly_sieve_bit(last));
+}
+
+/* Whether the automaton has to read a name, which the sieve has `held` or not. */
+BLY_INLINE bool bly_spells(const struct bly_match *match, bool held)
+{
+    return !match->rests || (held && match->state != BLY_STATE_DEAD);
+}
+
+/*
+ * Comes before each further name. True if neither it nor any later one can change the verdict.
+ * `held` says that the sieve may hold one of them.
+ */
+BLY_INLINE bool bly_settles(struct bly_match *match, bool held)
 {
     if (match->at & BLY_NODE_LEAF)
         match->at = 0;
-    return match->at == 0 && match->state == BLY_STATE_DEAD;
+    return match->at == 0 && !bly_spells(match, held);
 }
 
 BLY_INLINE const union bly_page *bly_row(struct bly_match *match, bly_book book, __u32 state)
@@ -96,14 +123,16 @@ BLY_FUNCTION int bly_step_patterns(struct bly_match *match, __u64 low, __u64 hig
     }
     if (!row)
         return 0;
-    match->state = (last ? row->next['/'] : column) & ~BLY_STATE_IDLE;
+    column = last ? row->next['/'] : column & ~BLY_STATE_IDLE;
+    match->state = column & ~BLY_STATE_RESTS;
+    match->rests = column & BLY_STATE_RESTS;
     if (last && row->next[BLY_COLUMN_NODE])
         bly_gather(match, match->table.layout.row_nodes + row->next[BLY_COLUMN_NODE], 0);
     return 0;
 }
 
 /* Feeds the two words of one chunk of a name; `last` says that the name ends with it. */
-BLY_INLINE void bly_step(struct bly_match *match, __u64 low, __u64 high, int last)
+BLY_INLINE void bly_step(struct bly_match *match, __u64 low, __u64 high, int last, bool held)
 {
     if (match->at) {
         __u32 scope = last ? match->at : match->at | BLY_SCOPE_MORE;
@@ -114,7 +143,7 @@ BLY_INLINE void bly_step(struct bly_match *match, __u64 low, __u64 high, int las
         else if (match->at && last)
             match->last = match->at & ~BLY_NODE_LEAF;
     }
-    if (match->state != BLY_STATE_DEAD)
+    if (bly_spells(match, held))
         bly_step_patterns(match, low, high, last);
 }
 
@@ -169,38 +198,39 @@ struct bly_end {
     __u8 exec_below;
 };
 
-BLY_INLINE struct bly_end bly_end_of(struct bly_match *match)
+BLY_FUNCTION int bly_end_of(struct bly_match *match, struct bly_end *end)
 {
-    struct bly_end end = {
-        .state = match->state,
-        .guard = match->found.guard,
-        .runs = match->found.rule[BLY_MAP] != 0,
-        .exec_below = (match->found.flags & BLY_NODE_EXEC_BELOW) != 0,
-    };
-
+    if (!match || !end)
+        return 0;
+    end->state = match->state;
+    end->guard = match->found.guard;
+    end->pattern_guard = BLY_RULE_NONE;
+    end->runs = match->found.rule[BLY_MAP] != 0;
+    end->exec_below = (match->found.flags & BLY_NODE_EXEC_BELOW) != 0;
     if (match->state != BLY_STATE_DEAD) {
         const union bly_page *row = bly_row(match, bly_open(&match->table), match->state);
         __u32 nodes = match->table.layout.row_nodes;
         const union bly_cell *cell =
             row ? bly_cell(&match->table, nodes + row->next[BLY_COLUMN_NODE]) : 0;
 
-        end.pattern_guard = cell ? cell->node.guard : BLY_RULE_TOO_DEEP;
+        end->pattern_guard = cell ? cell->node.guard : BLY_RULE_TOO_DEEP;
     }
-    return end;
+    return 0;
 }
 
 /* Whether giving a file or folder a new name gains no access, for it or anything below it. */
-BLY_INLINE struct bly_verdict bly_decide_move(struct bly_end from, struct bly_end to, bool folder)
+BLY_INLINE struct bly_verdict bly_decide_move(const struct bly_end *from, const struct bly_end *to,
+                                              bool folder)
 {
     /* Whatever lands above a protected name could bring that name along, or link to it. */
-    if (to.guard || from.guard)
-        return bly_deny(from.guard ? from.guard : to.guard);
-    if (folder && from.state != to.state) {
-        if (from.pattern_guard || to.pattern_guard)
-            return bly_deny(from.pattern_guard ? from.pattern_guard : to.pattern_guard);
+    if (to->guard || from->guard)
+        return bly_deny(from->guard ? from->guard : to->guard);
+    if (folder && from->state != to->state) {
+        if (from->pattern_guard || to->pattern_guard)
+            return bly_deny(from->pattern_guard ? from->pattern_guard : to->pattern_guard);
         return bly_deny(BLY_RULE_NO_GAIN);
     }
-    if (!from.runs && (to.runs || (folder && to.exec_below)))
+    if (!from->runs && (to->runs || (folder && to->exec_below)))
         return bly_deny(BLY_RULE_NO_GAIN);
     return bly_allow(BLY_RULE_NONE);
 }

@@ -15,6 +15,8 @@
 
 #ifdef BLY_CASTS
 
+#define PROBES false
+
 extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym;
 
 /* Any type would do that starts with a plain number. */
@@ -23,6 +25,8 @@ extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym;
                    (const void *)(address), bpf_core_type_id_kernel(struct __kernel_timespec)))
 
 #else
+
+#define PROBES true
 
 #define PEEK(type, address)                                                                        \
     __extension__({                                                                                \
@@ -43,10 +47,22 @@ BLY_INLINE __u64 peek(__u64 address, __u32 size)
     return size == sizeof(__u16) ? PEEK(__u16, address) : PEEK(__u8, address);
 }
 
+#define OFFSET(type, member) bpf_core_field_offset(struct type, member)
+
 /* A member of the `struct type` at an address. */
 #define READ(type, address, member)                                                                \
-    peek((address) + bpf_core_field_offset(struct type, member),                                   \
-         sizeof(__typeof__(((struct type *)0)->member)))
+    peek((address) + OFFSET(type, member), sizeof(__typeof__(((struct type *)0)->member)))
+
+/*
+ * Whether one probe should read `member` along with `first`, since it lies `distance` bytes after.
+ * The loader settles this. It is false where a kernel has shuffled its structures.
+ */
+#define FOLLOWS(type, first, distance, member)                                                     \
+    (PROBES && OFFSET(type, member) == OFFSET(type, first) + (distance))
+
+/* Fills `*out` with what starts at that member. */
+#define READ_FROM(type, address, first, out)                                                       \
+    bpf_probe_read_kernel(out, sizeof(*(out)), (const void *)((address) + OFFSET(type, first)))
 
 BLY_INLINE __u64 current_mount_namespace(void)
 {

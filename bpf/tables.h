@@ -76,8 +76,25 @@ struct bly_entry {
 #define BLY_SCOPE_MORE 0x40000000U /* the name goes on after this chunk */
 #define BLY_SCOPE_NET 0x80000000U
 
+/*
+ * Most names need not be spelled out to the automaton. A name passes the sieve if its first and its
+ * last byte both lack their bits here. In a state that rests, such a name matches no pattern and
+ * leads back to that state.
+ */
+struct bly_sieve {
+    __u64 first, last;
+    __u16 start_rests;
+};
+
+/* A small letter shares its bit with no digit or punctuation. */
+BLY_INLINE __u64 bly_sieve_bit(__u64 byte)
+{
+    return 1ULL << ((byte ^ (byte & 64) >> 1) & 63);
+}
+
 union bly_cell {
     struct bly_entry entry;
+    struct bly_sieve sieve;
     struct bly_node node;
     __u8 prefixes[32];
 };
@@ -88,6 +105,8 @@ union bly_cell {
 #define BLY_STATE_START 1
 /* Set in a column if no byte but a slash leaves the state that it names. */
 #define BLY_STATE_IDLE 0x8000
+/* In a slash's column, the same bit says that the state rests. */
+#define BLY_STATE_RESTS BLY_STATE_IDLE
 
 _Static_assert(BLY_STATES_MAX <= BLY_STATE_IDLE, "a state leaves its top bit free");
 
@@ -102,7 +121,7 @@ struct bly_layout {
     __u32 hash_seed;
     __u32 nodes;     /* cell of the path tree's node 0; the root is node 1 */
     __u32 rows;      /* page of state 0; 0 when there are no patterns */
-    __u32 row_nodes; /* cell of the automaton's first node */
+    __u32 row_nodes; /* cell of the automaton's first node, which follows the sieve */
     __u32 prefixes;  /* cell where the prefix lengths start: IPv4's, then IPv6's */
     __u16 prefix_count[2];
     __u32 slot; /* in the kernel, which of the node's tables this is */

@@ -3,7 +3,11 @@
  * Feeds the matcher the path of a dentry without building that path. Dentries lead from the leaf
  * to the root and the matcher reads from the root down, so a climb remembers its last few
  * dentries and they are replayed. A deeper path takes further climbs, unless the verdict has
- * settled. All state is on the stack, since these programs can be preempted.
+ * settled. The first climb also puts each name through the sieve, so that the replay can mostly end
+ * where the path leaves the tree.
+ *
+ * All state is on the stack, since these programs can be preempted. On Linux 6.1 a rename takes
+ * nearly all of its 512 bytes.
  */
 #pragma once
 
@@ -26,9 +30,22 @@ enum climb_end {
     UNREACHABLE, /* not below its mount, or on a mount that has been taken away */
 };
 
+/* The members of a struct mount that a climb needs, in the kernel's usual order. */
+struct mount_links {
+    __u64 parent, point, root;
+};
+
+/* The part of a struct dentry that has its name, in the kernel's usual order. */
+struct dentry_name {
+    __u64 parent;
+    __u32 hash, length;
+    __u64 text, inode;
+    __u64 word; /* the name's first, since the kernel pads names to read them by words */
+};
+
 struct climber {
     struct place at;
-    __u64 mount_root;
+    struct mount_links mount;
     __u32 end;
     __u32 names; /* passed so far */
 };
@@ -36,12 +53,19 @@ struct climber {
 struct walk {
     struct bly_match match;
     struct place leaf;
-    struct climber climber;
+    union {
+        struct climber climber;
+        struct dentry_name name; /* between climbs, when only the climber's count matters */
+    };
     __u64 window[WINDOW];
+    __u64 held;   /* a bit for each name, from the leaf, that the sieve holds; they wrap round */
     __u32 unread; /* names, from the leaf, that the matcher has still to be given */
     __u16 done;   /* bytes of the topmost of them that it has had */
     __u16 end;    /* of the first climb */
 };
+
+_Static_assert(sizeof(struct dentry_name) <= __builtin_offsetof(struct climber, end),
+               "a name spares the count");
 
 BLY_INLINE __u64 mount_of(__u64 vfsmount)
 {
@@ -64,10 +88,23 @@ BLY_INLINE bool is_kernel_mount(__u64 mount)
     return READ(mount, mount, mnt.mnt_flags) & MNT_INTERNAL;
 }
 
+BLY_INLINE void go_to(struct climber *climber, __u64 mount, __u64 dentry)
+{
+    climber->at.mount = mount;
+    climber->at.dentry = dentry;
+    if (FOLLOWS(mount, mnt_parent, 8, mnt_mountpoint) &&
+        FOLLOWS(mount, mnt_parent, 16, mnt.mnt_root)) {
+        READ_FROM(mount, mount, mnt_parent, &climber->mount);
+        return;
+    }
+    climber->mount.parent = READ(mount, mount, mnt_parent);
+    climber->mount.point = READ(mount, mount, mnt_mountpoint);
+    climber->mount.root = READ(mount, mount, mnt.mnt_root);
+}
+
 BLY_INLINE void climb_from(struct climber *climber, const struct place *leaf)
 {
-    climber->at = *leaf;
-    climber->mount_root = READ(mount, leaf->mount, mnt.mnt_root);
+    go_to(climber, leaf->mount, leaf->dentry);
     climber->end = CLIMBING;
     climber->names = 0;
 }
@@ -87,119 +124,180 @@ BLY_INLINE bool is_detached(__u64 namespace)
     return namespace != current_mount_namespace();
 }
 
+/* For a dentry that is its mount's root, or has no parent: goes to the mount above, or ends. */
+BLY_INLINE void leave_mount(struct climber *climber)
+{
+    __u64 mount = climber->at.mount;
+    bool top = climber->at.dentry == climber->mount.root;
+    __u64 above = top ? climber->mount.parent : 0;
+
+    if (above && above != mount)
+        return go_to(climber, above, climber->mount.point);
+    __u64 namespace = READ(mount, mount, mnt_ns);
+    if (namespace == MNT_NS_INTERNAL || (!namespace && is_kernel_mount(mount)))
+        climber->end = NO_PATH;
+    else
+        climber->end = top && !is_detached(namespace) ? AT_ROOT : UNREACHABLE;
+}
+
 /* Takes one step. Returns the dentry whose name was passed, or 0 for a step between mounts. */
 BLY_INLINE __u64 climb(struct climber *climber)
 {
-    struct place *at = &climber->at;
-    __u64 dentry = at->dentry;
-    bool top = dentry == climber->mount_root;
-    __u64 parent = top ? READ(mount, at->mount, mnt_parent) : READ(dentry, dentry, d_parent);
+    __u64 dentry = climber->at.dentry;
+    __u64 parent = dentry == climber->mount.root ? 0 : READ(dentry, dentry, d_parent);
 
-    if (!parent || parent == (top ? at->mount : dentry)) {
-        __u64 namespace = READ(mount, at->mount, mnt_ns);
-
-        if (namespace == MNT_NS_INTERNAL || (!namespace && is_kernel_mount(at->mount)))
-            climber->end = NO_PATH;
-        else
-            climber->end = top && !is_detached(namespace) ? AT_ROOT : UNREACHABLE;
+    if (!parent || parent == dentry) {
+        leave_mount(climber);
         return 0;
     }
-    if (!top) {
-        at->dentry = parent;
-        climber->names++;
-        return dentry;
+    climber->at.dentry = parent;
+    return dentry;
+}
+
+/* Mostly a name lies in its dentry, and then one probe brings it all. False if none was made. */
+BLY_INLINE bool probe_name(__u64 dentry, struct dentry_name *out)
+{
+    if (!FOLLOWS(dentry, d_parent, 12, d_name.len) || !FOLLOWS(dentry, d_parent, 16, d_name.name))
+        return false;
+    READ_FROM(dentry, dentry, d_parent, out);
+    if (out->text - dentry != OFFSET(dentry, d_parent) + offsetof(struct dentry_name, word))
+        out->word = PEEK(__u64, out->text);
+    return true;
+}
+
+/* Returns the dentry's parent, and notes whether the sieve holds its name. */
+BLY_INLINE __u64 sift(struct walk *walk, const struct bly_sieve *sieve, __u64 dentry, __u32 number)
+{
+    struct dentry_name name;
+    bool probed = probe_name(dentry, &name);
+    __u64 word = probed ? name.word : PEEK(__u64, READ(dentry, dentry, d_name.name));
+    bool held = !(__u8)word || (sieve->first & bly_sieve_bit((__u8)word));
+
+    if (sieve->last) {
+        __u64 end = (probed ? name.length : READ(dentry, dentry, d_name.len)) - 1;
+        __u8 last = end < sizeof(word) ? word >> 8 * end
+                                       : PEEK(__u8, READ(dentry, dentry, d_name.name) + end);
+
+        held |= !last || (sieve->last & bly_sieve_bit(last));
     }
-    at->dentry = READ(mount, at->mount, mnt_mountpoint);
-    at->mount = parent;
-    climber->mount_root = READ(mount, parent, mnt.mnt_root);
-    return 0;
+    if (held)
+        walk->held |= 1ULL << number % 64;
+    return probed ? name.parent : READ(dentry, dentry, d_parent);
 }
 
 /* bpf_loop() passes only a pointer to the stack, so the walk travels in this. */
 struct walk_ref {
     struct walk *walk;
+    const struct bly_sieve *sieve;
+    __u64 fed; /* for a further climb: the dentry that the matcher had last */
 };
 
-/* Takes the steps that stay on one mount, a window's worth at most, with its state in registers. */
-BLY_INLINE void climb_within_mount(struct walk *walk)
+/* Passes a window's worth of names on one mount, with its state in registers, or else leaves it. */
+BLY_INLINE long climb_on(struct walk *walk, const struct bly_sieve *sieve, bool sifts)
 {
-    __u64 dentry = walk->climber.at.dentry, root = walk->climber.mount_root;
-    __u32 names = walk->climber.names;
+    __u64 dentry = walk->climber.at.dentry, root = walk->climber.mount.root;
+    __u64 names = walk->climber.names;
+    bool leaves = false;
 
+#pragma unroll
     for (int step = 0; step < WINDOW; step++) {
-        if (dentry == root || names == walk->unread)
-            break;
-        __u64 parent = READ(dentry, dentry, d_parent);
-        if (!parent || parent == dentry)
+        __u64 parent = dentry == root ? 0
+                       : sifts        ? sift(walk, sieve, dentry, names)
+                                      : READ(dentry, dentry, d_parent);
+
+        if ((leaves = !parent || parent == dentry))
             break;
         walk->window[names++ % WINDOW] = dentry;
         dentry = parent;
     }
     walk->climber.at.dentry = dentry;
     walk->climber.names = names;
+    if (names > BLY_DEPTH_MAX)
+        return 1;
+    if (leaves || dentry == root)
+        leave_mount(&walk->climber);
+    return walk->climber.end != CLIMBING;
 }
 
 static long climb_step(__u32 step, struct walk_ref *ref)
 {
+    (void)step;
+    return climb_on(ref->walk, 0, false);
+}
+
+static long sifting_climb_step(__u32 step, struct walk_ref *ref)
+{
+    (void)step;
+    return climb_on(ref->walk, ref->sieve, true);
+}
+
+/* Climbs again, until the window ends with the topmost unread name, and looks at the one above. */
+static long refill_step(__u32 step, struct walk_ref *ref)
+{
     struct walk *walk = ref->walk;
+    __u64 dentry = climb(&walk->climber);
 
     (void)step;
-    climb_within_mount(walk);
-    if (walk->climber.names == walk->unread)
+    if (!dentry)
+        return walk->climber.end != CLIMBING;
+    if (walk->climber.names == walk->unread) {
+        walk->match.broken = dentry != ref->fed;
         return 1;
-    __u64 dentry = climb(&walk->climber);
-    if (dentry)
-        walk->window[(walk->climber.names - 1) % WINDOW] = dentry;
-    return walk->climber.end != CLIMBING || walk->climber.names == walk->unread;
+    }
+    walk->window[walk->climber.names++ % WINDOW] = dentry;
+    return 0;
 }
 
-/* Climbs to the root, or until the window ends with the topmost unread name. */
-BLY_INLINE void fill_window(struct walk_ref *ref)
+BLY_INLINE __u64 first_bytes(__u64 word, __u64 size)
 {
-    climb_from(&ref->walk->climber, &ref->walk->leaf);
-    bpf_loop(CLIMB_STEPS_MAX, climb_step, ref, 0);
-}
-
-/* Up to eight bytes of a name. The kernel keeps names aligned and padded, to read them by words. */
-BLY_INLINE __u64 read_word(__u64 text, __u64 size)
-{
-    __u64 word = PEEK(__u64, text);
-
     return size >= sizeof(word) ? word : word & ((1ULL << 8 * size) - 1);
 }
 
 /* Feeds the chunk of a name that starts at `done`. True if the name ends with it. */
-BLY_INLINE bool feed_chunk(struct bly_match *match, __u64 dentry, __u64 done)
+BLY_INLINE bool feed_chunk(struct walk *walk, __u64 dentry, bool held)
 {
-    __u64 length = READ(dentry, dentry, d_name.len), left = length - done;
-    __u64 text = READ(dentry, dentry, d_name.name) + done;
-    __u64 low = read_word(text, left), high = 0;
+    struct bly_match *match = &walk->match;
+    struct dentry_name *name = &walk->name;
+    bool probed = probe_name(dentry, name);
+    __u64 length = probed ? name->length : READ(dentry, dentry, d_name.len);
+    __u64 done = walk->done, left = length - done;
+    __u64 text = (probed ? name->text : READ(dentry, dentry, d_name.name)) + done;
+    __u64 low = probed && !done ? name->word : PEEK(__u64, text), high = 0;
 
-    if (left > sizeof(low))
-        high = read_word(text + sizeof(low), left - sizeof(low));
-    if (length <= done || length > BLY_NAME_MAX || !low || (left > sizeof(low) && !high))
+    if (left <= sizeof(low))
+        low = first_bytes(low, left);
+    else if (!(high = first_bytes(PEEK(__u64, text + sizeof(low)), left - sizeof(low))))
         match->broken = 1;
-    bly_step(match, low, high, left <= BLY_CHUNK);
+    if (length <= done || length > BLY_NAME_MAX || !low)
+        match->broken = 1;
+    bly_step(match, low, high, left <= BLY_CHUNK, held);
     return left <= BLY_CHUNK;
 }
 
 static long feed_step(__u32 step, struct walk_ref *ref)
 {
     struct walk *walk = ref->walk;
+    __u32 next = walk->unread - 1;
+    bool held = walk->held >> next % 64 & 1;
 
     (void)step;
-    if (!feed_chunk(&walk->match, walk->window[(walk->unread - 1) % WINDOW], walk->done)) {
+    if (!feed_chunk(walk, walk->window[next % WINDOW], held)) {
         walk->done += BLY_CHUNK;
         return walk->match.broken != 0;
     }
     walk->done = 0;
-    if (--walk->unread == 0 || walk->match.broken || bly_settles(&walk->match))
+    walk->unread = next;
+    if (next == 0 || walk->match.broken ||
+        bly_settles(&walk->match, next < 64 ? walk->held << (64 - next) : walk->held))
         return 1;
-    if (walk->climber.names - walk->unread == WINDOW) {
-        fill_window(ref);
-        /* A rename has changed the path meanwhile. */
-        if (walk->climber.names != walk->unread)
-            walk->match.broken = 1;
+    if (walk->climber.names - next == WINDOW) {
+        /* A rename may have changed the path, so its parts must meet, and no name counts as sifted.
+         */
+        ref->fed = walk->window[next % WINDOW];
+        walk->match.broken = 1;
+        walk->held = ~0ULL;
+        climb_from(&walk->climber, &walk->leaf);
+        bpf_loop(CLIMB_STEPS_MAX, refill_step, ref, 0);
     }
     return walk->match.broken != 0;
 }
@@ -207,13 +305,19 @@ static long feed_step(__u32 step, struct walk_ref *ref)
 /* Matches the path of walk->leaf. Unless walk->end is then AT_ROOT, nothing is allowed. */
 BLY_FUNCTION int walk_path(struct walk *walk)
 {
-    struct walk_ref ref = {walk};
-
     if (!walk)
         return 0;
-    bly_start(&walk->match);
-    walk->unread = BLY_DEPTH_MAX + 1;
-    fill_window(&ref);
+    struct walk_ref ref = {walk, bly_start(&walk->match), 0};
+
+    walk->held = 0;
+    climb_from(&walk->climber, &walk->leaf);
+    /* The kernel inlines a loop only if its call has one callback, so clang must not join these. */
+    if (ref.sieve) {
+        bpf_loop(CLIMB_STEPS_MAX, sifting_climb_step, &ref, 0);
+        barrier();
+    } else {
+        bpf_loop(CLIMB_STEPS_MAX, climb_step, &ref, 0);
+    }
     walk->end = walk->climber.end;
     walk->unread = walk->climber.names;
     if (walk->end == CLIMBING)

@@ -1,19 +1,23 @@
 """What BPF-LSM costs, inside a sandbox and beside one, in instructions of the test guest."""
 
+import io
+import json
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
 from figures import Samples, Target, report
+from tree import COMMIT, fill_tree
 
 ROOT = Path(__file__).resolve().parents[2]
 OPEN_COST = ROOT / "build/tests/open_cost"
 PROJECT = Path("/var/tmp/project")
 FILE = PROJECT / "src/main/app/core/file.c"
-BAILEY = ROOT / "build/bailey"
+BAILEY, BOUND = ROOT / "build/bailey", ROOT / "build/tests/bound"
 
 # It counts CPU time, since the guest's clock runs on while it waits for the disk.
 COPY = """
@@ -23,6 +27,12 @@ for _ in range(5):
     _, status, used = os.wait4(os.posix_spawnp("cp", words, os.environ), 0)
     assert status == 0
     print((used.ru_utime + used.ru_stime) * 1e6)
+"""
+CPU_TIME = """
+import os, sys
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+assert status == 0
+print((used.ru_utime + used.ru_stime) * 1e3)
 """
 DATAGRAMS = """
 import os, socket, time
@@ -54,7 +64,7 @@ def inside(rules: int, *flags: str) -> list[float]:
     others = "".join(f"    - {PROJECT}{number}/secret.key\n" for number in range(rules - 3))
     policy = Path("/tmp/policy.yaml")
     policy.write_text(f"version: 1\nfiles:\n  read: [{PROJECT}]\n  deny:\n{others}")
-    return measure(ROOT / "build/tests/bound", "files", "--audit", "/tmp/events", "-p", policy,
+    return measure(BOUND, "files", "--audit", "/tmp/events", "-p", policy,
                    "--exec", OPEN_COST, *flags, "--", OPEN_COST, FILE)
 
 
@@ -98,7 +108,45 @@ def whole_sandboxes(kernel: str) -> None:
            spin_beside("--deny", "tree/*"), "allowed opens", spin_beside(), Target(1.03))
 
 
-def in_guest() -> None:
+def make_packages(folder: Path) -> None:
+    """A project that depends on 20 archives, of 100 files each."""
+    names = [f"package{number}" for number in range(20)]
+    for name in names:
+        files = {f"lib/part{each % 10}/file{each}.js": f"exports.n = {each}\n" for each in range(99)}
+        files["package.json"] = json.dumps({"name": name, "version": "1.0.0"})
+        with tarfile.open(folder / f"{name}.tgz", "w:gz") as archive:
+            for path, text in files.items():
+                entry = tarfile.TarInfo(f"package/{path}")
+                entry.size = len(text)
+                archive.addfile(entry, io.BytesIO(text.encode()))
+    needs = {name: f"file:{name}.tgz" for name in names}
+    (folder / "package.json").write_text(json.dumps({"dependencies": needs}))
+
+
+def real_programs(kernel: str) -> None:
+    """The hooks stay once they are loaded, so the bare runs come first."""
+    def times(*before: str | Path) -> list[Samples]:
+        def timed(*words: str) -> float:
+            return measure(*before, sys.executable, "-Sc", CPU_TIME, *words)[-1]
+
+        subprocess.run(["rm", "-rf", "node_modules", "cache"], cwd=packages, check=True)
+        return [[timed("git", "-C", "repository", "status", "--short") for _ in range(3)],
+                [timed("npm", "install", "--silent", "--offline", "--no-audit", "--no-package-lock",
+                       "--prefix", "packages", "--cache", "packages/cache")]]
+
+    repository, packages = PROJECT / "repository", PROJECT / "packages"
+    packages.mkdir(parents=True)
+    make_packages(packages)
+    fill_tree(repository)
+    subprocess.run(COMMIT, cwd=repository, check=True)
+    times()  # fills the caches
+    bare = times()
+    ours = times(BOUND, "files", "--audit", "/tmp/events", "--write", ".", "--deny", "**/.env", "--")
+    for work, inside, outside in zip(("git status", "npm install"), ours, bare):
+        report(f"{kernel}: {work}", "M instr.", inside, "no hook", outside, Target(1.05))
+
+
+def opens(kernel: str) -> None:
     FILE.parent.mkdir(parents=True)
     FILE.touch()
     # As a service is: three cgroups deep, with its memory counted, which a sandbox's is too.
@@ -112,20 +160,22 @@ def in_guest() -> None:
         return [each - statistics.median(bare) for each in samples]
 
     few, many, pattern = map(added, (inside(10), inside(10000), inside(10, "--deny", "**/.env")))
-    kernel = f"Linux {os.environ['BAILEY_GUEST']}"
+    plain_target, pattern_target = (2.0, 2.5) if kernel == "Linux 6.1" else (0.7, 1.0)
     work, unit = f"{kernel}: open+close", "instr."
-    report(f"{work}, added inside", unit, few, "Landlock", added(confined), Target(1.0))
-    report(f"{work}, with **/.env", unit, pattern, "Landlock", added(confined))
+    report(f"{work}, added inside", unit, few, "Landlock", added(confined), Target(plain_target))
+    report(f"{work}, with **/.env", unit, pattern, "Landlock", added(confined),
+           Target(pattern_target))
     report(f"{work}, with 10,000 rules", unit, many, "10 rules", few, Target(1.1))
     report(f"{work} outside", unit, measure(OPEN_COST, FILE), "no hook", bare, Target(1.06))
     whole_sandboxes(kernel)
 
 
-def counting() -> None:
+def counting(part: str) -> None:
     for kernel in ("6.12", "6.1"):
         subprocess.run([ROOT / "tests/vm/run", "--kernel", kernel, "--icount", "--", sys.executable,
-                        "tests/bench/lsm.py"], stdin=subprocess.DEVNULL, cwd=ROOT, check=True)
+                        "tests/bench/lsm.py", part], stdin=subprocess.DEVNULL, cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":
-    in_guest()
+    in_guest = {"opens": opens, "programs": real_programs}[sys.argv[1]]
+    in_guest(f"Linux {os.environ['BAILEY_GUEST']}")

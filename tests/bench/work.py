@@ -4,22 +4,14 @@ from pathlib import Path
 
 from figures import Target, report, rounds
 from stage import ROOT, Stage
-
-FOLDERS, FILES_EACH = 1000, 50
+from tree import COMMIT, fill_tree
 
 
 def make_tree(stage: Stage) -> Path:
-    """A repository of 50,000 files, three folders deep. One in 5,000 is called .env."""
     top = stage.folder / "tree"
-    if top.exists():
-        return top
-    for number in range(FOLDERS):
-        folder = top / f"area{number % 10}/group{number % 100}/part{number}"
-        folder.mkdir(parents=True)
-        for each in range(FILES_EACH):
-            (folder / (f"source{each}.c" if each or number % 100 else ".env")).touch()
-    stage.call("sh", "-ec", "git init -q; git add -A; git -c gc.auto=0 -c user.name=bench "
-               "-c user.email=bench@example.test commit -qm files; sleep 1; git status", cwd=top)
+    if not top.exists():
+        fill_tree(top)
+        stage.call(*COMMIT, cwd=top)
     return top
 
 

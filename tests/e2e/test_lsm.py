@@ -103,6 +103,20 @@ def test_a_path_too_deep_to_walk_is_denied(root):
     assert [rule for _, _, rule in box.denials] == ["too-deep"]
 
 
+@pytest.mark.parametrize("pattern, name, twin", [
+    ("**/.env", ".env", ".envy"), ("**/*.pem", "k.pem", "k.pum"),
+    ("**/*.pem", "longer-than-a-word.pem", "longer-than-a-word.pe"),
+    ("**/*.pem", "k" * 100 + ".pem", "k" * 100), ("**/x/**/key", "x/1/2/3/4/5/6/7/8/key", "key")])
+def test_a_pattern_finds_a_name_at_any_distance_from_the_file(root, pattern, name, twin):
+    """The distances lie around the walk's window of names, and its word of sifted ones."""
+    places = [("d/" * above, "/d" * below + "/file")
+              for above in (0, 9) for below in (0, 6, 7, 8, 15, 62, 63, 64, 70)]
+    with root.probe("--write", ".", "--deny", pattern) as box:
+        for above, below in places:
+            denied, allowed = (root.file(above + each + below) for each in (name, twin))
+            assert (box("read", denied), box("read", allowed)) == ("EACCES", "ok"), (above, below)
+
+
 def test_rules_hold_on_an_overlay(root, user):
     for name in ("lower/.env", "lower/twin"):
         user.file(name)

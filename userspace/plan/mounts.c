@@ -69,7 +69,8 @@ static bool must_stay(const struct bly_table *table, const char *path)
         walk_name(&walk, path, length);
     }
     struct bly_match match = walk_result(&walk);
-    struct bly_end end = bly_end_of(&match);
+    struct bly_end end;
+    bly_end_of(&match, &end);
     return end.guard || (end.pattern_guard && end.state != state_above);
 }
 

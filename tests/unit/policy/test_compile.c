@@ -80,13 +80,71 @@ TEST(the_table_means_what_the_rules_say)
     }
 }
 
+static struct bly_table table_that_denies(struct arena *arena, const char *const *patterns)
+{
+    path_rules rules = {0};
+    struct bly_table table;
+
+    assert_ok(
+        VEC_PUSH(arena, &rules,
+                 (struct path_rule){.path = "/", .rule = BLY_RULE_FIRST, .effects = EFFECTS_READ}));
+    for (; *patterns; patterns++)
+        assert_ok(VEC_PUSH(arena, &rules,
+                           (struct path_rule){.path = "/",
+                                              .pattern = *patterns,
+                                              .rule = BLY_RULE_FIRST + 1,
+                                              .effects = EFFECT(BLY_DENY)}));
+    assert_ok(compile(arena, &rules, NULL, &table));
+    return table;
+}
+
+TEST(most_names_pass_the_sieve_of_usual_patterns)
+{
+    SCOPED_ARENA arena = {0};
+    struct bly_table table =
+        table_that_denies(&arena, (const char *[]){"**/.env*", "**/*.pem", NULL});
+    struct path_walk walk = walk_begin(&table);
+
+    assert_true(walk.match.rests);
+    assert_false(bly_sieve_holds(walk.sieve, 's', 'c'));
+    assert_false(bly_sieve_holds(walk.sieve, 'n', 's'));
+    assert_true(bly_sieve_holds(walk.sieve, '.', 'l'));
+    assert_true(bly_sieve_holds(walk.sieve, 'k', 'm'));
+}
+
+TEST(the_sieve_lets_no_match_through_whatever_its_bytes)
+{
+    for (int byte = 1; byte < 256; byte++) {
+        SCOPED_ARENA arena = {0};
+
+        if (byte == '/' || byte == '*')
+            continue;
+        struct bly_table table = table_that_denies(
+            &arena, (const char *[]){arena_printf(&arena, "**/%c_*", byte),
+                                     arena_printf(&arena, "**/*_%c", byte), NULL});
+        for (int other = 1; other < 256; other++) {
+            if (other == '/' || other == '_')
+                continue;
+            assert_int_equal(
+                decide_path(&table, arena_printf(&arena, "/a/%c_xx/b", other), BLY_READ).allowed,
+                other != byte);
+            assert_int_equal(
+                decide_path(&table, arena_printf(&arena, "/a/xx_%c/b", other), BLY_READ).allowed,
+                other != byte);
+        }
+    }
+}
+
 static bool may_move(const struct bly_table *table, const char *from, const char *to)
 {
     struct path_walk walks[] = {walk_path(table, from), walk_path(table, to)};
     struct bly_match old = walk_result(&walks[0]), new = walk_result(&walks[1]);
+    struct bly_end ends[2];
 
+    bly_end_of(&old, &ends[0]);
+    bly_end_of(&new, &ends[1]);
     return bly_decide(&old, BLY_WRITE).allowed && bly_decide(&new, BLY_WRITE).allowed &&
-           bly_decide_move(bly_end_of(&old), bly_end_of(&new), true).allowed;
+           bly_decide_move(&ends[0], &ends[1], true).allowed;
 }
 
 TEST(a_move_that_is_allowed_gains_nothing_and_plants_nothing)

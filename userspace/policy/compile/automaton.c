@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "policy/compile/entries.h"
+#include "policy/compile/sieve.h"
 
 /* Steps of construction, which bound its time and memory as the budget of states does not. */
 #define WORK_MAX 20000000
@@ -139,6 +140,14 @@ static int take_children(struct builder *builder, uint32_t index, uint16_t low, 
     return 0;
 }
 
+/* A root with only a double star after it. Without it, the start is like any folder below. */
+static bool is_spent(const struct position *positions, uint32_t index)
+{
+    const struct position *child = &positions[positions[index].child];
+
+    return positions[index].label == ROOT && child->label == FOLDERS && !child->sibling;
+}
+
 /*
  * A pattern that has reached its final star matches whatever follows, so no other pattern of
  * its kind matters any more. Forgetting those keeps "*a*", "*b*", ... from needing a state for
@@ -159,7 +168,7 @@ static void drop_outdone(struct builder *builder)
     VEC_EACH (index, &builder->next) {
         uint32_t best = winner[positions[*index].effects];
 
-        if (!best || best == *index)
+        if ((!best || best == *index) && !is_spent(positions, *index))
             builder->next.at[kept++] = *index;
     }
     builder->next.count = kept;
@@ -302,7 +311,7 @@ static int mark_idle_states(struct builder *builder)
         idle[state] = is_idle(&automaton->rows.at[state], state);
     VEC_EACH (row, &automaton->rows)
         for (int byte = 1; byte < 256; byte++)
-            row->next[byte] |= idle[row->next[byte]] ? BLY_STATE_IDLE : 0;
+            row->next[byte] |= byte != '/' && idle[row->next[byte]] ? BLY_STATE_IDLE : 0;
     return 0;
 }
 
@@ -331,6 +340,7 @@ int automaton_build(struct arena *arena, const path_rules *rules, struct automat
     for (size_t state = 0; state < builder.states.count; state++)
         TRY(add_row(&builder, builder.states.at[state]));
     TRY(mark_idle_states(&builder));
+    TRY(sieve_make(&scratch, &automaton));
     *out = automaton;
     return 0;
 }

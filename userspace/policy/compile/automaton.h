@@ -6,6 +6,7 @@
 struct automaton {
     VEC(union bly_page) rows; /* none when no rule has a pattern */
     VEC(struct bly_node) nodes;
+    struct bly_sieve sieve;
 };
 
 /* Takes the rules that have a pattern. More than BLY_STATES_MAX states is -E2BIG. */

@@ -160,7 +160,7 @@ static int lay_out(struct arena *arena, const struct compiler *compiler, struct 
     struct bly_layout layout = {.hash_mask = entries->mask, .hash_seed = entries->seed};
 
     layout.nodes = entries->mask + 1;
-    layout.row_nodes = layout.nodes + compiler->tree.count;
+    layout.row_nodes = layout.nodes + compiler->tree.count + 1;
     layout.prefixes = layout.row_nodes + automaton->nodes.count;
     size_t cell_pages =
         howmany(layout.prefixes + howmany(2 * BLY_PREFIXES_MAX, 32), BLY_CELLS_PER_PAGE);
@@ -172,6 +172,7 @@ static int lay_out(struct arena *arena, const struct compiler *compiler, struct 
         cell_at(pages, i)->entry = with_leaf_marked(compiler, entries->cells[i]);
     for (size_t i = 0; i < compiler->tree.count; i++)
         cell_at(pages, layout.nodes + i)->node = compiler->tree.at[i].node;
+    cell_at(pages, layout.row_nodes - 1)->sieve = automaton->sieve;
     for (size_t i = 0; i < automaton->nodes.count; i++)
         cell_at(pages, layout.row_nodes + i)->node = automaton->nodes.at[i];
     for (size_t i = 0; i < automaton->rows.count; i++)

@@ -9,13 +9,15 @@ struct path_walk walk_begin(const struct bly_table *table)
 {
     struct path_walk walk = {.match.table = *table};
 
-    bly_start(&walk.match);
+    walk.sieve = bly_start(&walk.match);
     return walk;
 }
 
 void walk_name(struct path_walk *walk, const char *name, size_t length)
 {
-    bool settled = bly_settles(&walk->match);
+    bool held = !walk->sieve || !length || length > BLY_NAME_MAX ||
+                bly_sieve_holds(walk->sieve, (uint8_t)name[0], (uint8_t)name[length - 1]);
+    bool settled = bly_settles(&walk->match, held);
 
     if (++walk->depth > BLY_DEPTH_MAX || (length > BLY_NAME_MAX && !settled))
         walk->match.broken = 1;
@@ -23,7 +25,7 @@ void walk_name(struct path_walk *walk, const char *name, size_t length)
         union bly_chunk chunk = {0};
 
         memcpy(chunk.byte, name + done, MIN(length - done, BLY_CHUNK));
-        bly_step(&walk->match, chunk.word[0], chunk.word[1], length - done <= BLY_CHUNK);
+        bly_step(&walk->match, chunk.word[0], chunk.word[1], length - done <= BLY_CHUNK, held);
     }
 }
 

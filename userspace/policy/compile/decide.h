@@ -7,6 +7,7 @@
 /* A path that is being read from the root down. It may be copied to branch out. */
 struct path_walk {
     struct bly_match match;
+    const struct bly_sieve *sieve; /* or null */
     unsigned depth;
 };
 
