@@ -53,7 +53,7 @@ demo-vm: ## the same in the guest, with BPF-LSM
 	tests/vm/run --kernel $(KERNEL) -- scripts/demo </dev/null
 
 bench: ## measure bailey beside its peers; PARTS="start lsm" for some
-	scripts/install-deps build bench guest
+	scripts/install-deps build bench guest runtimes
 	$(MAKE) $(JOBS) --silent all $(HELPERS) $(BUILD)/tests/claim_time $(BUILD)/packaged/bailey
 	$(SUDO) env -u SUDO_UID $(if $(ROUNDS),ROUNDS=$(ROUNDS)) tests/bench/run $(PARTS)
 

@@ -14,6 +14,7 @@ BUILD = ROOT / "build"
 HOST = "app.example.test"
 SECRET = ("--secret", f"TOKEN@{HOST}")
 GIB = 1 << 30
+RUNSC = "/usr/local/lib/bailey-tests/current/bin/runsc"  # Debian 13's; see scripts/install-deps
 
 Words = tuple[str | Path, ...]
 
@@ -53,6 +54,7 @@ class Stage:
         self.env = {"SSL_CERT_FILE": str(store), "TOKEN": "the-real-token", "HOME": "/root"}
         (self.folder / "hosts").write_text(f"192.0.2.11 {HOST}\n")
         world.call("mount", "--bind", self.folder / "hosts", "/etc/hosts")
+        world.call("mount", "--bind", RUNSC, "/usr/bin/runsc")
         self.serve_nginx("origin", 443, ORIGIN)
 
     def serve_nginx(self, name: str, port: int, servers: str) -> int:

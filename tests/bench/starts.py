@@ -56,4 +56,5 @@ def runtimes(stage: Stage) -> None:
                               "gvisor": ("runsc", state, "--network=none", "run", name)}
     for substrate, command in bare.items():
         ours, peer = stage.race(rounds(60), (*stage.run("--substrate", substrate), TRUE), command)
-        report(f"Cold start on {substrate}", "ms", ours, str(command[0]), peer, Target(1.15))
+        report(f"Cold start on {substrate}", "ms", ours, str(command[0]), peer,
+               Target(1.1 if substrate == "gvisor" else 1.15))

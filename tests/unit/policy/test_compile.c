@@ -220,6 +220,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_table_means_what_the_rules_say),
+        cmocka_unit_test(most_names_pass_the_sieve_of_usual_patterns),
+        cmocka_unit_test(the_sieve_lets_no_match_through_whatever_its_bytes),
         cmocka_unit_test(a_move_that_is_allowed_gains_nothing_and_plants_nothing),
         cmocka_unit_test(many_patterns_fit_and_too_many_are_refused),
         cmocka_unit_test(a_table_that_cannot_be_read_allows_nothing),
