@@ -1,7 +1,6 @@
-/* The architecture that this build is for, as OCI images and seccomp name it, and its loader. */
+/* The architecture that this build is for, as OCI images and seccomp name it, and its loader.
+ * The name for seccomp needs linux/audit.h, which the init lacks. */
 #pragma once
-
-#include <linux/audit.h>
 
 #if defined(__x86_64__)
 #define ARCHITECTURE_OCI "amd64"

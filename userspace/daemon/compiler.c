@@ -1,5 +1,6 @@
 #include "daemon/compiler.h"
 
+#include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>

@@ -15,8 +15,7 @@
 #define BACKOFF_MAX 30000
 #define BACKOFF_WORTH_WAITING 2000
 
-/* Making the next sandbox would slow the short command that has just claimed one. */
-#define REFILL_MILLISECONDS 4
+#define REST_MILLISECONDS 4
 #define YIELD_MILLISECONDS 50
 
 struct waiting_claim {
@@ -32,11 +31,12 @@ struct pool {
     TAILQ_ENTRY(pool) siblings;
     struct manager *manager;
     json_t *template;
-    uid_t account; /* in whose cgroups its sandboxes are made */
-    bool pinned;   /* --warm names it */
-    bool cold;     /* it keeps no idle sandbox */
-    bool stale;    /* its policy has changed */
-    bool proven;   /* a sandbox has been made */
+    uid_t account;     /* in whose cgroups its sandboxes are made */
+    bool pinned;       /* --warm names it */
+    bool cold;         /* it keeps no idle sandbox */
+    bool stale;        /* its policy has changed */
+    bool proven;       /* a sandbox has been made */
+    uint64_t quickest; /* milliseconds in which one was made */
     size_t target, starting, warm, waiting;
     TAILQ_HEAD(, waiting_claim) waiters;
 
@@ -56,6 +56,15 @@ static void look_again(struct pool *pool, uint64_t milliseconds)
 {
     if (milliseconds == 0 || !evtimer_pending(pool->timer, NULL))
         timer_set(pool->timer, milliseconds);
+}
+
+/*
+ * Making the next sandbox would slow the short command that has just claimed one. Where making one
+ * is slow, so are commands.
+ */
+static uint64_t rest_of(const struct pool *pool)
+{
+    return MIN(MAX(pool->quickest / 4, REST_MILLISECONDS), YIELD_MILLISECONDS);
 }
 
 static void make_stale(struct pool *pool)
@@ -106,7 +115,7 @@ void pool_note_failure(struct pool *pool, int result, bool lasting)
 void pool_lose(struct pool *pool, enum phase phase)
 {
     --*(phase == PHASE_WARM ? &pool->warm : &pool->starting);
-    look_again(pool, REFILL_MILLISECONDS);
+    look_again(pool, rest_of(pool));
 }
 
 void pool_note_unused(struct pool *pool)
@@ -196,8 +205,9 @@ static void drop_surplus(struct pool *pool)
         entry_retire(oldest_warm(pool));
 }
 
-void pool_note_ready(struct pool *pool, bool poolable)
+void pool_note_ready(struct pool *pool, bool poolable, uint64_t milliseconds)
 {
+    pool->quickest = pool->proven ? MIN(pool->quickest, milliseconds) : milliseconds;
     pool->starting--;
     pool->warm++;
     pool->failures = 0;
@@ -251,7 +261,7 @@ static void fill(struct pool *pool)
         int result = entry_start(manager, pool, pool->template, pool->account);
         if (result < 0) {
             pool_note_failure(pool, result, false);
-            look_again(pool, REFILL_MILLISECONDS);
+            look_again(pool, REST_MILLISECONDS);
             return;
         }
         pool->starting++;
@@ -292,7 +302,7 @@ CALLBACK(adjust)
 void pools_adjust(struct manager *manager)
 {
     LIST_EACH (pool, &manager->pools)
-        look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
+        look_again(pool, pool->waiting ? 0 : rest_of(pool));
 }
 
 void pools_forget_snapshot(struct manager *manager, uid_t owner, const char *name)
@@ -434,7 +444,7 @@ int pool_claim(struct manager *manager, const struct principal *principal, const
     ++*(pool->waiting ? &counts->misses : &counts->hits);
     if (was_empty)
         pool->target += pool->target < settings->pool_max && !pool->failures;
-    look_again(pool, pool->waiting ? 0 : REFILL_MILLISECONDS);
+    look_again(pool, pool->waiting ? 0 : rest_of(pool));
     return 0;
 }
 

@@ -30,7 +30,7 @@ void pools_adjust(struct manager *manager);
 size_t pools_waiting(const struct manager *manager, const struct principal *principal);
 
 /* Tell a pool what has happened to one of its sandboxes. A failure's cause is the latest error. */
-void pool_note_ready(struct pool *pool, bool poolable);
+void pool_note_ready(struct pool *pool, bool poolable, uint64_t milliseconds);
 void pool_note_failure(struct pool *pool, int result, bool lasting);
 void pool_note_unused(struct pool *pool);
 void pool_lose(struct pool *pool, enum phase phase);

@@ -118,10 +118,11 @@ static void on_ready(struct sandbox_entry *entry, bool poolable)
 {
     if (entry->phase != PHASE_STARTING)
         return;
-    histogram_observe(&entry->manager->metrics.starts, clock_microseconds() - entry->since);
+    uint64_t taken = clock_microseconds() - entry->since;
+    histogram_observe(&entry->manager->metrics.starts, taken);
     entry->phase = PHASE_WARM;
     timer_set(entry->deadline, entry->manager->settings.pool_idle);
-    entry->manager->observer->ready(entry->pool, poolable);
+    entry->manager->observer->ready(entry->pool, poolable, taken / 1000);
 }
 
 static void on_message(struct sandbox_entry *entry, const json_t *message)

@@ -38,7 +38,7 @@ struct sandbox_entry {
  * them.
  */
 struct entry_observer {
-    void (*ready)(struct pool *pool, bool poolable);
+    void (*ready)(struct pool *pool, bool poolable, uint64_t milliseconds);
     void (*failed)(struct pool *pool, int result, bool lasting);
     void (*unused)(struct pool *pool);
     void (*left)(struct pool *pool, enum phase phase);

@@ -9,8 +9,10 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/architecture.h"
 #include "base/fd.h"
 #include "init/channel.h"
 
@@ -20,6 +22,8 @@
 #define LANDLOCK_PATH_BENEATH 1
 #define LANDLOCK_ADD_RULE 445
 #define LANDLOCK_RESTRICT_SELF 446
+
+static bool warms_up;
 
 int join_supervisor(int *console)
 {
@@ -80,6 +84,7 @@ static const char *confine(const struct frame *frame, int *listener)
     if (frame->type != FRAME_CONFINE || frame->size <= sizeof(wanted))
         return "the init was not told how to confine itself";
     memcpy(&wanted, frame->bytes, sizeof(wanted));
+    warms_up = wanted.warms_up;
     if (give_away("/dev") < 0 || give_away("/dev/net") < 0)
         return "the init cannot give /dev away";
     if (wanted.uid && become_user(&wanted) < 0)
@@ -107,6 +112,19 @@ const char *join_confine(int *listener)
     if (!failed)
         frame_release(&frame);
     return failed;
+}
+
+void join_warm_up(void)
+{
+    if (!warms_up)
+        return;
+    SCOPED_FD loader = open(ARCHITECTURE_LOADER, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    pid_t pid = fork();
+
+    if (pid == 0)
+        _exit(0);
+    if (pid > 0)
+        waitpid(pid, NULL, 0);
 }
 
 /* The guest has installed the filter, and its kernel programs take the place of Landlock. */

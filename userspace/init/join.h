@@ -9,5 +9,12 @@ int join_supervisor(int *console);
 /* Returns null, or what failed, with errno. */
 const char *join_confine(int *listener);
 
-/* In place of both, for the init of a guest. It is saved with the guest while it waits here. */
+/*
+ * gVisor takes far longer over its first open file and its first new process than over later ones.
+ * There this does both, so that a sandbox in a pool has them behind it.
+ */
+void join_warm_up(void);
+
+/* In place of the first two, for the init of a guest. It is saved with the guest while it waits
+ * here. */
 const char *join_guest(void);

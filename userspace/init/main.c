@@ -159,5 +159,6 @@ int main(int argc, char **argv)
         return errno;
     tell_supervisor(ready);
     frame_release(&ready);
+    join_warm_up();
     return serve(signals, console);
 }

@@ -43,6 +43,7 @@ struct confinement {
     uint64_t descriptors; /* the caller's soft limit, which a runtime does not pass on */
     uint32_t umask, limit_count;
     uint32_t filter_flags;
+    uint32_t warms_up;                                 /* see join_warm_up() */
     struct resource_limit limits[RESOURCE_LIMITS_MAX]; /* the first is that on core files */
 };
 
