@@ -20,7 +20,8 @@
 
 static void confine(const char *folder)
 {
-    struct landlock_ruleset_attr handled = {(LANDLOCK_ACCESS_FS_REFER << 1) - 1};
+    struct landlock_ruleset_attr handled = {.handled_access_fs =
+                                                (LANDLOCK_ACCESS_FS_REFER << 1) - 1};
     struct landlock_path_beneath_attr rule = {LANDLOCK_ACCESS_FS_READ_FILE, open(folder, O_PATH)};
     long ruleset = syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
 
