@@ -215,7 +215,7 @@ static int prepare_to_serve(struct gateway *gateway)
         /* A resumed session would keep its server name and skip the check of that name. */
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
         SSL_CTX_set_num_tickets(context, 0);
-        /* These bytes never leave the host, and processors have instructions for the first suite. */
+        /* These bytes stay on the host, and processors have instructions for the first. */
         SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
         SSL_CTX_set_ciphersuites(
             context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
@@ -252,7 +252,7 @@ SSL *authority_accept(struct gateway *gateway, int fd, const char *name)
     SSL *tls = authority && prepare_to_serve(gateway) == 0 ? SSL_new(authority->context) : NULL;
 
     if (!tls || !present(authority, tls, name) || !SSL_set_fd(tls, fd) ||
-        !SSL_set_app_data(tls, (void *)name)) {
+        !SSL_set_app_data(tls, name)) {
         SSL_free(tls);
         ERR_clear_error();
         return NULL;

@@ -12,15 +12,12 @@
 #include "ipc/helper.h"
 #include "node/paths.h"
 
-#define IN(folder)                                                                                 \
-    {                                                                                              \
-        folder, folder "/hook", folder "/hook.new"                                                 \
-    }
+#define IN(folder) folder, folder "/hook", folder "/hook.new"
 
 /* GKE's nodes have /var noexec and /opt read-only. */
 static const struct hook_place {
     const char *folder, *hook, *draft;
-} places[] = {IN(NODE_HOME), IN("/opt/bailey-node"), IN("/etc/bailey-node")};
+} places[] = {{IN(NODE_HOME)}, {IN("/opt/bailey-node")}, {IN("/etc/bailey-node")}};
 
 static int prove(const char *path)
 {

@@ -147,18 +147,20 @@ static int watch_path(struct call *call)
                   request->path);
 }
 
-#define FILE_METHOD(method, request)                                                               \
-    {                                                                                              \
-        .name = (method), .state_size = sizeof(struct files), .on_message = on_request,            \
-        .on_worker = (request), .on_room = files_resume, .close = files_close_worker               \
-    }
+#define FILE_METHOD(variable, text, request)                                                       \
+    const struct method variable = {.name = (text),                                                \
+                                    .state_size = sizeof(struct files),                            \
+                                    .on_message = on_request,                                      \
+                                    .on_worker = (request),                                        \
+                                    .on_room = files_resume,                                       \
+                                    .close = files_close_worker}
 
-const struct method method_copy_out = FILE_METHOD("CopyOut", copy_out);
-const struct method method_stat = FILE_METHOD("Stat", stat_path);
-const struct method method_list_files = FILE_METHOD("ListFiles", list_path);
-const struct method method_rename = FILE_METHOD("Rename", rename_path);
-const struct method method_remove_file = FILE_METHOD("RemoveFile", remove_path);
-const struct method method_watch_files = FILE_METHOD("WatchFiles", watch_path);
+FILE_METHOD(method_copy_out, "CopyOut", copy_out);
+FILE_METHOD(method_stat, "Stat", stat_path);
+FILE_METHOD(method_list_files, "ListFiles", list_path);
+FILE_METHOD(method_rename, "Rename", rename_path);
+FILE_METHOD(method_remove_file, "RemoveFile", remove_path);
+FILE_METHOD(method_watch_files, "WatchFiles", watch_path);
 const struct method method_copy_in = {.name = "CopyIn",
                                       .streams_input = true,
                                       .state_size = sizeof(struct files),

@@ -269,7 +269,7 @@ static void emit_refusals(struct program *program, scmp_filter_ctx filter)
     FILE *file = tmpfile();
 
     check(file ? seccomp_export_bpf(filter, fileno(file)) : -EIO, "export");
-    rewind(file);
+    check(fseek(file, 0, SEEK_SET) < 0 ? -errno : 0, "rewind");
     program->length = fread(program->code, sizeof(*program->code), COUNT(program->code), file);
     check(program->length > 0 ? 0 : -EIO, "read back");
     fclose(file);

@@ -140,7 +140,7 @@ static int print_index(struct git_context *context, struct blob host, int fd)
     if (!stream)
         return fail_errno("cannot write its index");
     fd_take(&copy);
-    setbuf(stream, NULL);
+    setvbuf(stream, NULL, _IONBF, 0);
     git_index_print(stream, &index, context->owner);
     return ferror(stream) | fclose(stream) ? fail_errno("cannot write its index") : 0;
 }

@@ -15,9 +15,9 @@ struct resolver {
     const char *hosts_home; /* the real path of the caller's, wherever the private one lies */
     struct resolved out;
     struct folder_memo folders;
-    strings variables;      /* NAME=VALUE that a toolchain needs */
-    strings toolchains;     /* the roots of those that are granted */
-    strings followed;       /* the programs and libraries whose needs are known */
+    strings variables;  /* NAME=VALUE that a toolchain needs */
+    strings toolchains; /* the roots of those that are granted */
+    strings followed;   /* the programs and libraries whose needs are known */
 };
 
 /* Whether an earlier sandbox with this policy could have written `path`. */
