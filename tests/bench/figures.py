@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 Samples = Sequence[float]
 
+shown: list[str] = []
+
 
 class Target(NamedTuple):
     """A bound on the ratio of medians: an upper one, or for a rate a lower one."""
@@ -16,8 +18,8 @@ class Target(NamedTuple):
     is_rate: bool = False
 
     def verdict(self, ratio: float) -> str:
-        shown = round(ratio, 2)
-        met = shown >= self.bound if self.is_rate else shown <= self.bound
+        rounded = round(ratio, 2)
+        met = rounded >= self.bound if self.is_rate else rounded <= self.bound
         return f"{'>=' if self.is_rate else '<='} {self.bound:g} {'met' if met else 'MISSED'}"
 
 
@@ -45,13 +47,18 @@ def summary(samples: Samples, unit: str, is_rate: bool = False) -> str:
     return f"{middle:,.{digits}f} ({tail:,.{digits}f}) {unit}"
 
 
+def show(line: str) -> None:
+    shown.append(line)
+    print(line, flush=True)
+
+
 def report(work: str, unit: str, ours: Samples, peer: str, theirs: Samples,
            target: Target | None = None) -> None:
     is_rate = bool(target and target.is_rate)
     ratio = statistics.median(ours) / statistics.median(theirs)
-    print(f"{work:<46} {summary(ours, unit, is_rate):>24}  {peer:<20} "
-          f"{summary(theirs, unit, is_rate):>24} {ratio:6.2f}  "
-          f"{target.verdict(ratio) if target else ''}".rstrip(), flush=True)
+    show(f"{work:<46} {summary(ours, unit, is_rate):>24}  {peer:<20} "
+         f"{summary(theirs, unit, is_rate):>24} {ratio:6.2f}  "
+         f"{target.verdict(ratio) if target else ''}".rstrip())
 
 
 def print_heading() -> None:

@@ -10,7 +10,7 @@ import tarfile
 import time
 from pathlib import Path
 
-from figures import Samples, Target, report
+from figures import Samples, Target, report, show
 from tree import COMMIT, fill_tree
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -112,7 +112,7 @@ def make_packages(folder: Path) -> None:
     """A project that depends on 20 archives, of 100 files each."""
     names = [f"package{number}" for number in range(20)]
     for name in names:
-        files = {f"lib/part{each % 10}/file{each}.js": f"exports.n = {each}\n" for each in range(99)}
+        files = {f"lib/part{each % 10}/{each}.js": f"exports.n = {each}\n" for each in range(99)}
         files["package.json"] = json.dumps({"name": name, "version": "1.0.0"})
         with tarfile.open(folder / f"{name}.tgz", "w:gz") as archive:
             for path, text in files.items():
@@ -141,7 +141,8 @@ def real_programs(kernel: str) -> None:
     subprocess.run(COMMIT, cwd=repository, check=True)
     times()  # fills the caches
     bare = times()
-    ours = times(BOUND, "files", "--audit", "/tmp/events", "--write", ".", "--deny", "**/.env", "--")
+    ours = times(BOUND, "files", "--audit", "/tmp/events", "--write", ".", "--deny", "**/.env",
+                 "--")
     for work, inside, outside in zip(("git status", "npm install"), ours, bare):
         report(f"{kernel}: {work}", "M instr.", inside, "no hook", outside, Target(1.05))
 
@@ -172,8 +173,11 @@ def opens(kernel: str) -> None:
 
 def counting(part: str) -> None:
     for kernel in ("6.12", "6.1"):
-        subprocess.run([ROOT / "tests/vm/run", "--kernel", kernel, "--icount", "--", sys.executable,
-                        "tests/bench/lsm.py", part], stdin=subprocess.DEVNULL, cwd=ROOT, check=True)
+        output = subprocess.check_output(
+            [ROOT / "tests/vm/run", "--kernel", kernel, "--icount", "--", sys.executable,
+             "tests/bench/lsm.py", part], stdin=subprocess.DEVNULL, cwd=ROOT, text=True)
+        for line in output.splitlines():
+            show(line)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ BUILD = ROOT / "build"
 HOST = "app.example.test"
 SECRET = ("--secret", f"TOKEN@{HOST}")
 GIB = 1 << 30
-RUNSC = "/usr/local/lib/bailey-tests/current/bin/runsc"  # Debian 13's; see scripts/install-deps
+RUNSC = "/usr/local/lib/bailey-tests/current/bin/runsc"  # Debian 13's, from scripts/install-deps
 
 Words = tuple[str | Path, ...]
 

@@ -1,6 +1,6 @@
 """The manual's examples run, or where they need a cluster or a real host, are read by bailey.
 
-The quick start is in test_install.py, and the README's walk-through in network/test_coders.py.
+The quick start is in test_install.py, and a coding agent's review in network/test_coders.py.
 Those of the Python client are in test_python_client.py.
 """
 

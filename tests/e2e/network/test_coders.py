@@ -164,11 +164,11 @@ def test_an_agents_request_to_an_unlisted_host_waits_is_approved_and_completes(c
     assert process.returncode == 0 and (user.project / "manual").read_text() == "The manual\n"
 
 
-def test_the_readmes_walk_through(cloud, user):
+def test_the_manuals_walk_through(cloud, user):
     desk = Desk(cloud, user, CODERS[0], "key")
     outside(user, "git add -A; git commit -qm second")
     user.link(user.home / "project", user.project)
-    section = (REPOSITORY / "README.md").read_text().split("## Review what an agent does")[1]
+    section = (REPOSITORY / "docs/coding-agents.md").read_text().split("## Reviewing what it")[1]
     run, diff, apply = re.findall(r"```sh\n(.*?)```", section.split("\n## ")[0], re.DOTALL)
     run = run.replace("fix the answer", desk.job("one", "true"))
     shown = cloud.call(
