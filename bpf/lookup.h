@@ -18,9 +18,10 @@ struct bly_table {
 
 /*
  * The verifier checks a global function once, whoever calls it, which keeps the programs small.
- * In return such a function takes only scalars and pointers that it tests for null.
+ * In return such a function takes only scalars and pointers that it tests for null, and the
+ * verifier knows nothing of its result. It is weak so that clang assumes nothing either.
  */
-#define BLY_FUNCTION __attribute__((noinline))
+#define BLY_FUNCTION __attribute__((noinline, weak))
 
 /* What pages are read from, or null. Finding it costs as much as reading a page. */
 typedef void *bly_book;

@@ -48,6 +48,7 @@ def inside(root, *command):
 
 
 def follow_as_root_and_as_a_user(root):
+    assert "yes cgroup-bpf" in inside(root, "bailey", "doctor"), "the kernel refuses this build"
     for user in ("root", "person"):
         follow_quick_start(lambda script: inside(root, "su", "-", user, "-c", script))
 

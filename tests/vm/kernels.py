@@ -2,6 +2,7 @@
 
 import fcntl
 import lzma
+import platform
 import shutil
 import struct
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from architectures import AMD64, Architecture
 from host import GuestError, cache, output, warn
 
 # Each has the suite of Debian, if it is not the host's, and the metapackage less its architecture.
-SERIES = {"6.1": (None, "linux-image"), "6.12": (None, "linux-image-6.12"),
-          "newest": ("unstable", "linux-image")}
+SERIES: dict[str, tuple[str | None, str]] = {
+    "6.1": ("bookworm", "linux-image"), "6.12": ("trixie", "linux-image"),
+    "newest": ("unstable", "linux-image")}
+if platform.freedesktop_os_release().get("VERSION_CODENAME") == "bookworm":
+    SERIES |= {"6.1": (None, "linux-image"), "6.12": (None, "linux-image-6.12")}
 
 # The guest has none of this hardware, and it is most of the package.
 UNUSED_MODULES = ("sound", "drivers/gpu", "drivers/infiniband", "drivers/media",
@@ -68,7 +72,7 @@ def _newest_release(source: apt.Apt, series: str, architecture: Architecture) ->
     for package in source.dependencies(metapackage):
         if package.startswith(start):
             return package.removeprefix("linux-image-")
-    raise GuestError(f"{metapackage} does not lead to Linux {series}: this needs Debian 12")
+    raise GuestError(f"{metapackage} does not lead to Linux {series}")
 
 
 def _download(source: apt.Apt, release: str, architecture: Architecture) -> Path:

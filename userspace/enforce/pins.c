@@ -175,6 +175,9 @@ int pins_open(const struct state *state, const struct hierarchy *hierarchy, stru
             break;
         result = open_set(out);
     }
+    /* The caller may go on without programs, and the next would wait for it to end. */
+    if (result < 0)
+        pins_unlock(state);
     return result;
 }
 

@@ -12,7 +12,7 @@
 #include "enforce/programs.h"
 #include "enforce/state.h"
 
-/* Opens this release's set, loading it if this is the first run, and keeps the shared lock. */
+/* Opens this release's set, loading it if this is the first run. It then holds the shared lock. */
 int pins_open(const struct state *state, const struct hierarchy *hierarchy, struct programs *out);
 int pins_lock(const struct state *state); /* shared */
 void pins_unlock(const struct state *state);

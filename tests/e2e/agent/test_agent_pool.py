@@ -1,14 +1,16 @@
 """The pool and the lifecycle."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
+import grpc
 import pytest
 
-from agents import children_of
+from agents import children_of, is_alive
 from harness import wait_until
 
 pytestmark = [pytest.mark.host, pytest.mark.once]
@@ -132,6 +134,44 @@ def test_an_idle_sandbox_that_breaks_is_replaced(agent):
     os.kill(children_of(supervisor, "bailey-init")[0], signal.SIGKILL)
     wait_until(lambda: agent.metric("bailey_start_seconds_count") == 2)
     assert agent.run("echo fresh").stdout == b"fresh\n"
+
+
+def test_a_launcher_that_is_killed_is_replaced_and_ends_with_its_agent(agent):
+    box = agent.start("--warm", "", "--pool-min", "0", "--pool-max", "0").create()
+    (first,) = children_of(agent.process.pid, "bailey-launcher")
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: not is_alive(first))
+    assert agent.run("echo fresh").stdout == b"fresh\n" and agent.ids() == {box}
+    (second,) = children_of(agent.process.pid, "bailey-launcher")
+    agent.restart()
+    wait_until(lambda: not is_alive(second))
+    assert agent.ids() == {box}
+
+
+def test_a_command_that_is_sent_with_a_claim_runs_only_if_the_claim_succeeds(agent, root):
+    token = root.top / "token"
+    agent.install("needy", files={"write": [str(root.project)]},
+                  secrets={"TOKEN": {"from": f"file:{token}", "to": ["a.test"]}})
+    agent.start()
+    with pytest.raises(grpc.RpcError, match="TOKEN"):
+        agent.run(f"touch {root.project}/early", "needy")
+    root.file(token, "a-value-of-some-length", mode=0o600)
+    agent.run(f"touch {root.project}/twin", "needy")
+    assert [path.name for path in root.project.iterdir()] == ["twin"]
+
+
+def test_among_many_sandboxes_a_freed_slot_is_used_again(agent):
+    """A slot keeps its ring buffer, and so its memory, whoever has it."""
+    def ring_of(box):
+        described = map(Path.read_text, Path(f"/proc/{agent.supervisor(box)}/fdinfo").iterdir())
+        return next(re.findall(r"map_id:\s+(\d+)", text)[0] for text in described
+                    if re.search(r"map_type:\s+27\n", text))
+
+    agent.start("--warm", "", "--pool-min", "0", "--pool-max", "0")
+    boxes = [agent.create() for _ in range(70)]
+    rings = [ring_of(box) for box in boxes[-4:]]
+    agent.call("rm", boxes[-3])
+    assert len(set(rings)) == 4 and ring_of(agent.create()) == rings[1]
 
 
 @pytest.mark.extra
