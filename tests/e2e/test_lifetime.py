@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from abi import call_number
 from harness import (PATIENCE, REPOSITORY, cgroups_of, descendants, differs, is_alive,
                      read_events, wait_until)
 
+BPF_PROG_LOAD = 5
 REFUSED = "ECONNREFUSED" if differs("Refused addresses") else "EPERM"
 
 
@@ -23,6 +25,21 @@ def traces_of(caller, sandbox):
 def pinned_programs():
     """Pins that were made again would have other inodes."""
     return sorted(os.stat(path).st_ino for path in Path("/run/bailey/bpf/bailey").glob("*/*"))
+
+
+def refusing(call, first=None):
+    """The words before a command that gets EPERM from a call, with that first argument or any."""
+    return "python3", "-c", f"""if True:
+        import ctypes, os, struct, sys
+        code = ctypes.create_string_buffer(struct.pack(
+            "HBBI" * 6, 0x20, 0, 0, 0, 0x15, 0, 3, {call_number(call)},
+            0x20, 0, 0, 16, 0x15, 0, {int(first is not None)}, {first or 0},
+            6, 0, 0, 0x50001, 6, 0, 0, 0x7fff0000))
+        libc = ctypes.CDLL(None)
+        assert libc.prctl(38, 1, 0, 0, 0) == 0
+        assert libc.prctl(22, 2, struct.pack("HP", 6, ctypes.addressof(code))) == 0
+        os.execvp(sys.argv[1], sys.argv[1:])
+    """
 
 
 def test_a_run_leaves_nothing(caller):
@@ -109,6 +126,20 @@ def test_losing_the_pins_opens_nothing(root):
         assert (box("read", "secret"), box("tcp", "192.0.2.1", 80)) == ("EACCES", REFUSED)
 
 
+@pytest.mark.host
+@pytest.mark.once
+def test_where_the_kernel_refuses_the_programs_one_run_does_not_hold_up_the_next(root):
+    script = f"""mount -t tmpfs -o mode=755 run /run; mount -t bpf -o mode=700 bpf /sys/fs/bpf
+        "$0" doctor | grep -q 'no  *cgroup-bpf'
+        mkfifo /run/go
+        "$0" run -- sh -c 'echo first; read x' <>/run/go |
+            (read first; echo $first; timeout -s KILL {PATIENCE // 2} "$0" run echo second || :
+             echo >/run/go)"""
+    done = root.host("unshare", "--mount", *refusing("bpf", BPF_PROG_LOAD), "sh", "-ec", script,
+                     root.bailey)
+    assert (done.returncode, done.stdout) == (0, "first\nsecond\n"), done.stderr
+
+
 @pytest.mark.once
 def test_only_root_can_unpin(user):
     done = user.verb("unpin")
@@ -130,16 +161,7 @@ def test_user_namespaces_that_are_off_are_named_with_the_remedy(caller):
 
 def test_a_user_namespace_without_rights_is_named_with_the_remedy(user):
     """A filter stands in for AppArmor: the namespace is made, and then unshare() is refused."""
-    program = """if True:
-        import ctypes, os, struct, sys
-        code = ctypes.create_string_buffer(struct.pack(
-            "HBBI" * 4, 0x20, 0, 0, 0, 0x15, 0, 1, 272, 6, 0, 0, 0x50001, 6, 0, 0, 0x7fff0000))
-        libc = ctypes.CDLL(None)
-        assert libc.prctl(38, 1, 0, 0, 0) == 0
-        assert libc.prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
-        os.execv(sys.argv[1], sys.argv[1:])
-    """
-    done = user.host("python3", "-c", program, user.bailey, "run", "echo", "ran")
+    done = user.host(*refusing("unshare"), user.bailey, "run", "echo", "ran")
     assert (done.returncode, done.stdout) == (125, "")
     assert "has no rights" in done.stderr and "AppArmor profile" in done.stderr
 
