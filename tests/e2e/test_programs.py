@@ -121,7 +121,8 @@ def test_devices_pools_and_sockets_work_with_no_policy(caller):
             await asyncio.start_server(lambda _, out: out.write(b"tcp\\n"), "localhost", 8000)
             for opening in asyncio.open_unix_connection("/tmp/s"), \\
                     asyncio.open_connection("localhost", 8000):
-                print((await (await opening)[0].readline()).decode(), end="")
+                reader, writer = await opening  # losing the writer closes the connection
+                print((await reader.readline()).decode(), end="")
         asyncio.run(main())
     """
     done = caller.run("python3", "-c", program)
