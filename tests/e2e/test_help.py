@@ -56,7 +56,7 @@ def read_until(master, pattern):
 
 @pytest.mark.parametrize("shell, setup", [
     (["bash", "--norc"], "for f in build/completions/*.bash; do . $f; done"),
-    (["zsh", "-f"], "fpath=($PWD/build/completions $fpath); autoload compinit; compinit -uD"),
+    (["zsh", "-f"], "fpath=($PWD/build/completions $fpath); autoload compinit; compinit -u -D"),
 ], ids=["bash", "zsh"])
 def test_tab_completes(tmp_path, shell, setup):
     master, terminal = pty.openpty()

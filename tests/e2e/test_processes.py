@@ -174,7 +174,7 @@ def test_the_init_serves_only_as_process_1(script, serves):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         process = subprocess.Popen(["unshare", "-r", "--pid", "--fork", "sh", "-c", script,
-                                    REPOSITORY / "build/init/bailey-init"], stdin=theirs)
+                                    "build/init/bailey-init"], cwd=REPOSITORY, stdin=theirs)
     with process, ours:
         ours.settimeout(PATIENCE)
         assert bool(ours.recv(4096)) == serves

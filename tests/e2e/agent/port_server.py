@@ -6,7 +6,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import websockets
+from websockets.legacy.server import serve
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n"
 RAW = {
@@ -50,7 +50,7 @@ async def echo(socket, *_):
 
 
 async def main():
-    async with websockets.serve(echo, "127.0.0.1", 3001, max_size=None):
+    async with serve(echo, "127.0.0.1", 3001, max_size=None):
         threading.Thread(target=ThreadingHTTPServer(("", 3000), Handler).serve_forever).start()
         await asyncio.Future()
 

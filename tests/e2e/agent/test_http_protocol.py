@@ -155,11 +155,12 @@ def test_a_server_on_a_port_cannot_touch_the_next_request(tenant):
 def test_a_web_socket_goes_both_ways(tenant):
     import asyncio
 
-    import websockets
+    from websockets.exceptions import InvalidHandshake
+    from websockets.legacy.client import connect
 
     async def talk(headers):
-        async with websockets.connect(f"ws://3001-{box.id}.{DOMAIN}/", extra_headers=headers,
-                                      sock=tenant.service.connect(), max_size=None) as peer:
+        async with connect(f"ws://3001-{box.id}.{DOMAIN}/", extra_headers=headers,
+                           sock=tenant.service.connect(), max_size=None) as peer:
             seen = await peer.recv()
             await peer.send(message)
             return seen, await peer.recv()
@@ -167,7 +168,7 @@ def test_a_web_socket_goes_both_ways(tenant):
     box, message = tenant.create().run_server(), os.urandom(5 << 20)
     seen, echo = asyncio.run(talk({"X-API-Key": tenant.key}))
     assert echo == message and "websocket" in seen and tenant.key not in seen
-    with pytest.raises(websockets.InvalidStatusCode, match="401"):
+    with pytest.raises(InvalidHandshake, match="401"):
         asyncio.run(talk({}))
 
 

@@ -297,7 +297,7 @@ def watch(addresses):
 async def serve_all():
     # These take long to load in an emulated guest, which does not need them.
     import grpc
-    import websockets
+    from websockets.legacy.server import serve
 
     for address in ("192.0.2.11", "2001:db8::11", "10.9.0.1", "127.0.0.1"):
         listen(Tcp, address, 80, Web)
@@ -314,7 +314,7 @@ async def serve_all():
     rpc.add_secure_port("192.0.2.11:9443", grpc.ssl_server_credentials([(pem, pem)]))
     rpc.add_insecure_port("192.0.2.11:9080")
     rpc.start()
-    async with websockets.serve(web_socket, "192.0.2.11", 8443, ssl=context("good")):
+    async with serve(web_socket, "192.0.2.11", 8443, ssl=context("good")):
         print("ready", flush=True)
         await asyncio.Future()
 

@@ -124,11 +124,12 @@ def test_whole_lines_and_messages_are_not_held_back(box):
 def test_a_websocket_message_in_fragments_between_pings(box):
     done = box.python(
         """
-        import asyncio, os, websockets
+        import asyncio, os
+        from websockets.legacy.client import connect
         async def main():
             headers = {"Authorization": "Bearer " + os.environ["TOKEN"]}
             url = "wss://app.example.test:8443"
-            async with websockets.connect(url, extra_headers=headers, compression="deflate") as ws:
+            async with connect(url, extra_headers=headers, compression="deflate") as ws:
                 await ws.send("in fragments")
                 print(await ws.recv() == headers["Authorization"] + "_", ws.extensions)
         asyncio.run(main())

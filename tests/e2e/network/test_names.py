@@ -66,7 +66,7 @@ def test_a_service_name_must_be_listed_itself(box, seen):
 
 def test_queries_count_against_the_upload_budget(box, seen):
     done = box.sh(
-        "for each in 1 2 3; do status c.example.test TXT; done",
+        "for type in TXT CAA NS; do status c.example.test $type; done",
         policy={"net": {"allow": ["*.example.test"]}, "limits": {"upload": "40"}},
         prelude=STATUS,
     )

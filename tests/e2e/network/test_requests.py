@@ -173,11 +173,12 @@ def test_each_event_arrives_at_once_and_an_abort_is_an_error(box, route):
 def test_websocket_works_through_an_opened_host(box, seen):
     done = box.python(
         """
-        import asyncio, os, websockets
+        import asyncio, os
+        from websockets.legacy.client import connect
         async def main():
             headers = {"Authorization": "Bearer " + os.environ["TOKEN"]}
             url = "wss://app.example.test:8443"
-            async with websockets.connect(url, extra_headers=headers) as ws:
+            async with connect(url, extra_headers=headers) as ws:
                 for message in "ends like a secret: sk-re", os.urandom(500000):
                     await ws.send(message)
                     print(await ws.recv() == message)
