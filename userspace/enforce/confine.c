@@ -93,8 +93,7 @@ int confine_describe(const struct plan *plan, struct confinement *out)
                                 .gid = command_id(plan->policy, plan->caller->gid),
                                 .descriptors = descriptors.rlim_cur,
                                 .umask = umask(0),
-                                .filter_flags = confine_filter_flags(plan),
-                                .warms_up = has_user_space_kernel(plan->traits)};
+                                .filter_flags = confine_filter_flags(plan)};
     umask(out->umask);
     out->limit_count = confine_limits(plan, out->limits);
     return 0;

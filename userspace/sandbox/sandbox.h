@@ -23,7 +23,7 @@ struct sandbox_spec {
     /* Null, or the folders of a limit that it shares with others. Its gateway goes there too. */
     const struct hierarchy *shared;
     bool reports_allowed; /* what is allowed is an event too */
-    bool claimed_at_once; /* so the secret helper may load while the gateway does */
+    bool claimed_at_once; /* so the secret helper loads early, and nothing is warmed up */
     bool wants_gateway;   /* though the policy needs none, so that denials have events */
     /* May be null. It is called once the plan is accepted, before anything is made. */
     int (*prepare)(void *context, const struct sandbox *sandbox);

@@ -172,13 +172,15 @@ static int receive_console(int listener, const struct runtime *runtime, int log)
     return master;
 }
 
-static int send_confinement(const struct plan *plan, int channel)
+static int send_confinement(const struct sandbox *sandbox, int channel)
 {
+    const struct plan *plan = sandbox->plan;
     struct confinement head;
     struct blob filter = confine_filter(plan);
     struct frame frame = {.type = FRAME_CONFINE, .size = sizeof(head) + filter.size};
 
     TRY(confine_describe(plan, &head));
+    head.warms_up = has_user_space_kernel(plan->traits) && !sandbox->spec.claimed_at_once;
     if (plan_uses_landlock(plan)) {
         TRY(frame.fds[frame.fd_count++] = landlock_build(plan, STAGE_ROOT));
         head.proc_access = landlock_proc_access(plan);
@@ -201,7 +203,7 @@ static int launch(const struct sandbox *sandbox, const struct runtime_parent *pa
     TRY(console = listen_at(STAGE_CONSOLE));
     TRY(run_runtime(sandbox, parent, log));
     TRY(channel = accept_caller(bootstrap, runtime, log));
-    TRY(send_confinement(sandbox->plan, channel));
+    TRY(send_confinement(sandbox, channel));
     if (unlink(BOOTSTRAP_FOLDER BOOTSTRAP_CHANNEL) < 0 ||
         unlink(BOOTSTRAP_FOLDER BOOTSTRAP_INIT) < 0)
         return fail_errno("cannot close the bootstrap folder");
