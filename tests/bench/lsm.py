@@ -125,23 +125,26 @@ def make_packages(folder: Path) -> None:
 
 def real_programs(kernel: str) -> None:
     """The hooks stay once they are loaded, so the bare runs come first."""
-    def times(*before: str | Path) -> list[Samples]:
+    def times(count: int, *before: str | Path) -> list[Samples]:
         def timed(*words: str) -> float:
             return measure(*before, sys.executable, "-Sc", CPU_TIME, *words)[-1]
 
-        subprocess.run(["rm", "-rf", "node_modules", "cache"], cwd=packages, check=True)
-        return [[timed("git", "-C", "repository", "status", "--short") for _ in range(3)],
-                [timed("npm", "install", "--silent", "--offline", "--no-audit", "--no-package-lock",
-                       "--prefix", "packages", "--cache", "packages/cache")]]
+        def install() -> float:
+            subprocess.run(["rm", "-rf", "node_modules", "cache"], cwd=packages, check=True)
+            return timed("npm", "install", "--silent", "--offline", "--no-audit",
+                         "--no-package-lock", "--prefix", "packages", "--cache", "packages/cache")
+
+        return [[timed("git", "-C", "repository", "status", "--short") for _ in range(count)],
+                [install() for _ in range(count)]]
 
     repository, packages = PROJECT / "repository", PROJECT / "packages"
     packages.mkdir(parents=True)
     make_packages(packages)
     fill_tree(repository)
     subprocess.run(COMMIT, cwd=repository, check=True)
-    times()  # fills the caches
-    bare = times()
-    ours = times(BOUND, "files", "--audit", "/tmp/events", "--write", ".", "--deny", "**/.env",
+    times(1)  # fills the caches
+    bare = times(3)
+    ours = times(3, BOUND, "files", "--audit", "/tmp/events", "--write", ".", "--deny", "**/.env",
                  "--")
     for work, inside, outside in zip(("git status", "npm install"), ours, bare):
         report(f"{kernel}: {work}", "M instr.", inside, "no hook", outside, Target(1.05))
