@@ -93,7 +93,7 @@ def proportional_kib(pid: int) -> int:
 
 
 def idle(stage: Stage) -> None:
-    """The usual 5,000 take about 12 GiB, most of it the kernel's."""
+    """The usual 5,000 take 2.5 GiB in user space, and more in the kernel."""
     count = rounds(5000)
     with agent(stage, "--warm", "", "--pool-min", "0", "--pool-max", "0", "--idle-timeout", "1h",
                "--max-sandboxes", str(count + 1)) as pid:
