@@ -3,6 +3,7 @@
  * Each is a byte for its size, one for its operation and one for its node, and then its body.
  */
 #include <signal.h>
+#include <stdio.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 
@@ -11,13 +12,16 @@
 #include "fuzz.h"
 #include "vm/files/server.h"
 
-#define OUTSIDE "the file outside"
 #define FILE_BYTES_MAX (1 << 20)
+
+/* What the file outside holds. An input that could learn it would write it and read it back. */
+static char secret[32];
 
 static int make_root(int top)
 {
+    snprintf(secret, sizeof(secret), "%08x%08x", arc4random(), arc4random());
     REQUIRE(mknodat(top, "outside", S_IFREG | 0644, 0) == 0 &&
-            file_write(top, "outside", OUTSIDE) == 0 && mkdirat(top, "root", 0755) == 0 &&
+            file_write(top, "outside", secret) == 0 && mkdirat(top, "root", 0755) == 0 &&
             mkdirat(top, "root/d", 0755) == 0 && mknodat(top, "root/f", S_IFREG | 0644, 0) == 0 &&
             mkfifoat(top, "root/p", 0644) == 0 && symlinkat("../outside", top, "root/l") == 0 &&
             symlinkat("..", top, "root/u") == 0);
@@ -36,7 +40,7 @@ static void ask(struct file_server *server, const uint8_t *bytes, size_t size)
     size = file_server_answer(server, (struct blob){request, sizeof(head) + size - 2}, answer);
     REQUIRE(!size || (size == out->len && size <= sizeof(answer) && out->unique == 7 &&
                       out->error <= 0 && (!out->error || size == sizeof(*out))));
-    REQUIRE(!memmem(answer, size, OUTSIDE, strlen(OUTSIDE)));
+    REQUIRE(!memmem(answer, size, secret, strlen(secret)));
     /* So that files are opened again by their names too. */
     server->nodes.open_most = 0;
 }
