@@ -69,6 +69,19 @@ def check_tries(pod, expected):
     assert len(tries) > 3 and set(tries) == {expected} and pod.restarts() == 0
 
 
+def start_veteran(cluster):
+    """A pod that the first release has bound whole, or None.
+
+    Under load that release at times took a container's mounts for runc's, and so held none of its
+    file or exec rules. test_node.py shows that this one does not.
+    """
+    pod = Pod(cluster, "legacy", "veteran").ready()
+    if pod.run(TRY) == BOUND:
+        return pod
+    pod.delete()
+    return None
+
+
 @pytest.fixture(scope="module")
 def world(cluster):
     (TOP / "mocks").mkdir()
@@ -91,7 +104,7 @@ def world(cluster):
     helm("install", chart="build/k8s/released-chart")
     agent = Agent(cluster)
     old = agent.ready()["metadata"]["uid"]
-    veteran = Pod(cluster, "legacy", "veteran").ready()
+    veteran = eventually(lambda: start_veteran(cluster))
     start_trying(veteran)
     if CURRENT:
         # With this in place from the start, the released hook could not have run.
