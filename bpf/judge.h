@@ -211,7 +211,7 @@ BLY_INLINE struct bly_verdict judge_mapped(struct attempt *attempt, __u64 file)
     if (bpf_core_field_exists(fields->user_path) &&
         READ(mount, place.mount, mnt_ns) == MNT_NS_INTERNAL &&
         READ(dentry, place.dentry, d_parent) != place.dentry)
-        place = place_of_path(file + bpf_core_field_offset(struct backing_file, user_path));
+        place = place_of_path(file + OFFSET(backing_file, user_path));
     return judge(attempt, place, BLY_MAP);
 }
 
@@ -228,7 +228,7 @@ BLY_INLINE bool is_overlay_at_work(void)
         return false;
     if (!(READ(task_struct, task, flags) & PF_IO_WORKER))
         return true;
-    __u32 held = PEEK(__u32, cred + bpf_core_field_offset(struct cred, cap_effective));
+    __u32 held = PEEK(__u32, cred + OFFSET(cred, cap_effective));
     return (held & 1U << CAP_SYS_ADMIN) &&
            READ(user_namespace, READ(cred, cred, user_ns), level) == 0;
 }

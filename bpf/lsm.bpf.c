@@ -390,7 +390,7 @@ FORBIDDEN_HOOK(bpf, BLY_OP_BPF)
 BLY_INLINE bool is_inside(const struct attempt *attempt, __u64 task)
 {
     __u64 cgroup = READ(css_set, READ(task_struct, task, cgroups), dfl_cgrp);
-    __u64 ancestors = cgroup + bpf_core_field_offset(struct cgroup, ancestors);
+    __u64 ancestors = cgroup + OFFSET(cgroup, ancestors);
 
     if (READ(cgroup, cgroup, level) < attempt->level)
         return false;

@@ -73,10 +73,9 @@ BLY_INLINE bool is_descriptor_link(__u64 dentry)
 /* The open file that the inode of such a link stands for, or 0. */
 BLY_INLINE __u64 linked_file(__u64 inode)
 {
-    __u64 link = inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
-    __u64 node =
-        PEEK(__u64, READ(proc_inode, link, pid) + bpf_core_field_offset(struct pid, tasks));
-    __u64 task = node - bpf_core_field_offset(struct task_struct, pid_links);
+    __u64 link = inode - OFFSET(proc_inode, vfs_inode);
+    __u64 node = PEEK(__u64, READ(proc_inode, link, pid) + OFFSET(pid, tasks));
+    __u64 task = node - OFFSET(task_struct, pid_links);
     __u64 table = READ(files_struct, READ(task_struct, task, files), fdt);
     __u64 number = READ(proc_inode, link, fd);
 

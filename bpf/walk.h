@@ -69,7 +69,7 @@ _Static_assert(sizeof(struct dentry_name) <= __builtin_offsetof(struct climber, 
 
 BLY_INLINE __u64 mount_of(__u64 vfsmount)
 {
-    return vfsmount - bpf_core_field_offset(struct mount, mnt);
+    return vfsmount - OFFSET(mount, mnt);
 }
 
 BLY_INLINE struct place place_of_path(__u64 path)
@@ -79,7 +79,7 @@ BLY_INLINE struct place place_of_path(__u64 path)
 
 BLY_INLINE struct place place_of_file(__u64 file)
 {
-    return place_of_path(file + bpf_core_field_offset(struct file, f_path));
+    return place_of_path(file + OFFSET(file, f_path));
 }
 
 /* Made by the kernel for itself. Those of message queues and huge pages are in no namespace. */
@@ -291,8 +291,7 @@ static long feed_step(__u32 step, struct walk_ref *ref)
         bly_settles(&walk->match, next < 64 ? walk->held << (64 - next) : walk->held))
         return 1;
     if (walk->climber.names - next == WINDOW) {
-        /* A rename may have changed the path, so its parts must meet, and no name counts as sifted.
-         */
+        /* A rename may have changed the path: its parts must meet, and no name is sifted. */
         ref->fed = walk->window[next % WINDOW];
         walk->match.broken = 1;
         walk->held = ~0ULL;
