@@ -7,6 +7,7 @@ import pytest
 
 E2E = Path(__file__).parents[1] / "e2e"
 sys.path += [str(E2E), str(E2E / "network")]
+pytest.register_assert_rewrite("rollout")
 SECONDS_FOR_THE_REST = 14 * 60  # one optional test and all that follow it, on a slow machine
 
 
@@ -45,6 +46,13 @@ def cluster():
         print(made.report())
         raise
     return made
+
+
+@pytest.fixture(scope="session")
+def world(cluster):
+    from rollout import roll_out
+
+    return roll_out(cluster)
 
 
 @pytest.hookimpl(hookwrapper=True)
