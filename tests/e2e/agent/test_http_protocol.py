@@ -155,7 +155,7 @@ def test_a_server_on_a_port_cannot_touch_the_next_request(tenant):
 def test_a_web_socket_goes_both_ways(tenant):
     import asyncio
 
-    from websockets.exceptions import InvalidHandshake
+    from websockets.exceptions import InvalidStatusCode
     from websockets.legacy.client import connect
 
     async def talk(headers):
@@ -168,7 +168,7 @@ def test_a_web_socket_goes_both_ways(tenant):
     box, message = tenant.create().run_server(), os.urandom(5 << 20)
     seen, echo = asyncio.run(talk({"X-API-Key": tenant.key}))
     assert echo == message and "websocket" in seen and tenant.key not in seen
-    with pytest.raises(InvalidHandshake, match="401"):
+    with pytest.raises(InvalidStatusCode, match="401"):
         asyncio.run(talk({}))
 
 
